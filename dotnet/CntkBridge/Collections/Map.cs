@@ -1,0 +1,93 @@
+using System.Collections;
+
+namespace CNTK.Bridge;
+
+/// <summary>What all of CNTK's maps have. As in CNTK, a missing or repeated key is an argument out of range.</summary>
+/// <typeparam name="TKey">The key.</typeparam>
+/// <typeparam name="TValue">The value, which may be null.</typeparam>
+public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, IDictionary<TKey, TValue>, IMap
+    where TKey : notnull
+{
+    private protected Map()
+        : base([])
+    {
+    }
+
+    private protected Map(Map<TKey, TValue> other)
+        : base(new(Argument.NotNull(other, nameof(other)).Contents))
+    {
+    }
+
+    /// <summary>The number of entries.</summary>
+    public int Count => Contents.Count;
+
+    /// <summary>Always false.</summary>
+    public bool IsReadOnly => false;
+
+    /// <summary>A copy of the keys.</summary>
+    public ICollection<TKey> Keys => [.. Contents.Keys];
+
+    /// <summary>A copy of the values.</summary>
+    public ICollection<TValue> Values => [.. Contents.Values];
+
+    IDictionary IMap.Entries => Contents;
+
+    private ICollection<KeyValuePair<TKey, TValue>> Pairs => Contents;
+
+    /// <summary>The value of a key.</summary>
+    public TValue this[TKey key]
+    {
+        get => TryGetValue(key, out TValue value)
+            ? value
+            : throw new ArgumentOutOfRangeException(nameof(key), "The map does not have this key.");
+        set => Contents[key] = value;
+    }
+
+#pragma warning disable CA1725 // CNTK names this parameter differently from IDictionary.
+    /// <summary>Adds a key that the map does not have yet.</summary>
+    public void Add(TKey key, TValue val)
+#pragma warning restore CA1725
+    {
+        if (ContainsKey(key))
+        {
+            throw new ArgumentOutOfRangeException(nameof(key), "The map already has this key.");
+        }
+
+        Contents.Add(key, val);
+    }
+
+    /// <summary>Adds an entry whose key the map does not have yet.</summary>
+    public void Add(KeyValuePair<TKey, TValue> item) => Add(item.Key, item.Value);
+
+    /// <summary>Whether there are no entries.</summary>
+    public bool empty() => Count == 0;
+
+    /// <summary>Whether the key is present.</summary>
+    public bool ContainsKey(TKey key) => Contents.ContainsKey(key);
+
+    /// <summary>Whether the key is present with this value.</summary>
+    public bool Contains(KeyValuePair<TKey, TValue> item) => Pairs.Contains(item);
+
+    /// <summary>Looks a key up, and says whether it was present.</summary>
+    public bool TryGetValue(TKey key, out TValue value) => Contents.TryGetValue(key, out value);
+
+    /// <summary>Removes a key, and says whether it was present.</summary>
+    public bool Remove(TKey key) => Contents.Remove(key);
+
+    /// <summary>Removes a key if it has this value, and says whether it had.</summary>
+    public bool Remove(KeyValuePair<TKey, TValue> item) => Pairs.Remove(item);
+
+    /// <summary>Removes every entry.</summary>
+    public void Clear() => Contents.Clear();
+
+    /// <summary>Copies the entries to the start of an array.</summary>
+    public void CopyTo(KeyValuePair<TKey, TValue>[] array) => CopyTo(array, 0);
+
+    /// <summary>Copies the entries to a position in an array.</summary>
+    public void CopyTo(KeyValuePair<TKey, TValue>[] array, int arrayIndex) => Pairs.CopyTo(array, arrayIndex);
+
+    IEnumerator<KeyValuePair<TKey, TValue>> IEnumerable<KeyValuePair<TKey, TValue>>.GetEnumerator() =>
+        new Enumerator<KeyValuePair<TKey, TValue>>([.. Contents]);
+
+    IEnumerator IEnumerable.GetEnumerator() => ((IEnumerable<KeyValuePair<TKey, TValue>>)this).GetEnumerator();
+}

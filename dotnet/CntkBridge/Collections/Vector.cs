@@ -1,0 +1,124 @@
+using System.Collections;
+
+namespace CNTK.Bridge;
+
+/// <summary>What all of CNTK's vectors have. Bad indices and ranges throw what <see cref="List{T}"/> throws.</summary>
+/// <typeparam name="TSelf">The vector's own class.</typeparam>
+/// <typeparam name="T">The element.</typeparam>
+public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>
+    where TSelf : Vector<TSelf, T>, new()
+{
+    private protected Vector(int capacity = 0)
+        : base(new List<T>(capacity))
+    {
+    }
+
+    private protected Vector(TSelf other)
+        : base([.. Argument.NotNull(other, nameof(other)).Contents])
+    {
+    }
+
+    private protected Vector(ICollection c)
+        : this(Argument.NotNull(c, nameof(c)).Count)
+    {
+        foreach (object element in c)
+        {
+            Add((T)Argument.NotNull(element, nameof(c)));
+        }
+    }
+
+    /// <summary>The number of elements.</summary>
+    public int Count => Contents.Count;
+
+    /// <summary>How many elements fit before the vector has to grow.</summary>
+    public int Capacity
+    {
+        get => Contents.Capacity;
+        set => Contents.Capacity = value;
+    }
+
+    /// <summary>Always false.</summary>
+    public bool IsFixedSize => false;
+
+    /// <summary>Always false.</summary>
+    public bool IsReadOnly => false;
+
+    /// <summary>Always false.</summary>
+    public bool IsSynchronized => false;
+
+    /// <summary>The element at a position.</summary>
+    public T this[int index]
+    {
+        get => Contents[index];
+        set => Contents[index] = Argument.NotNull(value, nameof(value));
+    }
+
+    /// <summary>A vector that holds one element several times.</summary>
+    public static TSelf Repeat(T value, int count) => Of(Enumerable.Repeat(Argument.NotNull(value, nameof(value)), count));
+
+    /// <summary>Appends an element.</summary>
+    public void Add(T x) => Contents.Add(Argument.NotNull(x, nameof(x)));
+
+    /// <summary>Appends the elements of a vector.</summary>
+    public void AddRange(TSelf values) => InsertRange(Count, values);
+
+    /// <summary>Inserts an element before a position.</summary>
+    public void Insert(int index, T x) => Contents.Insert(index, Argument.NotNull(x, nameof(x)));
+
+    /// <summary>Inserts the elements of a vector before a position.</summary>
+    public void InsertRange(int index, TSelf values) =>
+        Contents.InsertRange(index, Argument.NotNull(values, nameof(values)).Contents);
+
+    /// <summary>A copy of a range.</summary>
+    public TSelf GetRange(int index, int count) => Of(Contents.GetRange(index, count));
+
+    /// <summary>Overwrites the elements from a position on. The vector does not grow.</summary>
+    public void SetRange(int index, TSelf values)
+    {
+        if (index < 0 || index > Count - Argument.NotNull(values, nameof(values)).Count)
+        {
+            throw new ArgumentOutOfRangeException(nameof(index), $"The values do not fit at {index} in a vector of {Count}.");
+        }
+
+        for (int i = 0; i < values.Count; i++)
+        {
+            Contents[index + i] = values[i];
+        }
+    }
+
+    /// <summary>Removes the element at a position.</summary>
+    public void RemoveAt(int index) => Contents.RemoveAt(index);
+
+    /// <summary>Removes a range.</summary>
+    public void RemoveRange(int index, int count) => Contents.RemoveRange(index, count);
+
+    /// <summary>Removes every element.</summary>
+    public void Clear() => Contents.Clear();
+
+    /// <summary>Reverses the vector in place.</summary>
+    public void Reverse() => Contents.Reverse();
+
+    /// <summary>Reverses a range in place.</summary>
+    public void Reverse(int index, int count) => Contents.Reverse(index, count);
+
+    /// <summary>Copies the elements to the start of an array.</summary>
+    public void CopyTo(T[] array) => CopyTo(array, 0);
+
+    /// <summary>Copies the elements to a position in an array.</summary>
+    public void CopyTo(T[] array, int arrayIndex) => CopyTo(0, array, arrayIndex, Count);
+
+    /// <summary>Copies a range to a position in an array.</summary>
+    public void CopyTo(int index, T[] array, int arrayIndex, int count) =>
+        Contents.CopyTo(index, Argument.NotNull(array, nameof(array)), arrayIndex, count);
+
+    IEnumerator<T> IEnumerable<T>.GetEnumerator() => new Enumerator<T>(Contents);
+
+    IEnumerator IEnumerable.GetEnumerator() => new Enumerator<T>(Contents);
+
+    private static TSelf Of(IEnumerable<T> elements)
+    {
+        var vector = new TSelf();
+        vector.Contents.AddRange(elements);
+        return vector;
+    }
+}

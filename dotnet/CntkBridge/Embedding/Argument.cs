@@ -1,0 +1,94 @@
+using System.Collections;
+
+namespace CNTK.Bridge;
+
+/// <summary>
+/// Checks arguments and reduces them to the few forms that <see cref="Interpreter"/> converts. This happens
+/// before the GIL is taken, because enumerating a caller's collection may run any code.
+/// </summary>
+internal static class Argument
+{
+    public static T NotNull<T>(T value, string name) => value ?? throw new ArgumentNullException(name);
+
+    /// <summary>A wrapper or a scalar as it is, a pair for a tuple, and any other collection for a list.</summary>
+    public static object Of(object? value, string name) => NotNull(value, name)! switch
+    {
+        PythonObject or string or ValueType or byte[] => value!,
+        IPair pair => Tuple.Create(Of(pair.First, name), Of(pair.Second, name)),
+        IEnumerable elements => ListOf(elements, name),
+        var tuple => Tuple.Create(Of(Property(tuple, "Item1"), name), Of(Property(tuple, "Item2"), name)),
+    };
+
+    public static object? OrNone(object? value, string name) => value is null ? null : Of(value, name);
+
+    /// <summary>Numbers for a NumPy array. An array is not copied here.</summary>
+    public static object Data<T>(IEnumerable<T> numbers, string name) =>
+        new Numbers(NotNull(numbers, name) as T[] ?? [.. numbers]);
+
+    public static object Sequences<T>(IEnumerable<IEnumerable<T>> sequences, string name) =>
+        NotNull(sequences, name).Select(sequence => Data(sequence, name)).ToArray();
+
+    public static object Map<TKey, TValue>(IDictionary<TKey, TValue> map, string name) => EntriesOf(map, name, Of);
+
+    /// <summary>A map that Python writes its results into.</summary>
+    public static object Outputs<TKey, TValue>(IDictionary<TKey, TValue> map, string name)
+    {
+        Entries entries = EntriesOf(map, name, OrNone);
+        entries.Result = (typeof(TValue), (key, value) => map[(TKey)key] = (TValue)value!);
+        return entries;
+    }
+
+    private static Entries EntriesOf<TKey, TValue>(IDictionary<TKey, TValue> map, string name, Func<object?, string, object?> valueOf)
+    {
+        var entries = new Entries(NotNull(map, name).Count);
+        foreach (KeyValuePair<TKey, TValue> entry in map)
+        {
+            entries.Add((entry.Key!, valueOf(entry.Value, name)));
+        }
+
+        return entries;
+    }
+
+    private static object[] ListOf(IEnumerable elements, string name)
+    {
+        var list = new List<object>();
+        foreach (object element in elements)
+        {
+            list.Add(Of(element, name));
+        }
+
+        return list.ToArray();
+    }
+
+    // netstandard2.0 has no interface that all tuples share.
+    private static object Property(object tuple, string name) => tuple.GetType().GetProperty(name).GetValue(tuple);
+
+    /// <summary>Becomes a NumPy array over the pinned memory, valid until the call returns.</summary>
+    internal sealed class Numbers(Array array)
+    {
+        public Array Array { get; } = array;
+    }
+
+    /// <summary>Becomes a dict.</summary>
+    internal sealed class Entries(int capacity) : List<(object Key, object? Value)>(capacity)
+    {
+        /// <summary>The type of the values that Python leaves in the dict, and where they go.</summary>
+        public (Type Type, Action<object, object?> Store)? Result { get; set; }
+    }
+
+    /// <summary>A type argument. It stands last and becomes the keyword <c>dataType</c>.</summary>
+    internal sealed class ElementType
+    {
+        private static readonly ElementType Float = new(DataType.Float);
+        private static readonly ElementType Double = new(DataType.Double);
+
+        private ElementType(DataType dataType) => DataType = dataType;
+
+        public DataType DataType { get; }
+
+        public static ElementType Of<T>() =>
+            typeof(T) == typeof(float) ? Float
+            : typeof(T) == typeof(double) ? Double
+            : throw new ArgumentException($"The element type must be float or double, not {typeof(T).Name}.");
+    }
+}

@@ -1,0 +1,73 @@
+using System.Runtime.InteropServices;
+
+namespace CNTK.Bridge;
+
+/// <summary>
+/// Frees the data behind wrappers that a program drops without disposing. The collector sees only a few bytes for
+/// each and would let gigabytes pile up, so this counts the real sizes and asks for collections itself.
+/// The caller holds the GIL, which is the only lock.
+/// </summary>
+internal sealed class ByteBudget
+{
+    private const long Allowance = 64 << 20;
+
+    // What the objects around the data take, so that tiny values are counted too.
+    private const long Overhead = 1024;
+
+    private readonly HashSet<Lease> leases = [];
+    private long liveBytes;
+    private long sweepAt = Allowance;
+    private long fullSweepAt = Allowance;
+
+    /// <summary>Arranges for the resource to be disposed some time after its owner becomes unreachable.</summary>
+    public Lease Lend(object owner, IDisposable resource, long bytes)
+    {
+        if (liveBytes > sweepAt)
+        {
+            Sweep(generation: 1);
+
+            // A wrapper that lived long enough to reach the oldest generation needs a full collection.
+            if (liveBytes > fullSweepAt)
+            {
+                Sweep(generation: 2);
+                fullSweepAt = (2 * liveBytes) + Allowance;
+            }
+
+            sweepAt = liveBytes + Allowance;
+        }
+
+        var lease = new Lease(GCHandle.Alloc(owner, GCHandleType.Weak), resource, bytes + Overhead);
+        leases.Add(lease);
+        liveBytes += lease.Bytes;
+        return lease;
+    }
+
+    /// <summary>Stops counting a resource. Returning a lease again does nothing.</summary>
+    public void Return(Lease lease)
+    {
+        if (leases.Remove(lease))
+        {
+            liveBytes -= lease.Bytes;
+            lease.Owner.Free();
+        }
+    }
+
+    private void Sweep(int generation)
+    {
+        GC.Collect(generation);
+        List<Lease> dead = [.. leases.Where(lease => lease.Owner.Target is null)];
+
+        // The books are settled first, because disposing runs Python code, which may hand the GIL on.
+        dead.ForEach(Return);
+        dead.ForEach(lease => lease.Resource.Dispose());
+    }
+
+    internal sealed class Lease(GCHandle owner, IDisposable resource, long bytes)
+    {
+        public GCHandle Owner { get; } = owner;
+
+        public IDisposable Resource { get; } = resource;
+
+        public long Bytes { get; } = bytes;
+    }
+}

@@ -1,0 +1,20 @@
+using Python.Runtime;
+
+namespace CNTK.Bridge;
+
+internal static partial class Interpreter
+{
+    /// <summary>The exception that CNTK would throw. The inner one keeps Python's traceback.</summary>
+    private static Exception Translate(PythonException error)
+    {
+        bool Is(string name) => error.Type.IsSubclass(Global("builtins." + name));
+
+        error.Normalize();
+        string message = (string)Read(Global("cntk_bridge.interop.cause").Invoke(error.Value!), typeof(string))!;
+        return Is("ValueError") || Is("LookupError") ? new ArgumentOutOfRangeException(message, error)
+            : Is("TypeError") ? new ArgumentException(message, error)
+            : Is("NotImplementedError") ? new NotSupportedException(message, error)
+            : Is("MemoryError") ? new InsufficientMemoryException(message, error)
+            : new ApplicationException(message, error);
+    }
+}

@@ -1,0 +1,107 @@
+using System.Collections;
+using System.Reflection;
+using Python.Runtime;
+
+namespace CNTK.Bridge;
+
+internal static partial class Interpreter
+{
+    // Python starts once and is never shut down: pythonnet cannot start it a second time.
+    private static readonly Lazy<bool> IsEmbedded = new(Start);
+
+    [ThreadStatic]
+    private static bool threadIsReady;
+
+    private static Py.GILState TakeGil()
+    {
+        if (!threadIsReady)
+        {
+            PrepareThread();
+        }
+
+        return Py.GIL();
+    }
+
+    /// <summary>
+    /// Gives this thread a Python state that is never released. Without one, every call builds and destroys
+    /// its own, which is slow and wipes <c>threading.local</c>.
+    /// </summary>
+    private static void PrepareThread()
+    {
+        // A Python host may be holding the GIL on this thread, and it is not ours to release.
+        if (IsEmbedded.Value)
+        {
+#pragma warning disable CA1816 // The state's finalizer would throw.
+            GC.SuppressFinalize(Py.GIL());
+#pragma warning restore CA1816
+            PythonEngine.BeginAllowThreads();
+        }
+
+        threadIsReady = true;
+    }
+
+    private static bool Start()
+    {
+        bool embed = !PythonEngine.IsInitialized;
+        if (embed)
+        {
+            Embed(PythonInstallation.Find());
+        }
+
+        using (Py.GIL())
+        {
+            try
+            {
+                if (embed)
+                {
+                    ShareSettings();
+                }
+
+                PyObject interop = Py.Import("cntk_bridge.interop");
+                interop.InvokeMethod("connect", new PyString(PythonInstallation.RequiredVersion), embed.ToPython());
+            }
+            catch (PythonException error)
+            {
+                throw new ApplicationException($"Python could not load cntk-bridge: {error.Message}", error);
+            }
+        }
+
+        if (embed)
+        {
+            AppDomain.CurrentDomain.ProcessExit += (_, _) => Call("cntk_bridge.interop.finish");
+        }
+
+        return embed;
+    }
+
+    private static void Embed(PythonInstallation python)
+    {
+        Utf8Locale.Prepare(python.Library);
+        Runtime.PythonDLL = python.Library;
+
+        // Python finds a virtual environment from the path of its executable.
+        PythonEngine.ProgramName = python.Executable;
+        PythonEngine.Initialize();
+        PythonEngine.BeginAllowThreads();
+
+        // pythonnet's own handlers take up to seconds, and can hang.
+        AppDomain.CurrentDomain.ProcessExit -= PythonnetHandler("OnProcessExit");
+        AppDomain.CurrentDomain.DomainUnload -= PythonnetHandler("OnDomainUnload");
+    }
+
+    private static EventHandler PythonnetHandler(string name) =>
+        (EventHandler)typeof(PythonEngine).GetMethod(name, BindingFlags.Static | BindingFlags.NonPublic)
+            .CreateDelegate(typeof(EventHandler));
+
+    /// <summary>Outside Windows, variables that the program set itself exist only in .NET's copy of the environment.</summary>
+    private static void ShareSettings()
+    {
+        foreach (DictionaryEntry variable in Environment.GetEnvironmentVariables())
+        {
+            if (variable.Key is string name && name.StartsWith("CNTK_BRIDGE_", StringComparison.Ordinal))
+            {
+                Global("os.environ").SetItem(name, new PyString((string)variable.Value));
+            }
+        }
+    }
+}

@@ -1,0 +1,21 @@
+using System.Collections.ObjectModel;
+
+namespace CNTK.Bridge;
+
+/// <summary>
+/// Python's memory, dressed as a collection for <see cref="List{T}"/>'s constructor and <c>ToArray</c>. Both only
+/// ask for the count and one block copy, so the data is copied once and no array stands in between.
+/// </summary>
+internal sealed unsafe class UnmanagedNumbers<T>(IntPtr start, long bytes) : Collection<T>, ICollection<T>
+    where T : unmanaged
+{
+    int ICollection<T>.Count => checked((int)(bytes / sizeof(T)));
+
+    void ICollection<T>.CopyTo(T[] array, int arrayIndex)
+    {
+        fixed (T* first = array)
+        {
+            Buffer.MemoryCopy((void*)start, first + arrayIndex, (long)(array.Length - arrayIndex) * sizeof(T), bytes);
+        }
+    }
+}

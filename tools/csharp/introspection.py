@@ -1,0 +1,114 @@
+"""Asks the Python package what it has, and which arguments its functions take."""
+
+import ast
+import inspect
+import textwrap
+import types
+import typing
+from collections.abc import Callable, Sequence
+from enum import Enum
+from functools import cache
+from typing import Any
+
+import cntk_bridge
+
+MISSING = object()
+
+
+def find(path: str) -> Any:
+    """The object at a dotted path in the package, or MISSING."""
+    found: Any = cntk_bridge
+    for name in path.split("."):
+        found = getattr(found, "None_" if name == "None" else name, MISSING)
+    return found
+
+
+def has_attribute(cls: type, name: str) -> bool:
+    """Whether instances have it, even if only `__init__` sets it."""
+    return hasattr(cls, name) or any(name in _instance_attributes(base) for base in cls.__mro__)
+
+
+def can_set(cls: type, name: str) -> bool:
+    attribute = getattr(cls, name, None)
+    if isinstance(attribute, property):
+        return attribute.fset is not None
+    return not (hasattr(cls, "__dataclass_params__") and cls.__dataclass_params__.frozen)
+
+
+def takes(function: Callable[..., Any], arguments: Sequence[type], keywords: Sequence[str]) -> bool:
+    """Whether its signature and annotations admit positional arguments of these classes, and the keywords."""
+    return any(
+        _binds(variant, arguments, keywords) for variant in typing.get_overloads(function) or [function]
+    )
+
+
+def constructor(cls: type) -> Callable[..., Any]:
+    """The function that receives a constructor's arguments, after the instance or the class."""
+    return next((f for f in (cls.__init__, cls.__new__) if inspect.isfunction(f)), lambda self: None)
+
+
+def summary(target: object) -> str:
+    """The first paragraph of a docstring that the package wrote."""
+    ours = isinstance(target, property) or getattr(target, "__module__", "").startswith("cntk_bridge")
+    return " ".join((ours and inspect.getdoc(target) or "").split("\n\n")[0].split())
+
+
+@cache
+def _instance_attributes(cls: type) -> set[str]:
+    if not cls.__module__.startswith("cntk_bridge"):
+        return set()
+    nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(cls))))
+    return set(inspect.get_annotations(cls)) | {
+        node.attr
+        for node in nodes
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Store)
+        and ast.unparse(node.value) == "self"
+    }
+
+
+def _binds(function: Callable[..., Any], arguments: Sequence[type], keywords: Sequence[str]) -> bool:
+    signature = inspect.signature(function)
+    try:
+        bound = signature.bind(*arguments, **dict.fromkeys(keywords, Any))
+    except TypeError:
+        return False
+    for name, given in bound.arguments.items():
+        parameter = signature.parameters[name]
+        annotation = _evaluate(parameter.annotation, function)
+        classes = given if parameter.kind == parameter.VAR_POSITIONAL else [given]
+        if parameter.kind != parameter.VAR_KEYWORD and not all(_admits(annotation, cls) for cls in classes):
+            return False
+    return True
+
+
+def _evaluate(annotation: Any, function: Callable[..., Any]) -> Any:
+    # Public names are added because modules import some of them only for the type checker.
+    names = {name: getattr(cntk_bridge, name) for name in cntk_bridge.__all__}
+    holder = types.SimpleNamespace(__annotations__={"it": annotation})
+    try:
+        return typing.get_type_hints(holder, names | getattr(inspect.unwrap(function), "__globals__", {}))[
+            "it"
+        ]
+    except NameError:
+        return Any
+
+
+def _admits(annotation: Any, cls: type) -> bool:
+    origin = typing.get_origin(annotation) or annotation
+    if origin in (typing.Union, types.UnionType):
+        return any(_admits(option, cls) for option in typing.get_args(annotation))
+    if Any in (cls, origin) or origin is inspect.Parameter.empty or not isinstance(origin, type):
+        return True
+    # To Python a flag and an enum member are numbers, but they never stand for one here.
+    if origin in (int, float):
+        return issubclass(cls, (int, origin)) and not issubclass(cls, (bool, Enum))
+    if getattr(origin, "_is_protocol", False):
+        return all(
+            hasattr(cls, name) for name, value in vars(origin).items() if _is_protocol_method(name, value)
+        )
+    return issubclass(cls, origin)
+
+
+def _is_protocol_method(name: str, value: object) -> bool:
+    return inspect.isfunction(value) and name not in ("__init__", "__subclasshook__")

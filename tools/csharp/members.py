@@ -1,0 +1,96 @@
+"""Prints the members of a forwarding class."""
+
+import json
+from xml.sax.saxutils import escape
+
+from . import introspection
+from .forms import Form, form_of
+from .surface import OPERATORS, type_argument
+from .table import Member, Parameter, Type
+
+
+def documentation(path: str) -> str:
+    text = introspection.summary(introspection.find(path)) or f"Stands for cntk_bridge.{path}."
+    return f"/// <summary>{escape(text)}</summary>"
+
+
+def print_member(member: Member, types: dict[str, Type]) -> list[str]:
+    path = (
+        member.owner if member.kind == "ctor" else f"{member.owner}.{OPERATORS.get(member.name, member.name)}"
+    )
+    if member.kind == "enum value":
+        return [documentation(path), f"{member.signature},"]
+    attributes = ["[Obsolete]"] if "[Obsolete]" in member.modifiers else []
+    modifiers = member.modifiers.replace("[Obsolete] ", "")
+    if _introduces(member, types):
+        modifiers = modifiers.replace("override ", "")
+    return [documentation(path), *attributes, f"public {modifiers}{_definition(member, types)}"]
+
+
+def _introduces(member: Member, types: dict[str, Type]) -> bool:
+    """Whether no base class has the member, which is so while Python has it only in the subclass."""
+    base = types[member.owner].base
+    return base is None or all(other.name != member.name for other in types[base].members)
+
+
+def _definition(member: Member, types: dict[str, Type]) -> str:
+    parameters = ", ".join(map(str, member.parameters))
+    arguments = [_argument(parameter, member, types) for parameter in member.inputs]
+    if element := type_argument(member):
+        arguments.append(f"Argument.ElementType.Of<{element}>()")
+    head = f"{member.result} {member.name}{'<T>' * member.is_generic}".strip()
+
+    match member.kind:
+        case "ctor":
+            return f"{head}({parameters}) : base(Interpreter.Create<{member.owner}>({', '.join(arguments)})) {{ }}"
+        case "static field":
+            # Read now: a static constructor that waited for the GIL could deadlock.
+            return f"{head} = {json.dumps(introspection.find(f'{member.owner}.{member.name}'))};"
+        case "property" | "static property":
+            return f"{head} {{ {_accessors(member, types)} }}"
+        case "indexer":
+            return f"{head}[{parameters}] => {_call(member.result, 'this', '__getitem__', arguments)};"
+        case "operator":
+            return f"{head}({parameters}) => {_operator(member, arguments)};"
+        case "conversion":
+            return f"{head}({parameters}) => {_conversion(member)};"
+    if member.name == "Equals":
+        return f"{head}({parameters}) => Equals((object){member.parameters[0].name});"
+    target, name = (
+        (None, f"cntk_bridge.{member.owner}.{member.name}") if member.is_static else ("this", member.name)
+    )
+    outputs = [parameter for parameter in member.parameters if parameter.is_out]
+    if outputs:
+        call = _call(f"Tuple<{', '.join(output.type for output in outputs)}>", target, name, arguments)
+        return f"{head}({parameters}) => ({', '.join(output.name for output in outputs)}) = {call};"
+    return f"{head}({parameters}) => {_call(member.result, target, name, arguments)};"
+
+
+def _argument(parameter: Parameter, member: Member, types: dict[str, Type]) -> str:
+    form = form_of(parameter, member, types)
+    name = parameter.name
+    return name if form == Form.SCALAR else f"Argument.{form.value}({name}, nameof({name}))"
+
+
+def _call(result: str, target: str | None, name: str, arguments: list[str]) -> str:
+    method = f"Interpreter.{'CallMethod' if target else 'Call'}{'' if result == 'void' else f'<{result}>'}"
+    return f"{method}({', '.join([*filter(None, [target]), json.dumps(name), *arguments])})"
+
+
+def _accessors(member: Member, types: dict[str, Type]) -> str:
+    owner = f"typeof({member.owner})" if member.is_static else "this"
+    getter = f'get => Interpreter.Get<{member.result}>({owner}, "{member.name}");'
+    value = _argument(Parameter(member.result, "value"), member, types)
+    return getter + f' set => Interpreter.Set({owner}, "{member.name}", {value});' * member.has_setter
+
+
+def _operator(member: Member, arguments: list[str]) -> str:
+    return _call(member.result, None, f"operator.{OPERATORS[member.name]}", arguments)
+
+
+def _conversion(member: Member) -> str:
+    """Null converts to null, so that the call it was meant for names the missing argument."""
+    source, python_name = member.parameters[0].name, OPERATORS[member.name]
+    if python_name == "CreateNDShape":
+        return f"{source} is null ? null : {python_name}({source})"
+    return f"{source}?.{python_name}{'()' if python_name == 'ToFunction' else ''}"

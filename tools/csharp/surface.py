@@ -1,0 +1,107 @@
+"""Selects the types and overloads that the Python package can answer. Nothing else is emitted."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from . import introspection, table
+from .forms import SCALARS, Form, form_of
+from .introspection import MISSING, find
+from .table import Member, Parameter, Type
+
+# C#'s operators and conversions, and the member of the same class that each stands for in Python.
+OPERATORS = {
+    "operator +": "__add__",
+    "operator *": "__mul__",
+    "this": "__getitem__",
+    "operator Variable": "Output",
+    "operator Function": "ToFunction",
+    "operator NDShape": "CreateNDShape",
+}
+_INHERITED = {"Dispose", "Equals", "GetHashCode"}
+
+
+def select() -> dict[str, Type]:
+    """The table, cut down to what exists."""
+    types = table.read()
+    pending = {(row["type"], row["signature"]) for row in table.rows(table.FOLDER / "pending.tsv")}
+
+    def exists(text: str) -> bool:
+        return all(has(types[name]) for name in re.findall(r"[\w.]+", text) if name in types)
+
+    def has(type_: Type) -> bool:
+        if type_.is_container:
+            return exists(" ".join(type_.elements))
+        return (
+            find(type_.name) is not MISSING and (type_.name, "*") not in pending and exists(type_.base or "")
+        )
+
+    def usable(member: Member) -> Member | None:
+        if (member.owner, member.signature) in pending or not exists(member.result):
+            return None
+        if exists(" ".join(p.type for p in member.parameters)) and _python_has(member, types):
+            return replace(
+                member,
+                has_setter=member.has_setter and introspection.can_set(find(member.owner), member.name),
+            )
+        # An optional parameter that Python lacks does not hold back the calls that leave it out.
+        if member.parameters and member.parameters[-1].default:
+            return usable(replace(member, parameters=member.parameters[:-1]))
+        return None
+
+    def members(type_: Type) -> list[Member]:
+        # A shortened overload gives way to a full one with the same parameters.
+        found = [member for member in map(usable, type_.members) if member]
+        return list({_identity(member): member for member in found}.values())
+
+    return {
+        name: type_ if type_.is_container else replace(type_, members=members(type_))
+        for name, type_ in types.items()
+        if has(type_)
+    }
+
+
+def type_argument(member: Member) -> str | None:
+    """The C# type that reaches Python as the keyword dataType."""
+    if member.is_generic:
+        return "T"
+    # Python has one kind of float, so it cannot see that these overloads choose the element type.
+    given = {parameter.name: parameter.type for parameter in member.parameters}
+    return given.get("initValue") if "dataType" not in given else None
+
+
+def _identity(member: Member) -> tuple[object, ...]:
+    return member.name, member.is_generic, *(parameter.type for parameter in member.parameters)
+
+
+def _python_has(member: Member, types: dict[str, Type]) -> bool:
+    cls = find(member.owner)
+    if member.name in _INHERITED:
+        return member.name == "Equals" and member.parameters[0].type != "object"
+    if member.kind in ("enum value", "static field", "static property"):
+        return find(f"{member.owner}.{member.name}") is not MISSING
+    if member.kind == "property" or member.name in OPERATORS:
+        return introspection.has_attribute(cls, OPERATORS.get(member.name, member.name))
+    if member.kind == "ctor":
+        function = introspection.constructor(cls) if types[member.owner].is_wrapper else None
+    else:
+        function = getattr(cls, member.name, None)
+    arguments = [Any] * (not member.is_static) + [_class_of(p, member, types) for p in member.inputs]
+    keywords = ["dataType"] if type_argument(member) else []
+    return callable(function) and introspection.takes(function, arguments, keywords)
+
+
+def _class_of(parameter: Parameter, member: Member, types: dict[str, Type]) -> Any:
+    """The class of the argument when it arrives in Python."""
+    form = form_of(parameter, member, types)
+    if form in (Form.MAP, Form.OUTPUTS):
+        return dict
+    if form == Form.DATA:
+        return np.ndarray
+    if parameter.type in types and not types[parameter.type].is_container:
+        return find(parameter.type)
+    if re.match(r"Tuple<|Pair|\w+Pair$", parameter.type):
+        return tuple
+    return (SCALARS | {"string": str, "byte[]": bytes}).get(parameter.type, list)

@@ -1,0 +1,77 @@
+#!/usr/bin/env python3
+"""Sets up, builds, tests and runs this project. It needs only Python 3.11 or newer.
+
+usage: python3 tools/run.py COMMAND [ARGS]
+
+  glove [ARGS]   build and run the C# GloVe sample
+  test [ARGS]    run every test, the linters and the C# analyzers; ARGS go to pytest
+  setup          prepare .venv and the .NET SDK, and build the assembly
+  pack           leave the wheel and the NuGet package in dist/
+  bench [ARGS]   run the benchmarks
+  dotnet ARGS    run the .NET SDK
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+if sys.version_info < (3, 11):  # noqa: UP036
+    sys.exit("This project needs Python 3.11 or newer.")
+
+sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+from tools.workspace import ROOT, venv
+from tools.workspace.sdk import ASSEMBLY, Sdk
+
+
+def glove(arguments: list[str]) -> None:
+    sdk = Sdk.prepare(venv.prepare())
+    sdk.run(sdk.dotnet, sdk.build(ROOT / "samples" / "glove"), *arguments)
+
+
+def test(arguments: list[str]) -> None:
+    sdk = Sdk.prepare(venv.prepare("test"))
+    sdk.run(sdk.python, "-m", "pytest", *arguments, cwd=ROOT)
+
+
+def setup(arguments: list[str]) -> None:
+    Sdk.prepare(venv.prepare("test")).build(ASSEMBLY)
+
+
+def pack(arguments: list[str]) -> None:
+    sdk = Sdk.prepare(venv.prepare())
+    sdk.run(sdk.python, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", ROOT / "dist", ROOT)
+    sdk.run(sdk.dotnet, "pack", ASSEMBLY, "--disable-build-servers", "--output", ROOT / "dist", cwd=ROOT)
+
+
+def bench(arguments: list[str]) -> None:
+    sdk = Sdk.prepare(venv.prepare("bench"))
+    sdk.build(ROOT / "tools" / "bench")
+    sdk.run(sdk.python, "-m", "tools.bench", *arguments, cwd=ROOT)
+
+
+def dotnet(arguments: list[str]) -> None:
+    sdk = Sdk.prepare(venv.prepare())
+    sdk.run(sdk.dotnet, *arguments)
+
+
+def main(name: str = "", *arguments: str) -> int | str:
+    commands = {command.__name__: command for command in (glove, test, setup, pack, bench, dotnet)}
+    if name in ("-h", "--help"):
+        print(__doc__)
+        return 0
+    if name not in commands:
+        return f"There is no command '{name}'.\n\n" * bool(name) + __doc__
+    if arguments and name in ("setup", "pack"):
+        return f"The command '{name}' takes no arguments."
+    try:
+        commands[name](list(arguments))
+    except subprocess.CalledProcessError as error:
+        return error.returncode  # The program that failed has already said why.
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,85 @@
+"""Finds or installs the .NET SDK, and builds with it."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from . import ROOT, say, venv
+
+ASSEMBLY = ROOT / "dotnet" / "CntkBridge"
+
+_MAJOR = 10
+_PREFIX = ROOT / ".dotnet"
+
+
+@dataclass(frozen=True)
+class Sdk:
+    """A `dotnet` command, and the Python that its builds and programs use."""
+
+    dotnet: Path
+    python: Path
+
+    @classmethod
+    def prepare(cls, python: Path) -> Self:
+        return cls(_find() or _install(python), python)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {
+            "DOTNET_CLI_TELEMETRY_OPTOUT": "1",
+            "DOTNET_NOLOGO": "1",
+            "DOTNET_GENERATE_ASPNET_CERTIFICATE": "false",
+            **os.environ,
+            "DOTNET_ROOT": str(self.dotnet.parent),
+            "PATH": os.pathsep.join([str(self.dotnet.parent), *os.get_exec_path()]),
+            "CNTK_BRIDGE_PYTHON": str(self.python),
+        }
+
+    def run(self, *command: str | Path, cwd: Path | None = None) -> None:
+        subprocess.run(command, cwd=cwd, env=self.environment, check=True)
+
+    def build(self, folder: Path) -> Path:
+        """Builds the project in a folder, and returns where a program's dll is."""
+        (project,) = folder.glob("*.csproj")
+        say(f"Building {project.name}")
+        quiet = ["--verbosity", "quiet", "-consoleLoggerParameters:NoSummary", "-terminalLogger:off"]
+        self.run(self.dotnet, "build", project, "--disable-build-servers", *quiet, cwd=ROOT)
+        return folder / "bin" / "Release" / f"net{_MAJOR}.0" / f"{project.stem}.dll"
+
+
+def _find() -> Path | None:
+    # conda-forge's package unpacks into the first folder on Linux and macOS, into the second on Windows.
+    folders = [
+        os.environ.get("DOTNET_ROOT"),
+        _PREFIX / "lib" / "dotnet",
+        _PREFIX / "dotnet",
+        *os.get_exec_path(),
+    ]
+    for folder in filter(None, [*folders, Path.home() / ".dotnet"]):
+        if dotnet := shutil.which("dotnet", path=folder):
+            listing = subprocess.run([dotnet, "--list-sdks"], capture_output=True, text=True).stdout
+            # The listing names the real folder, even if the command on PATH is a link or a script.
+            if found := re.search(rf"^{_MAJOR}\.\S+ \[(.+)\]$", listing, re.MULTILINE):
+                return Path(found[1]).parent / Path(dotnet).name
+    return None
+
+
+def _install(python: Path) -> Path:
+    say(f"Installing the .NET {_MAJOR} SDK from conda-forge into {_PREFIX}")
+    package = f"dotnet-sdk={_MAJOR}"
+    if micromamba := shutil.which("micromamba"):
+        subprocess.run(
+            [micromamba, "create", "--yes", "--quiet", "-p", _PREFIX, "-c", "conda-forge", package]
+        )
+    else:
+        venv.install(python, "py-rattler")
+        subprocess.run([python, "-m", "tools.workspace.conda", _PREFIX, package], cwd=ROOT)
+    return _find() or sys.exit(
+        f"The .NET {_MAJOR} SDK could not be installed from conda-forge, which does not have it for every "
+        "platform. Install it from Microsoft, and put dotnet on PATH or set DOTNET_ROOT."
+    )

@@ -1,0 +1,46 @@
+"""The checkout's virtual environment, .venv."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from . import ROOT, say
+
+FOLDER = ROOT / ".venv"
+PYTHON = FOLDER / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def prepare(*extras: str) -> Path:
+    """Returns a Python that has this package and the extras. One named by CNTK_BRIDGE_PYTHON is left as it is."""
+    if chosen := os.environ.get("CNTK_BRIDGE_PYTHON"):
+        found = shutil.which(chosen) or sys.exit(f"CNTK_BRIDGE_PYTHON is {chosen}, which is not a program.")
+        return Path(found).absolute()
+    stamps = {extra: FOLDER / f"installed-{extra}" for extra in ("dotnet", *extras, *_gpu_extras())}
+    wanted = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    if all(stamp.exists() and stamp.read_text() == wanted for stamp in stamps.values()):
+        return PYTHON
+    say(f"Installing cntk-bridge[{','.join(stamps)}] into {FOLDER}")
+    # Not the interpreter: it is also there after an attempt that failed for want of ensurepip.
+    if not shutil.which("pip", path=PYTHON.parent):
+        subprocess.run([sys.executable, "-m", "venv", FOLDER], check=True)
+    install(PYTHON, "--editable", f".[{','.join(stamps)}]")
+    for stamp in stamps.values():
+        stamp.write_text(wanted)
+    return PYTHON
+
+
+def install(python: Path, *arguments: str) -> None:
+    command = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments]
+    subprocess.run(command, cwd=ROOT, check=True)
+
+
+def _gpu_extras() -> list[str]:
+    """The CuPy extra that suits the NVIDIA driver, if there is one."""
+    tool = shutil.which("nvidia-smi")
+    report = subprocess.run([tool], capture_output=True, text=True).stdout if tool else ""
+    found = re.search(r"CUDA (?:\w+ )?Version: *(\d+)", report)
+    return [f"cuda{min(int(found[1]), 13)}"] if found and int(found[1]) >= 12 else []
