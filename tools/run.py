@@ -15,7 +15,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-if sys.version_info < (3, 11):  # noqa: UP036
+if sys.version_info < (3, 11):
     sys.exit("This project needs Python 3.11 or newer.")
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])

@@ -4,8 +4,7 @@ import atexit
 import ctypes
 import io
 import sys
-from collections.abc import Callable, Hashable
-from operator import attrgetter
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,7 @@ def numpy_type(name: str) -> np.dtype[Any]:
 
 
 def view(address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """An array over a pinned .NET array. It must not outlive the call that it is an argument of."""
+    """An array over a pinned .NET array. It may be read only during a call that it is an argument of."""
     return np.frombuffer(_memory_at(address), dtype, count)
 
 
@@ -53,13 +52,6 @@ def flat(numbers: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if isinstance(numbers, bytes):
         return np.frombuffer(numbers, dtype)
     return np.ascontiguousarray(numbers, dtype)
-
-
-def measurer(cls: type) -> Callable[[Any], int] | None:
-    """What tells the bytes that an instance keeps alive, or None if the class holds no data."""
-    if cls.__name__ == "MinibatchData":
-        return lambda minibatch: 0 if minibatch.data is None else minibatch.data.nbytes
-    return attrgetter("nbytes") if cls.__name__ in ("Value", "NDArrayView") else None
 
 
 def are_equal(first: object, second: object) -> bool:

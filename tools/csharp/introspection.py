@@ -50,7 +50,8 @@ def constructor(cls: type) -> Callable[..., Any]:
 def summary(target: object) -> str:
     """The first paragraph of a docstring that the package wrote."""
     ours = isinstance(target, property) or getattr(target, "__module__", "").startswith("cntk_bridge")
-    return " ".join((ours and inspect.getdoc(target) or "").split("\n\n")[0].split())
+    text = inspect.getdoc(target) if ours else None
+    return " ".join((text or "").split("\n\n")[0].split())
 
 
 @cache

@@ -42,7 +42,8 @@ def _definition(member: Member, types: dict[str, Type]) -> str:
 
     match member.kind:
         case "ctor":
-            return f"{head}({parameters}) : base(Interpreter.Create<{member.owner}>({', '.join(arguments)})) {{ }}"
+            handle = f"Interpreter.Create<{member.owner}>({', '.join(arguments)})"
+            return f"{head}({parameters}) : base({handle}) {{ }}"
         case "static field":
             # Read now: a static constructor that waited for the GIL could deadlock.
             return f"{head} = {json.dumps(introspection.find(f'{member.owner}.{member.name}'))};"

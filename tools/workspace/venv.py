@@ -15,7 +15,7 @@ PYTHON = FOLDER / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
 def prepare(*extras: str) -> Path:
-    """Returns a Python that has this package and the extras. One named by CNTK_BRIDGE_PYTHON is left as it is."""
+    """Returns a Python with this package and the extras. One named by CNTK_BRIDGE_PYTHON is used as is."""
     if chosen := os.environ.get("CNTK_BRIDGE_PYTHON"):
         found = shutil.which(chosen) or sys.exit(f"CNTK_BRIDGE_PYTHON is {chosen}, which is not a program.")
         return Path(found).absolute()

@@ -9,7 +9,10 @@ namespace CNTK.Bridge;
 /// </summary>
 internal sealed class ByteBudget
 {
-    private const long Allowance = 64 << 20;
+    // Small enough that new data lands in memory that is still in the processor's cache, which saves more than
+    // the extra collections of the young generations cost.
+    private const long Allowance = 8 << 20;
+    private const long FullSweepAllowance = 64 << 20;
 
     // What the objects around the data take, so that tiny values are counted too.
     private const long Overhead = 1024;
@@ -17,7 +20,7 @@ internal sealed class ByteBudget
     private readonly HashSet<Lease> leases = [];
     private long liveBytes;
     private long sweepAt = Allowance;
-    private long fullSweepAt = Allowance;
+    private long fullSweepAt = FullSweepAllowance;
 
     /// <summary>Arranges for the resource to be disposed some time after its owner becomes unreachable.</summary>
     public Lease Lend(object owner, IDisposable resource, long bytes)
@@ -30,7 +33,7 @@ internal sealed class ByteBudget
             if (liveBytes > fullSweepAt)
             {
                 Sweep(generation: 2);
-                fullSweepAt = (2 * liveBytes) + Allowance;
+                fullSweepAt = (2 * liveBytes) + FullSweepAllowance;
             }
 
             sweepAt = liveBytes + Allowance;

@@ -6,9 +6,14 @@ namespace CNTK.Bridge;
 
 internal static partial class Interpreter
 {
+    private const int MostViews = 1024;
+
     private static readonly Dictionary<Enum, PyObject> EnumMembers = [];
     private static readonly Dictionary<Argument.ElementType, PyDict> Keywords = [];
     private static readonly Dictionary<Type, PyObject> NumPyTypes = [];
+
+    // Programs refill the same buffers, and making a NumPy view costs about as much as copying 10,000 floats.
+    private static readonly Dictionary<long, View> Views = [];
 
     private static PyObject MemberOf(Enum value) =>
         EnumMembers.TryGetValue(value, out PyObject member)
@@ -24,6 +29,16 @@ internal static partial class Interpreter
         NumPyTypes.TryGetValue(element, out PyObject type)
             ? type
             : NumPyTypes[element] = Global("cntk_bridge.interop.numpy_type").Invoke(Name(element.Name));
+
+    /// <summary>A NumPy array at some address. It is handed out only while a matching array is pinned there.</summary>
+    private sealed class View(PyObject array, int length, Type type)
+    {
+        public PyObject Array { get; } = array;
+
+        public int Length { get; } = length;
+
+        public Type Type { get; } = type;
+    }
 
     /// <summary>One call: it converts the arguments, and holds their Python objects and pins until it is disposed.</summary>
     private sealed class Frame : IDisposable
@@ -90,10 +105,21 @@ internal static partial class Interpreter
         {
             var pin = GCHandle.Alloc(array, GCHandleType.Pinned);
             (pins ??= []).Add(pin);
-            return Own(Global("cntk_bridge.interop.view").Invoke(
-                Own(new PyInt(pin.AddrOfPinnedObject().ToInt64())),
-                Own(new PyInt(array.Length)),
-                NumPyTypeOf(array.GetType().GetElementType())));
+            long address = pin.AddrOfPinnedObject().ToInt64();
+            if (Views.TryGetValue(address, out View view) && view.Length == array.Length && view.Type == array.GetType())
+            {
+                return view.Array;
+            }
+
+            PyObject created = Global("cntk_bridge.interop.view").Invoke(
+                Own(new PyInt(address)), Own(new PyInt(array.Length)), NumPyTypeOf(array.GetType().GetElementType()));
+            if (Views.Count >= MostViews)
+            {
+                Views.Clear(); // Left to the finalizer, because a call may be about to use one.
+            }
+
+            Views[address] = new View(created, array.Length, array.GetType());
+            return created;
         }
 
         private PyDict DictOf(Argument.Entries entries)

@@ -11,12 +11,23 @@ internal static partial class Interpreter
         where T : PythonObject => (Handle)Run(null, "cntk_bridge." + typeof(T).Name, arguments, typeof(Unwrapped<T>))!;
 
     /// <summary>Makes handles on objects of one class, and counts those that hold data against the budget.</summary>
-    private static Func<PyObject, object?> HolderFor(Type wrapper)
+    private static Func<PyObject, object?> HolderFor(Type wrapper) => wrapper.Name switch
     {
-        PyObject measure = Global("cntk_bridge.interop.measurer").Invoke(ClassOf(wrapper));
-        return measure.IsNone()
-            ? result => new Handle(result)
-            : result => new Handle(result, (long)Read(measure.Invoke(result), typeof(long))!);
+        "Value" or "NDArrayView" => result => new Handle(result, BytesOf(result)),
+        "MinibatchData" => HoldMinibatch,
+        _ => result => new Handle(result),
+    };
+
+    private static Handle HoldMinibatch(PyObject minibatch)
+    {
+        using PyObject value = minibatch.GetAttr(Name("data"));
+        return new Handle(minibatch, value.IsNone() ? 0 : BytesOf(value));
+    }
+
+    private static long BytesOf(PyObject data)
+    {
+        using PyObject bytes = data.GetAttr(Name("nbytes"));
+        return bytes.As<long>();
     }
 
     /// <summary>As a result type, asks for the bare handle that a constructor of <typeparamref name="T"/> needs.</summary>

@@ -1,10 +1,9 @@
 """Prints this interpreter's executable and shared library, or exits saying why it cannot be embedded.
 
 The assembly pipes this script to each candidate, with the version of cntk-bridge that it needs as the
-argument. It runs at every start, so it imports little, and any Python 3 must be able to parse it.
+argument. It runs at every start, so it imports little, and old Pythons must be able to parse it.
 """
 
-# ruff: noqa: PTH, UP032, UP036
 import os
 import sys
 
@@ -33,17 +32,17 @@ def library() -> str:
     else:
         version, folder, architecture = sysconfig.get_config_vars("LDVERSION", "LIBDIR", "MULTIARCH")
         paths = [
-            os.path.join(place, "libpython" + version + suffix)
+            os.path.join(place, f"libpython{version}{suffix}")
             for place in (os.path.join(sys.base_prefix, "lib"), folder, os.path.join(folder, architecture))
             for suffix in (".so.1.0", ".so", ".dylib")
         ]
     for path in paths:
         if os.path.exists(path):
             return path
-    sys.exit("it has no shared library {} (on Debian and Ubuntu, install libpython3-dev)".format(paths[0]))
+    sys.exit(f"it has no shared library {paths[0]} (on Debian and Ubuntu, install libpython3-dev)")
 
 
 installed = installed_version()
 if installed != sys.argv[1]:
-    sys.exit("it has cntk-bridge {}, and this assembly needs {}".format(installed, sys.argv[1]))
+    sys.exit(f"it has cntk-bridge {installed}, and this assembly needs {sys.argv[1]}")
 print(sys.executable, library(), sep="\n")
