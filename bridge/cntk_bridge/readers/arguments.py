@@ -1,0 +1,14 @@
+"""Checks on the numbers that callers pass to readers."""
+
+from numbers import Integral
+
+
+def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
+    """Return the argument called `name` as an int, or say why it cannot be used."""
+    if not isinstance(value, int | Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    number = int(value)
+    if number < least or (most is not None and number > most):
+        bounds = f"at least {least}" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {bounds}, not {number}.")
+    return number

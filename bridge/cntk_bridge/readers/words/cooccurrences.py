@@ -1,0 +1,95 @@
+"""A MinibatchSource of the word pairs in a text file."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.readers.source import MinibatchSource
+from cntk_bridge.readers.streams import StreamInformation
+from cntk_bridge.readers.words.counting import WIDEST_WINDOW, count_pairs
+from cntk_bridge.readers.words.text import FilePath
+from cntk_bridge.readers.words.vocabulary import Vocabulary, read_indices
+from cntk_bridge.values.shape import NDShape
+
+_STREAM_NAMES = ("row", "column", "count")
+
+# The pairs are shuffled fully once. Each sweep then shuffles blocks of them, which are copied at memory
+# speed. Small corpora get smaller blocks, so that their sweeps differ as much.
+_LARGEST_BLOCK = 256
+_FEWEST_BLOCKS = 4096
+
+
+class CooccurrenceMinibatchSource(MinibatchSource):
+    """The non-zero entries of a text's co-occurrence matrix, in another random order on each sweep.
+
+    The streams are "row" and "column", which hold indices into the vocabulary, and "count". Two words of a
+    line that are d <= `window` apart add 1/d to the count of (first, second) and of (second, first).
+    """
+
+    def __init__(
+        self,
+        path: FilePath,
+        vocabulary: Vocabulary,
+        window: int = 15,
+        maxSweeps: int = MinibatchSource.InfinitelyRepeat,
+        seed: int = 0,
+        maxSamples: int = MinibatchSource.InfinitelyRepeat,
+    ) -> None:
+        streams = [
+            StreamInformation(name, number, m_sampleLayout=NDShape([1]))
+            for number, name in enumerate(_STREAM_NAMES)
+        ]
+        super().__init__(streams, maxSweeps, maxSamples)
+        if not isinstance(vocabulary, Vocabulary):
+            raise TypeError(f"vocabulary must be a Vocabulary, not {vocabulary!r}.")
+        self._seed = whole_number("seed", seed, 0)
+        window = whole_number("window", window, 1, WIDEST_WINDOW)
+        entries = _matrix_entries(*count_pairs(read_indices(path, vocabulary), window))
+        self._pair_count = len(entries[0])
+        if not self._pair_count:
+            raise ValueError(f"No line of {path} has two words of the vocabulary, so there are no pairs.")
+        self._blocks = _shuffled_blocks(entries, np.random.default_rng(self._seed))
+        self._ordered_sweep = -1
+        self._block_order = np.empty(0, np.int64)
+
+    @property
+    def PairCount(self) -> int:
+        """The number of samples in a sweep."""
+        return self._pair_count
+
+    def _sweep_size(self) -> int:
+        return self._pair_count
+
+    def _read(self, sweep: int, start: int, stop: int) -> Sequence[NDArray[np.float32]]:
+        _, blocks, block_size = self._blocks.shape
+        if sweep != self._ordered_sweep:
+            self._ordered_sweep, self._block_order = sweep, np.arange(blocks)
+            # A last block that is not full stays last, where its padding is never reached.
+            full_blocks = self._block_order[: self._pair_count // block_size]
+            np.random.default_rng([self._seed, sweep, 1]).shuffle(full_blocks)
+        first, skipped = divmod(start, block_size)
+        chosen = self._blocks.take(self._block_order[first : -(-stop // block_size)], axis=1)
+        return [stream.reshape(-1)[skipped : skipped + stop - start] for stream in chosen]
+
+
+def _matrix_entries(
+    smaller: NDArray[np.int64], larger: NDArray[np.int64], weights: NDArray[np.float64]
+) -> list[NDArray[np.float32]]:
+    """Turn unordered pairs into the rows, columns and counts of the symmetric matrix."""
+    mirrored = smaller != larger
+    weights[~mirrored] *= 2  # both directions fall on the same entry
+    halves = [(smaller, larger), (larger, smaller), (weights, weights)]
+    return [np.concatenate([upper, lower[mirrored]], dtype=np.float32) for upper, lower in halves]
+
+
+def _shuffled_blocks(entries: list[NDArray[np.float32]], random: np.random.Generator) -> NDArray[np.float32]:
+    """Return the entries in random order, as an array of (stream, block, place in the block)."""
+    count = len(entries[0])
+    block_size = min(max(count // _FEWEST_BLOCKS, 1), _LARGEST_BLOCK)
+    blocks = np.zeros((len(entries), -(-count // block_size), block_size), np.float32)
+    order = random.permutation(count)
+    for stream, values in zip(blocks, entries, strict=True):
+        stream.reshape(-1)[:count] = values[order]
+    return blocks

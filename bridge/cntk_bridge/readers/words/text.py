@@ -1,0 +1,85 @@
+"""Splits a text file into words, a piece at a time, so that no line need fit in memory."""
+
+import gzip
+import os
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+FilePath = str | os.PathLike[str]
+
+# Stands among the words for a line break. No word can equal it, because it is punctuation.
+LINE_END = "."
+PIECE_CHARACTERS = 1 << 20
+LONGEST_UNBROKEN_TEXT = 1 << 20
+
+_APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
+_APOSTROPHE_OUTSIDE_A_WORD = re.compile(r"'(?:(?![^\s'])|(?<![^\s']'))")
+
+
+class _Characters(dict[int, str | None]):
+    """A table for str.translate that turns whatever separates words into a space."""
+
+    def __missing__(self, code: int) -> str | None:
+        character = chr(code)
+        category = unicodedata.category(character)
+        if category[0] in "LMN" or character == "\n":
+            self[code] = character
+        elif character in _APOSTROPHES:
+            self[code] = "'"
+        elif category == "Cf" and character != "\N{ZERO WIDTH SPACE}":
+            self[code] = None  # soft hyphens and joiners are invisible and stand inside words
+        else:
+            self[code] = " "
+        return self[code]
+
+
+_CHARACTERS = _Characters()
+
+
+def read_words(path: FilePath) -> Iterator[list[str]]:
+    """Yield the file's words in lists of bounded length, with LINE_END for each line break.
+
+    A word is a run of letters, digits and combining marks, with any apostrophes inside it, in lower case.
+    """
+    unfinished = ""
+    for piece in _read_pieces(path):
+        text = unfinished + piece.translate(_CHARACTERS)
+        end = max(text.rfind(" "), text.rfind("\n")) + 1
+        unfinished = text[end:]
+        if len(unfinished) > LONGEST_UNBROKEN_TEXT:
+            raise ValueError(
+                f"{path} has over {LONGEST_UNBROKEN_TEXT:,} letters with no break between words."
+            )
+        yield _split(text[:end])
+    yield _split(unfinished)
+
+
+def _split(text: str) -> list[str]:
+    text = unicodedata.normalize("NFC", text.lower())
+    return _APOSTROPHE_OUTSIDE_A_WORD.sub(" ", text).replace("\n", f" {LINE_END} ").split()
+
+
+def _read_pieces(path: FilePath) -> Iterator[str]:
+    location = Path(path)
+    if location.exists() and not location.is_file():
+        raise ValueError(f"{path} is not a regular file. A corpus is one text file, which is read twice.")
+    opener = gzip.open if location.suffix.lower() == ".gz" else open
+    try:
+        with opener(location, "rt", encoding="utf-8-sig") as file:
+            while piece := file.read(PIECE_CHARACTERS):
+                if "\0" in piece:
+                    raise _not_text(path, "the byte 0x00, as UTF-16 does")
+                yield piece
+    except UnicodeDecodeError as error:
+        raise _not_text(path, f"the invalid byte {error.object[error.start]:#04x}") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path} is not a complete gzip file: {error}.") from None
+
+
+def _not_text(path: FilePath, found: str) -> ValueError:
+    return ValueError(
+        f"{path} is not UTF-8 text: it has {found}. Save it as UTF-8 or, if it is gzip, end its name in .gz."
+    )
