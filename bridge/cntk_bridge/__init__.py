@@ -1,0 +1,57 @@
+"""CNTK's C# API, with the same names and column-major shapes, on compiled CPU and GPU kernels."""
+
+from cntk_bridge import cntklib as CNTKLib
+from cntk_bridge.graph.axis import Axis
+from cntk_bridge.graph.nodes import VariableKind
+from cntk_bridge.model.function import Function
+from cntk_bridge.model.parameter import Constant, Parameter
+from cntk_bridge.model.variable import Variable
+from cntk_bridge.readers.source import MinibatchSource
+from cntk_bridge.readers.streams import MinibatchData, StreamInformation
+from cntk_bridge.readers.words.cooccurrences import CooccurrenceMinibatchSource
+from cntk_bridge.readers.words.vectors import WordVectors
+from cntk_bridge.readers.words.vocabulary import Vocabulary
+from cntk_bridge.training.evaluator import Evaluator
+from cntk_bridge.training.learner import Learner
+from cntk_bridge.training.options import AdditionalLearningOptions
+from cntk_bridge.training.progress import ProgressBar
+from cntk_bridge.training.schedule import TrainingParameterScheduleDouble
+from cntk_bridge.training.trainer import DataUnit, Trainer
+from cntk_bridge.values.device import DeviceDescriptor, DeviceKind
+from cntk_bridge.values.dictionary import CNTKDictionary
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.types import DataType, StorageFormat
+from cntk_bridge.values.value import Value
+from cntk_bridge.values.view import NDArrayView
+from cntk_bridge.version import __version__ as __version__
+
+__all__ = [
+    "AdditionalLearningOptions",
+    "Axis",
+    "CNTKDictionary",
+    "CNTKLib",
+    "Constant",
+    "CooccurrenceMinibatchSource",
+    "DataType",
+    "DataUnit",
+    "DeviceDescriptor",
+    "DeviceKind",
+    "Evaluator",
+    "Function",
+    "Learner",
+    "MinibatchData",
+    "MinibatchSource",
+    "NDArrayView",
+    "NDShape",
+    "Parameter",
+    "ProgressBar",
+    "StorageFormat",
+    "StreamInformation",
+    "Trainer",
+    "TrainingParameterScheduleDouble",
+    "Value",
+    "Variable",
+    "VariableKind",
+    "Vocabulary",
+    "WordVectors",
+]

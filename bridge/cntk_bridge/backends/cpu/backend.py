@@ -1,0 +1,109 @@
+"""Memory in NumPy arrays, and schedules bound to tables of native tasks."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from cntk_bridge.backends.base import Array, Backend, Executable
+from cntk_bridge.backends.cpu import blas, indexing, jit, pool
+from cntk_bridge.backends.cpu.printer import print_kernel
+from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native
+from cntk_bridge.compiler.extents import Count
+from cntk_bridge.compiler.fusion import schedule
+from cntk_bridge.compiler.kernel import Buffer, Call, Kernel, Schedule
+from cntk_bridge.compiler.program import Program
+
+ROUTINES: dict[str, Callable[[Call], Native]] = {
+    "matmul": blas.matmul,
+    "distinct": indexing.distinct,
+    "buckets": indexing.buckets,
+}
+# Less work than this, a few microseconds, is not worth handing to another thread.
+_TASK_WORK = 16384
+
+
+class CpuBackend(Backend):
+    def empty(self, size: int, dtype: DTypeLike) -> Array:
+        return pool.aligned(size * np.dtype(dtype).itemsize).view(dtype)
+
+    def assign(self, target: Array, source: Array | float) -> None:
+        target[...] = source.get() if hasattr(source, "__cuda_array_interface__") else source  # type: ignore[union-attr]
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def compile(self, program: Program, resident: Callable[[Hashable], Array]) -> CpuExecutable:
+        return CpuExecutable(self, schedule(program, atomics=False), resident)
+
+
+class _Binding(NamedTuple):
+    job: pool.Job
+    cells: Any  # the address of each buffer, the fed ones first
+    arguments: NDArray[np.int64]
+
+
+class CpuExecutable(Executable[_Binding]):
+    def __init__(self, backend: Backend, schedule: Schedule, resident: Callable[[Hashable], Array]) -> None:
+        super().__init__(backend, schedule, resident)
+        self._code = {}
+        for step in schedule.steps:
+            native = print_kernel(step) if isinstance(step, Kernel) else ROUTINES[step.routine.name](step)
+            self._code[step] = jit.load(native.function), native.cost
+        self._scalars: Any = (ctypes.c_double * len(schedule.scalars))()
+        self._scratch = pool.aligned(SCRATCH_BYTES)
+
+    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _Binding:
+        addresses = dict.fromkeys(self.schedule.fed, 0)
+        addresses |= {x: ctypes.addressof(self._scalars) + 8 * i for i, x in enumerate(self.schedule.scalars)}
+        addresses |= {x: array.ctypes.data for x, array in self.resident.items()}
+        arena = self.arena.ctypes.data
+        addresses |= {x: arena + offset for x, offset in offsets.items()}
+        cells = (ctypes.c_int64 * len(addresses))(*addresses.values())
+        cell_of = {x: ctypes.addressof(cells) + 8 * i for i, x in enumerate(addresses)}
+        arguments = np.array([cell_of[x] for step in self.schedule.steps for x in step.buffers], np.int64)
+        start, starts = arguments.ctypes.data, {}
+        for step in self.schedule.steps:
+            starts[step] = start
+            start += 8 * len(step.buffers)
+        tasks: list[tuple[int, ...]] = []
+        phases: list[tuple[int, ...]] = []
+        for phase in self.schedule.phases:
+            parts, shared = self._divide(phase, capacities)
+            phases.append((len(tasks), len(tasks) + len(parts), shared))
+            tasks += [(self._code[step][0], starts[step], i, n) for step, i, n in parts]
+        return _Binding(pool.Job(tasks, phases, self._scratch), cells, arguments)
+
+    def _divide(
+        self, phase: Sequence[Kernel | Call], capacities: Mapping[Count, int]
+    ) -> tuple[list[tuple[Kernel | Call, int, int]], bool]:
+        """A phase's tasks, and whether threads should share them."""
+        costs = {step: self._code[step][1](capacities) for step in phase}
+        threads = pool.thread_count()
+        whole: list[tuple[Kernel | Call, int, int]] = []
+        parts: list[tuple[Kernel | Call, int, int]] = []
+        for step in sorted(phase, key=lambda step: -costs[step][0]):
+            work, shares = costs[step]
+            n = min(work // _TASK_WORK, shares * threads) if threads > 1 else 1
+            n -= n % threads if n > threads else 0
+            (parts if n > 1 else whole).extend((step, i, max(n, 1)) for i in range(max(n, 1)))
+        parts.sort(key=lambda part: (part[1] + 0.5) / part[2])
+        # Threads start from both ends, so steps that cannot be divided go there, longest outermost.
+        tasks = whole[::2] + parts + whole[1::2][::-1]
+        total = sum(work for work, _ in costs.values())
+        return tasks, bool(parts) or total - costs[tasks[0][0]][0] >= _TASK_WORK
+
+    def _launch(
+        self, binding: _Binding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
+    ) -> list[Array]:
+        self._scalars[:] = scalars
+        binding.cells[: len(arrays)] = [ctypes.addressof(_first_byte(x)) for x in arrays]
+        binding.job.run()
+        return [x.copy() for x in outputs]
+
+
+_first_byte = (ctypes.c_char * 0).from_buffer  # three times as quick as ndarray.ctypes

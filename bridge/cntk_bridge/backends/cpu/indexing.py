@@ -1,0 +1,63 @@
+"""Routines that organise lists of indices."""
+
+from __future__ import annotations
+
+from cntk_bridge.backends.cpu.task import Native, Task
+from cntk_bridge.compiler.extents import factor, resolve
+from cntk_bridge.compiler.kernel import Call
+
+# Each index costs about as much as this many elements of a simple loop.
+_INDEX_COST = 16
+
+
+def _serial(call: Call, f: Task) -> Native:
+    return Native(f, lambda counts: (_INDEX_COST * sum(resolve(x.size, counts) for x in call.operands), 0))
+
+
+def distinct(call: Call) -> Native:
+    """Marks the indices in a bitmap and reads them off in order, which is also the best order to visit."""
+    f, (limit,) = Task(call.buffers), call.routine.settings
+    found, places, marks = (f.memory[x] for x in call.results)
+    words = factor(call.results[2].size)
+    with f.loop(0, words) as word:
+        marks[word] = 0
+    for buffer in call.operands:
+        with f.loop(0, f.length(buffer.size, call.counts)) as i:
+            index = f.memory[buffer][i]
+            with f.when((index >= 0) & (index < limit)):
+                marks[index >> 5] = marks[index >> 5] | (f.const(1, "int32") << (index & 31))
+    count = f.cell(f.const(0, "int32"))
+    with f.loop(0, words) as word:
+        bits = f.cell(marks[word])
+        with f.while_(lambda: bits.get().ne(0)):
+            rest = bits.get()
+            index = word.to("int32") * 32 + f.call("llvm.cttz.i32", [rest, f.const(1, "bool")], rest)
+            found[count.get()], places[index] = index, count.get()
+            count.set(count.get() + 1)
+            bits.set(rest & (rest - 1))
+    f.memory[call.found][0] = count.get().to("float64")
+    return _serial(call, f)
+
+
+def buckets(call: Call) -> Native:
+    """A stable counting sort: the positions in order of index, and where each index's run begins and ends."""
+    f = Task(call.buffers)
+    indices, (order, begins, ends) = f.memory[call.operands[0]], (f.memory[x] for x in call.results)
+    count, limit = (f.length(x.size, call.counts) for x in (call.operands[0], call.results[1]))
+    with f.loop(0, limit) as i:
+        ends[i] = 0
+    with f.loop(0, count) as i:
+        index = indices[i].to("int64")
+        with f.when((index >= 0) & (index < limit)):
+            ends[index] = ends[index] + 1
+    total = f.cell(f.const(0, "int32"))
+    with f.loop(0, limit) as i:
+        size = ends[i]
+        begins[i] = ends[i] = total.get()
+        total.set(total.get() + size)
+    with f.loop(0, count) as i:
+        index = indices[i].to("int64")
+        with f.when((index >= 0) & (index < limit)):
+            place = ends[index]
+            order[place], ends[index] = i.to("int32"), place + 1
+    return _serial(call, f)

@@ -1,0 +1,80 @@
+"""Compiles LLVM functions for this processor and loads them into the process."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from functools import cache
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from cntk_bridge.backends.cache import cached, digest
+from cntk_bridge.backends.cpu.ir import NAME, Function
+
+
+@cache
+def _features() -> str:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return str(llvm.get_host_cpu_features().flatten())
+
+
+def vector_bytes() -> int:
+    return 64 if "+avx512f" in _features() else 32 if "+avx2" in _features() else 16
+
+
+def _machine() -> llvm.TargetMachine:
+    features, triple = _features(), llvm.get_process_triple()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, reloc="default", jit=True)
+
+
+class _Loader:
+    def __init__(self) -> None:
+        self._machine = _machine()
+        self._identity = digest(
+            llvmlite.__version__, llvm.get_process_triple(), llvm.get_host_cpu_name(), _features()
+        )
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        # Never freed: a helper thread may be running its code while Python exits.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._engine))
+        self._addresses: dict[str, int] = {}
+
+    def load(self, text: str) -> int:
+        name = "k" + digest(self._identity, text)
+        if name not in self._addresses:
+            code = cached(name, lambda: self._compile(text.replace(NAME, name)))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+            self._addresses[name] = self._engine.get_function_address(name)
+        return self._addresses[name]
+
+    def _compile(self, text: str) -> bytes:
+        module = llvm.parse_assembly(text)
+        module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
+        module.verify()
+        # The printer has already vectorised and hoisted, so a short pipeline is enough.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        passes.run(module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options(2)))
+        return bytes(self._machine.emit_object(module))
+
+
+_lock = threading.Lock()
+_loader = cache(_Loader)
+
+
+def load(function: Function) -> int:
+    """The address of the function's code, which stays loaded until the process ends."""
+    text = function.text()
+    with _lock:
+        return _loader().load(text)
+
+
+def export(name: str, address: int) -> None:
+    """Let generated code call an outside function by name."""
+    llvm.add_symbol(name, address)

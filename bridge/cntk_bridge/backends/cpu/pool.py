@@ -1,0 +1,185 @@
+"""Runs a table of tasks, phase by phase, on the calling thread and a pool of helpers.
+
+All of it is generated code, so a whole training step is one call with the GIL released. Helpers spin
+between phases and for a moment after a run, then sleep; the caller never waits for one to wake.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import threading
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from cntk_bridge.backends.cpu import jit
+from cntk_bridge.backends.cpu.ir import Function, Memory, Val
+from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
+
+# A task is four words: code, arguments, its number, and how many its step has.
+# A phase is three: its first task, the end of its tasks, and whether it is worth sharing.
+# The words of the shared board are a cache line apart. UNCLAIMED holds (end << 32) + first.
+_UNCLAIMED, _FINISHED, _TASKS, _RUNNING, _BOARD_WORDS = 0, 16, 32, 48, 64
+_IDLE_SPINS = 40_000
+
+
+def _read(board: Memory, word: int) -> Val:
+    return board.pointer.f.define(f"load atomic i64, {board.at(word)} acquire, align 8", "int64")
+
+
+def _write(board: Memory, word: int, value: Val) -> None:
+    value.f.line(f"store atomic {value}, {board.at(word)} release, align 8")
+
+
+def _pause(f: Function) -> None:
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        f.call("llvm.x86.sse2.pause", [])
+
+
+def _perform(tasks: Val, number: Val, scratch: Val) -> None:
+    task = Memory(tasks, "int64").offset(number * 4)
+    pointers = Memory(task.pointer, "ptr")
+    tasks.f.call(pointers[0], [pointers[1], task[2], task[3], scratch])
+
+
+def _claim(board: Memory, scratch: Val, from_end: bool) -> Val:
+    """Try to perform one unclaimed task, and say if there was any.
+
+    The caller takes from the front and helpers from the end, so data tends to stay with one core.
+    """
+    f, word = scratch.f, _read(board, _UNCLAIMED)
+    first, end = word & 0xFFFFFFFF, word >> 32
+    with f.when(first < end):
+        taken = word - (1 << 32) if from_end else word + 1
+        swap = f.define(f"cmpxchg {board.at(_UNCLAIMED)}, {word}, {taken} acq_rel acquire", "bool")
+        with f.when(f.define(f"extractvalue {{i64, i1}} {swap.text}, 1", "bool")):
+            _perform(Memory(board.at(_TASKS), "ptr")[0], end - 1 if from_end else first, scratch)
+            f.define(f"atomicrmw add {board.at(_FINISHED)}, i64 1 acq_rel", "int64")
+    return first < end
+
+
+@cache
+def _leader() -> Callable[[int, int], None]:
+    f = Function("ptr", "ptr")
+    job, board = (Memory(x, "int64") for x in f.parameters)
+    pointers = Memory(job.pointer, "ptr")
+    tasks, phases, scratch = pointers[0], Memory(pointers[1], "int64"), pointers[3]
+    helped = f.define(f"icmp ne {board.pointer}, null", "bool")
+    with f.when(helped):
+        Memory(board.at(_TASKS), "ptr")[0] = tasks
+        _write(board, _RUNNING, f.const(1, "int64"))
+    with f.loop(0, job[2] * 3, 3) as phase:
+        first, end, shared = phases[phase], phases[phase + 1], helped & phases[phase + 2].ne(0)
+        with f.when(shared):
+            _write(board, _FINISHED, first)
+            _write(board, _UNCLAIMED, (end << 32) + first)
+            with f.while_(lambda: _claim(board, scratch, from_end=False)):
+                pass
+            with f.while_(lambda: _read(board, _FINISHED) < end):
+                _pause(f)
+        with f.loop(f.select(shared, end, first), end) as number:
+            _perform(tasks, number, scratch)
+    with f.when(helped):
+        _write(board, _RUNNING, f.const(0, "int64"))
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(jit.load(f))
+
+
+@cache
+def _helper() -> Callable[[int, int], None]:
+    f = Function("ptr", "ptr")
+    board, idle = Memory(f.parameters[0], "int64"), f.cell(f.const(0, "int64"))
+    with f.while_(lambda: idle.get() < _IDLE_SPINS):
+        busy = _claim(board, f.parameters[1], from_end=True) | _read(board, _RUNNING).ne(0)
+        idle.set(f.select(busy, 0, idle.get() + 1))
+        _pause(f)
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(jit.load(f))
+
+
+def aligned(size: int) -> np.ndarray:
+    """Bytes that start on a cache line."""
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size]
+
+
+class Job:
+    """Tasks in phases, ready to run. `helpers` is how many other threads it can keep busy."""
+
+    def __init__(
+        self, tasks: list[tuple[int, ...]], phases: list[tuple[int, ...]], scratch: np.ndarray
+    ) -> None:
+        self.helpers = max((end - first - 1 for first, end, shared in phases if shared), default=0)
+        self._tables = np.array(tasks, np.int64), np.array(phases, np.int64), scratch
+        self._header = np.array(
+            [x.ctypes.data for x in self._tables[:2]] + [len(phases), scratch.ctypes.data]
+        )
+        self._address = self._header.ctypes.data
+        self._lead = _leader()
+
+    def run(self) -> None:
+        team = _pool
+        # The helpers serve one caller at a time; another one has a core of its own to use.
+        if self.helpers and team.threads > 1 and team.owner.acquire(blocking=False):
+            try:
+                team.wake(self.helpers)
+                self._lead(self._address, team.address)
+            finally:
+                team.owner.release()
+        else:
+            self._lead(self._address, 0)
+
+
+class _Pool:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.owner = threading.Lock()
+        self._board = np.zeros(_BOARD_WORDS, np.int64)
+        self.address: int = self._board.ctypes.data
+        self._started = 0
+        self._asleep: list[threading.Lock] = []
+
+    def wake(self, wanted: int) -> None:
+        while self._started - len(self._asleep) < min(wanted, self.threads - 1):
+            if self._asleep:
+                self._asleep.pop().release()
+            else:
+                threading.Thread(
+                    target=self._serve, args=[_helper()], name="cntk-bridge", daemon=True
+                ).start()
+                self._started += 1
+
+    def _serve(self, spin: Callable[[int, int], None]) -> None:
+        scratch, alarm = aligned(SCRATCH_BYTES), threading.Lock()
+        alarm.acquire()
+        while True:
+            spin(self.address, scratch.ctypes.data)
+            self._asleep.append(alarm)
+            alarm.acquire()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_pool = _Pool(_cores())
+
+
+def thread_count() -> int:
+    return _pool.threads
+
+
+def set_thread_count(threads: int) -> None:
+    """Use at most this many threads for one run."""
+    if min(threads, _cores()) != _pool.threads:
+        _new_pool(min(threads, _cores()))
+
+
+def _new_pool(threads: int) -> None:
+    global _pool
+    _pool = _Pool(threads)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _new_pool(_pool.threads))  # helpers are not forked

@@ -1,0 +1,44 @@
+"""The calling convention of generated code: one task, out of several, of one step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from cntk_bridge.backends.cpu.ir import Function, Memory, Val
+from cntk_bridge.compiler.extents import Count, Dim, Extent
+from cntk_bridge.compiler.kernel import Buffer
+
+# Each thread lends its tasks this much memory.
+SCRATCH_BYTES = 1 << 20
+
+
+class Task(Function):
+    """void(arguments, task, tasks, scratch). Each argument points to a cell with a buffer's address."""
+
+    def __init__(self, buffers: Sequence[Buffer]) -> None:
+        super().__init__("ptr", "int64", "int64", "ptr")
+        arguments, self.task, self.tasks, self.scratch = self.parameters
+        cells = Memory(arguments, "ptr")
+        self.memory = {x: Memory(Memory(cells[i], "ptr")[0], x.dtype) for i, x in enumerate(buffers)}
+
+    def length(self, extent: Extent, counts: Mapping[Count, Buffer]) -> Val:
+        if isinstance(extent, Dim):
+            return self.memory[counts[extent.count]][0].to("int64") * extent.factor
+        return self.const(extent, "int64")
+
+    def share(self, total: Val, multiple: int = 1) -> tuple[Val, Val]:
+        """This task's part of range(total). It begins at a multiple of the given number."""
+        units = (total + (multiple - 1)) // multiple
+        begin, end = (units * task // self.tasks * multiple for task in (self.task, self.task + 1))
+        return begin, end.min(total)
+
+
+class Native(NamedTuple):
+    """A step's code, and how to divide it: `cost` gives its work and its most tasks for each thread.
+
+    Work is in elements of a simple loop. No tasks for each thread means one task in all.
+    """
+
+    function: Task
+    cost: Callable[[Mapping[Count, int]], tuple[int, int]]

@@ -1,0 +1,1 @@
+"""The CUDA back end: generated CUDA C, replayed as a graph. Only `backend` imports CuPy."""

@@ -1,0 +1,202 @@
+"""Memory in CuPy arrays, and schedules replayed as CUDA graphs.
+
+All work goes to the device's default stream, so it is ordered with the caller's own CuPy code.
+Only uploads use another stream.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from cntk_bridge.backends.base import Array, Backend, Executable
+from cntk_bridge.backends.cuda import nvrtc
+from cntk_bridge.backends.cuda.cublas import WORKSPACE_BYTES, Cublas
+from cntk_bridge.backends.cuda.launch import Launch, Product
+from cntk_bridge.compiler.extents import Count, resolve
+from cntk_bridge.compiler.fusion import schedule
+from cntk_bridge.compiler.kernel import Buffer, Schedule
+from cntk_bridge.compiler.memory import ALIGNMENT, pack
+from cntk_bridge.compiler.program import Program
+
+runtime = cupy.cuda.runtime
+# How many steps the host may run ahead of the device.
+_SLOTS = 3
+
+
+def device_count() -> int:
+    return int(runtime.getDeviceCount())
+
+
+class CudaBackend(Backend):
+    def __init__(self, device_id: int) -> None:
+        self.device_id = device_id
+        self.stream = cupy.cuda.Stream.null
+        self.capturing = threading.Lock()
+        with cupy.cuda.Device(device_id) as device:
+            self.capability: str = device.compute_capability
+            self.upload_stream = cupy.cuda.Stream(non_blocking=True)
+            self.capture_stream = cupy.cuda.Stream(non_blocking=True)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make this device and its default stream current, after what the caller's stream has begun."""
+        with cupy.cuda.Device(self.device_id):
+            theirs = cupy.cuda.get_current_stream()
+            if theirs.ptr:
+                self.stream.wait_event(theirs.record())
+            with self.stream:
+                yield
+            if theirs.ptr:
+                theirs.wait_event(self.stream.record())
+
+    @cached_property
+    def cublas(self) -> Cublas:
+        return Cublas(self.capture_stream.ptr, self.empty(WORKSPACE_BYTES, np.uint8))
+
+    def empty(self, size: int, dtype: DTypeLike) -> Array:
+        with self.active():
+            return cupy.empty(size, dtype)
+
+    def assign(self, target: Array, source: Array | float) -> None:
+        with self.active():
+            # asarray brings host data, or another device's, to this one.
+            target[...] = source if np.isscalar(source) else cupy.asarray(source)
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        with self.active():
+            host: NDArray[Any] = cupy.asnumpy(array)
+            return host
+
+    def compile(self, program: Program, resident: Callable[[Hashable], Array]) -> CudaExecutable:
+        with self.active():
+            return CudaExecutable(self, schedule(program, atomics=True), resident)
+
+
+class _Slot:
+    """Room for one step's scalars and fed arrays, in pinned memory and on the device."""
+
+    def __init__(self, size: int) -> None:
+        self.host = np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
+        self.device = cupy.empty(size, np.uint8)
+        self.host_address, self.device_address = self.host.ctypes.data, self.device.data.ptr
+        self.uploaded = cupy.cuda.Event(disable_timing=True)
+        self.used = cupy.cuda.Event(disable_timing=True)
+        # The pool may hand out memory that queued work still uses; uploads must wait for that too.
+        self.used.record(cupy.cuda.Stream.null)
+
+    def __del__(self) -> None:
+        if hasattr(self, "used"):
+            self.used.synchronize()  # the pinned pool does not know of our copies
+
+
+class _Replay(NamedTuple):
+    graph: Any
+    scalars: NDArray[np.float64]
+    fed: list[NDArray[Any]]
+
+
+class _Binding(NamedTuple):
+    capacities: dict[Count, int]
+    addresses: dict[Buffer, int]
+    staged: list[int]  # where each fed array starts in a slot
+    replays: dict[_Slot, _Replay]
+
+
+class CudaExecutable(Executable[_Binding]):
+    backend: CudaBackend
+
+    def __init__(
+        self, backend: CudaBackend, schedule: Schedule, resident: Callable[[Hashable], Array]
+    ) -> None:
+        super().__init__(backend, schedule, resident)
+        self._work = nvrtc.launches(schedule)
+        self._module = cupy.cuda.Module()
+        self._module.load(nvrtc.compile_module(nvrtc.module_source(self._work), backend.capability))
+        self._kernels = {
+            x.name: self._module.get_function(x.name) for x in self._work if isinstance(x, Launch)
+        }
+        self._cublas = backend.cublas if any(isinstance(x, Product) for x in self._work) else None
+        self._slots: list[_Slot] = []
+        self._turn = 0
+
+    def run(self, scalars: Sequence[float], arrays: Sequence[Array]) -> list[Array]:
+        # Switching device and stream costs microseconds, and most programs never leave the defaults.
+        if runtime.getDevice() == self.backend.device_id and not cupy.cuda.get_current_stream().ptr:
+            return super().run(scalars, arrays)
+        with self.backend.active():
+            return super().run(scalars, arrays)
+
+    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _Binding:
+        head = (8 * len(self.schedule.scalars) // ALIGNMENT + 1) * ALIGNMENT
+        staged, size = pack(self.schedule.fed, capacities, head)
+        if not self._slots or size > self._slots[0].host.size:
+            self.forget_bindings()
+            self._slots = [_Slot(size) for _ in range(_SLOTS)]
+        addresses = {x: array.data.ptr for x, array in self.resident.items()}
+        addresses |= {x: self.arena.data.ptr + offset for x, offset in offsets.items()}
+        return _Binding(capacities, addresses, [*staged.values()], {})
+
+    def _capture(self, binding: _Binding, slot: _Slot) -> _Replay:
+        schedule, capacities, stream = self.schedule, binding.capacities, self.backend.capture_stream
+        places = {x: 8 * i for i, x in enumerate(schedule.scalars)} | dict(
+            zip(schedule.fed, binding.staged, strict=True)
+        )
+        addresses = binding.addresses | {x: slot.device_address + place for x, place in places.items()}
+        with self.backend.capturing:
+            stream.begin_capture()
+            try:
+                for work in self._work:
+                    if isinstance(work, Launch):
+                        blocks = -(-resolve(work.items, capacities) // work.per_block)
+                        arguments = [np.uint64(addresses[x]) for x in work.buffers]
+                        limits = [np.int64(resolve(x, capacities)) for x in work.limits]
+                        self._kernels[work.name](
+                            (blocks,), (work.threads,), (*arguments, *limits), stream=stream
+                        )
+                    elif self._cublas:
+                        self._cublas.multiply(work.call, addresses, capacities)
+            finally:
+                graph = stream.end_capture()
+        fed = [
+            np.frombuffer(slot.host, x.dtype, resolve(x.size, capacities), places[x]) for x in schedule.fed
+        ]
+        binding.replays[slot] = _Replay(
+            graph, np.frombuffer(slot.host, np.float64, len(schedule.scalars)), fed
+        )
+        return binding.replays[slot]
+
+    def _launch(
+        self, binding: _Binding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
+    ) -> list[Array]:
+        self._turn = (self._turn + 1) % _SLOTS
+        slot, stream, upload = self._slots[self._turn], self.backend.stream, self.backend.upload_stream
+        replay = binding.replays.get(slot) or self._capture(binding, slot)
+        slot.used.synchronize()
+        replay.scalars[:] = scalars
+        size, on_device = replay.scalars.nbytes, []
+        for array, staging, place in zip(arrays, replay.fed, binding.staged, strict=True):
+            if isinstance(array, np.ndarray):
+                staging[: array.size] = array
+                size = place + array.nbytes
+            else:
+                on_device.append((array, place))
+        runtime.memcpyAsync(
+            slot.device_address, slot.host_address, size, runtime.memcpyHostToDevice, upload.ptr
+        )
+        slot.uploaded.record(upload)
+        stream.wait_event(slot.uploaded)
+        for array, place in on_device:
+            runtime.memcpyAsync(
+                slot.device_address + place, array.data.ptr, array.nbytes, runtime.memcpyDefault, stream.ptr
+            )
+        replay.graph.launch(stream)
+        slot.used.record(stream)
+        return [x.copy() for x in outputs]

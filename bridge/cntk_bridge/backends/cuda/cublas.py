@@ -1,0 +1,43 @@
+"""Matrix products through cuBLAS's C interface, which, unlike cupy.matmul, can be captured in a graph."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping
+from typing import Any
+
+from cntk_bridge.backends.cuda.nvrtc import library
+from cntk_bridge.compiler.extents import Count, resolve
+from cntk_bridge.compiler.kernel import Buffer, Call
+
+WORKSPACE_BYTES = 32 << 20
+_GEMM = {"float32": ("cublasSgemm_v2", ctypes.c_float), "float64": ("cublasDgemm_v2", ctypes.c_double)}
+
+
+class Cublas:
+    """A handle on the current device, tied to one stream."""
+
+    def __init__(self, stream: int, workspace: Any) -> None:
+        self._library, self._handle = library("cublas"), ctypes.c_void_p()
+        self._workspace = workspace
+        self._call("cublasCreate_v2", ctypes.byref(self._handle))
+        self._call("cublasSetStream_v2", self._handle, ctypes.c_void_p(stream))
+        space = ctypes.c_void_p(workspace.data.ptr), ctypes.c_size_t(workspace.nbytes)
+        self._call("cublasSetWorkspace_v2", self._handle, *space)
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        if status := getattr(self._library, name)(*arguments):
+            raise RuntimeError(f"{name} failed with cuBLAS status {status}")
+
+    def multiply(self, call: Call, addresses: Mapping[Buffer, int], capacities: Mapping[Count, int]) -> None:
+        transpose_a, transpose_b = call.routine.settings
+        a, b, c = (ctypes.c_void_p(addresses[x]) for x in (*call.operands, call.results[0]))
+        sizes = (*call.results[0].shape, call.shapes[0][0 if transpose_a else 1])
+        m, n, k = (resolve(extent, capacities) for extent in sizes)
+        name, number = _GEMM[call.results[0].dtype]
+        # cuBLAS is column-major, so it is asked for the transpose: B' A'.
+        self._call(
+            name,
+            *(self._handle, int(bool(transpose_b)), int(bool(transpose_a)), n, m, k, ctypes.byref(number(1))),
+            *(b, k if transpose_b else n, a, m if transpose_a else k, ctypes.byref(number(0)), c, n),
+        )

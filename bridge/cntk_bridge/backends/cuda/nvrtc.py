@@ -1,0 +1,67 @@
+"""Compiles a schedule's kernels to machine code. It needs NVRTC, but no GPU."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+
+from cuda.pathfinder import load_nvidia_dynamic_lib
+
+from cntk_bridge.backends.cache import cached, digest
+from cntk_bridge.backends.cuda.launch import Launch, Product
+from cntk_bridge.backends.cuda.printer import print_kernel
+from cntk_bridge.backends.cuda.routines import ROUTINES
+from cntk_bridge.compiler.kernel import Kernel, Schedule
+
+
+def launches(schedule: Schedule) -> list[Launch | Product]:
+    return [
+        launch
+        for step in schedule.steps
+        for launch in (
+            [print_kernel(step)] if isinstance(step, Kernel) else ROUTINES[step.routine.name](step)
+        )
+    ]
+
+
+def module_source(work: Iterable[Launch | Product]) -> str:
+    prelude = files(__package__).joinpath("prelude.cuh").read_text("utf-8")
+    return "\n".join([prelude, *dict.fromkeys(x.source for x in work if isinstance(x, Launch))])
+
+
+@cache
+def library(name: str) -> ctypes.CDLL:
+    """An NVIDIA library, from its wheel or from the installed toolkit."""
+    return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
+
+
+def compile_module(source: str, capability: str) -> bytes:
+    """Machine code for a compute capability such as "90"."""
+    nvrtc, major, minor = library("nvrtc"), ctypes.c_int(), ctypes.c_int()
+    nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    key = "c" + digest(f"{major.value}.{minor.value}", capability, source)
+    return cached(key, lambda: _compile(nvrtc, source, capability))
+
+
+def _compile(nvrtc: ctypes.CDLL, source: str, capability: str) -> bytes:
+    program = ctypes.c_void_p()
+
+    def fetch(what: str) -> bytes:
+        size = ctypes.c_size_t()
+        nvrtc[f"nvrtcGet{what}Size"](program, ctypes.byref(size))
+        content = ctypes.create_string_buffer(size.value)
+        nvrtc[f"nvrtcGet{what}"](program, content)
+        return content.raw
+
+    options = [f"--gpu-architecture=sm_{capability}".encode(), b"--std=c++17", b"--disable-warnings"]
+    status = nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"step.cu", 0, None, None)
+    try:
+        if status or nvrtc.nvrtcCompileProgram(
+            program, len(options), (ctypes.c_char_p * len(options))(*options)
+        ):
+            raise RuntimeError(f"NVRTC could not compile for sm_{capability}: {fetch('ProgramLog').decode()}")
+        return fetch("CUBIN")
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))

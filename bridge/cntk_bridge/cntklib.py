@@ -1,0 +1,16 @@
+"""CNTKLib: the functions that C# has as that class's static members."""
+
+# ruff: noqa: F403
+from cntk_bridge.model.function import Function as _Function
+from cntk_bridge.model.library.elementwise import *
+from cntk_bridge.model.library.indexing import *
+from cntk_bridge.model.library.products import *
+from cntk_bridge.model.library.reductions import *
+from cntk_bridge.training.evaluator import *
+from cntk_bridge.training.rules import *
+from cntk_bridge.training.trainer import *
+from cntk_bridge.values.initializers import *
+
+Alias = _Function.Alias
+AsComposite = _Function.AsComposite
+Combine = _Function.Combine

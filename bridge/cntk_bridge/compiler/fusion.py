@@ -1,0 +1,89 @@
+"""Orders stages, and fuses those that meet only within a row into kernels."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.kernel import Buffer, Call, Kernel, Schedule
+from cntk_bridge.compiler.loops import build_kernel
+from cntk_bridge.compiler.ordering import Link, Step, link_steps, reads, untangle, writes
+from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.rewrites import simplify
+from cntk_bridge.compiler.stages import Lowering, Stage
+
+# Keeps compile time per kernel, and its argument list, small.
+_MAX_STAGES = 32
+
+
+def schedule(program: Program, atomics: bool) -> Schedule:
+    """Compile a program. With `atomics`, the back end lets many rows add to one address at once."""
+    lowering = Lowering(simplify(program, atomics))
+    steps = [*lowering.steps, *untangle(lowering.updates)]
+    links = link_steps(steps)
+    users: dict[Buffer, set[Step | None]] = defaultdict(set)
+    for step in steps:
+        for buffer in (*reads(step), *writes(step)):
+            users[buffer].add(step)
+    for buffer, _ in lowering.outputs:
+        users[buffer].add(None)
+
+    phases: list[list[Kernel | Call]] = []
+    phase_of: dict[Step, int] = {}
+    for group in _groups(steps, links, atomics):
+        phase = max((phase_of[x] + 1 for step in group for x in links[step] if x in phase_of), default=0)
+        phase_of.update(dict.fromkeys(group, phase))
+        if phase == len(phases):
+            phases.append([])
+        first, stages = group[0], [step for step in group if isinstance(step, Stage)]
+        phases[phase].append(
+            first if isinstance(first, Call) else build_kernel(stages, links, users, _serial(first, atomics))
+        )
+    buffer_of = lowering.inline.buffer
+    scalars = [buffer_of(x) for x in (*map(p.scalar, program.counts), *program.scalars)]
+    return Schedule(phases, program.counts, scalars, [*map(buffer_of, program.fed)], lowering.outputs)
+
+
+def _serial(stage: Stage, atomics: bool) -> bool:
+    return stage.store.add and not atomics
+
+
+def _groups(steps: list[Step], links: dict[Step, dict[Step, Link]], atomics: bool) -> Iterable[list[Step]]:
+    """Take the earliest step that is ready, and with it every stage that can share its rows."""
+    position = {step: i for i, step in enumerate(steps)}
+    waiting = {step: len(links[step]) for step in steps}
+    followers: dict[Step, list[Step]] = defaultdict(list)
+    for step in steps:
+        for earlier in links[step]:
+            followers[earlier].append(step)
+    ready: dict[Hashable, list[int]] = {}
+
+    def domain(step: Step) -> Hashable:
+        return step if isinstance(step, Call) or _serial(step, atomics) else step.rows
+
+    def release(step: Step) -> None:
+        heapq.heappush(ready.setdefault(domain(step), []), position[step])
+
+    for step in steps:
+        if not waiting[step]:
+            release(step)
+    while ready:
+        current = min(ready, key=lambda key: ready[key][0])
+        queue, group, later = ready[current], list[Step](), list[Step]()
+        while queue and len(group) < _MAX_STAGES:
+            step = steps[heapq.heappop(queue)]
+            group.append(step)
+            for follower in followers[step]:
+                waiting[follower] -= 1
+                if not waiting[follower]:
+                    if all(links[follower].get(x) is not Link.ACROSS_ROWS for x in group):
+                        release(follower)
+                    else:
+                        later.append(follower)
+        if not queue:
+            del ready[current]
+        for step in later:
+            release(step)
+        yield group

@@ -1,0 +1,104 @@
+"""Reverse-mode differentiation: one rule for each primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import factor
+from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, expand, nodes, reshape, where, zeros_like
+from cntk_bridge.compiler.views import inverse, narrow
+
+
+def _expand(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
+    return [p.reduce("sum", g, [axis for axis, n in enumerate(x.shape) if n != y.shape[axis]])]
+
+
+def _view(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
+    return [reshape(p.reduce("sum", *inverse(y, g)), x.shape)]
+
+
+def _reduce(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
+    reducer, axes = y.attr
+    if reducer == "sum":
+        return [expand(g, x.shape)]
+    if reducer != "prod":
+        return [where(x.eq(y), g, 0)]  # every tied element gets all of it
+    zero = x.eq(0)
+    nonzero = where(zero, 1, x)
+    others_zero = p.reduce("sum", zero, axes) - zero
+    return [where(others_zero, 0, g * p.reduce("prod", nonzero, axes) / nonzero)]
+
+
+def _concat(g: Tensor, y: Tensor, *parts: Tensor) -> list[Tensor]:
+    lengths = [factor(part.shape[y.attr]) for part in parts]
+    return [narrow(g, y.attr, end - n, n) for end, n in zip(accumulate(lengths), lengths, strict=True)]
+
+
+def _scatter_add(g: Tensor, y: Tensor, *_: Tensor) -> list[Tensor | None]:
+    return [g, *(x for index, _ in p.scattered(y) for x in (None, p.gather(g, index)))]
+
+
+def _matmul(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+    ta, tb = y.attr.settings
+    return [
+        p.matmul(b, g, tb, True) if ta else p.matmul(g, b, False, not tb),
+        p.matmul(g, a, True, ta) if tb else p.matmul(a, g, not ta, False),
+    ]
+
+
+# g is the gradient of the result y.
+RULES: dict[str, p.GradientRule] = {
+    "neg": lambda g, y, x: [-g],
+    "add": lambda g, y, a, b: [g, g],
+    "sub": lambda g, y, a, b: [g, -g],
+    "mul": lambda g, y, a, b: [g * b, g * a],
+    "div": lambda g, y, a, b: [g / b, -g * y / b],
+    "where": lambda g, y, c, a, b: [None, where(c, g, 0), where(c, 0, g)],
+    "cast": lambda g, y, x: [cast(g, x.dtype)],
+    "abs": lambda g, y, x: [g * ((x > 0) - (x < 0))],
+    "sqrt": lambda g, y, x: [g * 0.5 / y],
+    "exp": lambda g, y, x: [g * y],
+    "log": lambda g, y, x: [g / x],
+    "pow": lambda g, y, a, b: [g * b * y / a, g * y * apply("log", a)],
+    "tanh": lambda g, y, x: [g * (1 - y * y)],
+    "sinh": lambda g, y, x: [g * apply("cosh", x)],
+    "cosh": lambda g, y, x: [g * apply("sinh", x)],
+    "asinh": lambda g, y, x: [g / apply("sqrt", 1 + x * x)],
+    "atanh": lambda g, y, x: [g / (1 - x * x)],
+    "sin": lambda g, y, x: [g * apply("cos", x)],
+    "cos": lambda g, y, x: [-g * apply("sin", x)],
+    "tan": lambda g, y, x: [g * (1 + y * y)],
+    "asin": lambda g, y, x: [g / apply("sqrt", 1 - x * x)],
+    "acos": lambda g, y, x: [-g / apply("sqrt", 1 - x * x)],
+    "atan": lambda g, y, x: [g / (1 + x * x)],
+    "reshape": lambda g, y, x: [reshape(g, x.shape)],
+    "expand": _expand,
+    "view": _view,
+    "reduce": _reduce,
+    "concat": _concat,
+    "gather": lambda g, y, table, index: [p.scatter_add(zeros_like(table), (index, g)), None],
+    "scatter_add": _scatter_add,
+    "matmul": _matmul,
+    "custom": lambda g, y, value, *operands: [None, *y.attr(g, y, *operands)],
+}
+_FLAT = frozenset({"floor", "lt", "le", "eq", "ne"})
+
+
+def gradients(objective: Tensor, targets: Sequence[Tensor]) -> list[Tensor]:
+    """The gradient of the sum of the objective's elements, for each target."""
+    order = nodes([objective])
+    live = set(targets)
+    for node in order:
+        operands = node.sources[1:] if node.op == "custom" else node.sources
+        if node.op not in _FLAT and node.dtype.startswith("float") and not live.isdisjoint(operands):
+            live.add(node)
+    found = {objective: const(1, objective.shape, objective.dtype)}
+    for node in reversed(order):
+        if node in live and node in found and node.sources:
+            rule = RULES[node.attr.name if node.op == "call" else node.op]
+            for source, part in zip(node.sources, rule(found[node], node, *node.sources), strict=True):
+                if part is not None and source in live:
+                    found[source] = found[source] + part if source in found else part
+    return [found.get(target, zeros_like(target)) for target in targets]

@@ -1,0 +1,170 @@
+"""What the compiler gives the back ends: phases of kernels and routine calls over buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Literal, NamedTuple
+
+from cntk_bridge.compiler.expr import Expr, parts
+from cntk_bridge.compiler.extents import Count, Extent, Shape, volume
+from cntk_bridge.compiler.primitives import Reducer, Routine
+from cntk_bridge.compiler.tensor import DType
+
+# The work assumed for a loop whose length is found at run time.
+LONG = 1024
+IDENTITY: dict[Reducer, float] = {"sum": 0, "prod": 1, "max": float("-inf"), "min": float("inf")}
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Contiguous memory: a `scalar` or an `array` from outside, named by `key`, or a `temporary`."""
+
+    shape: Shape
+    dtype: DType
+    kind: Literal["scalar", "array", "temporary"] = "temporary"
+    key: Hashable = None
+
+    @property
+    def size(self) -> Extent:
+        return volume(self.shape)
+
+
+@dataclass(frozen=True)
+class Store:
+    """Write, or with `add` accumulate, a value where the guard holds."""
+
+    buffer: Buffer
+    index: Expr
+    value: Expr
+    guard: Expr | None = None
+    add: bool = False
+
+
+class Range(NamedTuple):
+    var: Expr
+    begin: Expr
+    end: Expr
+
+    @property
+    def fixed(self) -> bool:
+        return self.end.op == "const"
+
+
+class Reduction(NamedTuple):
+    """Combine a loop's one value over the ranges before it is stored.
+
+    It is `vertical` when neighbours in memory belong to different results.
+    """
+
+    reducer: Reducer
+    ranges: tuple[Range, ...]
+    vertical: bool
+
+    @property
+    def segmented(self) -> bool:
+        """Whether each row has a range of its own."""
+        return bool(self.ranges[0].end.vars)
+
+    @property
+    def work(self) -> int:
+        return 4 if self.segmented else prod(r.var.extent if r.fixed else LONG for r in self.ranges)
+
+    def accumulator(self, dtype: DType) -> DType:
+        """Sums over a whole batch are taken in double, as their length has no bound."""
+        unbounded = not self.ranges[0].fixed and not self.segmented
+        return "float64" if unbounded and dtype == "float32" and self.reducer == "sum" else dtype
+
+
+@dataclass(eq=False)
+class Loop:
+    """The work on one row: the stores, in order, for each point of the axes.
+
+    A load of what an earlier store of the loop wrote takes that value, so stores to `unstored`
+    buffers are left out.
+    """
+
+    axes: tuple[Expr, ...]
+    stores: list[Store]
+    reduction: Reduction | None = None
+
+    @property
+    def size(self) -> int:
+        return prod(axis.extent for axis in self.axes)
+
+    @property
+    def work(self) -> int:
+        return self.size * (self.reduction.work if self.reduction else 1)
+
+    def roots(self) -> Iterator[Expr]:
+        for store in self.stores:
+            yield from filter(None, (store.index, store.value, store.guard))
+        for _, begin, end in self.reduction.ranges if self.reduction else ():
+            yield from (begin, end)
+
+    def loads(self) -> list[Expr]:
+        return [node for node in parts(self.roots()) if node.op == "load"]
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Loops run in order on each row. Rows are independent, unless the kernel is `serial`."""
+
+    rows: Extent
+    row: Range
+    loops: list[Loop]
+    serial: bool = False
+    # Temporaries that never leave a row, with their elements per row; they need no memory of their own.
+    private: dict[Buffer, int] = field(default_factory=dict)
+    unstored: set[Buffer] = field(default_factory=set)
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        """The kernel's arguments."""
+        used = [node.attr for node in parts([self.row.end]) if node.op == "load"]
+        for loop in self.loops:
+            used += [node.attr for node in loop.loads()] + [store.buffer for store in loop.stores]
+        return [x for x in dict.fromkeys(used) if x not in self.private and x not in self.unstored]
+
+
+@dataclass(eq=False)
+class Call:
+    """A routine. `counts` holds the run-time counts in its shapes, and the one that it finds."""
+
+    routine: Routine
+    operands: list[Buffer]
+    results: list[Buffer]
+    shapes: list[Shape]  # of the operands, as the routine sees them
+    counts: dict[Count, Buffer]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys([*self.operands, *self.results, *self.counts.values()]))
+
+    @property
+    def found(self) -> Buffer:
+        """Where the routine leaves the count that it finds."""
+        return next(x for count, x in self.counts.items() if count == self.routine.counts)
+
+
+@dataclass
+class Schedule:
+    """The steps of a phase may run at the same time; phases run in order."""
+
+    phases: list[list[Kernel | Call]]
+    counts: list[Count]
+    scalars: list[Buffer]  # the counts, then the program's scalars
+    fed: list[Buffer]
+    outputs: list[tuple[Buffer, Shape]]
+
+    @cached_property
+    def steps(self) -> list[Kernel | Call]:
+        return [step for phase in self.phases for step in phase]
+
+    @cached_property
+    def resident(self) -> list[Buffer]:
+        """The arrays that stay in place between runs."""
+        used = dict.fromkeys(x for step in self.steps for x in step.buffers if x.kind == "array")
+        return [x for x in used if x not in self.fed]

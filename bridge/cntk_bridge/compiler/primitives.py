@@ -1,0 +1,156 @@
+"""The primitives beyond elementwise arithmetic: inputs, reductions, gathers, products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from cntk_bridge.compiler.extents import Count, Dim, Extent, Shape, factor, fixed, volume
+from cntk_bridge.compiler.tensor import DType, Tensor, cast, const, expand, reshape, unshaped, where
+from cntk_bridge.compiler.views import permute
+
+Reducer = Literal["sum", "max", "min", "prod"]
+# Takes the gradient of the result, then the result and its operands; gives the operands' gradients.
+GradientRule = Callable[..., Sequence[Tensor | None]]
+
+
+@dataclass(frozen=True)
+class Routine:
+    """Work that each back end does in its own way. The node is its first result, `extras` the others."""
+
+    name: str
+    settings: tuple[Any, ...] = ()
+    extras: tuple[tuple[Shape, DType], ...] = ()
+    counts: Count | None = None
+
+
+def array(key: Hashable, shape: Shape, dtype: DType) -> Tensor:
+    """Memory that exists outside the program: fed to each run, or kept between runs."""
+    return Tensor("array", (), shape, dtype, key)
+
+
+def scalar(key: Hashable) -> Tensor:
+    """A number supplied to each run."""
+    return Tensor("scalar", (), (), "float64", key)
+
+
+def length(extent: Extent, dtype: DType) -> Tensor:
+    """The length of an axis, as a number."""
+    if isinstance(extent, Dim):
+        return cast(scalar(extent.count) * extent.factor, dtype)
+    return const(extent, (), dtype)
+
+
+def coordinate(shape: Shape, axis: int, dtype: DType) -> Tensor:
+    """Each element's position along an axis."""
+    return Tensor("coordinate", (), shape, dtype, axis % len(shape))
+
+
+def with_gradient(value: Tensor, operands: Sequence[Tensor], rule: GradientRule | None) -> Tensor:
+    """`value`, differentiated by `rule` in place of its own formula."""
+    return Tensor("custom", (value, *operands), value.shape, value.dtype, rule)
+
+
+def detach(x: Tensor) -> Tensor:
+    """`x`, with no gradient passing through."""
+    return with_gradient(x, (), None)
+
+
+def reduce(reducer: Reducer, x: Tensor, axes: Iterable[int]) -> Tensor:
+    """Reduce over the axes, which stay with length 1."""
+    chosen = {axis % len(x.shape) for axis in axes}
+    long = tuple(axis for axis in sorted(chosen) if x.shape[axis] != 1)
+    shape = tuple(1 if axis in long else n for axis, n in enumerate(x.shape))
+    return Tensor("reduce", (x,), shape, x.dtype, (reducer, long)) if long else x
+
+
+def total(x: Tensor) -> Tensor:
+    """The sum of all elements, with shape ()."""
+    rows = reduce("sum", x, range(1, len(x.shape)))  # first within rows, which runs in parallel
+    return reshape(reduce("sum", rows, range(len(x.shape))), ())
+
+
+def to_index(x: Tensor, limit: int) -> Tensor:
+    """Numbers as a flat list of indices: truncated, and -1 where not in [0, limit)."""
+    flat = reshape(x, (x.size,))
+    return cast(where((flat >= 0) * (flat < limit), flat, -1), "int32")
+
+
+def one_hot(index: Tensor, limit: int, dtype: DType) -> Tensor:
+    """A row for each index, with 1 at that index."""
+    return Tensor("one_hot", (index,), (index.shape[0], limit), dtype)
+
+
+def gather(table: Tensor, index: Tensor, fill: float = 0) -> Tensor:
+    """The rows of a table at a list of indices; `fill` for an index outside it."""
+    return Tensor("gather", (table, index), (index.shape[0], *table.shape[1:]), table.dtype, fill)
+
+
+def scatter_add(base: Tensor, *pairs: tuple[Tensor, Tensor]) -> Tensor:
+    """`base`, with each (index, rows) pair added in. Indices may repeat; those outside are dropped."""
+    return Tensor("scatter_add", (base, *(x for pair in pairs for x in pair)), base.shape, base.dtype)
+
+
+def scattered(node: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """The (index, rows) pairs of a scatter_add."""
+    return list(zip(node.sources[1::2], node.sources[2::2], strict=True))
+
+
+def put(base: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+    """`base`, with the rows at distinct indices replaced."""
+    return Tensor(
+        "put", (base, index, expand(rows, (index.shape[0], *base.shape[1:]))), base.shape, base.dtype
+    )
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    if len(parts) == 1:
+        return parts[0]
+    shape = list(parts[0].shape)
+    shape[axis] = sum(fixed(part.shape[axis] for part in parts))
+    return Tensor("concat", tuple(parts), tuple(shape), parts[0].dtype, axis % len(shape))
+
+
+def call(routine: Routine, operands: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
+    return Tensor("call", tuple(operands), shape, dtype, routine)
+
+
+def extra(node: Tensor, position: int) -> Tensor:
+    """A further result of a call."""
+    shape, dtype = node.attr.extras[position]
+    return Tensor("extra", (node,), shape, dtype, position)
+
+
+def distinct(indices: Sequence[Tensor], limit: int) -> tuple[Tensor, Tensor]:
+    """The different indices in [0, limit), in any order, and a table of each one's place among them.
+
+    The table is undefined at indices that do not occur.
+    """
+    count = Count((tuple(indices), limit), tuple(index.shape[0] for index in indices), limit)
+    marks: Shape = (-(-limit // 32),)
+    routine = Routine("distinct", (limit,), (((limit,), "int32"), (marks, "int32")), count)
+    found = call(routine, indices, (Dim(count),), "int32")
+    return found, extra(found, 0)
+
+
+def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    """The product of two matrices. With a one-hot on the left it is a gather or a scatter."""
+    rows, inner = a.shape[::-1] if transpose_a else a.shape
+    other, columns = b.shape[::-1] if transpose_b else b.shape
+    if inner != other:
+        raise ValueError(f"cannot multiply {a.shape} by {b.shape}")
+    source = unshaped(a)
+    if source.op == "one_hot" and source.shape == a.shape:
+        table = permute(b, (1, 0)) if transpose_b else b
+        if transpose_a:
+            return scatter_add(const(0, (rows, columns), a.dtype), (source.sources[0], table))
+        return gather(table, source.sources[0])
+    if inner == 1:
+        return reshape(a, (rows, 1)) * reshape(b, (1, columns))
+    return call(Routine("matmul", (transpose_a, transpose_b)), (a, b), (rows, columns), a.dtype)
+
+
+def row_width(x: Tensor) -> int:
+    """The number of elements under each position of the leading axis."""
+    return factor(volume(x.shape[1:]))

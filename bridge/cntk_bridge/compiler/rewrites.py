@@ -1,0 +1,80 @@
+"""Rewrites of a whole program. None changes a result beyond rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import Dim
+from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.sparse import Touched, added_in_place
+from cntk_bridge.compiler.tensor import Tensor, cast, nodes, reshape, unshaped
+
+# Rows narrower than this are cheaper to add one by one than to sort.
+_SORTED_WIDTH = 8
+
+
+def simplify(program: Program, atomics: bool) -> Program:
+    """Reduce a program to the primitives that are scheduled. Without atomics, scatters are sorted."""
+    program = _rewrite(program, _plain)
+    updates = {old: _in_place(old, new, atomics) for old, new in program.updates.items() if new is not old}
+    program = replace(program, updates=updates)
+    return program if atomics else _rewrite(program, _sorted_scatter)
+
+
+def _rewrite(program: Program, rule: Callable[[Tensor], Tensor]) -> Program:
+    done: dict[Tensor, Tensor] = {}
+    for node in nodes([*program.outputs, *program.updates.values()]):
+        sources = tuple(done[source] for source in node.sources)
+        if sources == node.sources:
+            done[node] = rule(node)
+        elif node.op == "reshape":
+            done[node] = reshape(sources[0], node.shape)
+        else:
+            done[node] = rule(Tensor(node.op, sources, node.shape, node.dtype, node.attr))
+    return replace(
+        program,
+        outputs=[done[x] for x in program.outputs],
+        updates={old: done[new] for old, new in program.updates.items()},
+    )
+
+
+def _plain(node: Tensor) -> Tensor:
+    if node.op == "custom":
+        return node.sources[0]
+    if node.op == "one_hot":
+        index = reshape(node.sources[0], (node.shape[0], 1))
+        return cast(p.coordinate(node.shape, 1, "int32").eq(index), node.dtype)
+    return node
+
+
+def _in_place(old: Tensor, new: Tensor, atomics: bool) -> Tensor:
+    """Turn `old - rate * scattered rows` into an update of those rows alone."""
+    part = added_in_place(old, new)
+    if part is None or isinstance(part.height, Dim):
+        return new
+    width = p.row_width(part.pairs[0][1])
+    if atomics or width < _SORTED_WIDTH:
+        return reshape(p.scatter_add(reshape(old, (part.height, width)), *part.pairs), old.shape)
+    rows = Touched(part, part.height)
+    return rows.write(old, rows.read(old) + rows.sums)
+
+
+def _sorted_scatter(node: Tensor) -> Tensor:
+    """Sort the rows by destination, so that each destination is summed by one thread, in order."""
+    if node.op != "scatter_add" or p.row_width(node) < _SORTED_WIDTH:
+        return node
+    result, height = node.sources[0], node.shape[0]
+    for index, rows in p.scattered(node):
+        routine = p.Routine("buckets", extras=(((height,), "int32"), ((height,), "int32")))
+        order = p.call(routine, [index], index.shape, "int32")
+        sources = (rows, order, p.extra(order, 0), p.extra(order, 1))
+        result = result + Tensor("segment_sum", sources, node.shape, node.dtype)
+    return result
+
+
+def changes_rows(old: Tensor, new: Tensor) -> bool:
+    """Whether an update only writes some rows of the array that it replaces."""
+    new = unshaped(new)
+    return new.op in ("put", "scatter_add") and unshaped(new.sources[0]) is old

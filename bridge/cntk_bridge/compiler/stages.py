@@ -1,0 +1,206 @@
+"""Turns each stored tensor into a stage: a loop over rows with its formula inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import inf, prod
+
+from cntk_bridge.compiler import expr as e
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.expr import Expr
+from cntk_bridge.compiler.extents import Dim, Extent, Shape, factor, volume
+from cntk_bridge.compiler.inlining import Coords, Inliner
+from cntk_bridge.compiler.kernel import Buffer, Call, Loop, Range, Reduction, Store
+from cntk_bridge.compiler.placement import in_memory
+from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.rewrites import changes_rows
+from cntk_bridge.compiler.tensor import Tensor, nodes, unshaped
+
+# A row is at most this much work where the shape allows, so that it stays in the nearest cache.
+_ROW_WORK = 4096
+# A vertical reduction keeps this many results side by side, however long it is.
+_SIDE_BY_SIDE = 64
+
+
+@dataclass(eq=False)
+class Stage:
+    """A loop with one store. `width` is how many consecutive elements of the buffer a row owns."""
+
+    rows: Extent
+    row: Range
+    loop: Loop
+    width: int | None
+    amends: bool = False  # whether it writes over what earlier stages put in the buffer
+
+    @property
+    def store(self) -> Store:
+        return self.loop.stores[0]
+
+    @cached_property
+    def loads(self) -> dict[Buffer, list[Expr]]:
+        found: dict[Buffer, list[Expr]] = {}
+        for node in e.parts([self.row.end, *self.loop.roots()]):
+            if node.op == "load":
+                found.setdefault(node.attr, []).append(node)
+        return found
+
+    def split(self) -> tuple[Stage, Stage]:
+        """Two stages that do the same through a temporary: all the reads, then all the writes."""
+        axes = self.loop.axes
+        buffer = Buffer((self.rows, *(axis.extent for axis in axes)), self.store.value.dtype)
+        index = e.flatten((self.row.var, *axes), buffer.shape)
+        first = Loop(axes, [Store(buffer, index, self.store.value)])
+        second = Loop(axes, [replace(self.store, value=Expr("load", (index,), buffer.dtype, buffer))])
+        return replace(self, loop=first, width=first.size, amends=False), replace(self, loop=second)
+
+
+def _inner_extents(shape: Shape, room: int) -> list[int]:
+    """The trailing lengths that make up one row, holding at most `room` elements if possible."""
+    inner: list[int] = []
+    for extent in reversed([n for n in shape if n != 1]):
+        if isinstance(extent, Dim):
+            break
+        if extent > room:
+            if not inner and room > 1:
+                # Cut the last axis into equal pieces, or keep it whole if they would be too short.
+                piece = next(n for n in range(room, 0, -1) if extent % n == 0)
+                inner.append(piece if piece >= min(room, 8) else extent)
+            break
+        inner.insert(0, extent)
+        room //= extent
+    return inner
+
+
+class Lowering:
+    """The stages and calls of a program, producers first. Updates are kept apart, in `updates`."""
+
+    def __init__(self, program: Program) -> None:
+        self.steps: list[Stage | Call] = []
+        self.updates: list[Stage] = []
+        partial = {old: unshaped(new) for old, new in program.updates.items() if changes_rows(old, new)}
+        whole = {old: new for old, new in program.updates.items() if old not in partial}
+        written = [*whole.values(), *(x for new in partial.values() for x in new.sources[1:])]
+        # An output must not be an outside array itself, which an update may overwrite.
+        outputs = [_copy(x) if unshaped(x).op in ("array", "scalar") else x for x in program.outputs]
+        stored = in_memory(outputs, written)
+        self.inline = Inliner(stored)
+        for node in nodes([*outputs, *written]):
+            if node in stored and node.op not in ("array", "scalar", "extra"):
+                self.steps += self._compute(node, self.inline.buffer(node))
+        for old, new in whole.items():
+            self.updates.append(self._fill(self.inline.buffer(old), new))
+        for old, new in partial.items():
+            self.updates += self._write_rows(self.inline.buffer(old), new)
+        self.outputs = [(self.inline.buffer(x), x.shape) for x in outputs]
+
+    def _compute(self, node: Tensor, buffer: Buffer) -> Sequence[Stage | Call]:
+        if node.op == "call":
+            return [self._call(node)]
+        if node.op == "reduce":
+            return [self._reduce(node, buffer)]
+        if node.op == "segment_sum":
+            return [self._segment_sum(node, buffer)]
+        if node.op == "concat":
+            return self._concat(node, buffer)
+        if node.op in ("put", "scatter_add"):
+            return [self._fill(buffer, node.sources[0]), *self._write_rows(buffer, node)]
+        return [self._fill(buffer, node, self.inline.formula)]
+
+    def _stage(self, shape: Shape, store: Callable[[Coords], Store], room: int = _ROW_WORK) -> Stage:
+        inner = _inner_extents(shape, room)
+        size = volume(shape)
+        rows = Dim(size.count, size.factor // prod(inner)) if isinstance(size, Dim) else size // prod(inner)
+        row = self._range("row", rows)
+        axes = tuple(e.variable(f"a{i}", n) for i, n in enumerate(inner))
+        coords = e.unflatten(e.flatten((row.var, *axes), (rows, *inner)), shape)
+        return Stage(rows, row, Loop(axes, [store(coords)]), prod(inner))
+
+    def _range(self, name: str, extent: Extent) -> Range:
+        var = e.variable(name, inf if isinstance(extent, Dim) else extent)
+        return Range(var, e.number(0), self.inline.length(extent))
+
+    def _fill(
+        self, buffer: Buffer, node: Tensor, read: Callable[[Tensor, Coords], Expr] | None = None
+    ) -> Stage:
+        value = read or self.inline.value
+        return self._stage(node.shape, lambda at: Store(buffer, e.flatten(at, node.shape), value(node, at)))
+
+    def _reduced(self, node: Tensor, buffer: Buffer, value: Callable[[Coords], Expr], room: int) -> Stage:
+        return self._stage(node.shape, lambda at: Store(buffer, e.flatten(at, node.shape), value(at)), room)
+
+    def _reduce(self, node: Tensor, buffer: Buffer) -> Stage:
+        source, (reducer, axes) = node.sources[0], node.attr
+        ranges = {axis: self._range(f"k{i}", source.shape[axis]) for i, axis in enumerate(axes)}
+        reduction = Reduction(reducer, tuple(ranges.values()), volume(source.shape[axes[-1] + 1 :]) != 1)
+
+        def value(at: Coords) -> Expr:
+            return self.inline.value(
+                source, tuple(ranges[i].var if i in ranges else x for i, x in enumerate(at))
+            )
+
+        room = max(_ROW_WORK // reduction.work, _SIDE_BY_SIDE if reduction.vertical else 1)
+        stage = self._reduced(node, buffer, value, room)
+        stage.loop.reduction = reduction
+        return stage
+
+    def _segment_sum(self, node: Tensor, buffer: Buffer) -> Stage:
+        rows, order, begins, ends = node.sources
+        var = e.variable("k0")
+        ranges = []
+
+        def value(at: Coords) -> Expr:
+            begin, end = (e.convert(self.inline.value(x, at[:1]), "int64") for x in (begins, ends))
+            ranges.append(Range(var, begin, end))
+            return self.inline.value(rows, (e.convert(self.inline.value(order, (var,)), "int64"), *at[1:]))
+
+        # A loop has one range for all its points, so it must not span several rows of the result.
+        stage = self._reduced(node, buffer, value, min(_ROW_WORK, p.row_width(node)))
+        stage.loop.reduction = Reduction("sum", tuple(ranges), True)
+        return stage
+
+    def _concat(self, node: Tensor, buffer: Buffer) -> list[Stage]:
+        stages, start = [], 0
+        for part in node.sources:
+
+            def store(at: Coords, part: Tensor = part, start: int = start) -> Store:
+                moved = [x + start if axis == node.attr else x for axis, x in enumerate(at)]
+                return Store(buffer, e.flatten(moved, node.shape), self.inline.value(part, at))
+
+            stage = self._stage(part.shape, store)
+            width, left = divmod(factor(node.size), factor(stage.rows))
+            stage.width = width if not left and stage.store.index // width is stage.row.var else None
+            stages.append(stage)
+            start += factor(part.shape[node.attr])
+        return stages
+
+    def _write_rows(self, buffer: Buffer, node: Tensor) -> list[Stage]:
+        stages, add = [], node.op == "scatter_add"
+        for index, rows in p.scattered(node):
+
+            def store(at: Coords, index: Tensor = index, rows: Tensor = rows) -> Store:
+                row, valid = self.inline.row_of(index, at[0], node.shape[0])
+                return Store(
+                    buffer, e.flatten((row, *at[1:]), node.shape), self.inline.value(rows, at), valid, add
+                )
+
+            stage = self._stage(rows.shape, store, min(_ROW_WORK, p.row_width(rows)))
+            # A dropped index has no row of its own, and repeated ones share theirs.
+            stages.append(
+                replace(stage, width=None if add or stage.store.guard else stage.width, amends=True)
+            )
+        return stages
+
+    def _call(self, node: Tensor) -> Call:
+        results = [node, *(p.extra(node, i) for i in range(len(node.attr.extras)))]
+        sizes = [x.size for x in (*node.sources, *results)]
+        counts = {n.count: self.inline.buffer(p.scalar(n.count)) for n in sizes if isinstance(n, Dim)}
+        operands = [self.inline.buffer(x) for x in node.sources]
+        return Call(
+            node.attr, operands, [*map(self.inline.buffer, results)], [x.shape for x in node.sources], counts
+        )
+
+
+def _copy(x: Tensor) -> Tensor:
+    return Tensor("cast", (x,), x.shape, x.dtype)

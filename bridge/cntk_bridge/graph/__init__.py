@@ -1,0 +1,1 @@
+"""The private graph of variables and operations. It holds no arithmetic."""

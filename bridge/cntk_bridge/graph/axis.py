@@ -1,0 +1,124 @@
+"""Axis: a static axis by its index, or a dynamic one by its name."""
+
+from __future__ import annotations
+
+import operator
+
+_DYNAMIC, _ALL_STATIC, _UNKNOWN, _END_STATIC, _ALL = (2**31 - i for i in range(1, 6))
+_SPECIAL = {_ALL_STATIC: "AllStaticAxes", _UNKNOWN: "UnknownAxes", _ALL: "AllAxes"}
+_names_in_use: set[str] = set()
+
+
+class Axis:
+    """Axis(staticAxisIdx), where -1 is the last; or Axis(name, isOrderedDynamicAxis=True)."""
+
+    __slots__ = ("_index", "_name", "_ordered")
+
+    def __init__(self, which: int | str = "", isOrderedDynamicAxis: bool = True) -> None:
+        if isinstance(which, str):
+            self._index, self._name, self._ordered = _DYNAMIC, which, isOrderedDynamicAxis and bool(which)
+            _names_in_use.add(which)
+        else:
+            self._index = operator.index(which)
+            self._name = _SPECIAL.get(self._index, f"staticAxisIdx={self._index}")
+            self._ordered = self._index not in _SPECIAL
+
+    @staticmethod
+    def DefaultDynamicAxis() -> Axis:
+        """The sequence axis that inputs have unless told otherwise."""
+        return SEQUENCE
+
+    @staticmethod
+    def DefaultBatchAxis() -> Axis:
+        """The axis along the sequences of a minibatch."""
+        return BATCH
+
+    @staticmethod
+    def OperandSequenceAxis() -> Axis:
+        """Stands for whichever sequence axis the operand has."""
+        return OPERAND_SEQUENCE
+
+    @staticmethod
+    def AllStaticAxes() -> Axis:
+        """All the axes of a sample."""
+        return ALL_STATIC
+
+    @staticmethod
+    def AllAxes() -> Axis:
+        """All static and dynamic axes."""
+        return ALL
+
+    @staticmethod
+    def EndStaticAxis() -> Axis:
+        """One beyond the last static axis."""
+        return END_STATIC
+
+    @staticmethod
+    def DefaultInputVariableDynamicAxes() -> list[Axis]:
+        """The sequence axis and the batch axis."""
+        return [SEQUENCE, BATCH]
+
+    @staticmethod
+    def UnknownDynamicAxes() -> list[Axis]:
+        """The dynamic axes of a placeholder that leaves them open."""
+        return list(UNKNOWN_AXES)
+
+    @staticmethod
+    def NewUniqueDynamicAxis(axisNamePrefix: str, isOrderedDynamicAxis: bool = True) -> Axis:
+        """A dynamic axis with a name that no other has."""
+        name, number = axisNamePrefix, len(_names_in_use)
+        while name in _names_in_use:
+            name, number = f"{axisNamePrefix}{number}", number + 1
+        return Axis(name, isOrderedDynamicAxis)
+
+    @property
+    def Name(self) -> str:
+        """The axis's name."""
+        return self._name
+
+    @property
+    def IsStatic(self) -> bool:
+        """Whether it is one axis of a sample."""
+        return self._index != _DYNAMIC and self._index not in _SPECIAL
+
+    @property
+    def IsDynamic(self) -> bool:
+        """Whether it is a batch or sequence axis."""
+        return self._index == _DYNAMIC
+
+    @property
+    def IsOrdered(self) -> bool:
+        """Whether positions along it have an order."""
+        return self._ordered
+
+    def IsBatchAxis(self) -> bool:
+        """Whether it is the batch axis."""
+        return self == BATCH
+
+    def IsSequenceAxis(self) -> bool:
+        """Whether it is a sequence axis."""
+        return self.IsDynamic and self._ordered
+
+    def StaticAxisIndex(self, checkStaticAxis: bool = True) -> int:
+        """The index of a static axis."""
+        if checkStaticAxis and not self.IsStatic:
+            raise ValueError(f"{self} is not a static axis.")
+        return self._index
+
+    def AsString(self) -> str:
+        """Such as "Axis('defaultBatchAxis')"."""
+        return f"Axis('{self._name}')"
+
+    __repr__ = AsString
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Axis) and (self._index, self._name) == (other._index, other._name)
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+
+SEQUENCE, BATCH = Axis("defaultDynamicAxis"), Axis("defaultBatchAxis", False)
+OPERAND_SEQUENCE = Axis("__operandSequenceAxis")
+ALL_STATIC, ALL, END_STATIC = Axis(_ALL_STATIC), Axis(_ALL), Axis(_END_STATIC)
+UNKNOWN_AXES = (Axis(_UNKNOWN),)

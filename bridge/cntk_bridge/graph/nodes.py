@@ -1,0 +1,123 @@
+"""Variables and the operations that connect them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+from cntk_bridge.graph.axis import BATCH, SEQUENCE, UNKNOWN_AXES, Axis
+from cntk_bridge.values.shape import UNKNOWN_SHAPE, NDShape
+from cntk_bridge.values.types import DataType
+from cntk_bridge.values.view import NDArrayView
+
+_uids = itertools.count()
+
+
+def new_uid(prefix: str) -> str:
+    return f"{prefix}{next(_uids)}"
+
+
+class VariableKind(IntEnum):
+    """Where a variable's value comes from."""
+
+    Input = 0
+    Output = 1
+    Parameter = 2
+    Constant = 3
+    Placeholder = 4
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What is known of a variable before it has a value. `axes` are the dynamic ones, batch last."""
+
+    shape: NDShape = UNKNOWN_SHAPE
+    dtype: DataType = DataType.Unknown
+    axes: tuple[Axis, ...] = UNKNOWN_AXES
+    sparse: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Var:
+    kind: VariableKind
+    signature: Signature
+    name: str
+    uid: str
+    needs_gradient: bool = False
+    owner: Node | None = None
+    # A parameter or a constant has its value, or makes it once its shape is known.
+    value: NDArrayView | None = None
+    make_value: Callable[[NDShape], NDArrayView] | None = None
+    handle: Any = None  # the public Variable
+
+    @property
+    def stored(self) -> bool:
+        """Whether the variable carries its own value."""
+        return self.kind in (VariableKind.Parameter, VariableKind.Constant)
+
+    def stored_value(self) -> NDArrayView:
+        if self.value is None:
+            if self.make_value is None:
+                raise ValueError(f"{self} has no value of its own: only a Parameter or a Constant does.")
+            if self.signature.shape.HasUnboundDimension or self.signature.shape.IsUnknown:
+                raise ValueError(f"{self} has no value yet, because its shape has not been inferred.")
+            self.value = self.make_value(self.signature.shape)
+        return self.value
+
+    def __repr__(self) -> str:
+        symbols = {BATCH: "#", SEQUENCE: "*", UNKNOWN_AXES[0]: "???"}
+        axes = ", ".join(symbols.get(axis, axis.Name) for axis in self.signature.axes)
+        return f"{self.kind.name}('{self.name or self.uid}', [{axes}], {self.signature.shape})"
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One of CNTK's primitive operations, with its number in model files.
+
+    `infer` takes a `Site` and gives each output's signature. `lower` takes the `Site`, the lowering's
+    context and a tensor for each input, and gives a tensor for each output.
+    """
+
+    name: str
+    code: int
+    infer: Callable[..., Any]
+    lower: Callable[..., Any]
+    # Whether all inputs are brought to the first output's element type, and dynamic axes, for `lower`.
+    same_type: bool = True
+    same_axes: bool = True
+
+
+@dataclass(eq=False)
+class Block:
+    """A graph used as one operation. Its placeholders stand for the last inputs of its node."""
+
+    op_name: str
+    root: Node
+    placeholders: list[Var]
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    op: Op | Block
+    inputs: list[Var]
+    attributes: dict[str, Any]
+    name: str
+    uid: str
+    outputs: list[Var] = field(default_factory=list)
+    handle: Any = None  # the public Function for this node alone
+    runners: dict[Hashable, Any] = field(default_factory=dict)  # compiled evaluations that end here
+
+    @property
+    def op_name(self) -> str:
+        return self.op.op_name if isinstance(self.op, Block) else self.op.name
+
+    def arguments(self) -> list[tuple[Var, Var]]:
+        """For a block, each placeholder and the variable that it stands for."""
+        placeholders = self.op.placeholders if isinstance(self.op, Block) else []
+        return list(zip(placeholders, self.inputs[len(self.inputs) - len(placeholders) :], strict=True))
+
+    def __repr__(self) -> str:
+        return f"{self.op_name} '{self.name}'" if self.name else self.op_name

@@ -1,0 +1,1 @@
+"""The public handles on the graph: Variable, Parameter, Constant and Function."""

@@ -1,0 +1,197 @@
+"""Function: a graph, or one operation of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from typing import Any, cast
+
+from cntk_bridge.graph.build import COMBINE, checked_name, make_block, make_node
+from cntk_bridge.graph.nodes import Block, Node, Op, Var, VariableKind, new_uid
+from cntk_bridge.graph.walk import leaves, nodes_below
+from cntk_bridge.model.parameter import Constant, Parameter
+from cntk_bridge.model.variable import Operand, Variable, handle, var_of
+from cntk_bridge.ops.elementwise import NO_OP
+from cntk_bridge.runtime.runner import Runner
+from cntk_bridge.values.device import DeviceDescriptor
+from cntk_bridge.values.value import Value
+
+
+class Function(Operand):
+    """A composite is the whole graph below a root; a primitive or a block is that one operation."""
+
+    __slots__ = ("_composite", "_name", "_uid", "node")
+
+    def __init__(self, node: Node, name: str, composite: bool = True) -> None:
+        self.node, self._name, self._composite = node, name, composite
+        self._uid = new_uid("CompositeFunction") if composite else node.uid
+
+    @staticmethod
+    def Combine(operands: Iterable[Operand], name: str = "") -> Function:
+        """One Function with all these outputs."""
+        variables = [
+            var for x in operands for var in (x.node.outputs if isinstance(x, Function) else [var_of(x)])
+        ]
+        if not variables or len(set(variables)) < len(variables):
+            raise ValueError(f"Combine needs at least one operand and each only once, not {variables}.")
+        return Function(make_node(COMBINE, variables, {}, name), name)
+
+    @staticmethod
+    def Alias(operand: Operand, name: str = "") -> Function:
+        """The operand under another name."""
+        return operation(NO_OP, [operand], name)
+
+    @staticmethod
+    def AsComposite(rootFunction: Function, name: str = "") -> Function:
+        """The whole graph below a primitive Function."""
+        return rootFunction if rootFunction.IsComposite else Function(rootFunction.node, checked_name(name))
+
+    @property
+    def var(self) -> Var:
+        if len(self.node.outputs) != 1:
+            raise ValueError(f"{self} has {len(self.node.outputs)} outputs; pick one of its Outputs.")
+        return self.node.outputs[0]
+
+    @property
+    def Name(self) -> str:
+        """The name that it was given, which may be empty."""
+        return self._name if self._composite else self.node.name
+
+    @property
+    def Uid(self) -> str:
+        """The name that is its alone."""
+        return self._uid
+
+    @property
+    def OpName(self) -> str:
+        """The operation's name; ask the RootFunction of a composite."""
+        return "CompositeFunctionOpName" if self._composite else self.node.op_name
+
+    @property
+    def IsComposite(self) -> bool:
+        """Whether it is a whole graph."""
+        return self._composite
+
+    @property
+    def IsPrimitive(self) -> bool:
+        """Whether it is one operation, which may be a block."""
+        return not self._composite
+
+    @property
+    def IsBlock(self) -> bool:
+        """Whether it is one operation with a graph inside."""
+        return not self._composite and isinstance(self.node.op, Block)
+
+    @property
+    def RootFunction(self) -> Function:
+        """The last operation."""
+        return primitive(self.node)
+
+    @property
+    def Output(self) -> Variable:
+        """The only output."""
+        return handle(self.var)
+
+    @property
+    def Outputs(self) -> list[Variable]:
+        """All the outputs."""
+        return [*map(handle, self.node.outputs)]
+
+    @property
+    def Inputs(self) -> list[Variable]:
+        """A composite's inputs, parameters, constants and placeholders; an operation's operands."""
+        return [*map(handle, leaves(self.node) if self._composite else self.node.inputs)]
+
+    @property
+    def Arguments(self) -> list[Variable]:
+        """The Inputs that have no value of their own."""
+        return [x for x in dict.fromkeys(self.Inputs) if not x.var.stored]
+
+    def _inputs(self, kind: VariableKind) -> list[Variable]:
+        return [x for x in dict.fromkeys(self.Inputs) if x.Kind == kind]
+
+    def Parameters(self) -> list[Parameter]:
+        """The parameters, depth first, left operand first."""
+        return cast(list[Parameter], self._inputs(VariableKind.Parameter))
+
+    def Constants(self) -> list[Constant]:
+        """The constants, depth first, left operand first."""
+        return cast(list[Constant], self._inputs(VariableKind.Constant))
+
+    def Evaluate(
+        self,
+        inputs: Mapping[Any, Value],
+        outputs: MutableMapping[Any, Value | None],
+        *rest: Any,
+        **named: Any,
+    ) -> None:
+        """Compute the keys of `outputs`: a None entry gets a new Value, and a Value is overwritten.
+
+        Evaluate(inputs, outputs, [createPersistentOutputValues,] computeDevice); results always persist.
+        """
+        device = named.get("computeDevice", rest[-1] if rest else None)
+        wanted = tuple(map(var_of, outputs))
+        runner = self.node.runners.get(wanted) or self._runner(wanted)
+        with runner.lock:
+            results = runner.run(runner.prepare(by_var(inputs), cast(DeviceDescriptor, device)))
+        deliver(results, outputs)
+
+    def _runner(self, wanted: tuple[Var, ...]) -> Runner:
+        if not wanted:
+            raise ValueError("Evaluate needs at least one variable among the keys of `outputs`.")
+        check_outputs(wanted, [self.node])
+        runner: Runner = self.node.runners.setdefault(wanted, Runner(wanted))
+        return runner
+
+    def AsString(self, doNotInferOutputs: bool = True) -> str:
+        """Its operation, arguments and outputs."""
+        kind = f"Composite({self.node.op_name})" if self._composite else self.OpName
+        return f"{kind}: {', '.join(map(str, self.Arguments))} -> {', '.join(map(str, self.Outputs))}"
+
+    __repr__ = AsString
+
+
+def primitive(node: Node) -> Function:
+    """The one public object for a single node."""
+    if node.handle is None:
+        node.handle = Function(node, node.name, composite=False)
+    found: Function = node.handle
+    return found
+
+
+def as_function(operand: object) -> Function:
+    """A Function as it is, or the graph that computes a Variable."""
+    if isinstance(operand, Function):
+        return operand
+    var = var_of(operand)
+    return Function(var.owner, var.owner.name) if var.owner else Function.Combine([handle(var)])
+
+
+def operation(op: Op, operands: Iterable[Operand], name: str, **attributes: Any) -> Function:
+    """Apply a primitive operation. The attributes have the names and types that model files use."""
+    return Function(make_node(op, map(var_of, operands), attributes, name), name)
+
+
+def block(op_name: str, operands: Iterable[Operand], body: Callable[..., Function], name: str) -> Function:
+    """Apply a formula over other operations as one block, which is how CNTK defines many of them."""
+    node = make_block(op_name, [*map(var_of, operands)], lambda *inner: body(*map(handle, inner)).node, name)
+    return Function(node, name)
+
+
+def by_var(values: Mapping[Any, Any]) -> dict[Var, Any]:
+    return {key._var if type(key) is Variable else var_of(key): value for key, value in values.items()}
+
+
+def check_outputs(wanted: Iterable[Var], roots: Iterable[Node]) -> None:
+    """Refuse variables that are not part of the graph."""
+    known = {var for node in nodes_below(roots) for var in (*node.inputs, *node.outputs)}
+    if foreign := [var for var in wanted if var not in known]:
+        raise ValueError(f"{', '.join(map(str, foreign))} cannot be fetched: it is not part of this graph.")
+
+
+def deliver(results: Iterable[Value], outputs: MutableMapping[Any, Value | None]) -> None:
+    """Put results into the caller's dictionary."""
+    for key, result in zip(list(outputs), results, strict=True):
+        if (existing := outputs[key]) is None:
+            outputs[key] = result
+        else:
+            existing.CopyFrom(result)

@@ -1,0 +1,199 @@
+"""Variable: an input, an output, or something with a value of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, ClassVar
+
+from cntk_bridge.graph.axis import BATCH, SEQUENCE, UNKNOWN_AXES, Axis
+from cntk_bridge.graph.build import leaf
+from cntk_bridge.graph.nodes import Signature, Var, VariableKind
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.types import DataType, dtype_name
+from cntk_bridge.values.view import NDArrayView
+
+if TYPE_CHECKING:
+    from cntk_bridge.model.function import Function
+
+
+class Operand:
+    """What an operation can be applied to: a Variable, or a Function with one output."""
+
+    __slots__ = ()
+
+    @property
+    def var(self) -> Var:
+        raise NotImplementedError
+
+    def __add__(self, other: Operand) -> Function:
+        from cntk_bridge.model.library.elementwise import Plus
+
+        return Plus(self, other)
+
+    def __mul__(self, other: Operand) -> Function:
+        """The matrix product, as in C#."""
+        from cntk_bridge.model.library.products import Times
+
+        return Times(self, other)
+
+
+def var_of(operand: object) -> Var:
+    if not isinstance(operand, Operand):
+        hint = "; make a number into one with Constant.Scalar" if isinstance(operand, int | float) else ""
+        raise TypeError(f"Expected a Variable or a Function, not {type(operand).__name__}{hint}.")
+    return operand.var
+
+
+def dynamic_axes(axes: Iterable[Axis]) -> tuple[Axis, ...]:
+    """The axes as the graph keeps them: at most a sequence axis, then the batch axis."""
+    given = tuple(axes)
+    sequences = [axis for axis in given if axis != BATCH]
+    if given in ((), UNKNOWN_AXES):
+        return given
+    if (
+        len(sequences) > 1
+        or len(set(given)) < len(given)
+        or not all(isinstance(x, Axis) and x.IsDynamic for x in given)
+    ):
+        raise ValueError(f"Dynamic axes are the batch axis and at most one sequence axis, not {list(given)}.")
+    return (*sequences, BATCH)
+
+
+class Variable(Operand):
+    """A node's edge in a graph. There is one object for each, so they serve as dictionary keys.
+
+    Variable(function) is the function's output.
+    """
+
+    __slots__ = ("_var",)
+    _var: Var
+    # The class of handle for each kind of variable that has its own.
+    classes: ClassVar[dict[VariableKind, type[Variable]]] = {}
+
+    def __new__(cls, function: Operand) -> Variable:
+        return handle(var_of(function))
+
+    @staticmethod
+    def InputVariable(
+        shape: Iterable[int],
+        dataType: DataType,
+        name: str = "",
+        dynamicAxes: Iterable[Axis] | None = None,
+        isSparse: bool = False,
+        needsGradient: bool = False,
+    ) -> Variable:
+        """A variable that is given a Value on each call. By default it has a sequence and a batch axis."""
+        dtype_name(dataType)
+        axes = (SEQUENCE, BATCH) if dynamicAxes is None else dynamic_axes(dynamicAxes)
+        signature = Signature(NDShape(shape), DataType(dataType), axes, isSparse)
+        return handle(leaf(VariableKind.Input, signature, name, needsGradient))
+
+    @property
+    def var(self) -> Var:
+        return self._var
+
+    @property
+    def Shape(self) -> NDShape:
+        """The shape of one sample."""
+        return self._var.signature.shape
+
+    @property
+    def Name(self) -> str:
+        """The name that it was given, which may be empty."""
+        return self._var.name
+
+    @property
+    def Uid(self) -> str:
+        """The name that is its alone."""
+        return self._var.uid
+
+    @property
+    def Kind(self) -> VariableKind:
+        """Where its value comes from."""
+        return self._var.kind
+
+    @property
+    def DynamicAxes(self) -> list[Axis]:
+        """The sequence axis, if any, then the batch axis, if any."""
+        return list(self._var.signature.axes)
+
+    @property
+    def IsSparse(self) -> bool:
+        """Whether it was declared to take sparse data."""
+        return self._var.signature.sparse and not self.IsOutput
+
+    @property
+    def IsInput(self) -> bool:
+        """Whether it is given a Value on each call."""
+        return self.Kind == VariableKind.Input
+
+    @property
+    def IsOutput(self) -> bool:
+        """Whether a Function computes it."""
+        return self.Kind == VariableKind.Output
+
+    @property
+    def IsParameter(self) -> bool:
+        """Whether it is a Parameter."""
+        return self.Kind == VariableKind.Parameter
+
+    @property
+    def IsConstant(self) -> bool:
+        """Whether it is a Constant."""
+        return self.Kind == VariableKind.Constant
+
+    @property
+    def IsPlaceholder(self) -> bool:
+        """Whether it stands for a variable yet to be named."""
+        return self.Kind == VariableKind.Placeholder
+
+    @property
+    def NeedsGradient(self) -> bool:
+        """Whether gradients flow to it."""
+        return self._var.needs_gradient
+
+    @property
+    def Owner(self) -> Function | None:
+        """The primitive Function that computes it."""
+        from cntk_bridge.model.function import primitive
+
+        return primitive(self._var.owner) if self._var.owner else None
+
+    def ToFunction(self) -> Function:
+        """The graph that computes it."""
+        from cntk_bridge.model.function import as_function
+
+        return as_function(self)
+
+    def HasBatchAxis(self) -> bool:
+        """Whether it has the batch axis."""
+        return BATCH in self._var.signature.axes
+
+    def HasSequenceAxis(self) -> bool:
+        """Whether it has a sequence axis."""
+        return len(self._var.signature.axes) > 1
+
+    def GetValue(self) -> NDArrayView:
+        """The value of a Parameter or a Constant, shared."""
+        return self._var.stored_value()
+
+    def AsString(self) -> str:
+        """Its kind, name, dynamic axes and shape."""
+        return repr(self._var)
+
+    __repr__ = AsString
+
+    # Last, as from here on this name means the property.
+    @property
+    def DataType(self) -> DataType:
+        """The type of the elements."""
+        return self._var.signature.dtype
+
+
+def handle(var: Var) -> Variable:
+    """The one public object for a variable."""
+    if var.handle is None:
+        variable = object.__new__(Variable.classes.get(var.kind, Variable))
+        variable._var, var.handle = var, variable
+    found: Variable = var.handle
+    return found

@@ -1,0 +1,1 @@
+"""CNTK's operations, a module for each family: the shape rule and the formula of each."""

@@ -1,0 +1,1 @@
+"""From nodes to compiled plans, and from Values to their runs."""

@@ -1,0 +1,35 @@
+"""Clipping and regularisation, which any learner can add to its rule."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from cntk_bridge.compiler.primitives import total
+from cntk_bridge.compiler.tensor import Tensor, apply, maximum, minimum, where
+
+
+@dataclass(eq=False)
+class AdditionalLearningOptions:
+    """Settings that act on each parameter. A learner takes a copy when it is made."""
+
+    l1RegularizationWeight: float = 0.0
+    l2RegularizationWeight: float = 0.0
+    gradientClippingThresholdPerSample: float = math.inf
+    gradientClippingWithTruncation: bool = True
+
+
+def clipped(options: AdditionalLearningOptions, gradient: Tensor, samples: Tensor) -> Tensor:
+    if options.gradientClippingThresholdPerSample == math.inf:
+        return gradient
+    limit = samples * options.gradientClippingThresholdPerSample
+    if options.gradientClippingWithTruncation:
+        return where(gradient > limit, limit, where(gradient < -limit, -limit, gradient))
+    norm = apply("sqrt", total(gradient * gradient))
+    return gradient * where(norm > limit, limit / norm, 1)
+
+
+def shrunk(options: AdditionalLearningOptions, value: Tensor, step: Tensor) -> Tensor:
+    """L1: towards 0 by `step` times the weight, stopping at 0."""
+    amount = step * options.l1RegularizationWeight
+    return value - minimum(maximum(value, -amount), amount)

@@ -1,0 +1,1 @@
+"""Shapes, devices and the containers of data."""

@@ -1,0 +1,116 @@
+"""NDShape: the static dimensions of a tensor."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import ClassVar, SupportsIndex
+
+INFERRED, _UNKNOWN, FREE = -1, -2, -3
+_SYMBOLS = {INFERRED: "?", _UNKNOWN: "???", FREE: "*"}
+
+
+class NDShape(tuple[int, ...]):
+    """Dimensions in column-major order: axis 0 varies fastest. It is a tuple."""
+
+    __slots__ = ()
+    InferredDimension: ClassVar[int] = INFERRED
+    FreeDimension: ClassVar[int] = FREE
+
+    def __new__(cls, dimensions: Iterable[int] | int = (), dimension: int = INFERRED) -> NDShape:
+        """From the dimensions, or from a number of axes and one dimension for them all."""
+        if isinstance(dimensions, NDShape):
+            return dimensions
+        if not isinstance(dimensions, Iterable):
+            if operator.index(dimensions) < 0:
+                raise ValueError(f"A shape cannot have {dimensions} axes.")
+            dimensions = [dimension] * dimensions
+        shape = super().__new__(cls, map(_dimension, dimensions))
+        if _UNKNOWN in shape and len(shape) > 1:
+            raise ValueError(f"{_UNKNOWN} is not a valid dimension.")
+        return shape
+
+    @staticmethod
+    def CreateNDShape(dimensions: Iterable[int]) -> NDShape:
+        """The shape with these dimensions."""
+        return NDShape(dimensions)
+
+    @staticmethod
+    def Unknown() -> NDShape:
+        """A shape of which not even the rank is known yet."""
+        return UNKNOWN_SHAPE
+
+    @property
+    def Rank(self) -> int:
+        """The number of axes."""
+        return len(self)
+
+    @property
+    def Dimensions(self) -> list[int]:
+        """The length of each axis."""
+        return list(self)
+
+    @property
+    def IsUnknown(self) -> bool:
+        """Whether this is `NDShape.Unknown()`."""
+        return self == (_UNKNOWN,)
+
+    @property
+    def HasInferredDimension(self) -> bool:
+        """Whether a dimension is still to be worked out."""
+        return INFERRED in self
+
+    @property
+    def HasFreeDimension(self) -> bool:
+        """Whether a dimension may differ on every call."""
+        return FREE in self
+
+    @property
+    def HasUnboundDimension(self) -> bool:
+        """Whether a dimension is inferred or free."""
+        return INFERRED in self or FREE in self
+
+    @property
+    def TotalSize(self) -> int:
+        """The number of elements."""
+        if self and min(self) < 0:
+            raise RuntimeError(f"The size of shape {self} is not known.")
+        return math.prod(self)
+
+    def IsScalar(self) -> bool:
+        """Whether the shape has no axes."""
+        return not self
+
+    def AppendShape(self, shape: Iterable[int]) -> NDShape:
+        """This shape's axes, followed by another's."""
+        return NDShape((*self, *shape))
+
+    def SubShape(self, beginAxisId: int = 0, endAxisId: int | None = None) -> NDShape:
+        """The axes from `beginAxisId` up to, but not including, `endAxisId`."""
+        end = len(self) if endAxisId is None else endAxisId
+        if not 0 <= beginAxisId <= end <= len(self):
+            raise ValueError(f"Axes {beginAxisId} to {end} are not within shape {self}.")
+        return NDShape(self[beginAxisId:end])
+
+    def AsString(self) -> str:
+        """Such as "[300 x 6000]"."""
+        return f"[{' x '.join(_SYMBOLS.get(n, str(n)) for n in self)}]"
+
+    __str__ = AsString
+
+    def __repr__(self) -> str:
+        return f"NDShape({list(self)})"
+
+
+def _dimension(value: SupportsIndex) -> int:
+    try:
+        length = operator.index(value)
+    except TypeError:
+        raise TypeError(f"A dimension must be a whole number, not {value!r}.") from None
+    if length < FREE:
+        raise ValueError(f"{length} is not a valid dimension.")
+    return length
+
+
+UNKNOWN_SHAPE = NDShape([_UNKNOWN])

@@ -1,0 +1,59 @@
+"""The memory behind views."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cntk_bridge.backends.base import Array, Backend
+from cntk_bridge.values.device import CPU, DeviceDescriptor
+from cntk_bridge.values.types import DataType, dtype_name
+
+
+class Storage:
+    """A flat array that belongs to a device.
+
+    Host data meant for a GPU waits on the host until it is needed there, because a step uploads all
+    its inputs in one copy.
+    """
+
+    __slots__ = ("array", "device", "resident")
+    # Grows whenever an array that plans may point to is replaced.
+    moves: ClassVar[int] = 0
+
+    def __init__(self, array: Array, device: DeviceDescriptor) -> None:
+        self.array, self.device = array, device
+        self.resident = False  # whether a plan reads or writes it in place
+
+    @staticmethod
+    def allocate(size: int, data_type: DataType, device: DeviceDescriptor) -> Storage:
+        return Storage(device.backend.empty(size, dtype_name(data_type)), device)
+
+    @staticmethod
+    def copy_of(data: Any, data_type: DataType, device: DeviceDescriptor) -> Storage:
+        """The elements of an array or of (nested) sequences, in row-major order."""
+        if isinstance(data, np.ndarray) and data.dtype.kind == "f":
+            return Storage(data.astype(dtype_name(data_type), "C").ravel(), device)
+        if hasattr(data, "__cuda_array_interface__"):
+            storage = Storage.allocate(data.size, data_type, device)
+            device.backend.assign(storage.array.reshape(data.shape), data)
+            return storage
+        numbers = np.asarray(data if hasattr(data, "__len__") or hasattr(data, "__array__") else list(data))
+        if numbers.dtype.kind not in "biuf":
+            raise TypeError(f"Data must be real numbers, not {numbers.dtype} such as {numbers.ravel()[:1]}.")
+        return Storage(numbers.astype(dtype_name(data_type), "C").ravel(), device)
+
+    @property
+    def backend(self) -> Backend:
+        """The back end that holds the array now."""
+        return CPU.backend if isinstance(self.array, np.ndarray) else self.device.backend
+
+    def settle(self, device: DeviceDescriptor) -> None:
+        """Put the array in a device's own memory, if it is not there."""
+        if self.backend is not device.backend:
+            array = device.backend.empty(self.array.size, self.array.dtype)
+            device.backend.assign(array, self.array)
+            self.array = array
+            Storage.moves += self.resident
+        self.device = device

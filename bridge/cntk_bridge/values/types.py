@@ -1,0 +1,50 @@
+"""Element types and storage formats."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from cntk_bridge.compiler.tensor import DType
+
+
+class DataType(IntEnum):
+    """The type of an element. Float and Double can be computed with."""
+
+    Unknown = 0
+    Float = 1
+    Double = 2
+    UChar = 3
+    Float16 = 4
+    Int8 = 5
+    Int16 = 6
+
+
+class StorageFormat(IntEnum):
+    """How the elements of an array are laid out."""
+
+    Dense = 0
+    SparseCSC = 1
+    SparseBlockCol = 2
+
+
+_NAMES: dict[DataType, DType] = {DataType.Float: "float32", DataType.Double: "float64"}
+
+
+def dtype_name(data_type: DataType) -> DType:
+    """The name that NumPy and the compiler use."""
+    if data_type not in _NAMES:
+        raise NotImplementedError(
+            f"DataType.{DataType(data_type).name} is not supported; use Float or Double."
+        )
+    return _NAMES[data_type]
+
+
+def type_of(data: Any) -> DataType:
+    """The type that data gets when none is asked for: Double for an array of float64, else Float."""
+    return DataType.Double if getattr(data, "dtype", None) == _FLOAT64 else DataType.Float
+
+
+_FLOAT64 = np.dtype(np.float64)

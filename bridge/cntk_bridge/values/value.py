@@ -1,0 +1,176 @@
+"""Value: a minibatch of data for one variable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sized
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from cntk_bridge.values.device import DeviceDescriptor, checked
+from cntk_bridge.values.layout import split_shape
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.storage import Storage
+from cntk_bridge.values.types import DataType, StorageFormat, type_of
+from cntk_bridge.values.view import NDArrayView
+
+
+class _Variable(Protocol):
+    @property
+    def Shape(self) -> NDShape: ...
+
+    @property
+    def DynamicAxes(self) -> Sized: ...
+
+
+@lru_cache(maxsize=256, typed=True)
+def _batch_shape(elements: int, *sample: int) -> NDShape:
+    shape = NDShape(sample)
+    size = shape.TotalSize
+    if not elements or not size:
+        raise ValueError(
+            f"A batch cannot be empty: it has {elements} elements, for samples of shape {shape}."
+        )
+    if elements % size:
+        raise ValueError(f"{elements} elements are not a whole number of samples of shape {shape}.")
+    return NDShape((*shape, 1, elements // size))
+
+
+class Value:
+    """Samples in sequences. Its shape is a sample's, then the steps, then the sequences.
+
+    Value(data) shares the storage of an NDArrayView.
+    """
+
+    __slots__ = ("_view",)
+
+    def __init__(self, data: NDArrayView) -> None:
+        if not isinstance(data, NDArrayView):
+            raise TypeError(
+                f"A Value is made from an NDArrayView, not {type(data).__name__}; see Value.CreateBatch."
+            )
+        self._view: NDArrayView | None = data
+
+    @staticmethod
+    def CreateBatch(
+        sampleShape: Iterable[int], batch: Any, *rest: Any, dataType: DataType | None = None, **named: Any
+    ) -> Value:
+        """A sequence of one step for each sample. The data is copied.
+
+        CreateBatch(sampleShape, batch, device, readOnly=False)
+        CreateBatch(sampleShape, dataBuffer, dataStart, dataSize, device, readOnly=False)
+        """
+        make = _from_range if len(rest) > 2 or "dataSize" in named else _from_batch
+        return make(sampleShape, batch, dataType or type_of(batch), *rest, **named)
+
+    @property
+    def Data(self) -> NDArrayView:
+        """The data, shared."""
+        if self._view is None:
+            raise ValueError("This Value has been erased.")
+        return self._view
+
+    @property
+    def nbytes(self) -> int:
+        return self._view.nbytes if self._view else 0
+
+    @property
+    def Shape(self) -> NDShape:
+        """A sample's dimensions, then the dynamic ones."""
+        return self.Data.Shape
+
+    @property
+    def Device(self) -> DeviceDescriptor:
+        """Where the data lives."""
+        return self.Data.Device
+
+    @property
+    def IsValid(self) -> bool:
+        """False after `Erase`."""
+        return self._view is not None
+
+    @property
+    def IsSparse(self) -> bool:
+        """Whether only the non-zero elements are stored."""
+        return self.Data.IsSparse
+
+    @property
+    def IsReadOnly(self) -> bool:
+        """Whether writing is refused."""
+        return self.Data.IsReadOnly
+
+    def GetDenseData(
+        self, outputVariable: _Variable, *, dataType: DataType | None = None
+    ) -> list[NDArray[Any]]:
+        """A new, flat array for each sequence, as the variable's axes divide the data."""
+        if dataType not in (None, self.DataType):
+            raise TypeError(f"The Value holds {self.DataType.name} data, not {DataType(dataType).name}.")
+        variable = getattr(outputVariable, "Output", outputVariable)
+        _, layout = split_shape(self.Shape, variable.Shape, len(variable.DynamicAxes), variable)
+        return list(np.array(self.Data).reshape(layout.sequences, -1))
+
+    def DeepClone(self, readOnly: bool | None = None) -> Value:
+        """A copy on the same device."""
+        return Value(self.Data.DeepClone(None, readOnly))
+
+    def Alias(self, readOnly: bool = False) -> Value:
+        """Another Value on the same storage."""
+        return Value(self.Data.Alias(readOnly))
+
+    def CopyFrom(self, source: Value) -> None:
+        """Overwrite the data with that of a Value of the same shape."""
+        self.Data.CopyFrom(source.Data)
+
+    def Erase(self) -> None:
+        """Let go of the data. The Value cannot be used afterwards."""
+        self._view = None
+
+    def AsString(self) -> str:
+        """The shape and the device."""
+        return f"Value({self.Shape}, {self.Device})" if self._view else "Value(erased)"
+
+    __repr__ = AsString
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return self.Data.__array__(dtype, copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.Data.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.Data.__dlpack_device__()
+
+    # Last, as from here on these two names mean the properties.
+    @property
+    def DataType(self) -> DataType:
+        """The type of the elements."""
+        return self.Data.DataType
+
+    @property
+    def StorageFormat(self) -> StorageFormat:
+        """Dense or sparse."""
+        return self.Data.StorageFormat
+
+
+def _from_batch(
+    shape: Iterable[int], batch: Any, data_type: DataType, device: DeviceDescriptor, readOnly: bool = False
+) -> Value:
+    storage = Storage.copy_of(batch, data_type, checked(device))
+    return Value(NDArrayView.over(storage, _batch_shape(storage.array.size, *shape), readOnly))
+
+
+def _from_range(
+    shape: Iterable[int],
+    buffer: Any,
+    data_type: DataType,
+    dataStart: int,
+    dataSize: int,
+    device: DeviceDescriptor,
+    readOnly: bool = False,
+) -> Value:
+    flat = buffer.reshape(-1) if hasattr(buffer, "reshape") else buffer
+    if dataStart < 0 or dataSize < 0 or dataStart + dataSize > len(flat):
+        raise ValueError(f"{dataSize} elements from {dataStart} on are not within a buffer of {len(flat)}.")
+    return _from_batch(shape, flat[dataStart : dataStart + dataSize], data_type, device, readOnly)

@@ -1,0 +1,219 @@
+"""NDArrayView: a shaped window on storage."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from cntk_bridge.backends.base import Array
+from cntk_bridge.values import random
+from cntk_bridge.values.device import DeviceDescriptor, checked
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.storage import Storage
+from cntk_bridge.values.types import DataType, StorageFormat, type_of
+
+
+class NDArrayView:
+    """An array on a device. NumPy and DLPack see it in row-major order, with the shape reversed.
+
+    NDArrayView(dataType, [storageType,] viewShape, device) is filled with zeros.
+    NDArrayView(viewShape, dataBuffer, [numBufferElements,] device, readOnly=False) copies the data.
+    """
+
+    __slots__ = ("_offset", "_read_only", "_shape", "storage")
+    storage: Storage
+    _shape: NDShape
+    _offset: int
+    _read_only: bool
+
+    def __init__(self, *arguments: Any, readOnly: bool = False, dataType: DataType | None = None) -> None:
+        if arguments and isinstance(arguments[-1], bool):
+            readOnly, arguments = arguments[-1], arguments[:-1]
+        match arguments:
+            case (DataType() as kind, shape, device) | (
+                DataType() as kind,
+                StorageFormat.Dense,
+                shape,
+                device,
+            ):
+                storage = Storage.allocate(NDShape(shape).TotalSize, kind, checked(device))
+                storage.backend.assign(storage.array, 0)
+            case (shape, data, *count, device) if len(count) < 2 and not isinstance(shape, DataType):
+                storage = Storage.copy_of(data, dataType or type_of(data), checked(device))
+                size, available = NDShape(shape).TotalSize, min([storage.array.size, *count])
+                if available < size:
+                    raise ValueError(
+                        f"Shape {NDShape(shape)} needs {size} elements, but the data has {available}."
+                    )
+            case _:
+                raise TypeError(f"No NDArrayView constructor takes these {len(arguments)} arguments.")
+        self.storage, self._shape, self._offset, self._read_only = storage, NDShape(shape), 0, readOnly
+
+    @staticmethod
+    def over(storage: Storage, shape: NDShape, read_only: bool = False, offset: int = 0) -> NDArrayView:
+        view = object.__new__(NDArrayView)
+        view.storage, view._shape, view._offset, view._read_only = storage, shape, offset, read_only
+        return view
+
+    @staticmethod
+    def RandomUniform(
+        shape: Iterable[int],
+        rangeBegin: float,
+        rangeEnd: float,
+        seed: int,
+        device: DeviceDescriptor,
+        *,
+        dataType: DataType = DataType.Float,
+    ) -> NDArrayView:
+        """The uniform values that CNTK draws for this seed."""
+        shape = NDShape(shape)
+        values = random.uniform(shape.TotalSize, rangeBegin, rangeEnd, seed, dataType)
+        return NDArrayView.over(Storage(values, checked(device)), shape)
+
+    @property
+    def flat(self) -> Array:
+        """The elements, shared, wherever they are now."""
+        array, size = self.storage.array, math.prod(self._shape)
+        return array if array.size == size else array[self._offset : self._offset + size]
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.flat.nbytes)
+
+    @property
+    def Shape(self) -> NDShape:
+        """The dimensions."""
+        return self._shape
+
+    @property
+    def Device(self) -> DeviceDescriptor:
+        """Where the data lives."""
+        return self.storage.device
+
+    @property
+    def IsSparse(self) -> bool:
+        """Whether only the non-zero elements are stored."""
+        return False
+
+    @property
+    def IsReadOnly(self) -> bool:
+        """Whether writing through this view is refused."""
+        return self._read_only
+
+    def SetValue(self, value: float) -> None:
+        """Set every element."""
+        if not isinstance(value, Real):
+            raise TypeError(f"SetValue takes a number, not {value!r}; CopyFrom takes a view.")
+        self._write(value)
+
+    def CopyFrom(self, source: NDArrayView) -> None:
+        """Overwrite the elements with those of a view of the same shape and type, on any device."""
+        if not isinstance(source, NDArrayView):
+            raise TypeError(f"Expected an NDArrayView, not {type(source).__name__}.")
+        both_scalar = source.Shape.TotalSize == self._shape.TotalSize == 1
+        if (source.Shape != self._shape and not both_scalar) or source.DataType != self.DataType:
+            raise ValueError(
+                f"Cannot copy {source.DataType.name} data of shape {source.Shape} "
+                f"into {self.DataType.name} data of shape {self._shape}."
+            )
+        self._write(source.flat)
+
+    def _write(self, source: Array | float) -> None:
+        if self._read_only:
+            raise ValueError(f"{self} is read-only.")
+        self.storage.backend.assign(self.flat, source)
+
+    def DeepClone(
+        self, device: DeviceDescriptor | bool | None = None, readOnly: bool | None = None
+    ) -> NDArrayView:
+        """A copy, by default on the same device and as writable as this view."""
+        if isinstance(device, bool):
+            device, readOnly = None, device
+        if readOnly is None:
+            readOnly = self._read_only and device is None
+        storage = Storage.allocate(
+            self.flat.size, self.DataType, self.Device if device is None else checked(device)
+        )
+        storage.backend.assign(storage.array, self.flat)
+        return NDArrayView.over(storage, self._shape, readOnly)
+
+    def Alias(self, readOnly: bool = False) -> NDArrayView:
+        """Another view of the same storage."""
+        return NDArrayView.over(self.storage, self._shape, readOnly or self._read_only, self._offset)
+
+    def AsShape(self, newShape: Iterable[int]) -> NDArrayView:
+        """The same storage under another shape of the same size."""
+        shape = NDShape(newShape)
+        if shape.TotalSize != self._shape.TotalSize:
+            raise ValueError(f"Shapes {self._shape} and {shape} differ in size.")
+        return NDArrayView.over(self.storage, shape, self._read_only, self._offset)
+
+    def SliceView(
+        self, startOffset: Iterable[int], extent: Iterable[int], readOnly: bool = False
+    ) -> NDArrayView:
+        """A part that is contiguous in memory, sharing it. Axes beyond `extent` are taken at one position."""
+        starts, lengths, shape = list(startOffset), list(extent), self._shape
+        if len(starts) != len(shape) or len(lengths) > len(shape):
+            raise ValueError(
+                f"A slice of shape {shape} needs {len(shape)} offsets and at most as many extents."
+            )
+        lengths = [
+            shape[i] - starts[i] if n == NDShape.InferredDimension else n for i, n in enumerate(lengths)
+        ]
+        offset, step, partial = 0, 1, False
+        for start, length, limit in zip(starts, lengths + [1] * len(shape), shape, strict=False):
+            if start < 0 or length < 1 or start + length > limit:
+                raise ValueError(f"The slice at {starts} of extent {lengths} is not within shape {shape}.")
+            if partial and length > 1:
+                raise ValueError(
+                    f"The slice at {starts} of extent {lengths} is not contiguous in shape {shape}."
+                )
+            offset, step, partial = offset + start * step, step * limit, partial or length < limit
+        return NDArrayView.over(
+            self.storage, NDShape(lengths), readOnly or self._read_only, self._offset + offset
+        )
+
+    def ChangeDevice(self, device: DeviceDescriptor) -> None:
+        """Move the storage, for all the views that share it."""
+        self.storage.settle(checked(device))
+
+    def AsString(self) -> str:
+        """The shape and the device."""
+        return f"NDArrayView({self._shape}, {self.Device})"
+
+    __repr__ = AsString
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        on_gpu = self.Device.Type.name == "GPU"
+        if on_gpu and copy is False:
+            raise ValueError(f"{self} cannot become a NumPy array without a copy.")
+        array = self.storage.backend.to_host(self.flat).reshape(self._shape[::-1])
+        array.flags.writeable = not self._read_only
+        # Data that still waits on the host is copied too, so that a GPU's view never shares.
+        return np.array(array, dtype, copy=True if on_gpu and isinstance(self.flat, np.ndarray) else copy)
+
+    def _native(self) -> Array:
+        self.storage.settle(self.Device)
+        return np.asarray(self) if isinstance(self.flat, np.ndarray) else self.flat.reshape(self._shape[::-1])
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._native().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._native().__dlpack_device__()
+
+    # Last, as from here on these two names mean the properties.
+    @property
+    def DataType(self) -> DataType:
+        """The type of the elements."""
+        return type_of(self.storage.array)
+
+    @property
+    def StorageFormat(self) -> StorageFormat:
+        """Dense or sparse."""
+        return StorageFormat.Dense

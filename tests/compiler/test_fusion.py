@@ -1,0 +1,68 @@
+import pytest
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import Count, Dim, volume
+from cntk_bridge.compiler.fusion import schedule
+from cntk_bridge.compiler.gradients import gradients
+from cntk_bridge.compiler.kernel import Kernel
+from cntk_bridge.compiler.memory import capacity, plan_arena
+from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.sparse import touched
+from cntk_bridge.compiler.tensor import apply, cast
+
+N = Count("samples")
+
+
+def factorisation(update, height=1_000_000):
+    tables = [p.array(name, (height, 24), "float32") for name in "uv"]
+    ids = [p.array(name, (Dim(N),), "float32") for name in "ij"]
+    u, v = (
+        p.matmul(p.one_hot(p.to_index(i, height), height, "float32"), w)
+        for i, w in zip(ids, tables, strict=True)
+    )
+    loss = apply("tanh", p.reduce("sum", u * v, [1]))
+    updates = {w: update(w, g) for w, g in zip(tables, gradients(loss, tables), strict=True)}
+    return Program([N], [p.scalar("rate")], ids, [p.total(loss)], updates)
+
+
+def linear(w, g):
+    return w - cast(p.scalar("rate"), "float32") * g
+
+
+def by_rows(w, g):
+    rows = touched(g)
+    return rows.write(w, rows.read(w) - apply("tanh", rows.sums))
+
+
+@pytest.mark.parametrize("atomics", [False, True])
+@pytest.mark.parametrize("update", [linear, by_rows])
+def test_a_lookup_never_loops_over_its_whole_table(update, atomics):
+    steps = schedule(factorisation(update), atomics).steps
+    assert all(isinstance(x.rows, Dim) or x.rows == 1 for x in steps if isinstance(x, Kernel))
+    assert not [
+        x for step in steps for x in step.buffers if x.kind == "temporary" and x.size == volume((10**6, 24))
+    ]
+
+
+def test_a_linear_update_with_atomics_takes_four_kernels():
+    assert len(schedule(factorisation(linear), atomics=True).steps) == 4
+
+
+def test_a_softmax_is_one_kernel_with_no_temporaries():
+    x = p.array("x", (Dim(N), 100), "float32")
+    grown = apply("exp", x - p.reduce("max", x, [1]))
+    plan = schedule(Program([N], [], [x], [grown / p.reduce("sum", grown, [1])]), atomics=False)
+    assert len(plan.steps) == 1
+    assert plan_arena(plan, {N: 64})[1] == 64 * 100 * 4
+
+
+def test_memory_does_not_grow_with_depth():
+    fed = x = p.array("x", (Dim(N), 64), "float32")
+    for i in range(200):
+        x = apply("tanh", p.matmul(x, p.array(i, (64, 64), "float32")))
+    assert plan_arena(schedule(Program([N], [], [fed], [x]), atomics=False), {N: 32})[1] <= 2 * 32 * 64 * 4
+
+
+def test_capacities_waste_at_most_an_eighth():
+    assert all(n <= capacity(n) <= n * 9 / 8 for n in range(1, 5000))
+    assert len({capacity(n) for n in range(1, 5000)}) < 90

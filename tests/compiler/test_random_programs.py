@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from cntk_bridge.backends.cuda import nvrtc
+from cntk_bridge.compiler.fusion import schedule
+from tests.support.random_programs import COUNT, RandomProgram
+from tests.support.reference import evaluate
+
+RATE = 0.01
+
+
+def make(seed):
+    return RandomProgram(seed, "float32" if seed % 2 else "float64")
+
+
+def leaves(case, arrays, count, data):
+    return {
+        **arrays,
+        COUNT: count,
+        "rate": RATE,
+        **{x.attr: d for x, d in zip(case.program.fed, data, strict=True)},
+    }
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_steps_match_the_reference(seed, device):
+    case, backend = make(seed), device.backend
+    program, resident = case.program, {}
+    for key, values in case.arrays.items():
+        resident[key] = backend.empty(values.size, values.dtype)
+        backend.assign(resident[key], values)
+    executable = backend.compile(program, resident.__getitem__)
+    for count in (37, 1, 130, 35):
+        data = case.feed(count)
+        before = {key: backend.to_host(x).copy() for key, x in resident.items()}
+        expected = evaluate([*program.outputs, *program.updates.values()], leaves(case, before, count, data))
+        results = executable.run([count, RATE], data) + [resident[x.attr] for x in program.updates]
+        for got, want in zip(results, expected, strict=True):
+            tolerance = (1e-4 if seed % 2 else 1e-11) * (1 + np.abs(want).max())
+            np.testing.assert_allclose(backend.to_host(got), want.ravel(), rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("seed", range(0, 120, 2))
+def test_gradients_match_finite_differences(seed):
+    case, step = make(seed), 1e-7
+    data = case.feed(5)
+    directions = {w.attr: case.rng.normal(size=w.size) for w in case.parameters}
+
+    def loss(distance):
+        moved = {key: x + distance * directions.get(key, 0) for key, x in case.arrays.items()}
+        return evaluate([case.loss], leaves(case, moved, 5, data))[0]
+
+    found = evaluate(case.gradients, leaves(case, case.arrays, 5, data))
+    slope = sum(g.ravel() @ directions[w.attr] for w, g in zip(case.parameters, found, strict=True))
+    assert slope == pytest.approx((loss(step) - loss(-step)) / (2 * step), rel=1e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize(("capability", "seeds"), [("90", range(20)), ("75", range(20, 30))])
+def test_cuda_kernels_compile(capability, seeds):
+    work = [x for seed in seeds for x in nvrtc.launches(schedule(make(seed).program, atomics=True))]
+    code = nvrtc.compile_module(nvrtc.module_source(work), capability)
+    assert all(x.name.encode() in code for x in work if isinstance(x, nvrtc.Launch))

@@ -1,0 +1,92 @@
+"""Evaluates the compiler's primitives one by one with NumPy, in float64."""
+
+import numpy as np
+
+from cntk_bridge.compiler.extents import Dim
+from cntk_bridge.compiler.tensor import nodes
+
+_NAMES = {"neg": "negative", "sub": "subtract", "mul": "multiply", "div": "divide", "xor": "bitwise_xor"}
+_NAMES |= {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal"}
+
+
+def _view(node, shape, x):
+    reads, fill = node.attr
+    grid, inside, coords = np.indices(shape), np.ones(shape, bool), []
+    for read, length in zip(reads, x.shape, strict=True):
+        scaled = read.offset + sum(grid[axis] * step for axis, step in read.terms)
+        inside &= (scaled % read.divisor == 0) & (scaled >= 0) & (scaled // read.divisor < length)
+        coords.append(np.clip(scaled // read.divisor, 0, length - 1))
+    return np.where(inside, x[tuple(coords)], fill)
+
+
+def _gather(node, shape, table, index):
+    result = np.full(shape, node.attr, table.dtype)
+    valid = (index >= 0) & (index < len(table))
+    result[valid] = table[index[valid]]
+    return result
+
+
+def _write_rows(node, shape, base, *pairs):
+    result = base.copy()
+    for index, rows in zip(pairs[::2], pairs[1::2], strict=True):
+        valid = (index >= 0) & (index < len(base))
+        if node.op == "put":
+            result[index[valid]] = rows[valid]
+        else:
+            np.add.at(result, index[valid], rows[valid])
+    return result
+
+
+def _distinct(limit, *indices):
+    found = np.unique(np.concatenate(indices))
+    found = found[(found >= 0) & (found < limit)]
+    places = np.full(limit, -12345)
+    places[found] = np.arange(len(found))
+    return found, places
+
+
+ROUTINES = {
+    "matmul": lambda ta, tb, a, b: [(a.T if ta else a) @ (b.T if tb else b)],
+    "distinct": _distinct,
+}
+RULES = {
+    "const": lambda node, shape: np.full(shape, node.attr),
+    "coordinate": lambda node, shape: np.indices(shape)[node.attr],
+    "reshape": lambda node, shape, x: x.reshape(shape),
+    "expand": lambda node, shape, x: np.broadcast_to(x, shape),
+    "view": _view,
+    "custom": lambda node, shape, value, *_: value,
+    "cast": lambda node, shape, x: x,
+    "where": lambda node, shape, c, a, b: np.where(c != 0, a, b),
+    "shr": lambda node, shape, a, b: a.view(np.uint32) >> b.view(np.uint32),
+    "reduce": lambda node, shape, x: getattr(np, node.attr[0])(x, node.attr[1], keepdims=True),
+    "one_hot": lambda node, shape, index: index[:, None] == np.arange(shape[1]),
+    "gather": _gather,
+    "scatter_add": _write_rows,
+    "put": _write_rows,
+    "concat": lambda node, shape, *parts: np.concatenate(parts, node.attr),
+}
+
+
+def evaluate(roots, leaves):
+    """The roots' values, given those of the arrays and scalars by key (counts included)."""
+    values, extras, leaves = {}, {}, dict(leaves)
+    for node in nodes(roots):
+        args = [values[x] for x in node.sources]
+        if node.op == "call":
+            result, *extras[node] = ROUTINES[node.attr.name](*node.attr.settings, *args)
+            if node.attr.counts:
+                leaves[node.attr.counts] = len(result)
+        shape = tuple(leaves[n.count] * n.factor if isinstance(n, Dim) else n for n in node.shape)
+        with np.errstate(all="ignore"):
+            if node.op in ("array", "scalar"):
+                result = np.reshape(leaves[node.attr], shape)
+            elif node.op == "extra":
+                result = extras[node.sources[0]][node.attr]
+            elif node.op in RULES:
+                result = RULES[node.op](node, shape, *args)
+            elif node.op != "call":
+                result = getattr(np, _NAMES.get(node.op, node.op))(*args)
+            values[node] = np.asarray(result).astype(np.int32 if node.dtype == "int32" else np.float64)
+        assert values[node].shape == shape, node
+    return [values[root] for root in roots]
