@@ -1,0 +1,31 @@
+"""Markdown tables on standard output; everything else on standard error."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+from tools.bench.contenders import Contender, WorkerError
+
+
+class Report:
+    def __init__(self) -> None:
+        self.failures = 0
+        self._width = 0
+
+    def table(self, title: str, columns: Sequence[str]) -> None:
+        print(f"\n### {title}\n")
+        self._width = len(columns)
+        self._line(["", *columns])
+        self._line(["---", *["---:"] * len(columns)])
+
+    def row(self, contender: Contender, measure: Callable[[Contender], Sequence[str]]) -> None:
+        """Measure a contender and print its row at once. A failure is counted, and the run goes on."""
+        try:
+            cells = [f"not run: {contender.absent}"] if contender.absent else measure(contender)
+        except (WorkerError, OSError) as error:
+            print(f"{contender.name} failed: {error}", file=sys.stderr)
+            cells = [f"failed: {str(error).splitlines()[0]}"]
+            self.failures += 1
+        self._line([contender.name, *cells, *[""] * (self._width - len(cells))])
+
+    def _line(self, cells: Sequence[str]) -> None:
+        print(f"| {' | '.join(cells)} |", flush=True)

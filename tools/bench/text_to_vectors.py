@@ -1,0 +1,77 @@
+"""The GloVe samples and Stanford's GloVe from a text file to scored vectors."""
+
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from tools.bench.contenders import Contender, WorkerError, ours_in_csharp
+from tools.bench.report import Report
+from tools.workspace import ROOT
+
+SAMPLE = ROOT / "samples" / "glove"
+
+# The samples' defaults. Stanford's programs split at white space only, so the corpus should be clean words.
+STANFORD_SCRIPT = """
+{programs}/vocab_count -min-count 5 -verbose 0 < {corpus} > vocabulary.txt
+{programs}/cooccur -vocab-file vocabulary.txt -window-size 15 -memory 2 -verbose 0 < {corpus} > pairs.bin
+{programs}/shuffle -memory 2 -verbose 0 < pairs.bin > shuffled.bin
+{programs}/glove -input-file shuffled.bin -vocab-file vocabulary.txt -save-file vectors \
+    -vector-size 50 -x-max 10 -iter 15 -threads {threads} -binary 0 -verbose 0
+"""
+
+
+def text_to_vectors(report: Report, corpus: Path, device: str, stanford: Path | None) -> None:
+    options = [str(corpus.resolve()), "--output", "vectors.txt", "--device", device]
+    contenders = [
+        Contender("Ours, Python", [sys.executable, str(SAMPLE / "glove.py")], options),
+        replace(ours_in_csharp(SAMPLE), options=options),
+        _stanford(corpus, stanford),
+    ]
+    columns = ["seconds", "peak MB", "WordSim-353", "SimLex-999", "analogies"]
+    report.table(f"text-to-vectors: {corpus.name} with the samples' defaults, one run", columns)
+    for contender in contenders:
+        report.row(contender, _measure)
+
+
+def _stanford(corpus: Path, programs: Path | None) -> Contender:
+    name = "Stanford GloVe, CPU"
+    if programs is None or corpus.suffix == ".gz":
+        return Contender(name, [], absent="needs --stanford and an uncompressed corpus")
+    script = STANFORD_SCRIPT.format(
+        programs=shlex.quote(str(programs.resolve())),
+        corpus=shlex.quote(str(corpus.resolve())),
+        threads=psutil.cpu_count(),
+    )
+    return Contender(name, ["sh", "-ec", script])
+
+
+def _measure(contender: Contender) -> list[str]:
+    command = [
+        sys.executable,
+        str(Path(__file__).with_name("peak.py")),
+        *contender.command,
+        *contender.options,
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        result = subprocess.run(
+            command, cwd=folder, env=contender.environment, capture_output=True, text=True, errors="replace"
+        )
+        if result.returncode:
+            raise WorkerError(f"it exited with status {result.returncode}\n{result.stderr}")
+        seconds, peak = map(float, result.stdout.split())
+        return [f"{seconds:.1f}", f"{peak / 1e6:,.0f}", *_scores(Path(folder, "vectors.txt"))]
+
+
+def _scores(path: Path) -> list[str]:
+    from gensim.models import KeyedVectors  # slow to import, and only this measurement needs it
+    from gensim.test.utils import datapath
+
+    vectors = KeyedVectors.load_word2vec_format(path, no_header=True)
+    pairs = [vectors.evaluate_word_pairs(datapath(name)) for name in ("wordsim353.tsv", "simlex999.txt")]
+    analogies, _ = vectors.evaluate_word_analogies(datapath("questions-words.txt"))
+    return [*(f"{spearman.statistic:.3f}" for _, spearman, _ in pairs), f"{analogies:.1%}"]
