@@ -4,7 +4,7 @@ import atexit
 import ctypes
 import io
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from .version import __version__
 _NUMPY_TYPES = {"Single": "float32", "Double": "float64", "Int32": "int32", "Byte": "uint8"}
 
 # One ctypes type serves every array, because making one for each length takes longer than a small copy.
-_memory_at = (ctypes.c_char * sys.maxsize).from_address
+_memory_at: Callable[[int], Any] = (ctypes.c_char * sys.maxsize).from_address
 
 
 def connect(assembly_version: str, embedded: bool) -> None:
@@ -44,7 +44,8 @@ def numpy_type(name: str) -> np.dtype[Any]:
 
 def view(address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """An array over a pinned .NET array. It may be read only during a call that it is an argument of."""
-    return np.frombuffer(_memory_at(address), dtype, count)
+    array: NDArray[Any] = np.frombuffer(_memory_at(address), dtype, count)
+    return array
 
 
 def flat(numbers: Any, dtype: np.dtype[Any]) -> NDArray[Any]:

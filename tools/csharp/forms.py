@@ -16,8 +16,7 @@ _ARRAYS = {
 _OUTPUT_MAPS = {"outputs", "outputsToFetch", "computedMeanAndVariances"}
 # CNTK takes null for these, although their signatures do not say so.
 _NULLABLE = {
-    ("Trainer", "evaluationFunction"),
-    ("CNTKLib", "evaluationFunction"),
+    *((owner, name) for owner in ("CNTKLib", "Trainer") for name in ("model", "evaluationFunction")),
     ("Value", "mask"),
     ("Variable", "value"),
 }

@@ -47,6 +47,9 @@ internal static partial class Interpreter
         private List<GCHandle>? pins;
         private (Argument.Entries Entries, PyDict Dict)? outputs;
 
+        /// <summary>Writes the results into the caller's outputs map. It may take locks, so it runs without the GIL.</summary>
+        public Action? Deliver { get; private set; }
+
         public PyObject Invoke(PyObject callee, object?[] arguments)
         {
             var type = arguments.Length > 0 ? arguments[arguments.Length - 1] as Argument.ElementType : null;
@@ -54,7 +57,7 @@ internal static partial class Interpreter
             PyObject result = callee.Invoke(positional, type is null ? null : KeywordsFor(type));
             if (outputs is var (entries, dict))
             {
-                CopyBack(entries, dict);
+                ReadOutputs(entries, dict);
             }
 
             return result;
@@ -138,7 +141,7 @@ internal static partial class Interpreter
             return dict;
         }
 
-        private void CopyBack(Argument.Entries entries, PyDict dict)
+        private void ReadOutputs(Argument.Entries entries, PyDict dict)
         {
             (Type type, Action<object, object?> store) = entries.Result!.Value;
             foreach ((object key, object? before) in entries)
@@ -150,7 +153,8 @@ internal static partial class Interpreter
                 }
                 else
                 {
-                    store(key, Read(after, type));
+                    object? result = Read(after, type);
+                    Deliver += () => store(key, result);
                 }
             }
         }

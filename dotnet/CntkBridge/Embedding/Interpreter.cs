@@ -37,13 +37,15 @@ internal static partial class Interpreter
 
     private static object? Run(PythonObject? self, string name, object?[] arguments, Type resultType)
     {
+        var frame = new Frame();
+        object? result;
         using (TakeGil())
+        using (frame)
         {
             try
             {
-                using var frame = new Frame();
                 PyObject callee = self is null ? Global(name) : frame.Own(ObjectOf(self).GetAttr(Name(name)));
-                return Read(frame.Invoke(callee, arguments), resultType);
+                result = Read(frame.Invoke(callee, arguments), resultType);
             }
             catch (PythonException error)
             {
@@ -56,6 +58,9 @@ internal static partial class Interpreter
                 GC.KeepAlive(arguments);
             }
         }
+
+        frame.Deliver?.Invoke();
+        return result;
     }
 
     private static PyObject ObjectOf(PythonObject wrapper) =>

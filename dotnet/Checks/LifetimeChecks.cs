@@ -1,0 +1,48 @@
+namespace Checks;
+
+internal static class LifetimeChecks
+{
+    public static void DisposeMayBeRepeatedAndEndsUse()
+    {
+        Value value = Value.CreateBatch(Shape(2), [1f, 2f], Cpu);
+        Variable x = Input(2);
+        var vector = new VariableVector { x };
+        foreach (IDisposable disposable in new IDisposable[] { value, x, vector, value, x, vector })
+        {
+            disposable.Dispose();
+        }
+
+        Equal("Value", Throws<ObjectDisposedException>(() => _ = value.Shape).ObjectName);
+        Throws<ObjectDisposedException>(() => CNTKLib.Square(x));
+        Throws<ObjectDisposedException>(() => _ = vector.Count);
+    }
+
+    public static void DisposeReleasesOnlyThatWrapper()
+    {
+        Variable x = Input(2);
+        Function product;
+        using (Parameter w = Weights(value: 3))
+        using (DeviceDescriptor.CPUDevice)
+        {
+            product = CNTKLib.ElementTimes(w, x);
+        }
+
+        product.Output.Dispose();
+        Equal("w", product.Parameters()[0].Name);
+        Elements([3f, 6f], Numbers<float>(Evaluate(product, x, Value.CreateBatch(Shape(2), [1f, 2f], Cpu)), product));
+    }
+
+    public static void AKeptValueSurvivesSweepsAndLaterEvaluations()
+    {
+        Variable x = Input(2);
+        Function square = CNTKLib.Square(x);
+        Value kept = Evaluate(square, x, Value.CreateBatch(Shape(2), [2f, 3f], Cpu));
+        float[] fourMegabytes = new float[1 << 20];
+        for (int i = 0; i < 40; i++)
+        {
+            Evaluate(square, x, Value.CreateBatch(Shape(2), fourMegabytes, Cpu));
+        }
+
+        Elements([4f, 9f], Numbers<float>(kept, square));
+    }
+}

@@ -1,0 +1,58 @@
+"""How the generator reads the table, and decides whether Python takes an overload."""
+
+from collections.abc import Iterable
+from typing import overload
+
+import numpy as np
+import pytest
+
+from cntk_bridge import Axis, DataType, NDShape
+from tools.csharp import surface, table
+from tools.csharp.introspection import takes
+
+
+def reduce(shape: Iterable[int], axis: "Axis | str", rank: int = 1, *, dataType: DataType | None = None): ...
+
+
+@overload
+def scale(value: float): ...
+@overload
+def scale(kind: DataType, value: float): ...
+def scale(*arguments): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "keywords", "expected"),
+    [
+        (reduce, [NDShape, Axis], [], True),
+        (reduce, [np.ndarray, str, int], ["dataType"], True),
+        (reduce, [NDShape], [], False),
+        (reduce, [NDShape, Axis, int, str], [], False),
+        (reduce, [int, Axis], [], False),
+        (reduce, [NDShape, list], [], False),
+        (reduce, [NDShape, Axis, bool], [], False),
+        (reduce, [NDShape, Axis, DataType], [], False),
+        (scale, [int], [], True),
+        (scale, [DataType, float], [], True),
+        (scale, [float, float], [], False),
+        (scale, [float], ["dataType"], False),
+    ],
+)
+def test_an_overload_needs_a_signature_that_admits_it(function, arguments, keywords, expected):
+    assert takes(function, arguments, keywords) == expected
+
+
+def test_what_python_lacks_is_left_out(monkeypatch):
+    monkeypatch.delattr("cntk_bridge.CNTKLib.Square")
+    monkeypatch.delattr("cntk_bridge.Learner")
+    types = surface.select()
+    names = {member.name for member in types["CNTKLib"].members}
+    assert "Plus" in names
+    assert not {"Square", "SGDLearner", "CreateTrainer"} & names
+    assert not {"Learner", "LearnerVector"} & types.keys()
+
+
+def test_every_pending_row_names_something_in_the_table():
+    known = {(name, member.signature) for name, type_ in table.read().items() for member in type_.members}
+    known |= {(name, "*") for name, _ in known}
+    assert {(row["type"], row["signature"]) for row in table.rows(table.FOLDER / "pending.tsv")} <= known
