@@ -85,7 +85,7 @@ def _binds(function: Callable[..., Any], arguments: Sequence[type], keywords: Se
 
 def _evaluate(annotation: Any, function: Callable[..., Any]) -> Any:
     # Public names are added because modules import some of them only for the type checker.
-    names = {name: getattr(cntk_bridge, name) for name in cntk_bridge.__all__}
+    names = vars(cntk_bridge)
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
     try:
         return typing.get_type_hints(holder, names | getattr(inspect.unwrap(function), "__globals__", {}))[

@@ -14,9 +14,9 @@ internal static class Argument
     public static object Of(object? value, string name) => NotNull(value, name)! switch
     {
         PythonObject or string or ValueType or byte[] => value!,
-        IPair pair => Tuple.Create(Of(pair.First, name), Of(pair.Second, name)),
+        IPair pair => Tuple.Create(OrNone(pair.First, name), OrNone(pair.Second, name)),
         IEnumerable elements => ListOf(elements, name),
-        var tuple => Tuple.Create(Of(Property(tuple, "Item1"), name), Of(Property(tuple, "Item2"), name)),
+        var tuple => Tuple.Create(OrNone(Property(tuple, "Item1"), name), OrNone(Property(tuple, "Item2"), name)),
     };
 
     public static object? OrNone(object? value, string name) => value is null ? null : Of(value, name);

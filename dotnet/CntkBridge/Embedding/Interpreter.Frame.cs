@@ -97,7 +97,7 @@ internal static partial class Interpreter
             Argument.Numbers numbers => ViewOf(numbers.Array),
             Argument.Entries entries => DictOf(entries),
             object?[] list => Own(new PyList(ToPython(list, list.Length))),
-            Tuple<object, object> pair => Own(new PyTuple([ToPython(pair.Item1), ToPython(pair.Item2)])),
+            Tuple<object?, object?> pair => Own(new PyTuple([ToPython(pair.Item1), ToPython(pair.Item2)])),
             byte[] bytes => Own(ViewOf(bytes).InvokeMethod("tobytes")),
             Enum member => MemberOf(member),
             Type type => ClassOf(type),
