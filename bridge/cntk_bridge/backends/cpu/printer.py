@@ -6,10 +6,12 @@ for the next is still in the nearest cache.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import reduce
+from itertools import accumulate
 
 from cntk_bridge.backends.cpu import functions
 from cntk_bridge.backends.cpu.ir import Cell, Memory, Val
@@ -26,6 +28,9 @@ _TILE_BYTES = 16384
 _TILE_ROWS = 256
 # How many vector registers a vertical reduction may keep its results in.
 _ACCUMULATORS = 8
+# How far ahead gathered rows are asked for.
+_PREFETCH_BYTES, _PREFETCH_ROWS = 8192, 16
+_CACHE_LINE = 64
 
 
 def print_kernel(kernel: Kernel) -> Native:
@@ -39,8 +44,26 @@ def _cost(loop: Loop) -> int:
     return 1 + sum(8 if node.op in FUNCTIONS else node.op == "load" for node in e.parts(loop.roots())) // 2
 
 
+def _halves(width: int) -> list[tuple[int, int]]:
+    """A width as offsets and powers of two. LLVM carries any other vector round a loop lane by lane."""
+    sizes = [1 << bit for bit in reversed(range(width.bit_length())) if width >> bit & 1]
+    return list(zip(accumulate(sizes, initial=0), sizes, strict=False))
+
+
 def _whole(var: Expr) -> Range:
     return Range(var, e.number(0), e.number(var.extent))
+
+
+def _gathered_row(load: Expr, var: Expr, bound: Container[Expr]) -> tuple[Expr, int] | None:
+    """Where the row starts and its bytes, if the loops within `var` walk a row that loaded data picks."""
+    steps, offset = e.terms(load.args[0])
+    inner = [x for x in steps if x.op == "var" and x is not var and x not in bound]
+    start = e.affine([(x, n) for x, n in steps.items() if x not in inner], offset)
+    if not inner or not all(x is var or x in bound for x in start.vars):
+        return None
+    size = (e.affine((x, steps[x]) for x in inner).high + 1) * ITEM_SIZE[load.dtype]
+    picked = any(x.op == "load" and var in x.vars for x in e.parts([start]))
+    return (start, int(min(size, _PREFETCH_BYTES))) if picked and size >= _CACHE_LINE else None
 
 
 class _Printer(Emitter[Val]):
@@ -55,9 +78,9 @@ class _Printer(Emitter[Val]):
         tile = min(_TILE_ROWS, max(_TILE_BYTES // max(row_bytes, 1), 1))
         tile -= tile % 16 if tile > 16 else 0
         narrow = all(loop.work < 16 for loop in kernel.loops)
-        first, last = f.share(self.value(kernel.row.end), 16 if narrow else 1)
-        with f.loop(first, last, tile) as begin:
-            self.tile = begin, (begin + tile).min(last)
+        first, self.last = f.share(self.value(kernel.row.end), 16 if narrow else 1)
+        with f.loop(first, self.last, tile) as begin:
+            self.tile = begin, (begin + tile).min(self.last)
             used = 0
             for buffer, width in kernel.private.items():
                 start = Memory(f.scratch, "int32").at(used // 4)
@@ -94,8 +117,32 @@ class _Printer(Emitter[Val]):
             for span in ranges:
                 self.hoist(self.roots)
                 position = stack.enter_context(self.f.loop(*self._bounds(span)))
+                self._prefetch(span, position)
                 stack.enter_context(self.scope({span.var: position}))
             yield
+
+    def _prefetch(self, span: Range, position: Val) -> None:
+        """Ask early for gathered rows, whose addresses the processor cannot guess."""
+        rows = {}
+        for load in e.parts(self.roots):
+            if load.op == "load" and (found := _gathered_row(load, span.var, self.known)):
+                rows[load.attr, found[0]] = found[1]
+        if not rows or (span is not self.kernel.row and not span.end.vars):
+            return
+        if span is not self.kernel.row:  # segments lie end to end, up to that of the task's last row
+            outer, self.known = self.known, ChainMap({self.kernel.row.var: self.last - 1})
+            end, self.known = self.value(span.end), outer
+        else:  # indices that this kernel computes exist only up to the end of the tile
+            written = {store.buffer for loop in self.kernel.loops for store in loop.stores}
+            own = any(x.op == "load" and x.attr in written for x in e.parts(start for _, start in rows))
+            end = self.tile[1] if own else self.last
+        distance = min(max(_PREFETCH_BYTES // sum(rows.values()), 1), _PREFETCH_ROWS)
+        settings = [self.f.const(n, "int32") for n in (0, 2, 1)]  # read, into the second-level cache, data
+        with self.scope({span.var: (position + distance).min(end - 1)}):
+            for (buffer, start), size in rows.items():
+                words = Memory(self.memory[buffer].at(self.value(start)), "int32")
+                for offset in sorted({*range(0, size, _CACHE_LINE), size - 4}):
+                    self.f.call("llvm.prefetch.p0", [words.at(offset // 4), *settings])
 
     @contextmanager
     def _lanes(self, var: Expr, first: Val, lanes: int) -> Iterator[None]:
@@ -104,20 +151,31 @@ class _Printer(Emitter[Val]):
             yield
         self.vector = None
 
-    def _across(self, span: Range, lanes: int, body: Callable[[], None]) -> None:
+    def _across(self, span: Range, lanes: int, body: Callable[[], None], halving: bool = False) -> None:
         """Run the body over a range, `lanes` at a time and then on what is left."""
+        for first, width in self._pieces(span, lanes):
+            for offset, size in _halves(width) if halving else [(0, width)]:
+                with self._lanes(span.var, first + offset, size):
+                    body()
+
+    def _pieces(self, span: Range, lanes: int) -> Iterator[tuple[Val, int]]:
+        """The first position and the width of each piece; what the caller prints is put in a loop."""
         self.hoist(self.roots)
         begin, end = self._bounds(span)
         if span.fixed and span is not self.kernel.row:
-            left = span.end.attr % lanes
-            middle = self.f.const(span.end.attr - left, "int64")
-            pieces = [(begin, middle, lanes)] * (span.end.attr >= lanes) + [(middle, end, left)] * (left > 0)
+            whole, left = divmod(span.end.attr, lanes)
+            if whole == 1:
+                yield begin, lanes
+            elif whole:
+                with self.f.loop(0, whole * lanes, lanes) as position:
+                    yield position, lanes
+            if left:
+                yield self.f.const(whole * lanes, "int64"), left
         else:
             middle = end - (end - begin) % lanes
-            pieces = [(begin, middle, lanes), (middle, end, 1)]
-        for start, stop, step in pieces:
-            with self.f.loop(start, stop, step) as position, self._lanes(span.var, position, step):
-                body()
+            for start, stop, step in ((begin, middle, lanes), (middle, end, 1)):
+                with self.f.loop(start, stop, step) as position:
+                    yield position, step
 
     def _stores(self, loop: Loop) -> None:
         for store in loop.stores:
@@ -146,8 +204,8 @@ class _Printer(Emitter[Val]):
         dtype, totals = reduction.accumulator(value.dtype), dict[int, Cell]()
         last = reduction.ranges[-1]
         lanes = self.lanes * (4 if not last.fixed or last.end.attr >= 8 * self.lanes else 1)
-        sizes = (min(lanes, last.end.attr), last.end.attr % lanes) if last.fixed else (lanes, 1)
-        for size in filter(None, sizes):
+        left = [size for _, size in _halves(last.end.attr % lanes)] if last.fixed else [1]
+        for size in [lanes] * (not last.fixed or last.end.attr >= lanes) + left:
             totals[size] = self.f.cell(self.f.const(IDENTITY[reduction.reducer], dtype, size))
 
         def body() -> None:
@@ -155,7 +213,7 @@ class _Printer(Emitter[Val]):
             total.set(_combine(reduction, total.get(), self.value(value).to(dtype)))
 
         with self._nest(reduction.ranges[:-1]):
-            self._across(last, lanes, body)
+            self._across(last, lanes, body, halving=True)
         return _fold(reduction, [total.get() for total in totals.values()])
 
     def _vertical(self, ranges: list[Range], reduction: Reduction, store: Store) -> None:
@@ -171,15 +229,19 @@ class _Printer(Emitter[Val]):
                     adding = replace(store, add=True)
                     self._across(across, 2 * self.lanes, lambda: self._store(adding, self.value(store.value)))
                 return
-
-            def body() -> None:
-                assert self.vector
-                total = self.f.cell(self.f.const(identity, dtype, self.vector[2]))
+            for first, width in self._pieces(across, _ACCUMULATORS * self.lanes):
+                totals = {
+                    (first + offset, size): self.f.cell(self.f.const(identity, dtype, size))
+                    for offset, size in _halves(width)
+                }
                 with self._nest(reduction.ranges):
-                    total.set(_combine(reduction, total.get(), self.value(store.value).to(dtype)))
-                self._store(store, total.get())
-
-            self._across(across, _ACCUMULATORS * self.lanes, body)
+                    self.hoist(self.roots)
+                    for piece, total in totals.items():
+                        with self._lanes(across.var, *piece):
+                            total.set(_combine(reduction, total.get(), self.value(store.value).to(dtype)))
+                for piece, total in totals.items():
+                    with self._lanes(across.var, *piece):
+                        self._store(store, total.get())
 
     def emit(self, node: Expr) -> Val:
         f, op = self.f, node.op
@@ -194,7 +256,7 @@ class _Printer(Emitter[Val]):
         args = [self.value(x) for x in node.args]
         if op == "affine":
             scaled = (x * step for x, step in zip(args, node.attr[0], strict=True))
-            return reduce(Val.__add__, scaled) + int(node.attr[1])
+            return f.binary("add", reduce(Val.__add__, scaled), node.attr[1])
         if op in ("floordiv", "mod"):
             return f.binary("div" if op == "floordiv" else op, args[0], node.attr)
         if op == "cast":
@@ -215,16 +277,12 @@ def _combine(reduction: Reduction, total: Val, value: Val) -> Val:
 
 
 def _fold(reduction: Reduction, vectors: list[Val]) -> Val:
-    """Combine all lanes of the vectors, halving the longest each time."""
-    pieces: dict[int, Val] = {}
-    while vectors:
-        x = vectors.pop()
-        size = 1 << (x.lanes.bit_length() - 1)
-        if size != x.lanes:
-            vectors += [x.shuffle(range(size)), x.shuffle(range(size, x.lanes))]
+    """Combine all lanes of vectors whose widths are powers of two, widest first."""
+    total = vectors.pop(0)
+    while vectors or total.lanes > 1:
+        if vectors and vectors[0].lanes == total.lanes:
+            total = _combine(reduction, total, vectors.pop(0))
         else:
-            pieces[size] = _combine(reduction, pieces[size], x) if size in pieces else x
-        if not vectors and (size := max(pieces)) > 1:
-            x = pieces.pop(size)
-            vectors += [x.shuffle(range(size // 2)), x.shuffle(range(size // 2, size))]
-    return pieces[1]
+            half = total.lanes // 2
+            total = _combine(reduction, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+    return total
