@@ -1,6 +1,9 @@
 import pytest
 
 from cntk_bridge import DeviceDescriptor
+from tools.record.fixtures import *  # noqa: F403
+
+pytest_plugins = ["tests.support.nvrtc_check", "tests.support.simulated_gpu.plugin"]
 
 
 @pytest.fixture(params=DeviceDescriptor.AllDevices()[::-1][:2], ids=str)

@@ -1,0 +1,40 @@
+"""`pytest --nvrtc all`: what a test compiles for the CPU must also compile for a GPU."""
+
+import zlib
+
+import pytest
+
+from cntk_bridge.backends.cpu.backend import CpuBackend
+from cntk_bridge.backends.cuda import nvrtc
+from cntk_bridge.compiler.fusion import schedule
+
+ONE_IN = {"all": 1, "sample": 16, "none": 0}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--nvrtc",
+        choices=ONE_IN,
+        default="sample",
+        help=f"the tests whose programs NVRTC also compiles; by default one in {ONE_IN['sample']}",
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    one_in = ONE_IN[item.config.getoption("nvrtc")]
+    if not one_in or zlib.crc32(item.nodeid.encode()) % one_in:
+        return (yield)
+    programs, compile_for_cpu = [], CpuBackend.compile
+
+    def recording(backend, program, resident):
+        executable = compile_for_cpu(backend, program, resident)
+        programs.append(program)
+        return executable
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(CpuBackend, "compile", recording)
+        result = yield
+    if work := [x for program in programs for x in nvrtc.launches(schedule(program, atomics=True))]:
+        nvrtc.compile_module(nvrtc.module_source(work), "90")
+    return result
