@@ -10,6 +10,7 @@ from cntk_bridge.training.evaluator import *
 from cntk_bridge.training.rules import *
 from cntk_bridge.training.trainer import *
 from cntk_bridge.values.initializers import *
+from cntk_bridge.values.random import *
 
 Alias = _Function.Alias
 AsComposite = _Function.AsComposite

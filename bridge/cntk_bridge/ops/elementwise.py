@@ -63,14 +63,15 @@ def log(x: Tensor) -> Tensor:
 
 def _power(base: Tensor, exponent: Tensor) -> Tensor:
     half = exponent * 0.5
-    sign = where(apply("floor", exponent).ne(exponent), math.nan, where(apply("floor", half).eq(half), 1, -1))
-    magnitude = apply("pow", apply("abs", base), exponent)
+    whole = (exponent - apply("floor", exponent)).eq(0)  # false for an infinity too
+    sign = where(whole, where(apply("floor", half).eq(half), 1, -1), math.nan)
+    magnitude = where(base.eq(1), 1, apply("pow", apply("abs", base), exponent))
     return where(exponent.eq(0), 1, where(base.eq(0), 0, where(base < 0, sign * magnitude, magnitude)))
 
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     def gradient(g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> list[Tensor]:
-        return [g * exponent * _power(base, exponent - 1), where(base > 0, g * y * apply("log", base), 0)]
+        return [g * exponent * _power(base, exponent - 1), where(base <= 0, 0, g * y * apply("log", base))]
 
     value = _power(base, exponent)
     return with_gradient(value, [expand(base, value.shape), expand(exponent, value.shape)], gradient)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
+import operator
+import threading
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,14 +12,63 @@ from cntk_bridge.backends.cpu.twister import Twister
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.types import DataType, dtype_name
 
+__all__ = [
+    "GenerateRandomSeed",
+    "GetRandomSeed",
+    "IsRandomSeedFixed",
+    "ResetRandomSeed",
+    "SetFixedRandomSeed",
+]
+
 # Draws are made this many at a time, so that they stay in cache and take no memory to speak of.
 _CHUNK = 1 << 15
-_seeds = itertools.count()
+_seed_lock = threading.Lock()
+_seed, _seed_fixed = 0, False
 
 
 def next_seed() -> int:
     """The seed for something random that was given none."""
-    return next(_seeds)
+    global _seed
+    with _seed_lock:
+        taken, _seed = _seed, _seed + (not _seed_fixed)
+    return taken
+
+
+def checked_seed(seed: int) -> int:
+    if not 0 <= operator.index(seed) < 2**64:
+        raise ValueError(f"A seed must be from 0 to 2^64 - 1, not {seed}.")
+    return int(seed)
+
+
+def _set_seed(value: int, fixed: bool) -> None:
+    global _seed, _seed_fixed
+    with _seed_lock:
+        _seed, _seed_fixed = checked_seed(value), fixed
+
+
+def ResetRandomSeed(value: int = 0) -> None:
+    """Count the automatic seeds from this value on."""
+    _set_seed(value, False)
+
+
+def SetFixedRandomSeed(value: int) -> None:
+    """Give this seed to everything that is given none."""
+    _set_seed(value, True)
+
+
+def IsRandomSeedFixed() -> bool:
+    """Whether `SetFixedRandomSeed` is in force."""
+    return _seed_fixed
+
+
+def GetRandomSeed() -> int:
+    """The next automatic seed, without taking it."""
+    return _seed
+
+
+def GenerateRandomSeed(perWorkerLocalValue: bool = False) -> int:
+    """Take the next automatic seed."""
+    return next_seed()
 
 
 def uniform(count: int, low: float, high: float, seed: int, data_type: DataType) -> NDArray[Any]:
@@ -26,7 +76,7 @@ def uniform(count: int, low: float, high: float, seed: int, data_type: DataType)
     first, last = values.dtype.type(low), values.dtype.type(high)
     if not first <= last:
         raise ValueError(f"A uniform range cannot run from {low} to {high}.")
-    twister = Twister(seed)
+    twister = Twister(checked_seed(seed))
     for start in range(0, count, _CHUNK):
         part = values[start : start + _CHUNK]
         part[:] = twister.draw(len(part)) * 2.0**-64 * (float(last) - float(first)) + float(first)

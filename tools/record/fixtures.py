@@ -1,0 +1,80 @@
+"""The pytest fixtures that compare with recorded answers, and the option that records them."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from tools.record import answers
+
+__all__ = ["from_cntk", "pytest_addoption", "real_cntk", "same_as_cntk"]
+
+_TESTS = Path(__file__).parents[2] / "tests"
+_read = cache(answers.read)
+Scenario = Callable[[Any, Any], Any]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--record-with", metavar="COMMAND", help="runs a Python 3.6 script with CNTK 2.7")
+
+
+@pytest.fixture(scope="session")
+def real_cntk(request: pytest.FixtureRequest) -> Iterator[Any]:
+    """The real CNTK while recording, else None."""
+    if command := request.config.getoption("--record-with"):
+        from tools.record.proxy import RealCntk
+
+        with RealCntk(command) as cntk:
+            yield cntk
+    else:
+        yield None
+
+
+def _test_name(request: pytest.FixtureRequest) -> str:
+    """The name with its parameters, but for the device: one answer serves them all."""
+    name = request.node.name
+    if "device" in request.fixturenames:
+        device = re.escape(str(request.getfixturevalue("device")))
+        name = re.sub(rf"\[{device}\]$|(?<=\[){device}-|-{device}(?=[-\]])", "", name, count=1)
+    return name
+
+
+@pytest.fixture
+def from_cntk(request: pytest.FixtureRequest, real_cntk: Any) -> Callable[[Scenario], Any]:
+    """`from_cntk(scenario)` is what the real CNTK returned for it."""
+    path = _TESTS / "recorded" / request.path.relative_to(_TESTS).with_suffix(".json")
+    name, calls = _test_name(request), itertools.count(1)
+
+    def answer(scenario: Scenario) -> Any:
+        key = f"{name}#{next(calls)}".removesuffix("#1")
+        if real_cntk:
+            found = real_cntk.run(scenario)
+            kept = {k: x for k, x in _read(path).items() if hasattr(request.module, re.split(r"[\[#]", k)[0])}
+            answers.write(path, kept | {key: found})
+            _read.cache_clear()
+        if key not in _read(path):
+            pytest.fail(
+                f"No answer is recorded for {key}. Run pytest {request.path} --record-with=COMMAND, "
+                "where COMMAND runs a Python 3.6 script with CNTK 2.7 (see docs/testing.md).",
+                pytrace=False,
+            )
+        return _read(path)[key]
+
+    return answer
+
+
+@pytest.fixture
+def same_as_cntk(from_cntk: Callable[[Scenario], Any], device: Any) -> Callable[..., Any]:
+    """`same_as_cntk(scenario)` fails unless our package returns what CNTK did. It gives our answer back."""
+
+    def check(scenario: Scenario, tolerance: float = 1e-4, elementwise: bool = False) -> Any:
+        theirs, ours = from_cntk(scenario), answers.run_ours(scenario, device)
+        if found := list(answers.differences(ours, theirs, tolerance, elementwise)):
+            pytest.fail("\n".join(found[:12]), pytrace=False)
+        return ours
+
+    return check
