@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import weakref
 from functools import cache
 from pathlib import Path
 
@@ -79,7 +80,7 @@ class Module:
 
 class Function:
     def __init__(self, module, funcname):
-        self.name, self.entry = funcname, module.library[f"{funcname}_entry"]
+        self.module, self.name, self.entry = module, funcname, module.library[f"{funcname}_entry"]
         self.max_threads, self.parameters = (ctypes.c_int * 2).in_dll(module.library, f"{funcname}_form")
 
     def __call__(self, grid, block, args, shared_mem=0, stream=None):
@@ -90,8 +91,12 @@ class Function:
             raise TypeError(f"{self.name} takes {self.parameters} 64-bit integers, not {args}")
         words = (ctypes.c_uint64 * len(args))(*map(int, args))
 
+        name, entry, module = self.name, self.entry, weakref.ref(self.module)
+
         def run():
-            if problem := machine().launch(self.entry, words, blocks, threads):
-                raise CUDARuntimeError(f"{self.name}: {problem.decode()}")
+            if not module():
+                raise CUDARuntimeError(f"{name}: its module was unloaded before it ran")
+            if problem := machine().launch(entry, words, blocks, threads):
+                raise CUDARuntimeError(f"{name}: {problem.decode()}")
 
         (stream or get_current_stream()).enqueue(run)

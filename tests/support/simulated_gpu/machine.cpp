@@ -148,9 +148,9 @@ void* shared_memory(const void* declaration, Word bytes) {
     return memset(memory, 0xff, bytes);
 }
 
-void check_atomic(const void* address, Word bytes) {
-    if ((Word)address % bytes) fail("misaligned atomic");
-    if (bytes > 8 && (Word)address - (Word)shared < SHARED_BYTES) fail("vector atomic on shared memory");
+void check_access(const void* address, Word bytes) {
+    if ((Word)address % bytes) fail("misaligned access");
+    if (bytes > 8 && (Word)address - (Word)shared < SHARED_BYTES) fail("a call for global memory is given shared memory");
 }
 
 // Returns what went wrong, or an empty string.

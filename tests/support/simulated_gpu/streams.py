@@ -1,9 +1,11 @@
 """Streams, events and graphs. Work is done as late as CUDA allows, so a missing wait shows."""
 
+import gc
 import itertools
 import threading
 import weakref
 from collections import deque
+from contextlib import contextmanager
 
 # The machine runs one kernel at a time, whichever thread asks.
 lock = threading.RLock()
@@ -12,6 +14,19 @@ by_pointer = weakref.WeakValueDictionary()
 
 class CUDARuntimeError(RuntimeError):
     pass
+
+
+@contextmanager
+def undisturbed():
+    """A finaliser that waited in the middle of some work would run later work before its end."""
+    with lock:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if collecting:
+                gc.enable()
 
 
 class Current(threading.local):
@@ -56,7 +71,7 @@ class Stream:
             position = self.completed + len(self.queue)
 
         def reach():
-            with lock:
+            with undisturbed():
                 while self.completed < position:
                     self.completed += 1
                     self.queue.popleft()()
@@ -94,10 +109,7 @@ Stream.null = Stream(null=True)
 
 class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
-        self.reach, self.destroyed = lambda: None, False
-
-    def __del__(self):
-        self.destroyed = True  # as in CuPy, where another finaliser in the same cycle can still see it
+        self.reach = lambda: None
 
     def record(self, stream=None):
         stream = stream or get_current_stream()
@@ -105,8 +117,6 @@ class Event:
         self.reach = stream.marker()
 
     def synchronize(self):
-        if self.destroyed:
-            raise CUDARuntimeError("The event has been destroyed")
         self.reach()
 
 

@@ -7,6 +7,7 @@ Only uploads use another stream.
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -52,10 +53,12 @@ class CudaBackend(Backend):
             theirs = cupy.cuda.get_current_stream()
             if theirs.ptr:
                 self.stream.wait_event(theirs.record())
-            with self.stream:
-                yield
-            if theirs.ptr:
-                theirs.wait_event(self.stream.record())
+            try:
+                with self.stream:
+                    yield
+            finally:
+                if theirs.ptr:
+                    theirs.wait_event(self.stream.record())
 
     @cached_property
     def cublas(self) -> Cublas:
@@ -67,8 +70,11 @@ class CudaBackend(Backend):
 
     def assign(self, target: Array, source: Array | float) -> None:
         with self.active():
-            # asarray brings host data, or another device's, to this one.
-            target[...] = source if np.isscalar(source) else cupy.asarray(source)
+            if isinstance(source, np.ndarray):
+                # Directly: asarray would leave a pinned and a device copy in CuPy's pools.
+                target.set(source.astype(target.dtype, copy=False))
+            else:  # asarray brings another device's data to this one
+                target[...] = source if np.isscalar(source) else cupy.asarray(source)
 
     def to_host(self, array: Array) -> NDArray[Any]:
         with self.active():
@@ -83,7 +89,7 @@ class CudaBackend(Backend):
 class _Slot:
     """Room for one step's scalars and fed arrays, in pinned memory and on the device."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, module: Any) -> None:
         self.host = np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
         self.device = cupy.empty(size, np.uint8)
         self.host_address, self.device_address = self.host.ctypes.data, self.device.data.ptr
@@ -91,10 +97,13 @@ class _Slot:
         self.used = cupy.cuda.Event(disable_timing=True)
         # The pool may hand out memory that queued work still uses; uploads must wait for that too.
         self.used.record(cupy.cuda.Stream.null)
+        # Not __del__: in a reference cycle, CuPy's objects could be finalised before this one.
+        weakref.finalize(self, _wait_holding, self.used, self.host, module).atexit = False
 
-    def __del__(self) -> None:
-        if hasattr(self, "used"):
-            self.used.synchronize()  # the pinned pool does not know of our copies
+
+def _wait_holding(event: Any, *needed: object) -> None:
+    """CuPy does not know that queued steps need pinned memory and code, so they are held until then."""
+    event.synchronize()
 
 
 class _Replay(NamedTuple):
@@ -139,7 +148,7 @@ class CudaExecutable(Executable[_Binding]):
         staged, size = pack(self.schedule.fed, capacities, head)
         if not self._slots or size > self._slots[0].host.size:
             self.forget_bindings()
-            self._slots = [_Slot(size) for _ in range(_SLOTS)]
+            self._slots = [_Slot(size, self._module) for _ in range(_SLOTS)]
         addresses = {x: array.data.ptr for x, array in self.resident.items()}
         addresses |= {x: self.arena.data.ptr + offset for x, offset in offsets.items()}
         return _Binding(capacities, addresses, [*staged.values()], {})

@@ -19,6 +19,12 @@ template <int LANES> __device__ __forceinline__ void sync_row() {
     else if constexpr (LANES > 1) __syncwarp(row_mask<LANES>());
 }
 
+// One piece for all of a kernel's reductions, so that their number cannot exhaust shared memory.
+template <int LANES> __device__ __forceinline__ void* block_scratch() {
+    __shared__ double scratch[LANES];
+    return scratch;
+}
+
 // Combines COUNT lanes that lie STEP apart; each gets the result. All lanes of the row must call it.
 // Lanes that reach beyond one warp must be the whole block.
 template <int LANES, int STEP, int COUNT, typename T, typename Op>
@@ -27,14 +33,26 @@ __device__ __forceinline__ T combine(T value, Op op) {
     for (int distance = STEP; distance < STEP * COUNT && distance < 32; distance *= 2)
         value = op(value, __shfl_xor_sync(row_mask<LANES>(), value, distance));
     if constexpr (STEP * COUNT > 32) {
-        __shared__ T partial[LANES / 32][STEP];
-        if (threadIdx.x % 32 < STEP) partial[threadIdx.x / 32][threadIdx.x % 32] = value;
+        // Each warp leaves STEP partial results, and then combines those of all warps.
+        constexpr int PARTIALS = LANES / 32 * STEP, AT_ONCE = PARTIALS < 32 ? PARTIALS : 32;
+        T* const partial = (T*)block_scratch<LANES>();
+        if (threadIdx.x % 32 < STEP) partial[threadIdx.x / 32 * STEP + threadIdx.x % 32] = value;
         __syncthreads();
-        value = partial[0][threadIdx.x % STEP];
-        for (int warp = 1; warp < LANES / 32; ++warp) value = op(value, partial[warp][threadIdx.x % STEP]);
+        value = partial[threadIdx.x % AT_ONCE];
+        for (int first = 32; first < PARTIALS; first += 32) value = op(value, partial[first + threadIdx.x % 32]);
         __syncthreads();
+        value = combine<32, STEP, AT_ONCE / STEP>(value, op);
     }
     return value;
+}
+
+template <typename T> __device__ __forceinline__ void store_four(T* target, const Four<T>& values) {
+    *(Four<T>*)target = values;
+}
+
+// For global memory only. NVRTC splits a plain assignment, even of a float4, into four stores.
+__device__ __forceinline__ void store_four(float* target, const Four<float>& values) {
+    __stwb((float4*)target, make_float4(values.at[0], values.at[1], values.at[2], values.at[3]));
 }
 
 template <typename T> __device__ __forceinline__ void add_four(T* target, const Four<T>& values) {

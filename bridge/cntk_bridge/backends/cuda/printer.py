@@ -17,7 +17,7 @@ from cntk_bridge.compiler.kernel import IDENTITY, Buffer, Kernel, Loop, Reductio
 from cntk_bridge.compiler.tensor import FUNCTIONS, ITEM_SIZE, DType
 
 _WARP = 32
-_SHARED_BYTES = 20480  # for private buffers; `combine` needs the rest of the 48 KB
+_SHARED_BYTES = 20480  # for private buffers; with `combine`'s 8 KB it stays within a block's 48 KB
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "xor": "^", "shr": ">>", "and": "&"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
@@ -84,15 +84,16 @@ class _Printer(Emitter[str]):
         self.lines: list[str] = []
         self.names = {x: f"b{i}" for i, x in enumerate([*kernel.buffers, *kernel.private])}
         self.lanes = lanes = _lanes(kernel)
-        row_bytes = sum(width * ITEM_SIZE[x.dtype] for x, width in kernel.private.items())
+        fours = {x: -(-width // 4) for x, width in kernel.private.items()}
+        row_bytes = sum(4 * count * ITEM_SIZE[x.dtype] for x, count in fours.items())
         fitting = _power_of_two(_SHARED_BYTES // max(row_bytes, 1) + 1) // 2
         self.rows_per_block = rows = 1 if lanes > _WARP else min(THREADS // 2 // lanes, fitting)
         self.line(f"const int lane = threadIdx.x % {lanes}, slot = threadIdx.x / {lanes};")
         self.line(f"const i64 row = (i64)blockIdx.x * {rows} + slot;")
         self.line(f"if (row >= {self.value(kernel.row.end)}) return;")
-        for buffer, width in kernel.private.items():
+        for buffer, count in fours.items():
             name, kind = self.names[buffer], C_TYPES[buffer.dtype]
-            self.line(f"__shared__ Four<{kind}> {name}_rows[{rows}][{-(-width // 4)}];")
+            self.line(f"__shared__ Four<{kind}> {name}_rows[{rows}][{count}];")
             self.line(f"{kind}* const {name} = ({kind}*){name}_rows[slot];")
         for i, loop in enumerate(kernel.loops):
             if i:
@@ -177,12 +178,12 @@ class _Printer(Emitter[str]):
         target = self.element(store.buffer, store.index)
         if store.add:
             text = f"{'add_four' if four else 'atomicAdd'}(&{target}, {value});"
+        elif not four:
+            text = f"{target} = {value};"
+        elif store.buffer in self.kernel.private:
+            text = f"*(Four<{C_TYPES[store.buffer.dtype]}>*)&{target} = {value};"
         else:
-            text = (
-                f"*(Four<{C_TYPES[store.buffer.dtype]}>*)&{target} = {value};"
-                if four
-                else f"{target} = {value};"
-            )
+            text = f"store_four(&{target}, {value});"
         self.line(f"if ({self.value(store.guard)}) {text}" if store.guard else text)
 
     def _reduce(self, loop: Loop, reduction: Reduction) -> None:

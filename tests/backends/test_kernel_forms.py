@@ -1,0 +1,69 @@
+"""Sizes that make the printers choose each of their ways to share out a row."""
+
+import numpy as np
+import pytest
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import Count, Dim, resolve
+from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.tensor import apply
+from cntk_bridge.compiler.views import narrow
+from tests.support.reference import evaluate
+
+COUNT = Count("samples")
+N = Dim(COUNT)
+
+
+def check(device, fed, outputs, counts):
+    executable = device.backend.compile(Program([COUNT], [], fed, outputs), None)
+    rng = np.random.default_rng(0)
+    for count in counts:
+        data = [rng.uniform(-1, 1, resolve(x.size, {COUNT: count})).astype(x.dtype) for x in fed]
+        expected = evaluate(outputs, {COUNT: count} | {x.attr: d for x, d in zip(fed, data, strict=True)})
+        for got, want in zip(executable.run([count], data), expected, strict=True):
+            tolerance = (2e-5 if got.dtype == np.float32 else 1e-12) * (1 + np.abs(want).max())
+            np.testing.assert_allclose(device.backend.to_host(got), want.ravel(), rtol=0, atol=tolerance)
+
+
+def reductions(x, axes):
+    return [*(p.reduce(name, x, axes) for name in ("sum", "max", "min")), p.reduce("prod", 1 + x / 64, axes)]
+
+
+@pytest.mark.parametrize("width", [2, 7, 32, 129, 516, 1001, 4096, 20000])
+def test_softmax_of_rows_of_any_width(device, width):
+    x = p.array("x", (N, width), "float32")
+    grown = apply("exp", x - p.reduce("max", x, [1]))
+    check(device, [x], [width * grown / p.reduce("sum", grown, [1])], [5, 1])
+
+
+@pytest.mark.parametrize("shape", [(3, 700), (700, 3), (40, 40), (5, 2048), (260, 33), (130, 260)], ids=str)
+@pytest.mark.parametrize("leading", [N, 1, 3], ids=["batch", "one", "three"])
+def test_reductions_over_each_set_of_axes(device, leading, shape):
+    x = p.array("x", (leading, *shape), "float32")
+    axes = [[1], [2], [1, 2], [0, 1], [0, 2], [0, 1, 2]]
+    check(device, [x], [p.reduce(name, x, over) for over in axes for name in ("sum", "max")], [3])
+
+
+@pytest.mark.parametrize("width", [1, 3, 32, 100, 1100])
+def test_reductions_over_a_long_batch_ignore_its_unused_rows(device, width):
+    x = p.array("x", (N, width), "float64")
+    check(device, [x], [*reductions(x, [0]), p.total(x)], [n // max(width // 30, 1) for n in (4600, 4100)])
+
+
+def test_many_kinds_of_reduction_fit_one_block(device):
+    fed = [p.array(width, (1, 300, width), "float64") for width in (32, 16, 8, 4)]
+    check(device, fed, [y for x in fed for y in reductions(x, [1])], [1])
+
+
+@pytest.mark.parametrize("widths", [(4, 8), (3, 5), (1, 6, 1), (600, 2, 422)], ids=str)
+def test_joined_and_padded_rows_are_read_back_in_the_same_kernel(device, widths):
+    fed = [p.array(i, (N, width), "float32") for i, width in enumerate(widths)]
+    joined = p.concat([apply("tanh", x) for x in fed], 1)
+    shifted = narrow(joined, 1, -4, sum(widths), 1, 0.5)
+    check(device, fed, [joined * shifted - p.reduce("sum", joined, [1])], [70])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_product_summed_over_the_batch_ignores_its_unused_rows(device, dtype):
+    a, b = p.array("a", (N, 37), dtype), p.array("b", (N, 50), dtype)
+    check(device, [a, b], [p.matmul(apply("tanh", a), b, True, False)], [130, 144, 129, 3])
