@@ -2,6 +2,7 @@
 
 from cntk_bridge import cntklib as CNTKLib
 from cntk_bridge.graph.axis import Axis
+from cntk_bridge.graph.edit import ParameterCloningMethod
 from cntk_bridge.graph.nodes import VariableKind
 from cntk_bridge.model.function import Function
 from cntk_bridge.model.parameter import Constant, Parameter
@@ -44,6 +45,7 @@ __all__ = [
     "NDArrayView",
     "NDShape",
     "Parameter",
+    "ParameterCloningMethod",
     "ProgressBar",
     "StorageFormat",
     "StreamInformation",

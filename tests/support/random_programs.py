@@ -9,9 +9,18 @@ from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.sparse import touched
 from cntk_bridge.compiler.tensor import apply, cast, expand, reshape, where
 from cntk_bridge.compiler.views import Read, along, narrow, permute, view
+from cntk_bridge.compiler.windows import Window, convolve
 
 COUNT = Count("samples")
 LENGTHS = [1, 1, 2, 3, 4, 5, 8, 12, 17, 36, 67, 132]
+
+
+def random_window(rng, length):
+    size, stride, dilation = (
+        int(n) for n in (rng.integers(1, 5), rng.choice([1, 1, 2, 3]), rng.choice([1, 1, 2]))
+    )
+    count = max(length // stride + int(rng.integers(-1, 2)), 1)
+    return Window(count, size, stride, int(rng.integers(-1, size)), dilation)
 
 
 class RandomProgram:
@@ -129,6 +138,15 @@ class RandomProgram:
         shape = (*x.shape[:-1], size, -(-x.shape[-1] // step))
         windows = view(x, shape, [*map(along, range(last)), Read(((last + 1, step), (last, 1)), -1)])
         return reshape(p.reduce("sum", windows, [last]), (*x.shape[:-1], shape[-1]))
+
+    def move_convolve(self, x):
+        image = reshape(x, (x.shape[0], x.shape[1], 1, factor(x.size) // x.shape[1]))
+        channels = self.pick([n for n in (1, 2, 3, 4, 7, 12) if image.shape[-1] % n == 0])
+        image = reshape(x, (*image.shape[:2], image.shape[-1] // channels, channels))
+        groups, maps = self.pick([1, 1, channels]), self.pick([1, 3, 8, 20])
+        geometry = [random_window(self.rng, n) for n in image.shape[1:3]]
+        kernel = self.parameter((*(w.size for w in geometry), groups, channels // groups, maps))
+        return convolve(image, kernel, geometry) / (4 * channels)
 
     def move_concat(self, x):
         axis = self.axis(x)

@@ -56,6 +56,7 @@ RULES = {
     "expand": lambda node, shape, x: np.broadcast_to(x, shape),
     "view": _view,
     "custom": lambda node, shape, value, *_: value,
+    "stored": lambda node, shape, x: x,
     "cast": lambda node, shape, x: x,
     "where": lambda node, shape, c, a, b: np.where(c != 0, a, b),
     "shr": lambda node, shape, a, b: a.view(np.uint32) >> b.view(np.uint32),

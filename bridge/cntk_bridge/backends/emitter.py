@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from cntk_bridge.compiler.dag import postorder
-from cntk_bridge.compiler.expr import Expr
+from cntk_bridge.compiler.expr import Expr, affine, terms
 from cntk_bridge.compiler.kernel import Store
 
 Value = TypeVar("Value")
@@ -41,6 +41,21 @@ class Emitter(ABC, Generic[Value]):
         for node in postorder(roots, lambda node: () if node in self.known else node.args):
             if all(var in self.known for var in node.vars):
                 self.value(node)
+            elif node.op == "affine":
+                self.value(affine((x, step) for x, step in terms(node)[0].items() if x in self.known))
+
+    def summands(self, index: Expr) -> list[tuple[Value, int]]:
+        """An affine index's terms, those of outer scopes taken together if their sum was hoisted."""
+        steps = terms(index)[0]
+        values = {x: self.value(x) for x in steps}
+        outer = dict(steps)
+        for scope in self.known.maps:
+            if len(outer) < 2 and 1 in outer.values():
+                break
+            if outer and (part := affine(outer.items())) in self.known:
+                return [(self.known[part], 1), *((values[x], n) for x, n in steps.items() if x not in outer)]
+            outer = {x: n for x, n in outer.items() if x not in scope}
+        return [(values[x], n) for x, n in steps.items()]
 
     def forward(self, store: Store, value: Value) -> None:
         """Let later loads in this scope take a stored value without reading it back."""

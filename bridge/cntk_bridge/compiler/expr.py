@@ -141,6 +141,11 @@ def _divide(index: Expr, divisor: int) -> tuple[Expr, Expr]:
     steps, offset = terms(index)
     if not steps:
         return number(offset // divisor), number(offset % divisor)
+    whole = [(x, n // divisor) for x, n in steps.items() if n % divisor == 0]
+    rest = affine([(x, n) for x, n in steps.items() if n % divisor], offset)
+    if whole and rest.low >= 0:
+        quotient, remainder = _divide(rest, divisor)
+        return affine(whole) + quotient, remainder
     # With index = unit * coarse + fine and 0 <= fine < unit, only `coarse` has to be divided.
     for unit in sorted({math.gcd(step, divisor) for step in steps.values()} - {1}, reverse=True):
         fine = affine([(x, n) for x, n in steps.items() if n % unit], offset % unit)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.kernel import Buffer, Call, Kernel, Schedule
+from cntk_bridge.compiler.kernel import ROW_WORK, Buffer, Call, Kernel, Schedule
 from cntk_bridge.compiler.loops import build_kernel
 from cntk_bridge.compiler.ordering import Link, Step, link_steps, reads, untangle, writes
 from cntk_bridge.compiler.program import Program
@@ -16,6 +16,7 @@ from cntk_bridge.compiler.stages import Lowering, Stage
 
 # Keeps compile time per kernel, and its argument list, small.
 _MAX_STAGES = 32
+_HEAVY = 16 * ROW_WORK
 
 
 def schedule(program: Program, atomics: bool) -> Schedule:
@@ -61,7 +62,10 @@ def _groups(steps: list[Step], links: dict[Step, dict[Step, Link]], atomics: boo
     ready: dict[Hashable, list[int]] = {}
 
     def domain(step: Step) -> Hashable:
-        return step if isinstance(step, Call) or _serial(step, atomics) else step.rows
+        """Unrelated stages share a kernel only to save launches, which heavy ones do not need."""
+        if isinstance(step, Call) or _serial(step, atomics) or step.loop.work > _HEAVY:
+            return step
+        return step.rows
 
     def release(step: Step) -> None:
         heapq.heappush(ready.setdefault(domain(step), []), position[step])
@@ -70,20 +74,18 @@ def _groups(steps: list[Step], links: dict[Step, dict[Step, Link]], atomics: boo
         if not waiting[step]:
             release(step)
     while ready:
-        current = min(ready, key=lambda key: ready[key][0])
-        queue, group, later = ready[current], list[Step](), list[Step]()
+        queue, group, later = ready.pop(min(ready, key=lambda key: ready[key][0])), list[Step](), list[Step]()
         while queue and len(group) < _MAX_STAGES:
             step = steps[heapq.heappop(queue)]
             group.append(step)
             for follower in followers[step]:
                 waiting[follower] -= 1
                 if not waiting[follower]:
-                    if all(links[follower].get(x) is not Link.ACROSS_ROWS for x in group):
-                        release(follower)
+                    near = all(links[follower].get(x) is not Link.ACROSS_ROWS for x in group)
+                    if near and isinstance(follower, Stage) and not _serial(follower, atomics):
+                        heapq.heappush(queue, position[follower])
                     else:
                         later.append(follower)
-        if not queue:
-            del ready[current]
-        for step in later:
+        for step in (*later, *(steps[i] for i in queue)):
             release(step)
         yield group

@@ -8,7 +8,7 @@ from itertools import accumulate
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import factor
 from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, expand, nodes, reshape, where, zeros_like
-from cntk_bridge.compiler.views import inverse, narrow
+from cntk_bridge.compiler.views import inverse, narrow, permute, restoring_order
 
 
 def _expand(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
@@ -16,6 +16,8 @@ def _expand(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
 
 
 def _view(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
+    if order := restoring_order(y):
+        return [permute(g, order)]
     return [reshape(p.reduce("sum", *inverse(y, g)), x.shape)]
 
 
@@ -74,6 +76,7 @@ RULES: dict[str, p.GradientRule] = {
     "acos": lambda g, y, x: [-g / apply("sqrt", 1 - x * x)],
     "atan": lambda g, y, x: [g / (1 + x * x)],
     "reshape": lambda g, y, x: [reshape(g, x.shape)],
+    "stored": lambda g, y, x: [g],
     "expand": _expand,
     "view": _view,
     "reduce": _reduce,

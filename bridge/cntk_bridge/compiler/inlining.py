@@ -54,6 +54,8 @@ class Inliner:
         if node.op == "coordinate":
             return e.convert(at[node.attr], node.dtype)
         source = node.sources[0]
+        if node.op == "stored":
+            return self.value(source, at, guard)
         if node.op == "reshape":
             return self.value(source, e.unflatten(e.flatten(at, node.shape), source.shape), guard)
         if node.op == "expand":

@@ -13,6 +13,8 @@ from cntk_bridge.compiler.extents import Count, Extent, Shape, volume
 from cntk_bridge.compiler.primitives import Reducer, Routine
 from cntk_bridge.compiler.tensor import DType
 
+# A row is at most this much work where the shape allows, so that it stays in the nearest cache.
+ROW_WORK = 4096
 # The work assumed for a loop whose length is found at run time.
 LONG = 1024
 IDENTITY: dict[Reducer, float] = {"sum": 0, "prod": 1, "max": float("-inf"), "min": float("inf")}

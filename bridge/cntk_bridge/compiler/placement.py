@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, nodes, unshaped
 
 _ALWAYS = frozenset(
-    {"array", "scalar", "call", "extra", "reduce", "segment_sum", "scatter_add", "put", "concat"}
+    {"array", "scalar", "call", "extra", "reduce", "segment_sum", "scatter_add", "put", "concat", "stored"}
 )
 _GENERATED = frozenset({"const", "coordinate"})
 # Bounds on one inlined formula, which keep its size and the recursion over it small.

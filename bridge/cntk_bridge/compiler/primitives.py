@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from cntk_bridge.compiler.extents import Count, Dim, Extent, Shape, factor, fixed, volume
 from cntk_bridge.compiler.tensor import DType, Tensor, cast, const, expand, reshape, unshaped, where
-from cntk_bridge.compiler.views import permute
+from cntk_bridge.compiler.views import permute, restoring_order
 
 Reducer = Literal["sum", "max", "min", "prod"]
 # Takes the gradient of the result, then the result and its operands; gives the operands' gradients.
@@ -52,6 +52,11 @@ def with_gradient(value: Tensor, operands: Sequence[Tensor], rule: GradientRule 
     return Tensor("custom", (value, *operands), value.shape, value.dtype, rule)
 
 
+def stored(x: Tensor) -> Tensor:
+    """`x`, written to memory even if it is only a view."""
+    return x if unshaped(x).op == "array" else Tensor("stored", (x,), x.shape, x.dtype)
+
+
 def detach(x: Tensor) -> Tensor:
     """`x`, with no gradient passing through."""
     return with_gradient(x, (), None)
@@ -60,6 +65,9 @@ def detach(x: Tensor) -> Tensor:
 def reduce(reducer: Reducer, x: Tensor, axes: Iterable[int]) -> Tensor:
     """Reduce over the axes, which stay with length 1."""
     chosen = {axis % len(x.shape) for axis in axes}
+    if order := restoring_order(x):  # walk memory in the order it has
+        result = reduce(reducer, x.sources[0], map(order.index, chosen))
+        return permute(result, [order.index(axis) for axis in range(len(order))])
     long = tuple(axis for axis in sorted(chosen) if x.shape[axis] != 1)
     shape = tuple(1 if axis in long else n for axis, n in enumerate(x.shape))
     return Tensor("reduce", (x,), shape, x.dtype, (reducer, long)) if long else x
@@ -67,8 +75,13 @@ def reduce(reducer: Reducer, x: Tensor, axes: Iterable[int]) -> Tensor:
 
 def total(x: Tensor) -> Tensor:
     """The sum of all elements, with shape ()."""
-    rows = reduce("sum", x, range(1, len(x.shape)))  # first within rows, which runs in parallel
-    return reshape(reduce("sum", rows, range(len(x.shape))), ())
+    return reshape(reduce("sum", x, range(len(x.shape))), ())
+
+
+def is_product(node: Tensor) -> bool:
+    """Whether a node is a sum of products in which both factors are used for several results."""
+    source = node.sources[0]
+    return node.attr[0] == "sum" and source.op == "mul" and all(x.op == "expand" for x in source.sources)
 
 
 def to_index(x: Tensor, limit: int) -> Tensor:

@@ -12,14 +12,12 @@ from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.expr import Expr
 from cntk_bridge.compiler.extents import Dim, Extent, Shape, factor, volume
 from cntk_bridge.compiler.inlining import Coords, Inliner
-from cntk_bridge.compiler.kernel import Buffer, Call, Loop, Range, Reduction, Store
+from cntk_bridge.compiler.kernel import ROW_WORK, Buffer, Call, Loop, Range, Reduction, Store
 from cntk_bridge.compiler.placement import in_memory
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.rewrites import changes_rows
 from cntk_bridge.compiler.tensor import Tensor, nodes, unshaped
 
-# A row is at most this much work where the shape allows, so that it stays in the nearest cache.
-_ROW_WORK = 4096
 # A vertical reduction keeps this many results side by side, however long it is.
 _SIDE_BY_SIDE = 64
 
@@ -108,7 +106,7 @@ class Lowering:
             return [self._fill(buffer, node.sources[0]), *self._write_rows(buffer, node)]
         return [self._fill(buffer, node, self.inline.formula)]
 
-    def _stage(self, shape: Shape, store: Callable[[Coords], Store], room: int = _ROW_WORK) -> Stage:
+    def _stage(self, shape: Shape, store: Callable[[Coords], Store], room: int = ROW_WORK) -> Stage:
         inner = _inner_extents(shape, room)
         size = volume(shape)
         rows = Dim(size.count, size.factor // prod(inner)) if isinstance(size, Dim) else size // prod(inner)
@@ -140,7 +138,11 @@ class Lowering:
                 source, tuple(ranges[i].var if i in ranges else x for i, x in enumerate(at))
             )
 
-        room = max(_ROW_WORK // reduction.work, _SIDE_BY_SIDE if reduction.vertical else 1)
+        room = max(ROW_WORK // reduction.work, _SIDE_BY_SIDE if reduction.vertical else 1)
+        if reduction.vertical and p.is_product(node):
+            # Each factor serves a block of results, so a row holds many; but few rows cannot be shared out.
+            size = node.size
+            room = ROW_WORK if isinstance(size, Dim) else min(ROW_WORK, max(size // 8, 4 * _SIDE_BY_SIDE))
         stage = self._reduced(node, buffer, value, room)
         stage.loop.reduction = reduction
         return stage
@@ -156,7 +158,7 @@ class Lowering:
             return self.inline.value(rows, (e.convert(self.inline.value(order, (var,)), "int64"), *at[1:]))
 
         # A loop has one range for all its points, so it must not span several rows of the result.
-        stage = self._reduced(node, buffer, value, min(_ROW_WORK, p.row_width(node)))
+        stage = self._reduced(node, buffer, value, min(ROW_WORK, p.row_width(node)))
         stage.loop.reduction = Reduction("sum", tuple(ranges), True)
         return stage
 
@@ -185,7 +187,7 @@ class Lowering:
                     buffer, e.flatten((row, *at[1:]), node.shape), self.inline.value(rows, at), valid, add
                 )
 
-            stage = self._stage(rows.shape, store, min(_ROW_WORK, p.row_width(rows)))
+            stage = self._stage(rows.shape, store, min(ROW_WORK, p.row_width(rows)))
             # A dropped index has no row of its own, and repeated ones share theirs.
             stages.append(
                 replace(stage, width=None if add or stage.store.guard else stage.width, amends=True)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cntk_bridge.compiler.extents import Shape, factor
-from cntk_bridge.compiler.tensor import Tensor, reshape
+from cntk_bridge.compiler.extents import Dim, Shape, factor, volume
+from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, reshape
 
 
 class Read(NamedTuple):
@@ -26,18 +26,52 @@ def along(axis: int, stride: int = 1, offset: int = 0) -> Read:
 
 def view(x: Tensor, shape: Shape, reads: Sequence[Read], fill: float = 0) -> Tensor:
     """`x` at one Read per axis; `fill` where that is outside `x` or not a whole number."""
-    if shape == x.shape and all(read == along(axis) for axis, read in enumerate(reads)):
-        return x
+    reads = [_without_idle_terms(read, shape) for read in reads]
+    order = _order(x, shape, reads)
+    if order is not None:
+        long = [axis for axis in order if shape[axis] != 1]
+        if long == sorted(long) and volume(shape) == x.size:
+            return reshape(x, shape)
     return Tensor("view", (x,), shape, x.dtype, (tuple(reads), fill))
+
+
+def _without_idle_terms(read: Read, shape: Shape) -> Read:
+    terms = tuple(term for term in read.terms if shape[term[0]] != 1)
+    return read._replace(terms=terms or ((read.terms[0][0], 1),))
+
+
+def _order(x: Tensor, shape: Shape, reads: Sequence[Read]) -> list[int] | None:
+    """The view's axis for each axis of `x`, if it reads each one whole and as it stands."""
+    order = [read.terms[0][0] for read in reads]
+    pairs = zip(reads, order, x.shape, strict=True)
+    return order if all(read == along(axis) and shape[axis] == n for read, axis, n in pairs) else None
+
+
+def restoring_order(x: Tensor) -> list[int] | None:
+    """If `x` is a permutation of another tensor, the order that gives that one back."""
+    if x.op != "view" or len(x.shape) != len(x.sources[0].shape):
+        return None
+    return _order(x.sources[0], x.shape, x.attr[0])
 
 
 def permute(x: Tensor, order: Sequence[int]) -> Tensor:
     """Axis i of the result is axis order[i] of `x`."""
+    if restoring := restoring_order(x):
+        x, order = x.sources[0], [restoring.index(axis) for axis in order]
     shape = tuple(x.shape[axis] for axis in order)
-    long = [axis for axis in order if x.shape[axis] != 1]
-    if long == sorted(long):
-        return reshape(x, shape)
     return view(x, shape, [along(order.index(axis)) for axis in range(len(order))])
+
+
+def in_stored_order(formula: Callable[..., Tensor], operands: Sequence[Tensor]) -> Tensor:
+    """An elementwise formula, done before the permutation if an operand is one.
+
+    A layout chosen by one operation so lasts until the next that cares. The operands have equal ranks.
+    """
+    order = next(filter(None, (restoring_order(x) for x in operands if isinstance(x.size, Dim))), None)
+    if order is None:
+        return formula(*operands)
+    result = formula(*(permute(x, order) for x in operands))
+    return permute(result, [order.index(axis) for axis in range(len(order))])
 
 
 def narrow(x: Tensor, axis: int, start: int, length: int, step: int = 1, fill: float = 0) -> Tensor:
@@ -45,6 +79,20 @@ def narrow(x: Tensor, axis: int, start: int, length: int, step: int = 1, fill: f
     axis %= len(x.shape)
     reads = [along(i, step, start) if i == axis else along(i) for i in range(len(x.shape))]
     return view(x, (*x.shape[:axis], length, *x.shape[axis + 1 :]), reads, fill)
+
+
+def without_padding(node: Tensor, store: Callable[[Tensor], Tensor]) -> Tensor | None:
+    """The same view, never reading outside its source: of a stored copy that is padded as needed."""
+    (source,), (reads, fill) = node.sources, node.attr
+    if any(read.divisor != 1 for read in reads):
+        return None
+    for axis, read in enumerate(reads):
+        ends = [step * (factor(node.shape[term]) - 1) for term, step in read.terms]
+        low, high = (read.offset + sum(pick(end, 0) for end in ends) for pick in (min, max))
+        if low < 0 or high >= factor(source.shape[axis]):
+            source = narrow(source, axis, low, high - low + 1, fill=fill)
+            reads = (*reads[:axis], read._replace(offset=read.offset - low), *reads[axis + 1 :])
+    return view(source if source.op in ELEMENTWISE else store(source), node.shape, reads)
 
 
 def inverse(node: Tensor, values: Tensor) -> tuple[Tensor, range]:

@@ -66,10 +66,14 @@ def infer(node: Node, meaning: Mapping[Var, Var] | None = None) -> None:
         var.signature, var.needs_gradient = signature, any(x.needs_gradient for x in operands)
 
 
-def infer_below(variables: Iterable[Var]) -> None:
-    """Infer every node that the variables depend on, after a leaf has changed."""
-    for node in nodes_below(var.owner for var in variables if var.owner):
+def infer_nodes(nodes: Iterable[Node]) -> None:
+    """Infer nodes, producers first, after their leaves have changed."""
+    for node in nodes:
         infer(node)
+
+
+def infer_below(variables: Iterable[Var]) -> None:
+    infer_nodes(nodes_below(var.owner for var in variables if var.owner))
 
 
 def _infer_block(node: Node, block: Block, operands: Sequence[Var]) -> list[Signature]:

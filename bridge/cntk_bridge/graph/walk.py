@@ -17,6 +17,19 @@ def nodes_below(roots: Iterable[Node]) -> list[Node]:
     return postorder(roots, producers)
 
 
+def preorder(root: Node, into_blocks: bool) -> list[Node]:
+    """The root and the nodes that it depends on, each before its producers, left operand first."""
+    order: dict[Node, None] = {}
+    stack = [root]
+    while stack:
+        if (node := stack.pop()) not in order:
+            order[node] = None
+            stack += reversed(producers(node))
+            if into_blocks and isinstance(node.op, Block):
+                stack.append(node.op.root)
+    return list(order)
+
+
 def leaves(root: Node) -> list[Var]:
     """The variables that no node computes, depth first, left operand first."""
     below = postorder(root.inputs, lambda var: var.owner.inputs if var.owner else ())

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any, cast
 
 from cntk_bridge.graph.build import COMBINE, checked_name, make_block, make_node
+from cntk_bridge.graph.edit import ParameterCloningMethod, clone, replace_placeholders
 from cntk_bridge.graph.nodes import Block, Node, Op, Var, VariableKind, new_uid
-from cntk_bridge.graph.walk import leaves, nodes_below
+from cntk_bridge.graph.walk import leaves, nodes_below, preorder
 from cntk_bridge.model.parameter import Constant, Parameter
 from cntk_bridge.model.variable import Operand, Variable, handle, var_of
 from cntk_bridge.ops.elementwise import NO_OP
@@ -117,6 +118,73 @@ class Function(Operand):
         """The constants, depth first, left operand first."""
         return cast(list[Constant], self._inputs(VariableKind.Constant))
 
+    def Placeholders(self) -> list[Variable]:
+        """The placeholders, depth first, left operand first."""
+        return self._inputs(VariableKind.Placeholder)
+
+    def ReplacePlaceholders(self, placeholderReplacements: Mapping[Any, Operand]) -> Function:
+        """Put variables in the place of placeholders, in this very graph, and return it."""
+        replace_placeholders(self.node, _pairs(placeholderReplacements))
+        return self
+
+    def ReplacePlaceholder(self, placeholderReplacement: Operand) -> Function:
+        """Replace the only placeholder."""
+        if len(placeholders := self.Placeholders()) != 1:
+            raise ValueError(f"{self} has {len(placeholders)} placeholders; use ReplacePlaceholders.")
+        return self.ReplacePlaceholders({placeholders[0]: placeholderReplacement})
+
+    def Clone(
+        self,
+        parameterCloneMethod: ParameterCloningMethod = ParameterCloningMethod.Share,
+        replacements: Mapping[Any, Operand] | None = None,
+    ) -> Function:
+        """A new graph with inputs of its own. Any of its variables can be replaced by another."""
+        return Function(clone(self.node, parameterCloneMethod, _pairs(replacements or {})), self.Name)
+
+    def CloneFlattened(
+        self, parameterCloneMethod: ParameterCloningMethod = ParameterCloningMethod.Share
+    ) -> Function:
+        """A clone in which every block is replaced by what is inside it."""
+        return Function(clone(self.node, parameterCloneMethod, {}, flatten=True), self.Name)
+
+    def FindAllWithName(self, name: str, nestedSearchInsideBlockFunction: bool = False) -> list[Function]:
+        """The operations with this name, from the root down."""
+        return [
+            primitive(node)
+            for node in preorder(self.node, nestedSearchInsideBlockFunction)
+            if node.name == name
+        ]
+
+    def FindByName(self, name: str, nestedSearchInsideBlockFunction: bool = False) -> Function | None:
+        """The one operation with this name, or None."""
+        found = self.FindAllWithName(name, nestedSearchInsideBlockFunction)
+        if len(found) > 1:
+            raise RuntimeError(f"{len(found)} operations are named '{name}'; use FindAllWithName.")
+        return found[0] if found else None
+
+    def SetName(self, name: str) -> None:
+        """Name a Function that has no name yet."""
+        if self.Name:
+            raise ValueError(f"{self} is already named '{self.Name}'.")
+        if self._composite:
+            self._name = checked_name(name)
+        else:
+            self.node.name = checked_name(name)
+
+    def _block(self) -> Block:
+        if self._composite or not isinstance(self.node.op, Block):
+            raise ValueError(f"{self} is not a block; a composite's RootFunction may be one.")
+        return self.node.op
+
+    def BlockRoot(self) -> Function:
+        """The last operation inside a block."""
+        return primitive(self._block().root)
+
+    def BlockArgumentsMapping(self) -> list[tuple[Variable, Variable]]:
+        """Each placeholder inside a block, and the variable that it stands for."""
+        self._block()
+        return [(handle(inner), handle(outer)) for inner, outer in self.node.arguments()]
+
     def Evaluate(
         self,
         inputs: Mapping[Any, Value],
@@ -175,6 +243,10 @@ def block(op_name: str, operands: Iterable[Operand], body: Callable[..., Functio
     """Apply a formula over other operations as one block, which is how CNTK defines many of them."""
     node = make_block(op_name, [*map(var_of, operands)], lambda *inner: body(*map(handle, inner)).node, name)
     return Function(node, name)
+
+
+def _pairs(replacements: Mapping[Any, Operand]) -> dict[Var, Var]:
+    return {var_of(old): var_of(new) for old, new in replacements.items()}
 
 
 def by_var(values: Mapping[Any, Any]) -> dict[Var, Any]:

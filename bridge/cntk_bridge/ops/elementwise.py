@@ -8,6 +8,7 @@ from itertools import zip_longest
 
 from cntk_bridge.compiler.primitives import detach, with_gradient
 from cntk_bridge.compiler.tensor import Tensor, apply, expand, reshape, where
+from cntk_bridge.compiler.views import in_stored_order
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops.context import Context
@@ -46,7 +47,8 @@ def aligned(x: Tensor, rank: int) -> Tensor:
 def elementwise(name: str, code: int, formula: Callable[..., Tensor]) -> Op:
     def lower(site: Site, context: Context, *operands: Tensor) -> Tensor:
         output = site.outputs[0]
-        return expand(formula(*(aligned(x, len(output.shape)) for x in operands)), context.shape(output))
+        result = in_stored_order(formula, [aligned(x, len(output.shape)) for x in operands])
+        return expand(result, context.shape(output))
 
     return Op(name, code, broadcast, lower)
 

@@ -24,6 +24,12 @@ def vector_bytes() -> int:
     return 64 if "+avx512f" in _features() else 32 if "+avx2" in _features() else 16
 
 
+def vector_registers() -> int:
+    return (
+        32 if "+avx512f" in _features() or llvm.get_process_triple().startswith(("aarch64", "arm64")) else 16
+    )
+
+
 def _machine() -> llvm.TargetMachine:
     features, triple = _features(), llvm.get_process_triple()
     target = llvm.Target.from_triple(triple)

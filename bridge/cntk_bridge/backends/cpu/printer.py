@@ -12,10 +12,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
+from math import prod
 
 from cntk_bridge.backends.cpu import functions
 from cntk_bridge.backends.cpu.ir import Cell, Memory, Val
-from cntk_bridge.backends.cpu.jit import vector_bytes
+from cntk_bridge.backends.cpu.jit import vector_bytes, vector_registers
 from cntk_bridge.backends.cpu.task import Native, Task
 from cntk_bridge.backends.emitter import Emitter
 from cntk_bridge.compiler import expr as e
@@ -31,12 +32,15 @@ _ACCUMULATORS = 8
 # How far ahead gathered rows are asked for.
 _PREFETCH_BYTES, _PREFETCH_ROWS = 8192, 16
 _CACHE_LINE = 64
+_SHORTEST_PART = 32
 
 
 def print_kernel(kernel: Kernel) -> Native:
     weight = sum(loop.work * _cost(loop) for loop in kernel.loops)
     uneven = any(loop.reduction and loop.reduction.segmented for loop in kernel.loops)
-    shares = 0 if kernel.serial or kernel.rows == 1 else 16 if uneven else 2
+    # Each task of a sum over the batch reads the whole batch, so those are few.
+    streams = any(x.reduction and not x.reduction.ranges[0].fixed for x in kernel.loops)
+    shares = 0 if kernel.serial or kernel.rows == 1 else 16 if uneven else 1 if streams else 2
     return Native(_Printer(kernel).f, lambda counts: (resolve(kernel.rows, counts) * weight, shares))
 
 
@@ -44,10 +48,33 @@ def _cost(loop: Loop) -> int:
     return 1 + sum(8 if node.op in FUNCTIONS else node.op == "load" for node in e.parts(loop.roots())) // 2
 
 
-def _halves(width: int) -> list[tuple[int, int]]:
+def _halves(width: int, most: int = 1 << 30) -> list[tuple[int, int]]:
     """A width as offsets and powers of two. LLVM carries any other vector round a loop lane by lane."""
-    sizes = [1 << bit for bit in reversed(range(width.bit_length())) if width >> bit & 1]
+    whole, left = divmod(width, most)
+    sizes = [most] * whole + [1 << bit for bit in reversed(range(left.bit_length())) if left >> bit & 1]
     return list(zip(accumulate(sizes, initial=0), sizes, strict=False))
+
+
+def _sharing_axis(loop: Loop, ranges: list[Range]) -> Range | None:
+    """In a sum of scalar x vector, the innermost axis along which the vector stays the same."""
+    value, reduction = loop.stores[0].value, loop.reduction
+    if not reduction or reduction.reducer != "sum" or not reduction.vertical or reduction.segmented:
+        return None
+    vectors = [x for x in value.args if loop.axes and loop.axes[-1] in x.vars]
+    if value.op != "mul" or len(vectors) != 1:
+        return None
+    return next((span for span in reversed(ranges[:-1]) if span.var not in vectors[0].vars), None)
+
+
+def _block_height(down: Range, most: int) -> int:
+    """As many rows as fit in registers, or somewhat fewer if that leaves none over."""
+    length = down.end.attr if down.fixed else 0
+    return min((n for n in range(most, most * 2 // 3 - 1, -1)), key=lambda n: length % n > 0)
+
+
+def _shifted(store: Store, var: Expr, distance: int, add: bool) -> Store:
+    moved = e.substitution({var: var + distance}, [store.index, store.value])
+    return Store(store.buffer, moved(store.index), moved(store.value), add=add)
 
 
 def _whole(var: Expr) -> Range:
@@ -95,7 +122,9 @@ class _Printer(Emitter[Val]):
         wide = any(node.dtype == "float64" and node.vars for node in e.parts(self.roots))
         self.lanes = vector_bytes() // (8 if wide else 4)
         ranges = [self.kernel.row] * (self.kernel.rows != 1) + [_whole(axis) for axis in loop.axes]
-        if loop.reduction and loop.reduction.vertical and loop.axes:
+        if loop.reduction and (shared := _sharing_axis(loop, ranges)):
+            self._product(ranges, shared, loop.reduction, loop.stores[0])
+        elif loop.reduction and loop.reduction.vertical and loop.axes:
             self._vertical(ranges, loop.reduction, loop.stores[0])
         elif loop.reduction:
             with self._nest(ranges):
@@ -243,6 +272,50 @@ class _Printer(Emitter[Val]):
                     with self._lanes(across.var, *piece):
                         self._store(store, total.get())
 
+    def _product(self, ranges: list[Range], down: Range, reduction: Reduction, store: Store) -> None:
+        """A sum of products, a block of registers at a time: each vector loaded serves several rows."""
+        across, spans = ranges[-1], list(reduction.ranges)
+        width = min(across.var.extent, 2 * self.lanes)
+        height = _block_height(down, (vector_registers() - 4) // len(_halves(width, self.lanes)))
+        # A sum over the batch is taken in parts, each over data that fits the cache, and added up in memory.
+        outer: list[Range] = []
+        if not spans[0].fixed and len(spans) > 1:
+            outer.append(spans.pop(0))
+            while len(spans) > 1 and prod(span.var.extent for span in spans[1:]) >= _SHORTEST_PART:
+                outer.append(spans.pop(0))
+            with self._nest(ranges[:-1]):
+                self._across(across, width, lambda: self._store(store, self.f.const(0, store.buffer.dtype)))
+        with self._nest(outer + [span for span in ranges[:-1] if span is not down]):
+            for first, lanes in self._pieces(across, width):
+                pieces = [(first + offset, size) for offset, size in _halves(lanes, self.lanes)]
+                for top, rows in self._pieces(down, height):
+                    with self.scope({down.var: top}):
+                        stores = [_shifted(store, down.var, i, bool(outer)) for i in range(rows)]
+                        self._block(stores, across.var, pieces, spans)
+
+    def _block(
+        self, stores: list[Store], var: Expr, pieces: list[tuple[Val, int]], spans: list[Range]
+    ) -> None:
+        totals = {
+            (piece, store): self.f.cell(self.f.const(0, store.buffer.dtype, piece[1]))
+            for piece in pieces
+            for store in stores
+        }
+        roots, self.roots = self.roots, [store.value for store in stores]
+        with self._nest(spans):
+            factors = []
+            for piece in pieces:
+                with self._lanes(var, *piece):
+                    factors.append(self.value(next(x for x in stores[0].value.args if var in x.vars)))
+            for store in stores:
+                scalar = self.value(next(x for x in store.value.args if var not in x.vars))
+                for piece, vector in zip(pieces, factors, strict=True):
+                    totals[piece, store].set(totals[piece, store].get() + scalar * vector)
+        self.roots = roots
+        for (piece, store), total in totals.items():
+            with self._lanes(var, *piece):
+                self._store(store, total.get())
+
     def emit(self, node: Expr) -> Val:
         f, op = self.f, node.op
         if op == "const":
@@ -253,10 +326,10 @@ class _Printer(Emitter[Val]):
             if mask and mask.lanes > lanes:
                 index, lanes = index.widen(mask.lanes), mask.lanes
             return self.memory[node.attr].load(index, lanes, mask)
-        args = [self.value(x) for x in node.args]
         if op == "affine":
-            scaled = (x * step for x, step in zip(args, node.attr[0], strict=True))
+            scaled = (x if step == 1 else x * step for x, step in self.summands(node))
             return f.binary("add", reduce(Val.__add__, scaled), node.attr[1])
+        args = [self.value(x) for x in node.args]
         if op in ("floordiv", "mod"):
             return f.binary("div" if op == "floordiv" else op, args[0], node.attr)
         if op == "cast":

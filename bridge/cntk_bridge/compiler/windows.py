@@ -1,0 +1,164 @@
+"""Sliding windows and convolution, as views and products.
+
+Images are channels-last here, (samples, *space, channels), so that vectors run along the channels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import Extent, fixed, volume
+from cntk_bridge.compiler.tensor import Tensor, reshape
+from cntk_bridge.compiler.views import Read, along, permute, view
+
+
+@dataclass(frozen=True)
+class Window:
+    """Along one axis: `count` windows of `size` cells, the first `before` cells ahead of the data."""
+
+    count: int
+    size: int
+    stride: int = 1
+    before: int = 0
+    dilation: int = 1
+
+
+Geometry = Sequence[Window]
+
+
+def windows(x: Tensor, geometry: Geometry, fill: float = 0) -> Tensor:
+    """(samples, *counts, *sizes, channels), with `fill` outside the image."""
+    return p.with_gradient(
+        _windows(x, geometry, fill), [x], lambda g, y, x: [unwindow(g, geometry, fixed(x.shape[1:-1]))]
+    )
+
+
+def _windows(x: Tensor, geometry: Geometry, fill: float = 0) -> Tensor:
+    rank = len(geometry)
+    reads = [Read(((1 + i, w.stride), (1 + rank + i, w.dilation)), -w.before) for i, w in enumerate(geometry)]
+    shape = (x.shape[0], *(w.count for w in geometry), *(w.size for w in geometry), x.shape[-1])
+    return view(x, shape, [along(0), *reads, along(1 + 2 * rank)], fill)
+
+
+class _Phases(NamedTuple):
+    """One axis of the way back from windows to the image.
+
+    Padded position stride x q + r gets something only from windows q - t, for a few t. So each of the
+    `stride` phases r is a dense window over the windows, and nothing is spent on the gaps.
+    """
+
+    over_windows: Window
+    forward: Window
+    skipped: int  # positions of the first q that lie before the image
+
+    @staticmethod
+    def of(w: Window, length: int) -> _Phases:
+        taps, spacing = (
+            (w.size, w.dilation) if w.stride == 1 else ((w.size - 1) * w.dilation // w.stride + 1, 1)
+        )
+        first, skipped = divmod(w.before, w.stride)
+        count = (skipped + length - 1) // w.stride + 1
+        return _Phases(Window(count, taps, 1, (taps - 1) * spacing - first, spacing), w, skipped)
+
+    def cell(self, tap_axis: int, phase_axis: int) -> Read:
+        """The cell of a forward window that belongs to a tap and a phase."""
+        stride, last = self.forward.stride, self.over_windows.size - 1
+        return Read(
+            ((tap_axis, -stride), (phase_axis, 1)), stride * last, 1 if stride == 1 else self.forward.dilation
+        )
+
+
+def _interleave(x: Tensor, phases: Sequence[_Phases], lengths: Sequence[int]) -> Tensor:
+    """From (samples, *q, groups, *r, channels) to the image."""
+    rank = len(phases)
+    pairs = (axis for i in range(rank) for axis in (1 + i, 2 + rank + i))
+    channels = prod(fixed((x.shape[1 + rank], x.shape[-1])))
+    padded = (x.shape[0], *(a.over_windows.count * a.forward.stride for a in phases), channels)
+    reads = [along(0), *(along(1 + i, 1, a.skipped) for i, a in enumerate(phases)), along(1 + rank)]
+    image = reshape(permute(x, [0, *pairs, 1 + rank, 2 + 2 * rank]), padded)
+    return view(image, (x.shape[0], *lengths, channels), reads)
+
+
+def unwindow(values: Tensor, geometry: Geometry, lengths: Sequence[int]) -> Tensor:
+    """Add each cell of each window to the place in an image of these lengths that it came from."""
+    rank, phases = len(geometry), [*map(_Phases.of, geometry, lengths)]
+    back = [a.over_windows for a in phases]
+    # The axes are (samples, *taps, *q, *r, channels).
+    shape = (
+        values.shape[0],
+        *(w.size for w in back),
+        *(w.count for w in back),
+        *(w.stride for w in geometry),
+    )
+    which = [Read(((1 + rank + i, 1), (1 + i, w.dilation)), -w.before) for i, w in enumerate(back)]
+    cells = [a.cell(1 + i, 1 + 2 * rank + i) for i, a in enumerate(phases)]
+    spread = view(values, (*shape, values.shape[-1]), [along(0), *which, *cells, along(1 + 3 * rank)])
+    summed = p.reduce("sum", spread, range(1, 1 + rank))
+    split = (shape[0], *shape[1 + rank : 1 + 2 * rank], 1, *shape[1 + 2 * rank :], values.shape[-1])
+    image = _interleave(reshape(summed, split), phases, lengths)
+    return p.with_gradient(image, [values], lambda g, y, values: [_windows(g, geometry)])
+
+
+def convolve(x: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:
+    """Correlate with a kernel of shape (*sizes, groups, channels in a group, maps in a group)."""
+
+    def gradient(g: Tensor, y: Tensor, x: Tensor, kernel: Tensor) -> list[Tensor]:
+        return [
+            _transposed(g, kernel, geometry, fixed(x.shape[1:-1])),
+            _kernel_gradient(x, g, kernel, geometry),
+        ]
+
+    return p.with_gradient(_convolved(x, kernel, geometry), [x, kernel], gradient)
+
+
+def convolve_transposed(y: Tensor, kernel: Tensor, geometry: Geometry, lengths: Sequence[int]) -> Tensor:
+    """The adjoint of `convolve` on an image of these lengths."""
+
+    def gradient(g: Tensor, x: Tensor, y: Tensor, kernel: Tensor) -> list[Tensor]:
+        return [_convolved(g, kernel, geometry), _kernel_gradient(g, y, kernel, geometry)]
+
+    return p.with_gradient(_transposed(y, kernel, geometry, lengths), [y, kernel], gradient)
+
+
+def _patches(x: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:
+    """A row for each window; with several groups, (samples, *counts, *sizes, groups, channels, 1)."""
+    cut = _windows(x, geometry)
+    if kernel.shape[-3] != 1:
+        return reshape(cut, (*cut.shape[:-1], *kernel.shape[-3:-1], 1))
+    return reshape(cut, (volume(cut.shape[: 1 + len(geometry)]), volume(kernel.shape[:-1])))
+
+
+def _convolved(x: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:
+    patches, rank = _patches(x, kernel, geometry), len(geometry)
+    groups, _, maps = fixed(kernel.shape[-3:])
+    if groups == 1:
+        result = p.matmul(patches, reshape(kernel, (patches.shape[1], maps)))
+    else:
+        result = p.reduce("sum", patches * p.stored(kernel), [*range(1 + rank, 1 + 2 * rank), -2])
+    return reshape(result, (x.shape[0], *(w.count for w in geometry), groups * maps))
+
+
+def _kernel_gradient(x: Tensor, g: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:
+    patches, rank = _patches(x, kernel, geometry), len(geometry)
+    groups, _, maps = fixed(kernel.shape[-3:])
+    if groups == 1:
+        return reshape(p.matmul(patches, reshape(g, (patches.shape[0], maps)), True), kernel.shape)
+    spread: tuple[Extent, ...] = (*g.shape[:-1], *(1,) * rank, groups, 1, maps)
+    return reshape(p.reduce("sum", patches * reshape(g, spread), range(1 + rank)), kernel.shape)
+
+
+def _transposed(y: Tensor, kernel: Tensor, geometry: Geometry, lengths: Sequence[int]) -> Tensor:
+    """A convolution too: the flipped kernel, with each phase as further maps."""
+    rank, phases = len(geometry), [*map(_Phases.of, geometry, lengths)]
+    back, strides = [a.over_windows for a in phases], [w.stride for w in geometry]
+    groups, channels, maps = fixed(kernel.shape[-3:])
+    taps = tuple(w.size for w in back)
+    cells = [a.cell(i, 2 + rank + i) for i, a in enumerate(phases)]
+    reads = [*cells, along(rank), along(2 + 2 * rank), along(1 + rank)]
+    flipped = view(kernel, (*taps, groups, maps, *strides, channels), reads)
+    result = _convolved(y, reshape(flipped, (*taps, groups, maps, prod(strides) * channels)), back)
+    return _interleave(reshape(result, (*result.shape[:-1], groups, *strides, channels)), phases, lengths)
