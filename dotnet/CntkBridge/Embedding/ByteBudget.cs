@@ -18,7 +18,9 @@ internal sealed class ByteBudget
     private const long Overhead = 1024;
 
     private readonly HashSet<Lease> leases = [];
+    private readonly Queue<Lease> dead = new();
     private long liveBytes;
+    private long deadBytes;
     private long sweepAt = Allowance;
     private long fullSweepAt = FullSweepAllowance;
 
@@ -42,6 +44,10 @@ internal sealed class ByteBudget
         var lease = new Lease(GCHandle.Alloc(owner, GCHandleType.Weak), resource, bytes + Overhead);
         leases.Add(lease);
         liveBytes += lease.Bytes;
+
+        // Freeing only as much as was just taken lets the allocator reuse the memory. Given megabytes at once,
+        // it may return them to the system and then fault every page in again.
+        FreeDownTo(Math.Min(deadBytes - lease.Bytes, Allowance));
         return lease;
     }
 
@@ -58,11 +64,23 @@ internal sealed class ByteBudget
     private void Sweep(int generation)
     {
         GC.Collect(generation);
-        List<Lease> dead = [.. leases.Where(lease => lease.Owner.Target is null)];
+        foreach (Lease lease in leases.Where(lease => lease.Owner.Target is null).ToList())
+        {
+            Return(lease);
+            dead.Enqueue(lease);
+            deadBytes += lease.Bytes;
+        }
+    }
 
-        // The books are settled first, because disposing runs Python code, which may hand the GIL on.
-        dead.ForEach(Return);
-        dead.ForEach(lease => lease.Resource.Dispose());
+    private void FreeDownTo(long bytes)
+    {
+        while (deadBytes > Math.Max(bytes, 0))
+        {
+            // The books are settled first, because disposing runs Python code, which may hand the GIL on.
+            Lease lease = dead.Dequeue();
+            deadBytes -= lease.Bytes;
+            lease.Resource.Dispose();
+        }
     }
 
     internal sealed class Lease(GCHandle owner, IDisposable resource, long bytes)
