@@ -74,7 +74,7 @@ def operation(build, *operands, lengths=(2, 2, 2), dtype=np.float32, seed=0):
     operands = [x if isinstance(x, Operand) else Operand(x) for x in operands]
 
     def scenario(api, device):
-        lib, kind = api.CNTKLib, api.DataType.Double if dtype == np.float64 else api.DataType.Float
+        lib, kind = api.CNTKLib, api.DataType.Double if np.dtype(dtype) == np.float64 else api.DataType.Float
         variables, inputs, offsets = [], {}, []
         for i, x in enumerate(operands):
             shape, steps = list(x.shape), ([1], [1] * len(lengths), list(lengths))[x.axes]
@@ -99,11 +99,14 @@ def operation(build, *operands, lengths=(2, 2, 2), dtype=np.float32, seed=0):
         }
         if offsets:
             first = function.Outputs[0]
-            axes = first.DynamicAxes or dynamic_axes(api, BATCH)
-            weights = api.Variable.InputVariable(first.Shape, kind, "weights", axes)
-            steps = [len(x) // math.prod(first.Shape) for x in outputs[0]]
             data = numbers(len(answer["outputs"][0]), seed + 100, 0.5, 1.5).astype(dtype)
-            inputs[weights] = _value(api, device, first.Shape, data, steps)
+            if inputs and not first.DynamicAxes:
+                weights = api.Constant(view(api, device, first.Shape, data, dtype))
+            else:  # also when there is no other input, as a step needs one
+                axes = first.DynamicAxes or dynamic_axes(api, BATCH)
+                weights = api.Variable.InputVariable(first.Shape, kind, "weights", axes)
+                steps = [len(x) // math.prod(first.Shape) for x in outputs[0]]
+                inputs[weights] = _value(api, device, first.Shape, data, steps)
             loss = lib.ElementTimes(first, weights)
             learner = lib.SGDLearner(offsets, api.TrainingParameterScheduleDouble(1.0, 1))
             lib.CreateTrainer(loss, loss, [learner]).TrainMinibatch(inputs, False, device)

@@ -96,8 +96,8 @@ def to_numpy(cntk: Connection, data: Remote) -> np.ndarray:
 
 
 def _dense_view(cntk: Connection, shape: tuple[int, ...], data: np.ndarray, a: Arguments) -> Remote:
-    view = cntk("", "NDArrayView", data.astype(a["T"]), a["device"], a.get("readOnly", False), False)
-    return cntk(view, "as_shape", shape)
+    view = cntk("", "NDArrayView", data.astype(a["T"]), a["device"], False, False)
+    return cntk(cntk(view, "as_shape", shape), "alias", a.get("readOnly", False))
 
 
 def _sparse_view(cntk: Connection, shape: tuple[int, ...], a: Arguments) -> Remote:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Any
 
-import numpy as np
-
 from cntk_bridge.compiler.tensor import DType
 
 
@@ -35,6 +33,8 @@ _NAMES: dict[DataType, DType] = {DataType.Float: "float32", DataType.Double: "fl
 
 def dtype_name(data_type: DataType) -> DType:
     """The name that NumPy and the compiler use."""
+    if not isinstance(data_type, int):
+        raise TypeError(f"Expected a DataType, such as DataType.Float, not {data_type!r}.")
     if data_type not in _NAMES:
         raise NotImplementedError(
             f"DataType.{DataType(data_type).name} is not supported; use Float or Double."
@@ -44,7 +44,6 @@ def dtype_name(data_type: DataType) -> DType:
 
 def type_of(data: Any) -> DataType:
     """The type that data gets when none is asked for: Double for an array of float64, else Float."""
-    return DataType.Double if getattr(data, "dtype", None) == _FLOAT64 else DataType.Float
-
-
-_FLOAT64 = np.dtype(np.float64)
+    # By its code, as NumPy takes None to be equal to float64.
+    double = getattr(getattr(data, "dtype", None), "char", None) == "d"
+    return DataType.Double if double else DataType.Float
