@@ -30,6 +30,13 @@ internal static class WrapperChecks
         Elements([7f, 8f], Numbers<float>(Evaluate(function, x, Value.CreateBatch(Shape(2), [2f, 3f], Cpu)), affine));
     }
 
+    public static void ANameMayFollowAShorterOverload()
+    {
+        var matrix = new Constant(Shape(2, 2), DataType.Float, 1);
+        Equal("early", CNTKLib.Times(matrix, Input(2), "early").Name);
+        Equal("later", CNTKLib.Times(matrix, Input(2), 1, "later").Name);
+    }
+
     public static void PropertiesAreWrittenThrough()
     {
         var options = new AdditionalLearningOptions { l2RegularizationWeight = 0.5, gradientClippingWithTruncation = false };

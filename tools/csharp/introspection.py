@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 import cntk_bridge
+from cntk_bridge.model.library.overloads import name_may_come_early
 
 MISSING = object()
 
@@ -37,6 +38,8 @@ def can_set(cls: type, name: str) -> bool:
 
 def takes(function: Callable[..., Any], arguments: Sequence[type], keywords: Sequence[str]) -> bool:
     """Whether its signature and annotations admit positional arguments of these classes, and the keywords."""
+    if arguments and arguments[-1] is str and _is_decorated_by(function, name_may_come_early):
+        arguments, keywords = arguments[:-1], [*keywords, "name"]
     return any(
         _binds(variant, arguments, keywords) for variant in typing.get_overloads(function) or [function]
     )
@@ -66,6 +69,11 @@ def _instance_attributes(cls: type) -> set[str]:
         and isinstance(node.ctx, ast.Store)
         and ast.unparse(node.value) == "self"
     }
+
+
+def _is_decorated_by(function: Callable[..., Any], decorator: Callable[..., Any]) -> bool:
+    # The signature is the wrapped function's, but the code is still the one that the decorator defines.
+    return inspect.isfunction(function) and function.__code__ in decorator.__code__.co_consts
 
 
 def _binds(function: Callable[..., Any], arguments: Sequence[type], keywords: Sequence[str]) -> bool:

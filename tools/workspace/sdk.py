@@ -47,8 +47,11 @@ class Sdk:
         """Builds the project in a folder, and returns where a program's dll is."""
         (project,) = folder.glob("*.csproj")
         say(f"Building {project.name}")
-        quiet = ["--verbosity", "quiet", "-consoleLoggerParameters:NoSummary", "-terminalLogger:off"]
-        self.run(self.dotnet, "build", project, "--disable-build-servers", *quiet, cwd=ROOT)
+        command = [self.dotnet, "build", project, "--disable-build-servers", "--verbosity", "quiet"]
+        result = subprocess.run(command, cwd=ROOT, env=self.environment, stdout=subprocess.PIPE, text=True)
+        if result.returncode:
+            say(result.stdout)
+        result.check_returncode()
         return folder / "bin" / "Release" / f"net{_MAJOR}.0" / f"{project.stem}.dll"
 
 
