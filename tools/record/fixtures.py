@@ -38,7 +38,7 @@ def _test_name(request: pytest.FixtureRequest) -> str:
     """The name with its parameters, but for the device: one answer serves them all."""
     name = request.node.name
     if "device" in request.fixturenames:
-        device = re.escape(str(request.getfixturevalue("device")))
+        device = r"\w*[CG]PU(?:\[\d+\])?"
         name = re.sub(rf"\[{device}\]$|(?<=\[){device}-|-{device}(?=[-\]])", "", name, count=1)
     return name
 

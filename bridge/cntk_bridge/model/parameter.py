@@ -32,6 +32,10 @@ class _Stored(Variable):
                 raise ValueError(f"{var} is not a {cls._kind.name}.")
         elif isinstance(first, NDArrayView):
             var = cls._from_view(first, *rest, **named)
+        elif not rest and not named:
+            raise TypeError(
+                f"{cls.__name__} takes (shape, dataType, initValue) or an NDArrayView, not {first!r}."
+            )
         elif rest and not isinstance(rest[0], DataType):
             var = cls._from_recipe(first, named.pop("dataType", type_of(rest[0])), *rest, **named)
         else:
@@ -80,6 +84,8 @@ class _Stored(Variable):
         """Overwrite the value, in place."""
         var = self.var
         if var.value is None and isinstance(value, NDArrayView):
+            if value.DataType != self.DataType:
+                raise ValueError(f"{var} is {self.DataType.name}, but is given {value.DataType.name} data.")
             own = self.Shape
             fits = len(own) == len(value.Shape) and all(
                 a in (b, -1) for a, b in zip(own, value.Shape, strict=True)

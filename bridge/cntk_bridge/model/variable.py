@@ -86,6 +86,8 @@ class Variable(Operand):
         dtype_name(dataType)
         axes = (SEQUENCE, BATCH) if dynamicAxes is None else dynamic_axes(dynamicAxes)
         signature = Signature(NDShape(shape), DataType(dataType), axes, isSparse)
+        if 0 in signature.shape:
+            raise ValueError(f"An input cannot have an empty dimension, as in {signature.shape}.")
         return handle(leaf(VariableKind.Input, signature, name, needsGradient))
 
     @property

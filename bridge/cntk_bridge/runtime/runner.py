@@ -118,14 +118,23 @@ class Runner:
                     raise ValueError(
                         f"{var} is given {found}, but {other}, on the same axes, {layouts[axes]}."
                     )
-        for var, signature in zip(self._arguments, signatures, strict=True):
-            if var.signature.shape.HasInferredDimension:  # the first Value fixes it
-                pairs = zip(var.signature.shape, signature.shape, strict=True)
-                var.signature = replace(
-                    var.signature, shape=NDShape(b if a == INFERRED else a for a, b in pairs)
-                )
-                infer_below(self._roots)
+        if any(var.signature.shape.HasInferredDimension for var in self._arguments):
+            self._fix_inferred(signatures)
         return Form(tuple(signatures), layouts, {})
+
+    def _fix_inferred(self, signatures: Sequence[Signature]) -> None:
+        """The first Values that fit the graph fix the arguments' inferred dimensions."""
+        before = {var: var.signature for var in self._graph.variables}
+        for var, signature in zip(self._arguments, signatures, strict=True):
+            pairs = zip(var.signature.shape, signature.shape, strict=True)
+            var.signature = replace(var.signature, shape=NDShape(b if a == INFERRED else a for a, b in pairs))
+        try:
+            infer_below(self._roots)
+        except ValueError:
+            for var, signature in before.items():
+                var.signature = signature
+            infer_below(self._roots)
+            raise
 
     def run(self, batch: Batch, scalars: Sequence[float] = (), variant: Hashable = None) -> list[Value]:
         form, device, arrays = batch

@@ -56,6 +56,8 @@ def _nearest_first(root: Var) -> list[Var]:
 
 def unpack(arguments: Mapping[Any, Value | MinibatchData]) -> tuple[dict[Var, Any], bool]:
     """The Value for each variable, and whether a reader marked the end of a sweep."""
+    if not hasattr(arguments, "items"):
+        raise TypeError(f"Arguments are a dictionary from Variable to Value, not {type(arguments).__name__}.")
     values, sweep_end = by_var(arguments), False
     for var, given in values.items():
         if isinstance(given, MinibatchData):

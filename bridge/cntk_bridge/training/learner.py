@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 from cntk_bridge.compiler.sparse import touched
@@ -13,7 +12,7 @@ from cntk_bridge.compiler.tensor import Tensor, cast
 from cntk_bridge.model.parameter import Parameter
 from cntk_bridge.model.variable import handle, var_of
 from cntk_bridge.ops.context import Context
-from cntk_bridge.training.options import AdditionalLearningOptions, clipped, shrunk
+from cntk_bridge.training.options import AdditionalLearningOptions, checked_copy, clipped, shrunk
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, copy_of
 from cntk_bridge.values.random import next_seed
 from cntk_bridge.values.view import NDArrayView
@@ -44,13 +43,15 @@ class Learner(ABC):
         rate: TrainingParameterScheduleDouble,
         options: AdditionalLearningOptions | None,
     ) -> None:
+        if not isinstance(parameters, Iterable):
+            raise TypeError(f"A learner takes a list of parameters, not {parameters!r}.")
         self._parameters = [Parameter(handle(var_of(x))) for x in parameters]
         if not self._parameters:
             raise ValueError("A learner needs at least one parameter.")
         if repeated := [x for x, n in Counter(self._parameters).items() if n > 1]:
             raise ValueError(f"A learner is given {repeated[0]} more than once.")
         self._rate = copy_of(rate)
-        self._options = replace(options or AdditionalLearningOptions())
+        self._options = checked_copy(options)
         self._seed = next_seed()  # CNTK's learners take one, which shifts the seeds of later parameters
         self._state: dict[Parameter, list[NDArrayView]] = {}
         self._samples = self._minibatches = self._sweeps = 0

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cntk_bridge.compiler.primitives import total
 from cntk_bridge.compiler.tensor import Tensor, apply, maximum, minimum, where
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class AdditionalLearningOptions:
     """Settings that act on each parameter. A learner takes a copy when it is made."""
 
@@ -17,6 +17,17 @@ class AdditionalLearningOptions:
     l2RegularizationWeight: float = 0.0
     gradientClippingThresholdPerSample: float = math.inf
     gradientClippingWithTruncation: bool = True
+
+
+def checked_copy(options: AdditionalLearningOptions | None) -> AdditionalLearningOptions:
+    if options is None:
+        return AdditionalLearningOptions()
+    if not isinstance(options, AdditionalLearningOptions):
+        raise TypeError(f"Expected AdditionalLearningOptions, not {options!r}.")
+    for name in ("l1RegularizationWeight", "l2RegularizationWeight", "gradientClippingThresholdPerSample"):
+        if not getattr(options, name) >= 0:
+            raise ValueError(f"{name} must be 0 or more, not {getattr(options, name)}.")
+    return replace(options)
 
 
 def clipped(options: AdditionalLearningOptions, gradient: Tensor, samples: Tensor) -> Tensor:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import operator
+import math
 from collections.abc import Iterable
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 
 def _count(name: str, value: int) -> int:
-    if operator.index(value) < 0:
+    if not isinstance(value, Integral):
+        raise TypeError(f"A schedule's {name} must be a whole number, not {value!r}.")
+    if value < 0:
         raise ValueError(f"A schedule's {name} cannot be negative, but is {value}.")
     return int(value)
 
@@ -45,9 +47,12 @@ class TrainingParameterScheduleDouble:
         self, pairs: Iterable[tuple[int, float]], epochSize: int = 0, minibatchSize: int = 0
     ) -> None:
         try:
-            self.pairs = tuple((_count("count", count), float(value)) for count, value in pairs)
-        except TypeError:
+            given = [(count, float(value)) for count, value in pairs]
+        except (TypeError, ValueError):
             raise TypeError(f"A schedule takes a number or (count, value) pairs, not {pairs!r}.") from None
+        self.pairs = tuple((_count("count", count), value) for count, value in given)
+        if any(math.isnan(value) for _, value in given):
+            raise ValueError("A schedule's value cannot be NaN.")
         if not self.pairs or any(count == 0 for count, _ in self.pairs[:-1]):
             raise ValueError("A schedule needs at least one pair, and only the last count may be 0.")
         self.epoch_size, self.minibatch_size = (

@@ -42,6 +42,8 @@ class Trainer(Evaluator):
         super().__init__(evaluation, *filter(None, (self._model, self._loss.function)))
         same = self._test and self._test.var is self._loss.var
         self._metric = self._loss if same else None if evaluation is None else Criterion(evaluation)
+        if not isinstance(learners, Iterable):
+            raise TypeError(f"A Trainer takes a list of learners, not {type(learners).__name__}.")
         self._learners = list(learners)
         _check_learners(self._learners, self._loss.function)
         criteria = list(dict.fromkeys(filter(None, (self._loss, self._metric))))

@@ -23,7 +23,9 @@ class NDShape(tuple[int, ...]):
         if isinstance(dimensions, NDShape):
             return dimensions
         if not isinstance(dimensions, Iterable):
-            if operator.index(dimensions) < 0:
+            if not isinstance(dimensions, SupportsIndex):
+                raise TypeError(f"A shape is a list of dimensions, not {dimensions!r}.")
+            if dimensions < 0:
                 raise ValueError(f"A shape cannot have {dimensions} axes.")
             dimensions = [dimension] * dimensions
         shape = super().__new__(cls, map(_dimension, dimensions))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -39,6 +40,8 @@ class Storage:
             storage = Storage.allocate(data.size, data_type, device)
             device.backend.assign(storage.array.reshape(data.shape), data)
             return storage
+        if not isinstance(data, Iterable) and not hasattr(data, "__array__"):
+            raise TypeError(f"Data must be an array or a list of numbers, not {data!r}.")
         numbers = np.asarray(data if hasattr(data, "__len__") or hasattr(data, "__array__") else list(data))
         if numbers.dtype.kind not in "biuf":
             raise TypeError(f"Data must be real numbers, not {numbers.dtype} such as {numbers.ravel()[:1]}.")

@@ -62,6 +62,8 @@ class Value:
         CreateBatch(sampleShape, batch, device, readOnly=False)
         CreateBatch(sampleShape, dataBuffer, dataStart, dataSize, device, readOnly=False)
         """
+        if not rest and "device" not in named:
+            raise TypeError("Value.CreateBatch needs a device after the data.")
         make = _from_range if len(rest) > 2 or "dataSize" in named else _from_batch
         return make(sampleShape, batch, dataType or type_of(batch), *rest, **named)
 
@@ -108,6 +110,8 @@ class Value:
         if dataType not in (None, self.DataType):
             raise TypeError(f"The Value holds {self.DataType.name} data, not {DataType(dataType).name}.")
         variable = getattr(outputVariable, "Output", outputVariable)
+        if not hasattr(variable, "DynamicAxes"):
+            raise TypeError(f"Expected a Variable or a Function, not {type(variable).__name__}.")
         _, layout = split_shape(self.Shape, variable.Shape, len(variable.DynamicAxes), variable)
         return list(np.array(self.Data).reshape(layout.sequences, -1))
 
@@ -121,6 +125,8 @@ class Value:
 
     def CopyFrom(self, source: Value) -> None:
         """Overwrite the data with that of a Value of the same shape."""
+        if not isinstance(source, Value):
+            raise TypeError(f"Expected a Value, not {type(source).__name__}.")
         self.Data.CopyFrom(source.Data)
 
     def Erase(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any
@@ -157,7 +158,8 @@ class NDArrayView:
         self, startOffset: Iterable[int], extent: Iterable[int], readOnly: bool = False
     ) -> NDArrayView:
         """A part that is contiguous in memory, sharing it. Axes beyond `extent` are taken at one position."""
-        starts, lengths, shape = list(startOffset), list(extent), self._shape
+        starts, lengths = ([*map(operator.index, x)] for x in (startOffset, extent))
+        shape = self._shape
         if len(starts) != len(shape) or len(lengths) > len(shape):
             raise ValueError(
                 f"A slice of shape {shape} needs {len(shape)} offsets and at most as many extents."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 from cntk_bridge.model.function import Function, operation
 from cntk_bridge.model.library.overloads import name_may_come_early
 from cntk_bridge.model.variable import Operand
@@ -20,9 +22,8 @@ def Times(
 ) -> Function:
     """The left's first `outputRank` axes stay; its others are summed against the right's leading axes."""
     operands = [leftOperand, rightOperand]
-    return operation(
-        ops.TIMES, operands, name, outputRank=outputRank, inferInputRankToMap=inferInputRankToMap
-    )
+    rank, kept = operator.index(outputRank), operator.index(inferInputRankToMap)
+    return operation(ops.TIMES, operands, name, outputRank=rank, inferInputRankToMap=kept)
 
 
 @name_may_come_early
@@ -30,4 +31,6 @@ def TransposeTimes(
     leftOperand: Operand, rightOperand: Operand, outputRank: int = 1, name: str = ""
 ) -> Function:
     """The product with the transpose of a matrix or a vector on the left."""
-    return operation(ops.TRANSPOSE_TIMES, [leftOperand, rightOperand], name, outputRank=outputRank)
+    return operation(
+        ops.TRANSPOSE_TIMES, [leftOperand, rightOperand], name, outputRank=operator.index(outputRank)
+    )

@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+
+from cntk_bridge import AdditionalLearningOptions, CNTKLib, Constant, DataType, Parameter
+from cntk_bridge import TrainingParameterScheduleDouble as Schedule
+from tests.support.scenarios import numbers, parameter
+from tools.record.answers import differences, run_ours
+
+# Repeats, a column that comes late, and one that never does.
+INDICES = [0, 2, 2, 0, 3], [2], [1, 3, 1, 1, 0, 2, 2], [3, 0]
+OPTIONS = {
+    "truncation": {"gradientClippingThresholdPerSample": 0.3},
+    "norm": {"gradientClippingThresholdPerSample": 0.3, "gradientClippingWithTruncation": False},
+    "l1": {"l1RegularizationWeight": 2.0},
+    "l2": {"l2RegularizationWeight": 0.2},
+    "all": {
+        "gradientClippingThresholdPerSample": 0.5,
+        "l1RegularizationWeight": 0.3,
+        "l2RegularizationWeight": 0.2,
+    },
+}
+
+
+def learner(api, rule, parameters, options=()):
+    settings, rate = api.AdditionalLearningOptions(), api.TrainingParameterScheduleDouble(0.05, 1)
+    for name in options:
+        setattr(settings, name, options[name])
+    if rule == "SGD":
+        return api.CNTKLib.SGDLearner(parameters, rate, settings)
+    return api.CNTKLib.AdaGradLearner(parameters, rate, rule == "AveragedAdaGrad", settings)
+
+
+def training(rule, operand, options=(), also=None, other_rule=None, between=lambda learner: None):
+    """Fits table x operand + bias to a target. `also` gives a second use of the table."""
+
+    def scenario(api, device):
+        lib, kind = api.CNTKLib, api.DataType.Float
+        widths = {"x": 5, "i": 1, "j": 1, "target": 3}
+        x = {name: api.Variable.InputVariable([width], kind, name) for name, width in widths.items()}
+        table, bias = parameter(api, device, [3, 5], 1), parameter(api, device, [3], 2)
+
+        def product(use, index):
+            return table * (
+                x["x"] if use == "dense" else lib.OneHotOp(x[index], 5, use == "sparse", api.Axis(0))
+            )
+
+        z = lib.ElementTimes(product(operand, "i"), product(also, "j")) if also else product(operand, "i")
+        loss = lib.Square(lib.Minus(z + bias, x["target"]))
+        shares = [(rule, [table]), (other_rule, [bias])] if other_rule else [(rule, [table, bias])]
+        learners = [learner(api, *share, options) for share in shares]
+        trainer, losses = lib.CreateTrainer(loss, loss, learners), []
+        for step, indices in enumerate(INDICES):
+            n = len(indices)
+            data = {
+                "x": numbers(5 * n, step, -1, 1),
+                "i": indices,
+                "j": indices[::-1],
+                "target": numbers(3 * n, 9),
+            }
+            inputs = {x[name]: api.Value.CreateBatch([widths[name]], data[name], device) for name in x}
+            trainer.TrainMinibatch(inputs, False, device)
+            losses.append(trainer.PreviousMinibatchLossAverage())
+            between(learners[0])
+        return losses, table.Value(), bias.Value()
+
+    return scenario
+
+
+@pytest.mark.parametrize("operand", ["dense", "one-hot", "sparse"])
+@pytest.mark.parametrize("rule", ["SGD", "AdaGrad", "AveragedAdaGrad"])
+def test_rules(same_as_cntk, rule, operand):
+    same_as_cntk(training(rule, operand))
+
+
+@pytest.mark.parametrize(
+    ("rule", "operand", "also"),
+    [("SGD", "one-hot", "one-hot"), ("AveragedAdaGrad", "sparse", "sparse"), ("AdaGrad", "one-hot", "dense")],
+)
+def test_one_table_used_twice(same_as_cntk, rule, operand, also):
+    same_as_cntk(training(rule, operand, also=also))
+
+
+@pytest.mark.parametrize(
+    ("rule", "operand", "options"),
+    [
+        ("SGD", "dense", "truncation"),
+        ("SGD", "one-hot", "norm"),
+        ("SGD", "one-hot", "l2"),
+        ("SGD", "sparse", "truncation"),
+        ("SGD", "sparse", "l1"),
+        ("AdaGrad", "sparse", "norm"),
+        ("AveragedAdaGrad", "one-hot", "all"),
+    ],
+)
+def test_options(same_as_cntk, rule, operand, options):
+    same_as_cntk(training(rule, operand, OPTIONS[options]))
+
+
+@pytest.mark.parametrize("case", [{"options": OPTIONS["l2"]}, {"also": "dense"}], ids=["l2", "also dense"])
+def test_sparse_gives_the_dense_numbers_where_cntk_fails(from_cntk, device, case):
+    ours = run_ours(training("SGD", "sparse", **case), device)
+    assert not list(differences(ours, from_cntk(training("SGD", "one-hot", **case))))
+
+
+def test_two_learners(same_as_cntk):
+    same_as_cntk(training("AdaGrad", "sparse", other_rule="SGD"))
+
+
+def test_forgetting_the_squares(same_as_cntk):
+    same_as_cntk(training("AdaGrad", "dense", between=lambda learner: learner.ResetSmoothedGradients()))
+
+
+def test_a_learner_copies_its_schedule():
+    rate = Schedule(0.1, 2)
+    made = CNTKLib.SGDLearner([Parameter([1], DataType.Float, 0.0)], rate)
+    rate.SetMinibatchSize(5)
+    assert made.GetLearningRateSchedule().GetMinibatchSize() == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        (lambda w: ([], Schedule(1)), ValueError, "at least one parameter"),
+        (lambda w: ([w, w], Schedule(1)), ValueError, "'w'.*more than once"),
+        (lambda w: (w, Schedule(1)), TypeError, "list of parameters"),
+        (lambda w: ([Constant.Scalar(DataType.Float, 1)], Schedule(1)), ValueError, "not a Parameter"),
+        (lambda w: ([w], 0.1), TypeError, "TrainingParameterScheduleDouble"),
+        (lambda w: ([w], Schedule(1), True), TypeError, "AdditionalLearningOptions"),
+        (
+            lambda w: ([w], Schedule(1), AdditionalLearningOptions(l1RegularizationWeight=-1)),
+            ValueError,
+            "l1Reg",
+        ),
+        (
+            lambda w: ([w], Schedule(1), AdditionalLearningOptions(l2RegularizationWeight=np.nan)),
+            ValueError,
+            "l2Reg",
+        ),
+    ],
+)
+def test_bad_learners(arguments, error, message):
+    with pytest.raises(error, match=message):
+        CNTKLib.SGDLearner(*arguments(Parameter([1], DataType.Float, 0.0, None, "w")))
+
+
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(AttributeError, match="l2Regularisation"):
+        AdditionalLearningOptions().l2RegularisationWeight = 0.1
