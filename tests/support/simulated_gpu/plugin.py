@@ -12,6 +12,11 @@ from cntk_bridge.values import device
 NAME = "SimulatedGPU"
 
 
+class SimulatedDevice(DeviceDescriptor):
+    def __str__(self):
+        return NAME
+
+
 def obstacle():
     """Why the simulation cannot run here, if it cannot."""
     if sys.platform != "linux":
@@ -38,6 +43,8 @@ def install():
     # A real GPU may have been found already.
     sys.modules.pop("cntk_bridge.backends.cuda.backend", None)
     device._gpus.cache_clear()
+    (gpu,), _ = device._gpus()
+    gpu.__class__ = SimulatedDevice
 
 
 def pytest_addoption(parser):
@@ -56,5 +63,5 @@ def pytest_generate_tests(metafunc):
     if metafunc.config.getoption("simulate_gpu") and "device" in metafunc.fixturenames:
         devices = [DeviceDescriptor.CPUDevice, DeviceDescriptor.GPUDevice(0)]
         # A mark takes the place of the fixture's own parameters.
-        mark = pytest.mark.parametrize("device", devices, ids=["CPU", NAME], indirect=True)
+        mark = pytest.mark.parametrize("device", devices, ids=str, indirect=True)
         metafunc.definition.add_marker(mark)
