@@ -19,7 +19,7 @@ from cntk_bridge.training.progress import ProgressBar
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble
 from cntk_bridge.training.trainer import DataUnit, Trainer
 from cntk_bridge.values.device import DeviceDescriptor, DeviceKind
-from cntk_bridge.values.dictionary import CNTKDictionary
+from cntk_bridge.values.dictionary import CNTKDictionary, DictionaryValue, SizeT
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import DataType, StorageFormat
 from cntk_bridge.values.value import Value
@@ -37,6 +37,7 @@ __all__ = [
     "DataUnit",
     "DeviceDescriptor",
     "DeviceKind",
+    "DictionaryValue",
     "Evaluator",
     "Function",
     "Learner",
@@ -47,6 +48,7 @@ __all__ = [
     "Parameter",
     "ParameterCloningMethod",
     "ProgressBar",
+    "SizeT",
     "StorageFormat",
     "StreamInformation",
     "Trainer",

@@ -1,0 +1,49 @@
+"""Replacing a file in one step, and naming a file in errors."""
+
+from __future__ import annotations
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+FilePath = str | os.PathLike[str]
+
+
+@contextmanager
+def draft_of(path: FilePath, parts: Iterable[Any]) -> Iterator[Path]:
+    """A file with these bytes, safely on the disk that `path` is on. It is removed unless it is moved."""
+    target = Path(path).resolve()
+    try:
+        if target.exists() and not target.is_file():
+            raise OSError(errno.EINVAL, "Not a regular file")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
+            draft = Path(folder, target.name)
+            with draft.open("wb") as file:
+                file.writelines(parts)
+                file.flush()
+                os.fsync(file.fileno())
+            yield draft
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def write(path: FilePath, parts: Iterable[Any]) -> None:
+    """Whatever happens, the file is either as it was or complete."""
+    with draft_of(path, parts) as draft:
+        draft.replace(Path(path).resolve())
+
+
+@contextmanager
+def reading(source: FilePath | bytes, verb: str = "load") -> Iterator[None]:
+    """Put the file's name into an error about what it holds."""
+    name = f"a buffer of {len(source)} bytes" if isinstance(source, bytes) else f"'{os.fspath(source)}'"
+    try:
+        yield
+    except (ValueError, NotImplementedError) as error:
+        kind = ValueError if isinstance(error, ValueError) else NotImplementedError
+        raise kind(f"Cannot {verb} {name}: {str(error).rstrip('.')}.") from None
