@@ -107,6 +107,7 @@ class Node:
     name: str
     uid: str
     outputs: list[Var] = field(default_factory=list)
+    state: NDArrayView | None = None  # what the operation keeps between runs, such as a step count
     handle: Any = None  # the public Function for this node alone
     runners: dict[Hashable, Any] = field(default_factory=dict)  # compiled evaluations that end here
 

@@ -50,7 +50,7 @@ class Plan:
 
     def derived(self, layouts: Mapping[Axes, Layout]) -> list[Array]:
         """The fed arrays that follow from the layouts alone."""
-        return [layouts[axes].owners() for axes in self._owners]
+        return [layouts[axes].owners for axes in self._owners]
 
     def run(self, scalars: Sequence[float], arrays: list[Array]) -> list[Array]:
         """`arrays` are the arguments' data, then the derived ones."""

@@ -101,7 +101,7 @@ class Runner:
 
     def _form(self, views: Sequence[NDArrayView]) -> Form:
         signatures: list[Signature] = []
-        layouts: dict[Axes, Layout] = {(): Layout(1, 1)}
+        layouts: dict[Axes, Layout] = {(): Layout.uniform(1, 1)}
         sources: dict[Axes, Var] = {}
         for var, view in zip(self._arguments, views, strict=True):
             own = var.signature
@@ -111,7 +111,9 @@ class Runner:
                 raise ValueError(f"The Value for {var} is empty: its shape is {view.Shape}.")
             shape, layout = split_shape(view.Shape, own.shape, len(own.axes), var)
             signatures.append(replace(own, shape=shape))
-            for axes, part in [(own.axes, layout), ((BATCH,), Layout(layout.sequences, 1))][: len(own.axes)]:
+            for axes, part in [(own.axes, layout), ((BATCH,), Layout.uniform(layout.sequences, 1))][
+                : len(own.axes)
+            ]:
                 other = sources.setdefault(axes, var)
                 if layouts.setdefault(axes, part) != part:
                     found = f"{layout}" if axes == own.axes else f"{layout.sequences} sequence(s)"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,26 +11,71 @@ from numpy.typing import NDArray
 from cntk_bridge.values.shape import NDShape
 
 
-class Layout(NamedTuple):
-    """Sequences of equal length, one after another."""
+Numbers = NDArray[np.int32]
 
-    sequences: int
-    steps: int
+
+class Layout:
+    """The sequences of a minibatch, whose samples are packed one sequence after another. Immutable.
+
+    `continued` marks those that began in an earlier minibatch; each carries on from the last sequence
+    in its lane there. By default every sequence is new and has a lane of its own.
+    """
+
+    def __init__(self, lengths: Any, continued: Any = None, lanes: Any = None) -> None:
+        self.lengths: Numbers = np.array(lengths, np.int32)
+        self.sequences, self.samples = len(self.lengths), int(self.lengths.sum())
+        self.steps = int(self.lengths.max(initial=0))
+        self.continued: NDArray[np.bool_] | None = None
+        if continued is not None and np.any(continued):
+            self.continued = np.array(continued, bool)
+        self._lanes = None if lanes is None else np.array(lanes, np.int32)
+        self._key = tuple(
+            b"" if x is None else x.tobytes() for x in (self.lengths, self.continued, self._lanes)
+        )
+
+    @staticmethod
+    def uniform(sequences: int, steps: int) -> Layout:
+        return Layout(np.full(sequences, steps))
 
     @property
-    def samples(self) -> int:
-        return self.sequences * self.steps
+    def ragged(self) -> bool:
+        return self.samples != self.sequences * self.steps
 
-    def owners(self) -> NDArray[np.int32]:
+    @property
+    def lanes(self) -> Numbers:
+        return np.arange(self.sequences, dtype=np.int32) if self._lanes is None else self._lanes
+
+    @cached_property
+    def starts(self) -> Numbers:
+        """Each sequence's first sample."""
+        return np.cumsum(self.lengths, dtype=np.int32) - self.lengths
+
+    @cached_property
+    def owners(self) -> Numbers:
         """Each sample's sequence."""
-        return np.arange(self.sequences, dtype=np.int32).repeat(self.steps)
+        return np.arange(self.sequences, dtype=np.int32).repeat(self.lengths)
+
+    @cached_property
+    def positions(self) -> Numbers:
+        """Each sample's step within its sequence."""
+        return np.arange(self.samples, dtype=np.int32) - self.starts.repeat(self.lengths)
 
     def dimensions(self, dynamic_axes: int) -> tuple[int, ...]:
         """What follows a sample's shape in the shape of a Value."""
         return (self.steps, self.sequences)[2 - dynamic_axes :]
 
+    def same_lengths(self, other: Layout) -> bool:
+        return self._key[0] == other._key[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
     def __str__(self) -> str:
-        return f"{self.sequences} sequence(s) of {self.steps} step(s)"
+        lengths = np.array2string(self.lengths, threshold=12, separator=", ") if self.ragged else self.steps
+        return f"{self.sequences} sequence(s) of {lengths} step(s)"
 
 
 def split_shape(
@@ -46,4 +92,4 @@ def split_shape(
     steps, sequences, *beyond = (*rest, 1, 1)[: max(len(rest), 2)]
     if beyond or (dynamic_axes < 2 and steps != 1) or (not dynamic_axes and sequences != 1):
         raise ValueError(f"A Value of shape {value} has more dynamic axes than {variable}.")
-    return NDShape(own), Layout(sequences, steps)
+    return NDShape(own), Layout.uniform(sequences, steps)
