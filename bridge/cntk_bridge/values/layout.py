@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.values.shape import NDShape
-
 
 Numbers = NDArray[np.int32]
 
@@ -34,12 +33,18 @@ class Layout:
         )
 
     @staticmethod
+    @lru_cache(maxsize=64)
     def uniform(sequences: int, steps: int) -> Layout:
         return Layout(np.full(sequences, steps))
 
     @property
     def ragged(self) -> bool:
         return self.samples != self.sequences * self.steps
+
+    @property
+    def regular(self) -> bool:
+        """Whether the numbers of sequences and steps say all there is to say."""
+        return not self.ragged and self.continued is None and self._lanes is None
 
     @property
     def lanes(self) -> Numbers:
@@ -59,6 +64,10 @@ class Layout:
     def positions(self) -> Numbers:
         """Each sample's step within its sequence."""
         return np.arange(self.samples, dtype=np.int32) - self.starts.repeat(self.lengths)
+
+    def cells(self) -> NDArray[np.bool_]:
+        """Which steps hold a sample once each sequence is padded to the longest: a row for each sequence."""
+        return np.arange(self.steps) < self.lengths[:, None]
 
     def dimensions(self, dynamic_axes: int) -> tuple[int, ...]:
         """What follows a sample's shape in the shape of a Value."""

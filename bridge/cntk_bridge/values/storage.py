@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from cntk_bridge.backends.base import Array, Backend
+from cntk_bridge.values.arrays import real_numbers
 from cntk_bridge.values.device import CPU, DeviceDescriptor
+from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.types import DataType, dtype_name
+
+_ON_HOST = (np.ndarray, SparseData)
 
 
 class Storage:
-    """A flat array that belongs to a device.
+    """A flat array, or SparseData, that belongs to a device.
 
     Host data meant for a GPU waits on the host until it is needed there, because a step uploads all
-    its inputs in one copy.
+    its inputs in one copy. Sparse data always does.
     """
 
     __slots__ = ("array", "device", "resident")
@@ -34,27 +37,21 @@ class Storage:
     @staticmethod
     def copy_of(data: Any, data_type: DataType, device: DeviceDescriptor) -> Storage:
         """The elements of an array or of (nested) sequences, in row-major order."""
-        if isinstance(data, np.ndarray) and data.dtype.kind == "f":
-            return Storage(data.astype(dtype_name(data_type), "C").ravel(), device)
-        if hasattr(data, "__cuda_array_interface__"):
-            storage = Storage.allocate(data.size, data_type, device)
-            device.backend.assign(storage.array.reshape(data.shape), data)
-            return storage
-        if not isinstance(data, Iterable) and not hasattr(data, "__array__"):
-            raise TypeError(f"Data must be an array or a list of numbers, not {data!r}.")
-        numbers = np.asarray(data if hasattr(data, "__len__") or hasattr(data, "__array__") else list(data))
-        if numbers.dtype.kind not in "biuf":
-            raise TypeError(f"Data must be real numbers, not {numbers.dtype} such as {numbers.ravel()[:1]}.")
-        return Storage(numbers.astype(dtype_name(data_type), "C").ravel(), device)
+        numbers = real_numbers(data)
+        if isinstance(numbers, np.ndarray):
+            return Storage(numbers.astype(dtype_name(data_type), "C").ravel(), device)
+        storage = Storage.allocate(numbers.size, data_type, device)
+        device.backend.assign(storage.array.reshape(numbers.shape), numbers)
+        return storage
 
     @property
     def backend(self) -> Backend:
         """The back end that holds the array now."""
-        return CPU.backend if isinstance(self.array, np.ndarray) else self.device.backend
+        return CPU.backend if isinstance(self.array, _ON_HOST) else self.device.backend
 
     def settle(self, device: DeviceDescriptor) -> None:
         """Put the array in a device's own memory, if it is not there."""
-        if self.backend is not device.backend:
+        if self.backend is not device.backend and not isinstance(self.array, SparseData):
             array = device.backend.empty(self.array.size, self.array.dtype)
             device.backend.assign(array, self.array)
             self.array = array

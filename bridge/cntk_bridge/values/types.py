@@ -44,6 +44,8 @@ def dtype_name(data_type: DataType) -> DType:
 
 def type_of(data: Any) -> DataType:
     """The type that data gets when none is asked for: Double for an array of float64, else Float."""
-    # By its code, as NumPy takes None to be equal to float64.
-    double = getattr(getattr(data, "dtype", None), "char", None) == "d"
+    dtype = getattr(data, "dtype", None)
+    # By its code, as NumPy takes None to be equal to float64. PyTorch's types have only a name.
+    code = getattr(dtype, "char", None)
+    double = code == "d" if code else str(dtype) == "torch.float64"
     return DataType.Double if double else DataType.Float

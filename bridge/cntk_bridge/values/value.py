@@ -10,8 +10,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.values.device import DeviceDescriptor, checked
-from cntk_bridge.values.layout import split_shape
+from cntk_bridge.values.layout import Layout
+from cntk_bridge.values.mask import NDMask
+from cntk_bridge.values.packing import Packed, Padded, Tight, packed
 from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.types import DataType, StorageFormat, type_of
 from cntk_bridge.values.view import NDArrayView
@@ -44,14 +47,42 @@ class Value:
     Value(data) shares the storage of an NDArrayView.
     """
 
-    __slots__ = ("_view",)
+    __slots__ = ("_contents", "plain")
 
-    def __init__(self, data: NDArrayView) -> None:
+    def __init__(self, data: NDArrayView, mask: NDMask | None = None) -> None:
         if not isinstance(data, NDArrayView):
             raise TypeError(
                 f"A Value is made from an NDArrayView, not {type(data).__name__}; see Value.CreateBatch."
             )
-        self._view: NDArrayView | None = data
+        plain = mask is None and not data.IsSparse
+        self.plain: NDArrayView | None = data if plain else None
+        self._contents: Tight | Padded | None = None if plain else Padded(data, mask)
+
+    @staticmethod
+    def from_packed(
+        data: Any, sample_shape: NDShape, layout: Layout, dynamic_axes: int, device: DeviceDescriptor
+    ) -> Value:
+        """Takes over a flat array or SparseData, which holds the real samples."""
+        value, storage = object.__new__(Value), Storage(data, device)
+        if layout.regular and type(data) is not SparseData:
+            shape = tuple.__new__(NDShape, sample_shape + layout.dimensions(dynamic_axes))
+            value.plain, value._contents = NDArrayView.over(storage, shape), None
+        else:
+            view = NDArrayView.over(storage, tuple.__new__(NDShape, (*sample_shape, layout.samples)))
+            value.plain, value._contents = None, Tight(view, layout, dynamic_axes)
+        return value
+
+    def packed(self, sample_shape: NDShape, dynamic_axes: int, variable: object) -> Packed:
+        """The real samples, as a variable's axes divide them."""
+        return packed(*self._held.split(sample_shape, dynamic_axes, variable))
+
+    @property
+    def _held(self) -> Tight | Padded:
+        if self.plain is not None:
+            return Padded(self.plain, None)
+        if self._contents is None:
+            raise ValueError("This Value has been erased.")
+        return self._contents
 
     @staticmethod
     def CreateBatch(
@@ -70,38 +101,38 @@ class Value:
     @property
     def Data(self) -> NDArrayView:
         """The data, shared."""
-        if self._view is None:
-            raise ValueError("This Value has been erased.")
-        return self._view
+        if isinstance(held := self._held, Tight):
+            held = self._contents = held.padded()
+        return held.view
 
     @property
     def nbytes(self) -> int:
-        return self._view.nbytes if self._view else 0
+        return self._held.view.nbytes if self.IsValid else 0
 
     @property
     def Shape(self) -> NDShape:
         """A sample's dimensions, then the dynamic ones."""
-        return self.Data.Shape
+        return self._held.shape
 
     @property
     def Device(self) -> DeviceDescriptor:
         """Where the data lives."""
-        return self.Data.Device
+        return self._held.view.Device
 
     @property
     def IsValid(self) -> bool:
         """False after `Erase`."""
-        return self._view is not None
+        return self.plain is not None or self._contents is not None
 
     @property
     def IsSparse(self) -> bool:
         """Whether only the non-zero elements are stored."""
-        return self.Data.IsSparse
+        return self._held.view.IsSparse
 
     @property
     def IsReadOnly(self) -> bool:
         """Whether writing is refused."""
-        return self.Data.IsReadOnly
+        return self._held.view.IsReadOnly
 
     def GetDenseData(
         self, outputVariable: _Variable, *, dataType: DataType | None = None
@@ -112,8 +143,8 @@ class Value:
         variable = getattr(outputVariable, "Output", outputVariable)
         if not hasattr(variable, "DynamicAxes"):
             raise TypeError(f"Expected a Variable or a Function, not {type(variable).__name__}.")
-        _, layout = split_shape(self.Shape, variable.Shape, len(variable.DynamicAxes), variable)
-        return list(np.array(self.Data).reshape(layout.sequences, -1))
+        _, layout, view = self._held.split(variable.Shape, len(variable.DynamicAxes), variable)
+        return [x.ravel() for x in np.split(np.array(view), layout.starts[1:])]
 
     def DeepClone(self, readOnly: bool | None = None) -> Value:
         """A copy on the same device."""
@@ -131,11 +162,11 @@ class Value:
 
     def Erase(self) -> None:
         """Let go of the data. The Value cannot be used afterwards."""
-        self._view = None
+        self.plain = self._contents = None
 
     def AsString(self) -> str:
         """The shape and the device."""
-        return f"Value({self.Shape}, {self.Device})" if self._view else "Value(erased)"
+        return f"Value({self.Shape}, {self.Device})" if self.IsValid else "Value(erased)"
 
     __repr__ = AsString
 
@@ -152,12 +183,12 @@ class Value:
     @property
     def DataType(self) -> DataType:
         """The type of the elements."""
-        return self.Data.DataType
+        return self._held.view.DataType
 
     @property
     def StorageFormat(self) -> StorageFormat:
         """Dense or sparse."""
-        return self.Data.StorageFormat
+        return self._held.view.StorageFormat
 
 
 def _from_batch(

@@ -15,6 +15,7 @@ from cntk_bridge.backends.base import Array
 from cntk_bridge.values import random
 from cntk_bridge.values.device import DeviceDescriptor, checked
 from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.types import DataType, StorageFormat, type_of
 
@@ -78,13 +79,31 @@ class NDArrayView:
 
     @property
     def flat(self) -> Array:
-        """The elements, shared, wherever they are now."""
+        """The elements, shared, wherever they are now; of a sparse view, a dense copy."""
         array, size = self.storage.array, math.prod(self._shape)
+        if type(array) is SparseData:
+            return self.sparse.dense()
         return array if array.size == size else array[self._offset : self._offset + size]
 
     @property
+    def sparse(self) -> SparseData:
+        """The non-zero elements, in columns along axis 0."""
+        data, (height, columns) = self.storage.array, _matrix(self._shape)
+        if not isinstance(data, SparseData):
+            return SparseData.from_dense(height, self.host)
+        data = data.with_height(height)
+        return data if data.columns == columns else data.part(self._offset // height, columns)
+
+    @property
+    def host(self) -> NDArray[Any]:
+        """`flat` in host memory, to be read only."""
+        return self.storage.backend.to_host(self.flat)
+
+    @property
     def nbytes(self) -> int:
-        return int(self.flat.nbytes)
+        array = self.storage.array
+        size: int = array.nbytes if type(array) is SparseData else array.itemsize * math.prod(self._shape)
+        return size
 
     @property
     def Shape(self) -> NDShape:
@@ -99,7 +118,7 @@ class NDArrayView:
     @property
     def IsSparse(self) -> bool:
         """Whether only the non-zero elements are stored."""
-        return False
+        return isinstance(self.storage.array, SparseData)
 
     @property
     def IsReadOnly(self) -> bool:
@@ -137,9 +156,10 @@ class NDArrayView:
             device, readOnly = None, device
         if readOnly is None:
             readOnly = self._read_only and device is None
-        storage = Storage.allocate(
-            self.flat.size, self.DataType, self.Device if device is None else checked(device)
-        )
+        device = self.Device if device is None else checked(device)
+        if self.IsSparse:
+            return NDArrayView.over(Storage(self.sparse, device), self._shape, readOnly)
+        storage = Storage.allocate(self.flat.size, self.DataType, device)
         storage.backend.assign(storage.array, self.flat)
         return NDArrayView.over(storage, self._shape, readOnly)
 
@@ -218,4 +238,9 @@ class NDArrayView:
     @property
     def StorageFormat(self) -> StorageFormat:
         """Dense or sparse."""
-        return StorageFormat.Dense
+        return StorageFormat.SparseCSC if self.IsSparse else StorageFormat.Dense
+
+
+def _matrix(shape: NDShape) -> tuple[int, int]:
+    """The height and the number of columns of sparse data of this shape."""
+    return (shape[0], math.prod(shape[1:])) if shape else (1, 1)

@@ -1,0 +1,49 @@
+"""Turns what callers pass as data into arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cntk_bridge.backends.base import Array
+
+
+def as_array(data: Any, what: str) -> Array:
+    """A CuPy array for data on a GPU, else a NumPy array. It may share the caller's memory."""
+    if isinstance(data, np.ndarray):
+        return np.asarray(data)
+    if hasattr(data, "__cuda_array_interface__"):
+        import cupy
+
+        return cupy.asarray(data)
+    if isinstance(data, str) or not (isinstance(data, Iterable) or hasattr(data, "__array__")):
+        raise TypeError(f"{what} must be an array or a list of numbers, not {data!r}.")
+    try:
+        return np.asarray(data if hasattr(data, "__len__") or hasattr(data, "__array__") else list(data))
+    except ValueError as error:
+        raise ValueError(f"{what} cannot be read as an array: {error}") from None
+
+
+def host_array(data: Any, what: str) -> NDArray[Any]:
+    array = as_array(data, what)
+    return array if isinstance(array, np.ndarray) else np.asarray(array.get())
+
+
+def real_numbers(data: Any, what: str = "Data") -> Array:
+    array = as_array(data, what)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{what} must be real numbers, not {array.dtype} such as {array.ravel()[:1]}.")
+    return array
+
+
+def whole_numbers(data: Any, what: str) -> NDArray[Any]:
+    """A flat host array of integers, which may be the one given."""
+    array = host_array(data, what)
+    if array.dtype.kind not in "iu":
+        if array.size:
+            raise TypeError(f"{what} must be whole numbers, not {array.dtype} such as {array.flat[0]!r}.")
+        return np.empty(0, np.int32)
+    return array.ravel()

@@ -1,0 +1,132 @@
+"""NDMask: which steps of a padded Value hold samples."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
+from cntk_bridge.values.layout import Layout
+from cntk_bridge.values.shape import INFERRED, NDShape
+
+
+class MaskKind(IntEnum):
+    """What a mask says about one step."""
+
+    Invalid = 0
+    Valid = 1
+    SequenceBegin = 2
+
+
+class NDMask:
+    """A MaskKind for each step of each sequence, at first all Valid. NumPy sees the shape reversed."""
+
+    __slots__ = ("_device", "_kinds")
+
+    def __init__(self, shape: Iterable[int], device: DeviceDescriptor = CPU) -> None:
+        shape = NDShape(shape)
+        if len(shape) > 2 or min(shape, default=0) < 0:
+            raise ValueError(
+                f"A mask has at most two axes, of known lengths, so it cannot have shape {shape}."
+            )
+        self._kinds = np.full(shape[::-1], MaskKind.Valid, np.uint8)
+        self._device = checked(device)
+
+    @staticmethod
+    def _over(kinds: NDArray[np.uint8], device: DeviceDescriptor) -> NDMask:
+        mask = NDMask((), device)
+        mask._kinds = kinds
+        return mask
+
+    @staticmethod
+    def of(layout: Layout, dynamic_axes: int) -> NDMask:
+        kinds = layout.cells().astype(np.uint8)
+        kinds[:, :1] *= MaskKind.SequenceBegin.value
+        if layout.continued is not None:
+            kinds[layout.continued, :1] //= MaskKind.SequenceBegin.value
+        return NDMask._over(kinds.reshape(layout.dimensions(dynamic_axes)[::-1]), CPU)
+
+    def layout(self, sequences: int) -> Layout:
+        """The sequences that the mask describes."""
+        kinds = self._kinds.reshape(sequences, -1)
+        valid = kinds != MaskKind.Invalid
+        layout = Layout(valid.sum(1), kinds[:, 0] == MaskKind.Valid)
+        if not valid[:, 0].all():
+            raise ValueError(f"The mask leaves out the first step of sequence {valid[:, 0].argmin()}.")
+        if (holes := (valid[:, 1:] > valid[:, :-1]).any(1)).any():
+            raise ValueError(
+                f"The mask has a hole in sequence {holes.argmax()}: only its last steps can be invalid."
+            )
+        return layout
+
+    @property
+    def Shape(self) -> NDShape:
+        """The steps, then the sequences."""
+        return NDShape(self._kinds.shape[::-1])
+
+    @property
+    def Device(self) -> DeviceDescriptor:
+        """The device that it was made for."""
+        return self._device
+
+    @property
+    def MaskedCount(self) -> int:
+        """The number of invalid steps."""
+        return self._kinds.size - int(np.count_nonzero(self._kinds))
+
+    def InvalidateSection(self, sectionOffset: Iterable[int], sectionShape: Iterable[int]) -> None:
+        """Mark a block as padding. An inferred dimension reaches to the end."""
+        self._mark(sectionOffset, sectionShape, MaskKind.Invalid)
+
+    def MarkSequenceBegin(self, offset: Iterable[int], sectionShape: Iterable[int] = ()) -> None:
+        """Mark a step, or a block of them, as the first of a new sequence."""
+        self._mark(offset, sectionShape, MaskKind.SequenceBegin)
+
+    def _mark(self, offset: Iterable[int], section: Iterable[int], kind: MaskKind) -> None:
+        starts, lengths, shape = [*map(operator.index, offset)], NDShape(section), self.Shape
+        if len(starts) > len(shape) or len(lengths) > len(shape):
+            raise ValueError(
+                f"The section at {starts} of shape {lengths} has more axes than the mask, {shape}."
+            )
+        block = []
+        for start, length, limit in zip((*starts, 0, 0), (*lengths, 1, 1), shape, strict=False):
+            end = limit if length == INFERRED else start + length
+            if not 0 <= start <= end <= limit:
+                raise ValueError(
+                    f"The section at {starts} of shape {lengths} is not within the mask, {shape}."
+                )
+            block.append(slice(start, end))
+        self._kinds[tuple(block[::-1])] = kind
+
+    def Clear(self) -> None:
+        """Make every step Valid."""
+        self._kinds[...] = MaskKind.Valid
+
+    def DeepClone(self, device: DeviceDescriptor | None = None) -> NDMask:
+        """A copy."""
+        return NDMask._over(self._kinds.copy(), self._device if device is None else device)
+
+    def Alias(self) -> NDMask:
+        """Another mask on the same storage."""
+        return NDMask._over(self._kinds, self._device)
+
+    def CopyFrom(self, source: NDMask) -> None:
+        """Overwrite this mask with one of the same shape."""
+        if not isinstance(source, NDMask):
+            raise TypeError(f"Expected an NDMask, not {type(source).__name__}.")
+        if source.Shape != self.Shape:
+            raise ValueError(f"Cannot copy a mask of shape {source.Shape} into one of shape {self.Shape}.")
+        self._kinds[...] = source._kinds
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("A mask cannot become a NumPy array without a copy.")
+        return np.array(self._kinds, dtype)
+
+    def __repr__(self) -> str:
+        return f"NDMask({self.Shape}, {self._device})"
