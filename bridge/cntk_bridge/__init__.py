@@ -1,12 +1,14 @@
 """CNTK's C# API, with the same names and column-major shapes, on compiled CPU and GPU kernels."""
 
 from cntk_bridge import cntklib as CNTKLib
+from cntk_bridge.formats.models import ModelFormat
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.graph.edit import ParameterCloningMethod
 from cntk_bridge.graph.nodes import VariableKind
 from cntk_bridge.model.function import Function
 from cntk_bridge.model.parameter import Constant, Parameter
 from cntk_bridge.model.variable import Variable
+from cntk_bridge.ops.pooling import PoolingType
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
 from cntk_bridge.readers.words.cooccurrences import CooccurrenceMinibatchSource
@@ -43,10 +45,12 @@ __all__ = [
     "Learner",
     "MinibatchData",
     "MinibatchSource",
+    "ModelFormat",
     "NDArrayView",
     "NDShape",
     "Parameter",
     "ParameterCloningMethod",
+    "PoolingType",
     "ProgressBar",
     "SizeT",
     "StorageFormat",

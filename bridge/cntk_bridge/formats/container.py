@@ -29,7 +29,7 @@ _ARRAY_OVERHEAD = 256  # at most what an array's data adds to the lengths of the
 _V1_MARK = "BCN\0".encode("utf-16-le")
 _DEEPEST = 30  # protobuf reads 100 nested messages, and a dictionary takes three
 _MOST_AXES = 32
-_DICTIONARY_VERSION, _VALUE_VERSION = 2, 1
+_VERSION = 2
 _Arrays = list[tuple[Any, NDArray[Any]]]
 
 
@@ -47,7 +47,7 @@ def encode(value: Any, kind: str = "Dictionary") -> list[Any]:
 
 
 def _put_dictionary(message: Any, dictionary: dict[str, Any], arrays: _Arrays, depth: int) -> None:
-    message.version = _DICTIONARY_VERSION
+    message.version = _VERSION
     for key, value in dictionary.items():
         if not isinstance(key, str):
             raise TypeError(f"A CNTKDictionary's keys must be strings, not {key!r}.")
@@ -59,7 +59,7 @@ def _put(message: Any, value: Any, arrays: _Arrays, depth: int) -> None:
         raise ValueError(f"A file cannot hold dictionaries and lists nested more than {_DEEPEST} deep.")
     value = plain(value)
     kind = value_type(value)
-    message.version, message.type = _VALUE_VERSION, kind
+    message.version, message.type = _VERSION, kind
     match kind:
         case ValueType.None_:
             pass

@@ -13,6 +13,7 @@ from cntk_bridge.values.shape import UNKNOWN_SHAPE, NDShape
 from cntk_bridge.values.types import DataType
 from cntk_bridge.values.view import NDArrayView
 
+MAX_OUTPUTS = 64
 _uids = itertools.count()
 
 

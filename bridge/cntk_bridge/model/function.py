@@ -3,28 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
-from typing import Any, cast
+from typing import Any, ClassVar, cast, overload
 
+from cntk_bridge.formats import models
+from cntk_bridge.formats.attributes import CUSTOM, to_file
+from cntk_bridge.formats.files import FilePath
+from cntk_bridge.formats.models import ModelFormat
+from cntk_bridge.formats.writer import VERSIONS, Model
 from cntk_bridge.graph.build import COMBINE, checked_name, make_block, make_node
 from cntk_bridge.graph.edit import ParameterCloningMethod, clone, replace_placeholders
-from cntk_bridge.graph.nodes import Block, Node, Op, Var, VariableKind, new_uid
+from cntk_bridge.graph.nodes import MAX_OUTPUTS, Block, Node, Op, Var, VariableKind, new_uid
 from cntk_bridge.graph.walk import leaves, nodes_below, preorder
 from cntk_bridge.model.parameter import Constant, Parameter
 from cntk_bridge.model.variable import Operand, Variable, handle, var_of
 from cntk_bridge.ops.elementwise import NO_OP
 from cntk_bridge.runtime.runner import Runner
-from cntk_bridge.values.device import DeviceDescriptor
+from cntk_bridge.values.device import DeviceDescriptor, or_default
+from cntk_bridge.values.dictionary import CNTKDictionary, copied
 from cntk_bridge.values.value import Value
 
 
 class Function(Operand):
     """A composite is the whole graph below a root; a primitive or a block is that one operation."""
 
-    __slots__ = ("_composite", "_name", "_uid", "node")
+    __slots__ = ("_attributes", "_composite", "_name", "_uid", "node")
+    MaxNumOutputs: ClassVar[int] = MAX_OUTPUTS
 
     def __init__(self, node: Node, name: str, composite: bool = True) -> None:
         self.node, self._name, self._composite = node, name, composite
         self._uid = new_uid("CompositeFunction") if composite else node.uid
+        self._attributes = {} if composite else node.attributes
+
+    @staticmethod
+    def Load(
+        filepath: FilePath | bytes,
+        computeDevice: DeviceDescriptor | None = None,
+        format: ModelFormat = ModelFormat.CNTKv2,
+    ) -> Function:
+        """Read a model from a file, or from the bytes of one."""
+        source = bytes(filepath) if isinstance(filepath, bytearray | memoryview) else filepath
+        model = models.load(source, or_default(computeDevice), format)
+        function = Function(model.root, model.name)
+        function._uid = model.uid
+        return function
+
+    @overload
+    def Save(self) -> bytes: ...
+
+    @overload
+    def Save(self, filepath: FilePath, format: ModelFormat = ...) -> None: ...
+
+    def Save(
+        self, filepath: FilePath | None = None, format: ModelFormat = ModelFormat.CNTKv2
+    ) -> bytes | None:
+        """Write the whole graph to a file, which is replaced in one step; without a path, give its bytes."""
+        model = Model(self.node, self.Name, Function.AsComposite(self).Uid)
+        if filepath is not None:
+            models.save(model, filepath, format)
+            return None
+        if format != ModelFormat.CNTKv2:
+            raise NotImplementedError("An ONNX model is saved to a path, not to bytes.")
+        return models.to_bytes(model)
+
+    def Restore(self, filepath: FilePath) -> None:
+        """Take the values of parameters and constants, and random streams, from a saved equal graph."""
+        models.restore(self.node, filepath)
 
     @staticmethod
     def Combine(operands: Iterable[Operand], name: str = "") -> Function:
@@ -32,8 +75,8 @@ class Function(Operand):
         variables = [
             var for x in operands for var in (x.node.outputs if isinstance(x, Function) else [var_of(x)])
         ]
-        if not variables or len(set(variables)) < len(variables):
-            raise ValueError(f"Combine needs at least one operand and each only once, not {variables}.")
+        if not variables:
+            raise ValueError("Combine needs at least one operand.")
         return Function(make_node(COMBINE, variables, {}, name), name)
 
     @staticmethod
@@ -59,13 +102,30 @@ class Function(Operand):
 
     @property
     def Uid(self) -> str:
-        """The name that is its alone."""
+        """The name that it was given automatically. A loaded Function has the one in its file."""
         return self._uid
 
     @property
     def OpName(self) -> str:
         """The operation's name; ask the RootFunction of a composite."""
         return "CompositeFunctionOpName" if self._composite else self.node.op_name
+
+    @property
+    def CurrentVersion(self) -> int:
+        """The version of the record that a model file has for it."""
+        return VERSIONS["CompositeFunction" if self._composite else "PrimitiveFunction"]
+
+    def Attributes(self) -> CNTKDictionary:
+        """A copy of an operation's settings; ask the RootFunction of a composite."""
+        return cast(CNTKDictionary, copied(self._attributes if self._composite else to_file(self.node)))
+
+    def GetCustomAttributes(self) -> CNTKDictionary:
+        """A dictionary for the program's own use. An operation's is cloned and saved with it."""
+        return cast(CNTKDictionary, self._attributes.setdefault(CUSTOM, CNTKDictionary()))
+
+    def ResetCustomAttributes(self) -> None:
+        """Empty the custom attributes."""
+        self.GetCustomAttributes().clear()
 
     @property
     def IsComposite(self) -> bool:

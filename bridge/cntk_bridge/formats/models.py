@@ -1,0 +1,58 @@
+"""Saving, loading and restoring a model. The libraries that a format needs are imported on first use."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any
+
+from cntk_bridge.formats.files import FilePath, reading
+from cntk_bridge.formats.reader import read_model
+from cntk_bridge.formats.restoring import Restoration
+from cntk_bridge.formats.writer import Model, model_dictionary
+from cntk_bridge.graph.nodes import Node, new_uid
+from cntk_bridge.values.device import CPU, DeviceDescriptor
+
+
+class ModelFormat(IntEnum):
+    """The format of a model file."""
+
+    CNTKv2 = 0
+    ONNX = 1
+
+
+def to_bytes(model: Model) -> bytes:
+    from cntk_bridge.formats.container import encode
+
+    return b"".join(encode(model_dictionary(model)))
+
+
+def save(model: Model, path: FilePath, format: ModelFormat) -> None:
+    if ModelFormat(format) == ModelFormat.ONNX:
+        from cntk_bridge.formats import onnx
+
+        onnx.save(model.root, path)
+    else:
+        model_dictionary(model).Save(path)
+
+
+def load(source: FilePath | bytes, device: DeviceDescriptor, format: ModelFormat) -> Model:
+    if ModelFormat(format) == ModelFormat.CNTKv2:
+        with reading(source):
+            return read_model(_decode(source), device)
+    if isinstance(source, bytes):
+        raise NotImplementedError("An ONNX model is loaded from a path, not from bytes.")
+    from cntk_bridge.formats import onnx
+
+    root = onnx.load(source, device)
+    return Model(root, root.name, new_uid("CompositeFunction"))
+
+
+def restore(root: Node, path: FilePath) -> None:
+    with reading(path, "restore from"):
+        Restoration(root, read_model(_decode(path), CPU).root).apply()
+
+
+def _decode(source: FilePath | bytes) -> Any:
+    from cntk_bridge.formats.container import decode
+
+    return decode(source)

@@ -1,0 +1,188 @@
+"""The graph that a CNTKv2 model's dictionary describes. Nothing in the dictionary is trusted."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from cntk_bridge.formats import attributes, operations
+from cntk_bridge.formats.structure import check_structure
+from cntk_bridge.formats.writer import VERSIONS, Model, all_nodes
+from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES, Axis
+from cntk_bridge.graph.build import COMBINE, infer_nodes, leaf
+from cntk_bridge.graph.nodes import MAX_OUTPUTS, Block, Node, Signature, Var, VariableKind
+from cntk_bridge.graph.walk import nodes_below
+from cntk_bridge.values.device import DeviceDescriptor
+from cntk_bridge.values.dictionary import entry
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.storage import Storage
+from cntk_bridge.values.types import DataType, dtype_name
+from cntk_bridge.values.view import NDArrayView
+
+Item = TypeVar("Item")
+Record = Mapping[str, Any]
+_OUTPUT_UID = re.compile(r"(.*)_Output_(0|[1-9][0-9]?)", re.DOTALL)
+_LARGEST_SAMPLE = 2**31 - 1
+_COUNT_SINCE = 4  # the version at which BatchNormalization got its sixth operand
+
+
+def read_model(model: Record, device: DeviceDescriptor) -> Model:
+    if "Learners" in model:
+        raise ValueError("it is a checkpoint's learner state; the model is the file without '.ckp'")
+    name, uid = _identity(model, "CompositeFunction")
+    return Model(_Reader(model, device).root, name, uid)
+
+
+def items(record: Record, key: str, kind: type[Item]) -> list[Item]:
+    found = entry(record, key, list)
+    if not all(isinstance(x, kind) for x in found):
+        raise ValueError(f"the entry '{key}' is not a list of {kind.__name__}")
+    return found
+
+
+def _identity(record: Record, kind: str) -> tuple[str, str]:
+    """A record's name and uid, once its type and version are known to be readable."""
+    if entry(record, "type", str) != kind:
+        if record["type"] == "UserDefinedFunction":
+            raise NotImplementedError("it has a user-defined function, whose code is not in the file")
+        raise ValueError(f"it has a {record['type']!r} in the place of a {kind}")
+    if entry(record, "version", int) > VERSIONS[kind]:
+        raise NotImplementedError(f"its {kind} has version {record['version']}, which is newer than CNTK 2.7")
+    return entry(record, "name", str) if "name" in record else "", entry(record, "uid", str)
+
+
+def _variable(record: Record, device: DeviceDescriptor) -> Var:
+    name, uid = _identity(record, "Variable")
+    signature = Signature(
+        entry(record, "shape", NDShape),
+        DataType(entry(record, "data_type", int)),
+        tuple(items(record, "dynamic_axis", Axis)),
+        entry(record, "is_sparse", bool),
+    )
+    var = Var(VariableKind(entry(record, "kind", int)), signature, name, uid)
+    var.needs_gradient = entry(record, "needs_gradient", bool) and var.kind != VariableKind.Constant
+    axes, is_open = signature.axes, var.kind == VariableKind.Placeholder
+    if not is_open or signature.dtype != DataType.Unknown:
+        dtype_name(signature.dtype)
+    usual = axes[-1:] == (BATCH,) and len(axes) <= 2 and all(x.IsSequenceAxis() for x in axes[:-1])
+    if var.kind == VariableKind.Output or 0 in signature.shape:
+        raise ValueError(f"{var} cannot be an input")
+    if axes and (var.stored or not (usual or (is_open and axes == UNKNOWN_AXES))):
+        raise ValueError(f"{var} cannot have these dynamic axes")
+    if var.stored:
+        value = entry(record, "value", NDArrayView)
+        if value.Shape != signature.shape or value.DataType != signature.dtype:
+            raise ValueError(f"{var} has a {value.DataType.name} value of shape {value.Shape}")
+        var.value = NDArrayView.over(Storage(value.flat, device), value.Shape)
+    _check_size(var)
+    return var
+
+
+def _check_size(var: Var) -> None:
+    if not var.stored and math.prod(n for n in var.signature.shape if n > 0) > _LARGEST_SAMPLE:
+        raise ValueError(f"{var} has more than {_LARGEST_SAMPLE} elements in a sample")
+
+
+def _node(record: Record, states: Record) -> Node:
+    """Without its inputs. A block has Combine for its operation until its contents are known."""
+    name, uid = _identity(record, "PrimitiveFunction")
+    code, given = entry(record, "op", int), entry(record, "attributes", dict)
+    if code == operations.BLOCK_CODE:
+        op_name = entry(record, "block_function_op_name", str)
+        return Node(COMBINE, [], attributes.from_file(op_name, given), name, uid)
+    op_name = operations.cntk_name(code)
+    if code not in operations.registry():
+        raise NotImplementedError(f"it uses the operation {op_name}, which is not supported")
+    if uid in states:
+        given = given | {key: entry(entry(states, uid, dict), key, int) for key in attributes.RANDOM}
+    given = attributes.completed(op_name, attributes.from_file(op_name, given))
+    node = Node(operations.registry()[code], [], given, name, uid)
+    if attributes.SEED in node.attributes:
+        attributes.set_stream_position(node, attributes.stream_position(node))
+    return node
+
+
+def _ensure_outputs(node: Node, count: int) -> None:
+    for i in range(len(node.outputs), count):
+        node.outputs.append(Var(VariableKind.Output, Signature(), "", f"{node.uid}_Output_{i}", owner=node))
+
+
+class _Reader:
+    """Makes all nodes before it connects any, so their order in the file does not matter."""
+
+    def __init__(self, model: Record, device: DeviceDescriptor) -> None:
+        self._device = device
+        records = items(model, "primitive_functions", dict)
+        # Version 2 kept the random operations' seeds and positions apart from their attributes.
+        states = entry(model, "state", dict) if "state" in model else {}
+        nodes = [_node(record, states) for record in records]
+        variables = [_variable(record, device) for record in items(model, "inputs", dict)]
+        self._nodes, self._variables = {x.uid: x for x in nodes}, {x.uid: x for x in variables}
+        if len(self._nodes) < len(nodes) or len(self._variables) < len(variables):
+            raise ValueError("two of its functions or variables have the same uid")
+        self._combines = {x for x, record in zip(nodes, records, strict=True) if record["op"] == COMBINE.code}
+        for node, record in zip(nodes, records, strict=True):
+            (self._fill_block if record["op"] == operations.BLOCK_CODE else self._fill)(node, record)
+            if node in self._combines:
+                node.outputs = node.inputs
+            else:
+                _ensure_outputs(node, 1)
+        self.root = self._root(model)
+        check_structure(self.root)
+        self._infer()
+
+    def _root(self, composite: Record) -> Node:
+        uid = entry(composite, "root", str)
+        if uid not in self._nodes:
+            raise ValueError(f"it has no function with the uid {uid!r}")
+        return self._nodes[uid]
+
+    def _find(self, record: Record, key: str) -> list[Var]:
+        return [*map(self._resolve, items(record, key, str))]
+
+    def _resolve(self, uid: str) -> Var:
+        listed, match = self._variables.get(uid), _OUTPUT_UID.fullmatch(uid)
+        node = self._nodes.get(match[1]) if match else None
+        if listed and (node is None or listed.kind != VariableKind.Placeholder):
+            return listed
+        if not match or not node or node in self._combines or int(match[2]) >= MAX_OUTPUTS:
+            raise ValueError(f"it has no variable with the uid {uid!r}")
+        _ensure_outputs(node, int(match[2]) + 1)
+        var = node.outputs[int(match[2])]
+        if listed:  # what inference starts from, if the output closes a recurrence
+            var.signature = replace(listed.signature, sparse=False)
+        return var
+
+    def _fill(self, node: Node, record: Record) -> None:
+        node.inputs += self._find(record, "inputs")
+        code = record["op"]
+        if operations.cntk_name(code) == "BatchNormalization" and record["version"] < _COUNT_SINCE:
+            count = leaf(VariableKind.Constant, Signature(NDShape(), DataType.Float, ()))
+            count.value = NDArrayView(DataType.Float, (), self._device)
+            node.inputs.append(count)
+        operations.check_operand_count(code, len(node.inputs))
+
+    def _fill_block(self, node: Node, record: Record) -> None:
+        """With its arguments only: `check_structure` puts the block's own parameters before them."""
+        placeholders = self._find(record, "block_function_composite_arguments_map_keys")
+        node.inputs += self._find(record, "block_function_composite_arguments_map_values")
+        if len(placeholders) != len(node.inputs):
+            raise ValueError(f"the block {node.uid!r} does not have one value for each of its arguments")
+        root = self._root(entry(record, "block_function_composite", dict))
+        node.op = Block(record["block_function_op_name"], root, placeholders)
+
+    def _infer(self) -> None:
+        try:
+            infer_nodes(nodes_below([self.root]))
+        except (ArithmeticError, LookupError, TypeError) as error:
+            raise ValueError(
+                f"an operation has attributes or operands that make no sense ({error!r})"
+            ) from None
+        for node in all_nodes(self.root):
+            for var in node.outputs:
+                _check_size(var)
+                if var.owner is node and len(node.outputs) == 1:
+                    var.name = node.name

@@ -1,0 +1,66 @@
+"""Checks that nodes read from a file are nested and connected as a graph's can be."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from cntk_bridge.compiler.dag import postorder
+from cntk_bridge.formats.operations import DELAYS
+from cntk_bridge.formats.writer import all_nodes
+from cntk_bridge.graph.nodes import Block, Node, Var, VariableKind
+from cntk_bridge.graph.walk import leaves, nodes_below
+
+_DEEPEST = 32
+# Blocks may share nodes that depend only on parameters, but not so as to multiply the graph without bound.
+_MOST_USES = 16
+
+
+def check_structure(root: Node) -> None:
+    """Also completes each block's inputs with the parameters and constants inside it."""
+    nodes = all_nodes(root)
+    arguments = Counter(var for node in nodes if isinstance(node.op, Block) for var in node.op.placeholders)
+    for var, count in arguments.items():
+        if count > 1 or var.kind != VariableKind.Placeholder:
+            raise ValueError(f"{var} cannot be an argument of a block")
+    _Nesting(_MOST_USES * sum(1 + len(node.inputs) for node in nodes)).enter(root, 0)
+    if outside := [var for var in leaves(root) if var in arguments]:
+        raise ValueError(f"{outside[0]} is used outside its block")
+    _check_cycles(nodes)
+
+
+class _Nesting:
+    def __init__(self, allowance: int) -> None:
+        self._allowance = allowance
+
+    def enter(self, root: Node, depth: int) -> None:
+        nodes = nodes_below([root])
+        self._allowance -= sum(1 + len(node.arguments() or node.inputs) for node in nodes)
+        if depth > _DEEPEST or self._allowance < 0:
+            raise ValueError(f"its blocks contain one another, or are nested more than {_DEEPEST} deep")
+        for node in nodes:
+            if isinstance(block := node.op, Block):
+                self.enter(block.root, depth + 1)
+                inner, declared = leaves(block.root), set(block.placeholders)
+                if stray := [var for var in inner if not var.stored and var not in declared]:
+                    raise ValueError(f"{stray[0]} is inside the block {node}, but not among its arguments")
+                node.inputs[:] = [var for var in inner if var.stored] + [x for _, x in node.arguments()]
+
+
+def _check_cycles(nodes: list[Node]) -> None:
+    """With blocks opened, no value may depend on itself but through a delay."""
+    meaning = {inner: outer for node in nodes for inner, outer in node.arguments()}
+
+    def needs(var: Var) -> list[Var]:
+        node = var.owner
+        if node is None:
+            return [meaning[var]] if var in meaning else []
+        if not isinstance(node.op, Block):
+            return node.inputs[1:] if node.op_name in DELAYS else node.inputs
+        outputs = node.op.root.outputs  # until inference, a primitive may lack those after its first
+        return [outputs[min(node.outputs.index(var), len(outputs) - 1)]]
+
+    done: set[Var] = set()
+    for var in postorder((var for node in nodes for var in node.inputs), needs):
+        if not done.issuperset(needs(var)):
+            raise ValueError(f"{var.uid!r} depends on itself without a PastValue or FutureValue between")
+        done.add(var)
