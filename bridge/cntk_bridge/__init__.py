@@ -9,6 +9,7 @@ from cntk_bridge.model.function import Function
 from cntk_bridge.model.parameter import Constant, Parameter
 from cntk_bridge.model.variable import Variable
 from cntk_bridge.ops.pooling import PoolingType
+from cntk_bridge.ops.slicing import PaddingMode
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
 from cntk_bridge.readers.words.cooccurrences import CooccurrenceMinibatchSource
@@ -48,6 +49,7 @@ __all__ = [
     "ModelFormat",
     "NDArrayView",
     "NDShape",
+    "PaddingMode",
     "Parameter",
     "ParameterCloningMethod",
     "PoolingType",

@@ -2,10 +2,15 @@
 
 # ruff: noqa: F403
 from cntk_bridge.model.function import Function as _Function
+from cntk_bridge.model.library.activations import *
 from cntk_bridge.model.library.elementwise import *
 from cntk_bridge.model.library.indexing import *
+from cntk_bridge.model.library.logic import *
+from cntk_bridge.model.library.losses import *
+from cntk_bridge.model.library.pooling import *
 from cntk_bridge.model.library.products import *
 from cntk_bridge.model.library.reductions import *
+from cntk_bridge.model.library.shaping import *
 from cntk_bridge.training.evaluator import *
 from cntk_bridge.training.rules import *
 from cntk_bridge.training.trainer import *

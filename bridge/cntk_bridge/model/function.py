@@ -299,9 +299,12 @@ def operation(op: Op, operands: Iterable[Operand], name: str, **attributes: Any)
     return Function(make_node(op, map(var_of, operands), attributes, name), name)
 
 
-def block(op_name: str, operands: Iterable[Operand], body: Callable[..., Function], name: str) -> Function:
+def block(
+    op_name: str, operands: Iterable[Operand], body: Callable[..., Function], name: str, **attributes: Any
+) -> Function:
     """Apply a formula over other operations as one block, which is how CNTK defines many of them."""
     node = make_block(op_name, [*map(var_of, operands)], lambda *inner: body(*map(handle, inner)).node, name)
+    node.attributes.update(attributes)
     return Function(node, name)
 
 

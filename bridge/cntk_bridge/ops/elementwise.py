@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import zip_longest
 
 from cntk_bridge.compiler.primitives import detach, with_gradient
-from cntk_bridge.compiler.tensor import Tensor, apply, expand, reshape, where
+from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, expand, maximum, reshape, where
 from cntk_bridge.compiler.views import in_stored_order
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops.context import Context
-from cntk_bridge.values.shape import FREE, INFERRED
+from cntk_bridge.values.shape import INFERRED
+from cntk_bridge.values.types import DataType, dtype_name
 
 _LOG_FLOOR, _LOG_OF_FLOOR = 1e-37, -85.1
 
 
+def common_length(site: Site, lengths: Iterable[int]) -> int:
+    """The length that the operands' lengths along one axis broadcast to."""
+    found = set(lengths) - {1}
+    if len(known := {n for n in found if n >= 0}) > 1:
+        raise site.error(f"the shapes {' and '.join(map(str, site.shapes))} do not broadcast")
+    return known.pop() if known else min(found, default=1)  # free comes before inferred
+
+
 def broadcast(site: Site) -> Signature:
     """Shapes are aligned at axis 0. An inferred dimension takes the length that the others have."""
-    shape = []
-    for lengths in zip_longest(*(x for x in site.shapes if not x.IsUnknown), fillvalue=1):
-        known = {n for n in lengths if n >= 0 and n != 1}
-        if len(known) > 1:
-            raise site.error(f"the shapes {' and '.join(map(str, site.shapes))} do not broadcast")
-        open_ = FREE if FREE in lengths else INFERRED if INFERRED in lengths else 1
-        shape.append(known.pop() if known else open_)
+    known = (x for x in site.shapes if not x.IsUnknown)
+    shape = [common_length(site, lengths) for lengths in zip_longest(*known, fillvalue=1)]
     for i, own in enumerate(site.shapes):
         if own.IsUnknown or own.HasInferredDimension:
             others = [x for j, x in enumerate(site.shapes) if j != i and not x.IsUnknown]
@@ -79,15 +84,106 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     return with_gradient(value, [expand(base, value.shape), expand(exponent, value.shape)], gradient)
 
 
+def sqrt(x: Tensor) -> Tensor:
+    return with_gradient(apply("sqrt", maximum(x, 0)), [x], lambda g, y, x: [g * 0.5 / y])
+
+
+def _logistic(x: Tensor) -> Tensor:
+    return 1 / (1 + apply("exp", -x))
+
+
+# The activations' gradients read the result and not the operand, which then need not be kept.
+def _sigmoid(x: Tensor) -> Tensor:
+    return with_gradient(_logistic(x), [x], lambda g, y, x: [g * y * (1 - y)])
+
+
+def _relu(x: Tensor) -> Tensor:
+    return with_gradient(maximum(x, 0), [x], lambda g, y, x: [where(y > 0, g, 0)])
+
+
+def _elu(x: Tensor) -> Tensor:
+    value = where(x >= 0, x, apply("exp", x) - 1)
+    return with_gradient(value, [x], lambda g, y, x: [where(y >= 0, g, g * (1 + y))])
+
+
+def _straight_through(x: Tensor) -> Tensor:
+    return with_gradient(where(x <= 0, -1, 1), [x], lambda g, y, x: [where(apply("abs", x) <= 1, g, 0)])
+
+
+def _log_plus(a: Tensor, b: Tensor) -> Tensor:
+    small = where(a.eq(b), 1, apply("exp", -apply("abs", a - b)))  # equal infinities have no difference
+    # log(1 + small) would lose the digits of a tiny term, and a series keeps them.
+    tiny = 1e-2 if a.dtype == "float32" else 1e-5
+    rest = where(small < tiny, small * (1 - small * (0.5 - small / 3)), apply("log", 1 + small))
+    value = maximum(a, b) + rest
+    return with_gradient(
+        value,
+        [expand(a, value.shape), expand(b, value.shape)],
+        lambda g, y, a, b: [g * _logistic(a - b), g * _logistic(b - a)],
+    )
+
+
+def _clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    value = where(x < low, low, where(x > high, high, x))
+    return with_gradient(value, [expand(x, value.shape)], lambda g, y, x: [where(x.eq(y), g, 0)])
+
+
+def _infer_cast(site: Site) -> Signature:
+    if site["newDataType"] not in (DataType.Float, DataType.Double):
+        raise site.error(f"it can convert to Float or Double, not to {site['newDataType']!r}")
+    return site.result(site.shapes[0], dtype=DataType(site["newDataType"]))
+
+
+def _cast(site: Site, context: Context, x: Tensor) -> Tensor:
+    return cast(x, dtype_name(site.outputs[0].dtype))
+
+
+def _filled(site: Site, context: Context, x: Tensor) -> Tensor:
+    return const(site["fillValue"], x.shape, x.dtype)
+
+
+def _function(name: str, code: int) -> Op:
+    return elementwise(name, code, partial(apply, name.lower()))
+
+
 NEGATE = elementwise("Negate", 0, lambda x: -x)
+SIGMOID = elementwise("Sigmoid", 1, _sigmoid)
+TANH = _function("Tanh", 2)
+RELU = elementwise("ReLU", 3, _relu)
+EXP = _function("Exp", 4)
 LOG = elementwise("Log", 5, log)
+SQRT = elementwise("Sqrt", 6, sqrt)
+FLOOR = _function("Floor", 7)
+ABS = _function("Abs", 8)
 RECIPROCAL = elementwise("Reciprocal", 9, reciprocal)
 PLUS = elementwise("Plus", 19, lambda a, b: a + b)
 MINUS = elementwise("Minus", 20, lambda a, b: a - b)
 ELEMENT_TIMES = elementwise("ElementTimes", 21, lambda a, b: a * b)
+EQUAL = elementwise("Equal", 22, Tensor.eq)
+NOT_EQUAL = elementwise("NotEqual", 23, Tensor.ne)
 LESS = elementwise("Less", 24, lambda a, b: a < b)
+LESS_EQUAL = elementwise("LessEqual", 25, lambda a, b: a <= b)
 GREATER = elementwise("Greater", 26, lambda a, b: a > b)
+GREATER_EQUAL = elementwise("GreaterEqual", 27, lambda a, b: a >= b)
+CLIP = elementwise("Clip", 41, _clip)
 SELECT = elementwise("Select", 42, where)
-STOP_GRADIENT = elementwise("StopGradient", 64, detach)
-POW = elementwise("Pow", 69, power)
+LOG_PLUS = elementwise("LogPlus", 52, _log_plus)
+SIN = _function("Sin", 54)
+COS = _function("Cos", 55)
+PASS = elementwise("Pass", 56, lambda x: x)
 NO_OP = Op("NoOp", 62, lambda site: site.inputs[0], lambda site, context, x: x)
+STOP_GRADIENT = elementwise("StopGradient", 64, detach)
+ELU = elementwise("ELU", 65, _elu)
+POW = elementwise("Pow", 69, power)
+STABLE_SIGMOID = elementwise("StableSigmoid", 75, _sigmoid)
+SINH = _function("Sinh", 77)
+COSH = _function("Cosh", 78)
+ASIN = _function("Asin", 81)
+ACOS = _function("Acos", 82)
+ATANH = _function("Atanh", 85)
+ASINH = _function("Asinh", 86)
+CONSTANT_OP = Op("ConstantOp", 89, broadcast, _filled)
+CAST = Op("Cast", 91, _infer_cast, _cast, same_type=False)
+STRAIGHT_THROUGH = elementwise("StraightThrough", 94, _straight_through)
+TAN = _function("Tan", 95)
+ATAN = _function("Atan", 96)

@@ -2,41 +2,99 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import inf
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.tensor import Tensor, reshape
+from cntk_bridge.compiler.extents import factor, volume
+from cntk_bridge.compiler.tensor import Tensor, apply, const, reshape, where
 from cntk_bridge.graph.axis import ALL, ALL_STATIC, BATCH, UNKNOWN_AXES
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops.context import Context
 
-_FORMULAS: dict[str, Callable[[Tensor, list[int]], Tensor]] = {
-    "Sum": lambda x, axes: p.reduce("sum", x, axes),
+
+def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return p.reduce("sum", x, axes) / p.length(volume(x.shape[axis] for axis in axes), x.dtype)
+
+
+def exponentials(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """exp(x - shift), and the shift that keeps it from overflowing."""
+    largest = p.reduce("max", x, axes)
+    shift = where(apply("abs", largest) < inf, largest, 0)
+    return apply("exp", x - shift), shift
+
+
+def log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
+    powers, shift = exponentials(x, axes)
+    total = p.reduce("sum", powers, axes)
+    return p.with_gradient(shift + apply("log", total), [x], lambda g, y, x: [powers * (g / total)])
+
+
+def numbering(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Each element's index among those that it is reduced with."""
+    number, stride = const(0, x.shape, x.dtype), 1
+    for axis in sorted(axes, reverse=True):
+        number, stride = (
+            number + p.coordinate(x.shape, axis, x.dtype) * stride,
+            stride * factor(x.shape[axis]),
+        )
+    return number
+
+
+def first_extreme(reducer: p.Reducer, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The index of the first maximum or minimum; 0 if there is none among NaNs."""
+    first = p.reduce("min", where(x.eq(p.reduce(reducer, x, axes)), numbering(x, axes), inf), axes)
+    return where(first < inf, first, 0)
+
+
+_FORMULAS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
+    "Sum": partial(p.reduce, "sum"),
+    "Mean": _mean,
+    "Max": partial(p.reduce, "max"),
+    "Min": partial(p.reduce, "min"),
+    "Prod": partial(p.reduce, "prod"),
+    "LogSum": log_sum,
+    "Argmax": partial(first_extreme, "max"),
+    "Argmin": partial(first_extreme, "min"),
 }
 
 
-def _infer(site: Site) -> Signature:
-    (x,), axis = site.inputs, site["axis"]
-    if axis in (ALL, ALL_STATIC):
-        return site.result((), () if axis == ALL else None)
-    if axis == BATCH:
-        if x.axes not in ((BATCH,), UNKNOWN_AXES):
+def _reduced(site: Site) -> tuple[set[int], bool]:
+    """The static axes that are reduced, and whether the dynamic ones are."""
+    (x,), static = site.inputs, set()
+    axes = site["axisVec"] if "axisVec" in site.node.attributes else [site["axis"]]
+    for axis in axes:
+        if axis in (ALL, ALL_STATIC):
+            static.update(range(len(x.shape)))
+        elif axis != BATCH:
+            static.add(site.axis(axis, max(len(x.shape), 1)))
+        elif x.axes not in ((BATCH,), UNKNOWN_AXES):
             raise site.error(
                 "only an operand with a batch axis and no sequence axis can be reduced over the batch"
             )
-        return site.result(x.shape, ())
-    index = site.axis(axis, max(len(x.shape), 1))
-    return site.result([1 if i == index else n for i, n in enumerate(x.shape)])
+    return static if x.shape else set(), ALL in axes or BATCH in axes
+
+
+def _infer(site: Site) -> Signature:
+    if site["reductionOpName"] not in _FORMULAS:
+        raise site.error(f"{site['reductionOpName']!r} is not a reduction")
+    (static, dynamic), keep = _reduced(site), site.node.attributes.get("reductionKeepDimensions", True)
+    shape = [1 if i in static else n for i, n in enumerate(site.shapes[0]) if keep or i not in static]
+    return site.result(shape, () if dynamic else None)
 
 
 def _reduce(site: Site, context: Context, x: Tensor) -> Tensor:
-    axis, rank = site["axis"], len(x.shape) - 1
-    if axis in (ALL, ALL_STATIC, BATCH):
-        axes = [0] * (axis != ALL_STATIC) + [*range(1, rank + 1)] * (axis != BATCH)
-    else:
-        axes = [rank - site.axis(axis, rank)] if rank else []
+    static, dynamic = _reduced(site)
+    axes = [0] * dynamic + sorted(len(x.shape) - 1 - axis for axis in static)
     return reshape(_FORMULAS[site["reductionOpName"]](x, axes), context.shape(site.outputs[0]))
 
 
+def one_number(site: Site) -> Signature:
+    """The result of reducing a whole minibatch."""
+    return site.result((), ())
+
+
+SUM_ALL = Op("SumAll", 18, one_number, lambda site, context, x: reshape(p.total(x), (1,)))
 REDUCE_ELEMENTS = Op("ReduceElements", 39, _infer, _reduce)

@@ -1,17 +1,163 @@
-"""Reductions. A reduced static axis stays, with length 1."""
+"""Reductions, along one axis or a list of them. A reduced static axis stays, with length 1, by default."""
 
 from __future__ import annotations
 
-from cntk_bridge.graph.axis import Axis
-from cntk_bridge.model.function import Function, operation
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from cntk_bridge.graph.axis import ALL, ALL_STATIC, Axis
+from cntk_bridge.model.function import Function, block, operation
+from cntk_bridge.model.library.elementwise import Abs, Sqrt, Square
+from cntk_bridge.model.library.operands import axes_of, shape_of
+from cntk_bridge.model.library.overloads import name_may_come_early
+from cntk_bridge.model.library.shaping import Reshape, Squeeze
 from cntk_bridge.model.variable import Operand
 from cntk_bridge.ops import reductions as ops
 
-__all__ = ["ReduceSum"]
+__all__ = [
+    "Argmax",
+    "Argmin",
+    "ReduceL1",
+    "ReduceL2",
+    "ReduceLogSum",
+    "ReduceMax",
+    "ReduceMean",
+    "ReduceMin",
+    "ReduceProd",
+    "ReduceSum",
+    "ReduceSumSquare",
+]
 
 
-def ReduceSum(operand: Operand, axis: Axis, name: str = "") -> Function:
-    """The sum along an axis."""
-    return operation(
-        ops.REDUCE_ELEMENTS, [operand], name, reductionOpName="Sum", axis=axis, reductionKeepDimensions=True
+def _primitive(kind: str, operand: Operand, axis: Axis | list[Axis], name: str = "") -> Function:
+    key, axes = ("axisVec", axis) if isinstance(axis, list) else ("axis", [axis])
+    keep = ALL not in axes and ALL_STATIC not in axes
+    settings = {key: axis, "reductionOpName": kind, "reductionKeepDimensions": keep}
+    return operation(ops.REDUCE_ELEMENTS, [operand], name, **settings)
+
+
+def _staged(kind: str, axes: list[Axis], operand: Operand) -> Function:
+    """Over the static axes first, then over the dynamic ones."""
+    if ALL in axes or ALL_STATIC in axes:
+        return _primitive(kind, operand, axes)
+    static, dynamic = [x for x in axes if not x.IsDynamic], [x for x in axes if x.IsDynamic]
+
+    def body(x: Operand) -> Function:
+        if not static:
+            return _primitive(kind, x, dynamic)
+        result = _primitive(kind, x, static)
+        return _primitive(kind, result, dynamic) if dynamic else result
+
+    return block("MultiAxisReduce", [operand], body, "")
+
+
+def _block(
+    op_name: str,
+    formula: Callable[[Operand], Function],
+    operand: Operand,
+    axes: list[Axis],
+    keep: bool,
+    name: str,
+    **attributes: Any,
+) -> Function:
+    shape, static = shape_of(operand), [x for x in axes if x.IsStatic]
+
+    def body(x: Operand) -> Function:
+        if keep or not static or ALL in axes or ALL_STATIC in axes:
+            return formula(x)
+        if shape.IsUnknown or shape.HasUnboundDimension or not shape:
+            return Squeeze(formula(x), static)
+        dropped = {axis.StaticAxisIndex() % len(shape) for axis in static}
+        return Reshape(formula(x), [n for i, n in enumerate(shape) if i not in dropped])
+
+    return block(
+        op_name, [operand], body, name, axisVec=axes, reductionKeepDimensions=bool(keep), **attributes
     )
+
+
+def _reduction(kind: str, operand: Operand, axis: Axis | Iterable[Axis], keep: bool, name: str) -> Function:
+    if isinstance(axis, Axis) and keep:
+        return _primitive(kind, operand, axis, name)
+    axes = axes_of(f"Reduce{kind}", axis)
+    return _block(
+        "ReduceElements", partial(_staged, kind, axes), operand, axes, keep, name, reductionOpName=kind
+    )
+
+
+@name_may_come_early
+def ReduceSum(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function:
+    """The sum along one axis or several."""
+    return _reduction("Sum", operand, axis, keepDims, name)
+
+
+@name_may_come_early
+def ReduceMean(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function:
+    """The mean along one axis or several."""
+    return _reduction("Mean", operand, axis, keepDims, name)
+
+
+@name_may_come_early
+def ReduceMax(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function:
+    """The maximum along one axis or several. On a tie, each gets the whole gradient."""
+    return _reduction("Max", operand, axis, keepDims, name)
+
+
+@name_may_come_early
+def ReduceMin(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function:
+    """The minimum along one axis or several. On a tie, each gets the whole gradient."""
+    return _reduction("Min", operand, axis, keepDims, name)
+
+
+@name_may_come_early
+def ReduceProd(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function:
+    """The product along one axis or several."""
+    return _reduction("Prod", operand, axis, keepDims, name)
+
+
+@name_may_come_early
+def ReduceLogSum(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function:
+    """log(sum(exp(x))), without overflow, along one axis or several."""
+    return _reduction("LogSum", operand, axis, keepDims, name)
+
+
+def ReduceL1(operand: Operand, axes: Iterable[Axis], keepDims: bool = True, name: str = "") -> Function:
+    """The sum of the absolute values along the axes."""
+    along = axes_of("ReduceL1", axes)
+    return _block("ReduceL1", lambda x: ReduceSum(Abs(x), along), operand, along, keepDims, name)
+
+
+def ReduceL2(operand: Operand, axes: Iterable[Axis], keepDims: bool = True, name: str = "") -> Function:
+    """The square root of the sum of the squares along the axes."""
+    along = axes_of("ReduceL2", axes)
+    return _block("ReduceL2", lambda x: Sqrt(ReduceSumSquare(x, along)), operand, along, keepDims, name)
+
+
+def ReduceSumSquare(
+    operand: Operand, axes: Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function:
+    """The sum of the squares along the axes."""
+    along = axes_of("ReduceSumSquare", axes)
+    return _block("ReduceSumSquare", lambda x: ReduceSum(Square(x), along), operand, along, keepDims, name)
+
+
+def Argmax(operand: Operand, axis: Axis, name: str = "") -> Function:
+    """The index of the first maximum along an axis."""
+    return _primitive("Argmax", operand, axis, name)
+
+
+def Argmin(operand: Operand, axis: Axis, name: str = "") -> Function:
+    """The index of the first minimum along an axis."""
+    return _primitive("Argmin", operand, axis, name)

@@ -1,0 +1,44 @@
+"""Checks and conversions that the operations apply to their arguments."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import TypeVar
+
+from cntk_bridge.graph.axis import Axis
+from cntk_bridge.model.parameter import Constant
+from cntk_bridge.model.variable import Operand, var_of
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.types import DataType
+
+Item = TypeVar("Item")
+
+
+def shape_of(operand: Operand) -> NDShape:
+    return var_of(operand).signature.shape
+
+
+def number(value: float, like: Operand) -> Constant:
+    """A scalar of an operand's type. If that is not known yet it is Float, which CNTK can widen."""
+    return Constant.Scalar(var_of(like).signature.dtype or DataType.Float, value)
+
+
+def listed(op_name: str, items: Iterable[Item], what: str = "operands") -> list[Item]:
+    """At least one item."""
+    if not isinstance(items, Iterable):
+        raise TypeError(f"{op_name} takes a list of {what}, not {items!r}.")
+    if not (found := list(items)):
+        raise ValueError(f"{op_name} was given an empty list of {what}.")
+    return found
+
+
+def axes_of(op_name: str, axes: Axis | Iterable[Axis]) -> list[Axis]:
+    found = [axes] if isinstance(axes, Axis) else listed(op_name, axes, "axes")
+    if not all(isinstance(axis, Axis) for axis in found):
+        raise TypeError(f"{op_name} takes axes such as Axis(0), not {found!r}.")
+    return found
+
+
+def whole_numbers(values: Iterable[int]) -> list[int]:
+    return [*map(operator.index, values)]

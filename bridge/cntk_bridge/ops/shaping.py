@@ -1,0 +1,92 @@
+"""Operations that keep every element: reshaping and transposing."""
+
+from __future__ import annotations
+
+from math import prod
+
+from cntk_bridge.compiler.tensor import Tensor, reshape
+from cntk_bridge.compiler.views import permute
+from cntk_bridge.graph.axis import END_STATIC, Axis
+from cntk_bridge.graph.nodes import Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.elementwise import aligned
+from cntk_bridge.values.shape import NDShape
+
+# How many axes an operand can be extended to by naming an axis that it lacks. CNTK's tensors end there.
+_MOST_AXES = 12
+
+
+def position(site: Site, axis: Axis, rank: int) -> int:
+    """The index of a static axis that may lie beyond the last."""
+    if axis == END_STATIC:
+        return rank
+    beyond = isinstance(axis, Axis) and axis.IsStatic and axis.StaticAxisIndex() >= rank
+    return site.axis(axis, max(rank + 1, _MOST_AXES) if beyond else rank)
+
+
+def extended(shape: NDShape, rank: int) -> tuple[int, ...]:
+    """A shape with further axes of length 1."""
+    return (*shape, *(1,) * (rank - len(shape)))
+
+
+def _infer_reshape(site: Site) -> Signature:
+    (shape,), new, settings = site.shapes, NDShape(site["newShape"]), site.node.attributes
+    begin = position(site, settings.get("beginAxis", Axis(0)), len(shape))
+    end = position(site, settings.get("endAxis", END_STATIC), len(shape))
+    if not begin <= end <= len(shape):
+        raise site.error(f"axes {begin} to {end} are not a range among the operand's {len(shape)}")
+    if new.IsUnknown or 0 in new or sum(n < 0 for n in new) > 1:
+        raise site.error(f"the new shape {new} must have positive dimensions, and at most one to be inferred")
+    old = NDShape(shape[begin:end])
+    if old.HasUnboundDimension:
+        rest = max(n for n in old if n < 0)
+    else:
+        rest, left_over = divmod(prod(old), prod(n for n in new if n > 0))
+        if left_over or (rest != 1 and not new.HasUnboundDimension):
+            raise site.error(f"the {prod(old)} elements of {old} do not fill {new}")
+    lengths = (*shape[:begin], *(rest if n < 0 else n for n in new), *shape[end:])
+    return site.result(lengths, sparse=site.inputs[0].sparse)
+
+
+def _infer_squeeze(site: Site) -> Signature:
+    (shape,) = site.shapes
+    if "axisVec" not in site.node.attributes and "axis" not in site.node.attributes:
+        return site.result(n for n in shape if n != 1)
+    axes = site["axisVec"] if "axisVec" in site.node.attributes else [site["axis"]]
+    dropped = {site.axis(axis, len(shape)) for axis in axes}
+    if long := [axis for axis in dropped if shape[axis] > 1]:
+        raise site.error(f"axis {long[0]} has length {shape[long[0]]}, not 1")
+    return site.result(n for axis, n in enumerate(shape) if axis not in dropped)
+
+
+def _reshape(site: Site, context: Context, x: Tensor) -> Tensor:
+    return reshape(x, context.shape(site.outputs[0]))
+
+
+def _order(site: Site) -> list[int]:
+    """The operand's axis for each axis of the result."""
+    rank = len(site.shapes[0])
+    if "axisVec" in site.node.attributes:
+        order = [site.axis(axis, rank) for axis in site["axisVec"]]
+        if sorted(order) != [*range(len(order))]:
+            raise site.error(f"{order} is not a permutation of the axes")
+        return [*order, *range(len(order), rank)]
+    a, b = (position(site, site[name], rank) for name in ("axis1", "axis2"))
+    return [{a: b, b: a}.get(axis, axis) for axis in range(max(rank, a + 1, b + 1))]
+
+
+def _infer_transpose(site: Site) -> Signature:
+    order = _order(site)
+    shape = extended(site.shapes[0], len(order))
+    return site.result(shape[axis] for axis in order)
+
+
+def _transpose(site: Site, context: Context, x: Tensor) -> Tensor:
+    order = _order(site)
+    return permute(aligned(x, len(order)), [0, *(len(order) - axis for axis in reversed(order))])
+
+
+TRANSPOSE_AXES = Op("TransposeAxes", 12, _infer_transpose, _transpose)
+RESHAPE = Op("Reshape", 16, _infer_reshape, _reshape)
+SQUEEZE = Op("Squeeze", 88, _infer_squeeze, _reshape)

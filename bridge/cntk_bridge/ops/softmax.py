@@ -1,0 +1,48 @@
+"""Softmax and its relatives, over all of a sample; without dynamic axes, over each column."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.tensor import Tensor, apply
+from cntk_bridge.graph.nodes import Op
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.elementwise import broadcast
+from cntk_bridge.ops.reductions import exponentials, first_extreme, numbering
+
+
+def column_axes(site: Site, x: Tensor) -> Sequence[int]:
+    """The axes that make up one column of the matrix that CNTK keeps the first operand in."""
+    static = range(1, len(x.shape))
+    return static if site.inputs[0].axes else static[-1:]
+
+
+def _softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    powers, _ = exponentials(x, axes)
+    value = powers * (1 / p.reduce("sum", powers, axes))
+    return p.with_gradient(value, [x], lambda g, y, x: [y * (g - p.reduce("sum", g * y, axes))])
+
+
+def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    powers, shift = exponentials(x, axes)
+    total = p.reduce("sum", powers, axes)
+    value = x - shift - apply("log", total)
+    return p.with_gradient(value, [x], lambda g, y, x: [g - powers * (p.reduce("sum", g, axes) / total)])
+
+
+def hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return numbering(x, axes).eq(first_extreme("max", x, axes))
+
+
+def _over_columns(name: str, code: int, formula: Callable[[Tensor, Sequence[int]], Tensor]) -> Op:
+    def lower(site: Site, context: Context, x: Tensor) -> Tensor:
+        return formula(x, column_axes(site, x))
+
+    return Op(name, code, broadcast, lower)
+
+
+SOFTMAX = _over_columns("Softmax", 10, _softmax)
+HARDMAX = _over_columns("Hardmax", 11, hardmax)
+LOG_SOFTMAX = _over_columns("LogSoftmax", 51, log_softmax)
