@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.kernel import ROW_WORK, Buffer, Call, Kernel, Schedule
+from cntk_bridge.compiler.extents import Count
+from cntk_bridge.compiler.kernel import ROW_WORK, Buffer, Call, Kernel, Repeat, Schedule
 from cntk_bridge.compiler.loops import build_kernel
 from cntk_bridge.compiler.ordering import Link, Step, link_steps, reads, untangle, writes
 from cntk_bridge.compiler.program import Program
@@ -22,6 +23,30 @@ _HEAVY = 16 * ROW_WORK
 def schedule(program: Program, atomics: bool) -> Schedule:
     """Compile a program. With `atomics`, the back end lets many rows add to one address at once."""
     lowering = Lowering(simplify(program, atomics))
+    buffer_of = lowering.inline.buffer
+    scalars = [buffer_of(x) for x in (*map(p.scalar, program.counts), *program.scalars)]
+    fed = [*map(buffer_of, program.fed)]
+    return Schedule(_phases(lowering, atomics), program.counts, scalars, fed, lowering.outputs)
+
+
+def _repeat(scan: Call, atomics: bool) -> Repeat:
+    (body,) = scan.routine.settings
+    lowering = Lowering(simplify(body.program, atomics))
+    offset, rows = (lowering.inline.buffer(p.scalar(count)) for count in (body.offset, body.rows))
+    repeat = Repeat(_phases(lowering, atomics), offset, rows)
+    for buffer in (x for step in repeat.steps for x in step.buffers):
+        match buffer.kind, buffer.key:
+            case "scalar", Count() as count:
+                buffer.alias = scan.counts[count]
+            case "array", (role, int(i)):
+                buffer.alias = (scan.operands if role == "operand" else scan.results)[i]
+    return repeat
+
+
+def _phases(lowering: Lowering, atomics: bool) -> list[list[Kernel | Call]]:
+    for step in lowering.steps:
+        if isinstance(step, Call) and step.routine.name == "scan":
+            step.body = _repeat(step, atomics)
     steps = [*lowering.steps, *untangle(lowering.updates)]
     links = link_steps(steps)
     users: dict[Buffer, set[Step | None]] = defaultdict(set)
@@ -42,9 +67,7 @@ def schedule(program: Program, atomics: bool) -> Schedule:
         phases[phase].append(
             first if isinstance(first, Call) else build_kernel(stages, links, users, _serial(first, atomics))
         )
-    buffer_of = lowering.inline.buffer
-    scalars = [buffer_of(x) for x in (*map(p.scalar, program.counts), *program.scalars)]
-    return Schedule(phases, program.counts, scalars, [*map(buffer_of, program.fed)], lowering.outputs)
+    return phases
 
 
 def _serial(stage: Stage, atomics: bool) -> bool:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.extents import factor
-from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, expand, nodes, reshape, where, zeros_like
+from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, expand, reshape, where, zeros_like
 from cntk_bridge.compiler.views import inverse, narrow, permute, restoring_order
 
 
@@ -89,19 +93,40 @@ RULES: dict[str, p.GradientRule] = {
 _FLAT = frozenset({"floor", "lt", "le", "eq", "ne"})
 
 
-def gradients(objective: Tensor, targets: Sequence[Tensor]) -> list[Tensor]:
-    """The gradient of the sum of the objective's elements, for each target."""
-    order = nodes([objective])
-    live = set(targets)
-    for node in order:
-        operands = node.sources[1:] if node.op == "custom" else node.sources
-        if node.op not in _FLAT and node.dtype.startswith("float") and not live.isdisjoint(operands):
-            live.add(node)
+def gradients(objective: Tensor, targets: Sequence[Tensor], program: Program | None = None) -> list[Tensor]:
+    """The gradient of the sum of the objective's elements, for each target.
+
+    The gradient through a delay is a delay the other way; its definition is added to the program.
+    """
+    program = program or Program()
+    order = program.nodes(objective)
+    live = _depending_on(targets, order, program)
     found = {objective: const(1, objective.shape, objective.dtype)}
+
+    def add(node: Tensor, part: Tensor) -> None:
+        found[node] = found[node] + part if node in found else part
+
+    returning = {node: object() for node in order if node.op == "delay" and node in live}
+    for node, key in returning.items():
+        reads, readers, rows, forwards, backwards = node.sources
+        back = p.delay(
+            replace(node.attr, key=key), node.shape, node.dtype, (readers, reads), (rows, backwards, forwards)
+        )
+        add(program.definitions[node.attr.key], back)
     for node in reversed(order):
-        if node in live and node in found and node.sources:
+        if node in live and node in found and node.sources and node.op != "delay":
             rule = RULES[node.attr.name if node.op == "call" else node.op]
             for source, part in zip(node.sources, rule(found[node], node, *node.sources), strict=True):
                 if part is not None and source in live:
-                    found[source] = found[source] + part if source in found else part
+                    add(source, part)
+    program.definitions.update((key, found.get(node, zeros_like(node))) for node, key in returning.items())
     return [found.get(target, zeros_like(target)) for target in targets]
+
+
+def _depending_on(targets: Sequence[Tensor], order: Sequence[Tensor], program: Program) -> set[Tensor]:
+    users: dict[Tensor, list[Tensor]] = defaultdict(list)
+    for node in order:
+        if node.op not in _FLAT and node.dtype.startswith("float"):
+            for source in node.sources[1:] if node.op == "custom" else program.inputs_of(node):
+                users[source].append(node)
+    return set(postorder(targets, users.__getitem__))

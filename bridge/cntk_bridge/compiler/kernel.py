@@ -28,6 +28,7 @@ class Buffer:
     dtype: DType
     kind: Literal["scalar", "array", "temporary"] = "temporary"
     key: Hashable = None
+    alias: Buffer | None = None  # in a scan's body, the buffer outside that this one is
 
     @property
     def size(self) -> Extent:
@@ -132,6 +133,26 @@ class Kernel:
 
 
 @dataclass(eq=False)
+class Repeat:
+    """A scan's phases. For each (offset, rows) of its first operand, they run with those two scalars set."""
+
+    phases: list[list[Kernel | Call]]
+    offset: Buffer
+    rows: Buffer
+    cursor: Buffer = field(default_factory=lambda: Buffer((2,), "int64"))  # the wave, and whether it exists
+
+    @cached_property
+    def steps(self) -> list[Kernel | Call]:
+        return [step for phase in self.phases for step in phase]
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        """The memory that it needs for itself."""
+        own = (x for step in self.steps for x in step.buffers if not x.alias)
+        return [self.offset, self.rows, self.cursor, *own]
+
+
+@dataclass(eq=False)
 class Call:
     """A routine. `counts` holds the run-time counts in its shapes, and the one that it finds."""
 
@@ -140,10 +161,12 @@ class Call:
     results: list[Buffer]
     shapes: list[Shape]  # of the operands, as the routine sees them
     counts: dict[Count, Buffer]
+    body: Repeat | None = None
 
     @property
     def buffers(self) -> list[Buffer]:
-        return list(dict.fromkeys([*self.operands, *self.results, *self.counts.values()]))
+        inner = self.body.buffers if self.body else []
+        return list(dict.fromkeys([*self.operands, *self.results, *self.counts.values(), *inner]))
 
     @property
     def found(self) -> Buffer:
@@ -164,6 +187,12 @@ class Schedule:
     @cached_property
     def steps(self) -> list[Kernel | Call]:
         return [step for phase in self.phases for step in phase]
+
+    @property
+    def all_steps(self) -> list[Kernel | Call]:
+        """The steps, and those inside scans."""
+        inner = (x for step in self.steps if isinstance(step, Call) and step.body for x in step.body.steps)
+        return [*self.steps, *inner]
 
     @cached_property
     def resident(self) -> list[Buffer]:

@@ -27,7 +27,11 @@ def writes(step: Step) -> list[Buffer]:
 
 
 def reads(step: Step) -> Iterable[Buffer]:
-    return step.loads if isinstance(step, Stage) else [x for x in step.buffers if x not in writes(step)]
+    return (
+        step.loads
+        if isinstance(step, Stage)
+        else [x for x in (*step.operands, *step.counts.values()) if x not in writes(step)]
+    )
 
 
 def _link(writer: Step, reader: Step) -> Link:

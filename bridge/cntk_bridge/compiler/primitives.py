@@ -25,6 +25,14 @@ class Routine:
     counts: Count | None = None
 
 
+@dataclass(frozen=True)
+class Delay:
+    """`key` names a delay's definition in the program. No wave has more rows than `widest`."""
+
+    key: Hashable
+    widest: Extent
+
+
 def array(key: Hashable, shape: Shape, dtype: DType) -> Tensor:
     """Memory that exists outside the program: fed to each run, or kept between runs."""
     return Tensor("array", (), shape, dtype, key)
@@ -125,6 +133,29 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     return Tensor("concat", tuple(parts), tuple(shape), parts[0].dtype, axis % len(shape))
 
 
+def delay(
+    what: Delay, shape: Shape, dtype: DType, links: Sequence[Tensor], waves: Sequence[Tensor]
+) -> Tensor:
+    """Rows of a tensor that is defined later, and may itself depend on this one.
+
+    `links` are the row that each row reads, or -1, and the row that reads each row, or -1.
+    `waves` are a list of all rows and two tables of (offset in that list, count), padded with zeros to
+    a `memory.capacity`. The first puts each row after the one it reads; the second is the first reversed.
+    """
+    return Tensor("delay", (*links, *waves), shape, dtype, what)
+
+
+def sparse(rows: Tensor, columns: Tensor, values: Tensor, shape: Shape) -> Tensor:
+    """A matrix from its entries, of which several may fall in one place."""
+    return Tensor("sparse", (rows, columns, values), shape, values.dtype)
+
+
+def densified(matrix: Tensor) -> Tensor:
+    (rows, columns, values), width = matrix.sources, factor(matrix.shape[1])
+    places = rows * width + columns
+    return reshape(scatter_add(const(0, (matrix.size,), matrix.dtype), (places, values)), matrix.shape)
+
+
 def call(routine: Routine, operands: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
     return Tensor("call", tuple(operands), shape, dtype, routine)
 
@@ -148,14 +179,18 @@ def distinct(indices: Sequence[Tensor], limit: int) -> tuple[Tensor, Tensor]:
 
 
 def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
-    """The product of two matrices. With a one-hot on the left it is a gather or a scatter."""
+    """The product of two matrices. With a one-hot or sparse one on the left it gathers and scatters."""
     rows, inner = a.shape[::-1] if transpose_a else a.shape
     other, columns = b.shape[::-1] if transpose_b else b.shape
     if inner != other:
         raise ValueError(f"cannot multiply {a.shape} by {b.shape}")
     source = unshaped(a)
-    if source.op == "one_hot" and source.shape == a.shape:
+    if source.op in ("one_hot", "sparse") and source.shape == a.shape:
         table = permute(b, (1, 0)) if transpose_b else b
+        if source.op == "sparse":
+            places, indices = source.sources[1::-1] if transpose_a else source.sources[:2]
+            terms = gather(table, indices) * reshape(source.sources[2], (indices.shape[0], 1))
+            return scatter_add(const(0, (rows, columns), a.dtype), (places, terms))
         if transpose_a:
             return scatter_add(const(0, (rows, columns), a.dtype), (source.sources[0], table))
         return gather(table, source.sources[0])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.extents import Count
-from cntk_bridge.compiler.tensor import Tensor
+from cntk_bridge.compiler.tensor import Tensor, nodes
 
 
 @dataclass
@@ -21,3 +23,13 @@ class Program:
     fed: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
     updates: dict[Tensor, Tensor] = field(default_factory=dict)
+    definitions: dict[Hashable, Tensor] = field(default_factory=dict)  # what each delay reads, by its key
+
+    def inputs_of(self, node: Tensor) -> tuple[Tensor, ...]:
+        """A node's sources and, for a delay, its definition."""
+        return (*node.sources, self.definitions[node.attr.key]) if node.op == "delay" else node.sources
+
+    def nodes(self, *roots: Tensor) -> list[Tensor]:
+        """All that the roots, by default the program's, depend on; sources first."""
+        roots = roots or (*self.outputs, *self.updates.values())
+        return nodes(postorder(roots, self.inputs_of) if self.definitions else roots)

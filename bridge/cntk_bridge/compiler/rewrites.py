@@ -9,8 +9,9 @@ from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import Dim, factor, volume
 from cntk_bridge.compiler.kernel import ROW_WORK
 from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.recurrence import close_loops
 from cntk_bridge.compiler.sparse import Touched, added_in_place
-from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, cast, nodes, reshape, unshaped
+from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, cast, reshape, unshaped, with_sources
 from cntk_bridge.compiler.views import without_padding
 
 # Rows narrower than this are cheaper to add one by one than to sort.
@@ -21,7 +22,7 @@ _DIRECT_WEIGHTS = 1 << 17
 
 def simplify(program: Program, atomics: bool) -> Program:
     """Reduce a program to the primitives that are scheduled. Without atomics, scatters are sorted."""
-    program = _rewrite(program, _plain)
+    program = close_loops(_rewrite(program, _plain))
     updates = {old: _in_place(old, new, atomics) for old, new in program.updates.items() if new is not old}
     program = replace(program, updates=updates)
     if not atomics:
@@ -31,18 +32,13 @@ def simplify(program: Program, atomics: bool) -> Program:
 
 def _rewrite(program: Program, rule: Callable[[Tensor], Tensor]) -> Program:
     done: dict[Tensor, Tensor] = {}
-    for node in nodes([*program.outputs, *program.updates.values()]):
-        sources = tuple(done[source] for source in node.sources)
-        if sources == node.sources:
-            done[node] = rule(node)
-        elif node.op == "reshape":
-            done[node] = reshape(sources[0], node.shape)
-        else:
-            done[node] = rule(Tensor(node.op, sources, node.shape, node.dtype, node.attr))
+    for node in program.nodes():
+        done[node] = rule(with_sources(node, (done[source] for source in node.sources)))
     return replace(
         program,
         outputs=[done[x] for x in program.outputs],
         updates={old: done[new] for old, new in program.updates.items()},
+        definitions={key: done[x] for key, x in program.definitions.items() if x in done},
     )
 
 
@@ -51,6 +47,8 @@ def _plain(node: Tensor) -> Tensor:
         return node.sources[0]
     if node.op == "stored" and unshaped(node.sources[0]).op in ("call", "reduce", "stored", "array"):
         return node.sources[0]
+    if node.op == "sparse":
+        return p.densified(node)
     if node.op == "one_hot":
         index = reshape(node.sources[0], (node.shape[0], 1))
         return cast(p.coordinate(node.shape, 1, "int32").eq(index), node.dtype)

@@ -110,6 +110,16 @@ def nodes(roots: Iterable[Tensor]) -> list[Tensor]:
     return postorder(roots, lambda node: node.sources)
 
 
+def with_sources(node: Tensor, sources: Iterable[Tensor]) -> Tensor:
+    """The same primitive on other operands of the same shapes."""
+    sources = tuple(sources)
+    if sources == node.sources:
+        return node
+    if node.op == "reshape":
+        return reshape(sources[0], node.shape)
+    return Tensor(node.op, sources, node.shape, node.dtype, node.attr)
+
+
 def const(value: float, shape: Shape, dtype: DType) -> Tensor:
     return Tensor("const", (), shape, dtype, value + 0)  # + 0 keeps -0.0 from standing in for 0.0
 

@@ -66,10 +66,19 @@ def infer(node: Node, meaning: Mapping[Var, Var] | None = None) -> None:
         var.signature, var.needs_gradient = signature, any(x.needs_gradient for x in operands)
 
 
-def infer_nodes(nodes: Iterable[Node]) -> None:
-    """Infer nodes, producers first, after their leaves have changed."""
-    for node in nodes:
-        infer(node)
+def infer_nodes(nodes: Iterable[Node], meaning: Mapping[Var, Var] | None = None) -> None:
+    """Infer nodes, producers first, after their leaves have changed; with loops, until nothing does."""
+    place = {node: i for i, node in enumerate(nodes)}
+    looped = [
+        var for node, i in place.items() for var in node.inputs if var.owner and place.get(var.owner, -1) >= i
+    ]
+    for _ in range(2 * len(looped) + 2):
+        before = [(var.signature, var.needs_gradient) for var in looped]
+        for node in place:
+            infer(node, meaning)
+        if before == [(var.signature, var.needs_gradient) for var in looped]:
+            return
+    raise ValueError(f"The shape of {looped[0]} changes each time round its loop.")
 
 
 def infer_below(variables: Iterable[Var]) -> None:
@@ -79,8 +88,7 @@ def infer_below(variables: Iterable[Var]) -> None:
 def _infer_block(node: Node, block: Block, operands: Sequence[Var]) -> list[Signature]:
     meaning = dict(zip(block.placeholders, operands[len(operands) - len(block.placeholders) :], strict=True))
     try:
-        for inner in nodes_below([block.root]):
-            infer(inner, meaning)
+        infer_nodes(nodes_below([block.root]), meaning)
     except ValueError as error:
         raise ValueError(f"{node} of {', '.join(map(str, meaning.values()))} fails in {error}") from None
     for placeholder, var in meaning.items():

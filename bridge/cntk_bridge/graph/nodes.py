@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from cntk_bridge.graph.axis import BATCH, SEQUENCE, UNKNOWN_AXES, Axis
 from cntk_bridge.values.shape import UNKNOWN_SHAPE, NDShape
@@ -74,6 +74,16 @@ class Var:
         return f"{self.kind.name}('{self.name or self.uid}', [{axes}], {self.signature.shape})"
 
 
+class LayOut(NamedTuple):
+    """How an operation makes the layout of its output's new dynamic axes.
+
+    `compute` takes the node, the minibatch's facts and the flat host data of the inputs in `needs`.
+    """
+
+    compute: Callable[..., Any]
+    needs: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     """One of CNTK's primitive operations, with its number in model files.
@@ -89,6 +99,11 @@ class Op:
     # Whether all inputs are brought to the first output's element type, and dynamic axes, for `lower`.
     same_type: bool = True
     same_axes: bool = True
+    # Whether `infer` can do with operands of unknown shape, as it must for a loop to be worked out.
+    partial: bool = False
+    # Whether the first input is read at other steps. In a loop, `lower` is given None for it.
+    delays: bool = False
+    lay_out: LayOut | None = None
 
 
 @dataclass(eq=False)

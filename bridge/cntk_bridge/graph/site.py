@@ -19,7 +19,10 @@ class Site:
         """`operands` are the node's inputs, or inside a block what those stand for."""
         self.node, self.inputs, self.operands = node, list(inputs), operands
         self.outputs: list[Signature] = []
-        if any(x.shape.IsUnknown and not var.stored for x, var in zip(inputs, operands, strict=True)):
+        unknown = [x.shape.IsUnknown and not var.stored for x, var in zip(inputs, operands, strict=True)]
+        # A guess is safe enough when it rests on an operand that comes from a sequence.
+        guided = op.delays or any(len(x.axes) == 2 and not x.shape.IsUnknown for x in inputs)
+        if any(unknown) and not (op.partial and guided):
             self.outputs = [self.result(UNKNOWN_SHAPE)] * max(len(node.outputs), 1)
         else:
             found = op.infer(self)

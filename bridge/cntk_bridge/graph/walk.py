@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from cntk_bridge.compiler.dag import postorder
-from cntk_bridge.graph.nodes import Block, Node, Var
+from cntk_bridge.compiler.dag import components, postorder
+from cntk_bridge.graph.nodes import Block, Node, Op, Var
+
+# Far more blocks than can sensibly hand a variable straight on.
+_MOST_ALIASES = 100_000
 
 
 def producers(node: Node) -> list[Node]:
@@ -36,23 +39,61 @@ def leaves(root: Node) -> list[Var]:
     return [var for var in below if var.owner is None]
 
 
-class Flat:
-    """A graph seen through its blocks: only primitive nodes and the outermost leaves remain."""
+# Blocks that are quicker to lower whole, by name: each gives the operation to use, if its node allows.
+SHORTCUTS: dict[str, Callable[[Node], Op | None]] = {}
 
-    def __init__(self, roots: Iterable[Var]) -> None:
-        self._meaning: dict[Var, Var] = {}
+
+def primitive_op(node: Node) -> Op | None:
+    """The operation that lowers a node; None for a block that is looked into."""
+    if not isinstance(node.op, Block):
+        return node.op
+    return SHORTCUTS[node.op_name](node) if node.op_name in SHORTCUTS else None
+
+
+class Flat:
+    """A graph seen through its blocks: only primitive nodes and the outermost leaves remain.
+
+    `variables` come operands first, except that in a loop a delay comes before its first operand.
+    """
+
+    def __init__(self, roots: Iterable[Var], meaning: dict[Var, Var] | None = None) -> None:
+        self._meaning = {} if meaning is None else meaning
         self.variables = postorder(map(self.resolve, roots), self.operands)
+        groups = components(self.variables, self.operands)
+        self._loops = [group for group in groups if len(group) > 1 or group[0] in self.operands(group[0])]
+        if self._loops:
+            self.variables = [var for group in groups for var in self._ordered(group)]
+
+    def below(self, roots: Iterable[Var]) -> Flat:
+        """The part that the roots, which may lie inside blocks, depend on."""
+        return Flat(roots, self._meaning)
 
     def resolve(self, var: Var) -> Var:
         """The variable that a block's output or placeholder stands for."""
-        while True:
+        for _ in range(_MOST_ALIASES):
             if var in self._meaning:
                 var = self._meaning[var]
-            elif var.owner and isinstance(var.owner.op, Block):
+            elif var.owner and isinstance(var.owner.op, Block) and not primitive_op(var.owner):
                 self._meaning.update(var.owner.arguments())
                 self._meaning.update(zip(var.owner.outputs, var.owner.op.root.outputs, strict=True))
             else:
                 return var
+        raise ValueError(f"{var} stands for itself.")
 
     def operands(self, var: Var) -> list[Var]:
         return [self.resolve(x) for x in var.owner.inputs] if var.owner else []
+
+    def _undelayed(self, var: Var) -> list[Var]:
+        delays = var.owner and isinstance(var.owner.op, Op) and var.owner.op.delays
+        return self.operands(var)[1:] if delays else self.operands(var)
+
+    def _ordered(self, group: list[Var]) -> list[Var]:
+        inside = set(group)
+        return postorder(group, lambda var: [x for x in self._undelayed(var) if x in inside])
+
+    def check_loops(self) -> None:
+        """Refuse a loop in which a step depends on itself."""
+        place = {var: i for i, var in enumerate(self.variables)}
+        for var in (var for group in self._loops for var in group):
+            if any(place[x] >= place[var] for x in self._undelayed(var)):
+                raise ValueError(f"{var} depends on itself, with no PastValue or FutureValue in between.")

@@ -2,55 +2,84 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import Count, Dim, Extent, Shape
 from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.tensor import Tensor, unshaped
+from cntk_bridge.compiler.tensor import DType, Tensor, unshaped
 from cntk_bridge.graph.axis import Axis
-from cntk_bridge.graph.nodes import Signature
+from cntk_bridge.graph.nodes import Node, Signature
 from cntk_bridge.values.types import dtype_name
 from cntk_bridge.values.view import NDArrayView
 
 Axes = tuple[Axis, ...]
+# What is known of a minibatch on the host. Each set of dynamic axes has its Layout here, and so has
+# each node that makes one.
+Facts = Mapping[Hashable, Any]
+_SAMPLES, _OWNERS = attrgetter("samples"), attrgetter("owners")
 
 
 @dataclass(frozen=True)
-class Owners:
-    """The key of the fed array that gives each sample's sequence."""
+class Derived:
+    """A number or an array that is worked out for each minibatch: compute(facts[subject], *settings)."""
 
-    axes: Axes
+    compute: Callable[..., Any]
+    subject: Hashable
+    settings: tuple[Hashable, ...] = ()
+
+    def __call__(self, facts: Facts) -> Any:
+        return self.compute(facts[self.subject], *self.settings)
 
 
 @dataclass
 class Context:
     """A variable becomes a row-major tensor: a row for each sample, then its static axes reversed.
 
-    A variable without dynamic axes has one row.
+    The samples lie one sequence after another. A variable without dynamic axes has one row.
     """
 
     training: bool
+    facts: Facts = field(default_factory=dict)  # of the first minibatch; read them through `fixed`
     program: Program = field(default_factory=Program)
+    assumed: dict[Derived, Any] = field(default_factory=dict)
     # Tables that are multiplied by a one-hot, and whether every such one-hot was declared sparse.
     sparse_tables: dict[Tensor, bool] = field(default_factory=dict)
+    # For each node, what takes its first operand's tensor once the whole graph has been lowered.
+    waiting: dict[Node, Callable[[Tensor], None]] = field(default_factory=dict)
+    # What each node leaves for sequences that go on in the next minibatch.
+    carried: dict[Node, Tensor] = field(default_factory=dict)
+
+    def length(self, number: Derived) -> Dim:
+        """An axis length that can change with every minibatch, at no cost."""
+        if Count(number) not in self.program.counts:
+            self.program.counts.append(Count(number))
+        return Dim(Count(number))
 
     def rows(self, axes: Axes) -> Extent:
-        if not axes:
-            return 1
-        if Count(axes) not in self.program.counts:
-            self.program.counts.append(Count(axes))
-        return Dim(Count(axes))
+        return self.length(Derived(_SAMPLES, axes)) if axes else 1
 
     def shape(self, signature: Signature) -> Shape:
         return (self.rows(signature.axes), *signature.shape[::-1])
+
+    def fixed(self, value: Derived) -> Any:
+        """Something that the formula is built on: a minibatch where it differs is compiled anew."""
+        return self.assumed.setdefault(value, value(self.facts))
+
+    def fixed_rows(self, axes: Axes) -> int:
+        """The number of samples as a plain number. Tensors keep their run-time length all the same."""
+        return int(self.fixed(Derived(_SAMPLES, axes)))
 
     def stored(self, view: NDArrayView) -> Tensor:
         """Data that stays in place between runs; `program.updates` can replace it."""
         return p.array(view, (1, *view.Shape[::-1]), dtype_name(view.DataType))
 
-    def fed(self, tensor: Tensor) -> Tensor:
+    def derived(self, array: Derived, shape: Shape, dtype: DType = "int32") -> Tensor:
+        """A flat, contiguous array of that type, sent with each minibatch."""
+        tensor = p.array(array, shape, dtype)
         if tensor not in self.program.fed:
             self.program.fed.append(tensor)
         return tensor
@@ -61,9 +90,13 @@ class Context:
         self.program.scalars += tensors
         return tensors
 
+    def owners(self, axes: Axes) -> Tensor:
+        """Each sample's sequence."""
+        return self.derived(Derived(_OWNERS, axes), (self.rows(axes),))
+
     def along_sequences(self, x: Tensor, axes: Axes) -> Tensor:
         """Repeat each row of `x`, which has one for each sequence, at every step of its sequence."""
-        return p.gather(x, self.fed(p.array(Owners(axes), (self.rows(axes),), "int32")))
+        return p.gather(x, self.owners(axes))
 
     def looked_up(self, table: Tensor, sparse: bool) -> None:
         key = unshaped(table)

@@ -3,40 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
+from math import prod
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.tensor import Tensor, cast
+from cntk_bridge.compiler.extents import Shape, fixed, volume
+from cntk_bridge.compiler.tensor import DType, Tensor, cast, reshape
 from cntk_bridge.graph.nodes import Node, Op, Signature, Var
 from cntk_bridge.graph.site import Site
-from cntk_bridge.graph.walk import Flat
-from cntk_bridge.ops.context import Context
+from cntk_bridge.graph.walk import Flat, primitive_op
+from cntk_bridge.ops.context import Context, Derived, Facts
+from cntk_bridge.runtime.feeding import Encoding, Fed
+from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import dtype_name
 
 
-@dataclass(frozen=True)
-class Argument:
-    """The key of the fed array for a graph's argument at this position."""
-
-    position: int
-
-
 class Lowered:
-    """A tensor and a definite signature for each variable, given the signatures of the arguments."""
+    """A tensor and a definite signature for each variable, given what the arguments are fed."""
 
-    def __init__(self, graph: Flat, arguments: Mapping[Var, Signature], training: bool) -> None:
+    def __init__(self, graph: Flat, arguments: Mapping[Var, Fed], facts: Facts, training: bool) -> None:
         self._graph = graph
-        self.context = context = Context(training)
-        self._signatures = dict(arguments)
-        self._tensors: dict[Var, Tensor] = {}
-        for position, (var, signature) in enumerate(arguments.items()):
-            data = p.array(Argument(position), context.shape(signature), dtype_name(signature.dtype))
-            self._tensors[var] = context.fed(data)
+        self.context = context = Context(training, facts)
+        self._signatures = {var: fed.signature for var, fed in arguments.items()}
+        self._tensors = {var: self._argument(var, *fed) for var, fed in arguments.items()}
         for var in graph.variables:
             if var.stored:
                 self._tensors[var], self._signatures[var] = context.stored(var.stored_value()), var.signature
-            elif var not in self._tensors and var.owner and isinstance(var.owner.op, Op):
-                self._lower(var.owner, var.owner.op, graph.operands(var))
+            elif var not in self._tensors and var.owner and (op := primitive_op(var.owner)):
+                self._lower(var.owner, op, graph.operands(var))
+        for node, finish in context.waiting.items():
+            finish(self.tensor(node.inputs[0]))
 
     def tensor(self, var: Var) -> Tensor:
         return self._tensors[self._graph.resolve(var)]
@@ -44,18 +40,39 @@ class Lowered:
     def signature(self, var: Var) -> Signature:
         return self._signatures[self._graph.resolve(var)]
 
+    def _argument(self, var: Var, signature: Signature, encoding: Encoding) -> Tensor:
+        context, dtype = self.context, dtype_name(signature.dtype)
+        shape = context.shape(signature)
+
+        def fed(shape: Shape, dtype: DType) -> Tensor:
+            context.program.fed.append(p.array(len(context.program.fed), shape, dtype))
+            return context.program.fed[-1]
+
+        if encoding == Encoding.DENSE:
+            return fed(shape, dtype)
+        height, columns = prod(signature.shape[:1]), volume((shape[0], *signature.shape[1:]))
+        if encoding == Encoding.ONE_HOT:
+            return reshape(p.one_hot(fed((columns,), "int32"), height, dtype), shape)
+        entries = (context.length(Derived(int, var)),)
+        owners, indices, values = fed(entries, "int32"), fed(entries, "int32"), fed(entries, dtype)
+        return reshape(p.sparse(owners, indices, values, (columns, height)), shape)
+
     def _lower(self, node: Node, op: Op, operands: list[Var]) -> None:
-        site = Site(node, op, [self._signatures[var] for var in operands], operands)
-        output, tensors = site.outputs[0], [self._tensors[var] for var in operands]
-        if op.same_type:
-            tensors = [cast(x, dtype_name(output.dtype)) for x in tensors]
-        if op.same_axes:
-            tensors = [
-                self.context.along_sequences(x, output.axes) if 0 < len(own.axes) < len(output.axes) else x
-                for x, own in zip(tensors, site.inputs, strict=True)
-            ]
+        # Only a delay's operand can be missing: it comes later in the loop.
+        site = Site(node, op, [self._signatures.get(var, var.signature) for var in operands], operands)
+        tensors = [self._operand(site, op, var) if var in self._tensors else None for var in operands]
         results = op.lower(site, self.context, *tensors)
-        self._tensors.update(
-            zip(node.outputs, [results] if isinstance(results, Tensor) else results, strict=True)
-        )
-        self._signatures.update(zip(node.outputs, site.outputs, strict=True))
+        results = [results] if isinstance(results, Tensor) else results
+        for var, signature, tensor in zip(node.outputs, site.outputs, results, strict=True):
+            self._tensors[var] = tensor
+            self._signatures[var] = signature
+            if signature.shape.HasUnboundDimension:  # it depends on the layout, so only the formula knows
+                self._signatures[var] = replace(signature, shape=NDShape(fixed(tensor.shape[:0:-1])))
+
+    def _operand(self, site: Site, op: Op, var: Var) -> Tensor:
+        x, output = self._tensors[var], site.outputs[0]
+        if op.same_type:
+            x = cast(x, dtype_name(output.dtype))
+        if op.same_axes and 0 < len(self._signatures[var].axes) < len(output.axes):
+            x = self.context.along_sequences(x, output.axes)
+        return x

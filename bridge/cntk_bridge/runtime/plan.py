@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import cast
 
 from cntk_bridge.backends.base import Array
-from cntk_bridge.compiler.tensor import nodes
 from cntk_bridge.graph.nodes import Signature
-from cntk_bridge.ops.context import Axes, Context, Owners
+from cntk_bridge.ops.context import Context, Derived, Facts
 from cntk_bridge.values.device import CPU, DeviceDescriptor
-from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.view import NDArrayView
 
@@ -19,16 +17,21 @@ _SENT_BYTES = 4096
 
 
 class Plan:
-    """Stored data moves to the plan's device, so that kernels can use it in place."""
+    """Stored data moves to the plan's device, so that kernels can use it in place.
+
+    A run gives the arrays of `outputs`, then what each node of `carriers` leaves for the next one.
+    """
 
     def __init__(self, context: Context, outputs: Sequence[Signature], device: DeviceDescriptor) -> None:
         program = context.program
-        self.outputs, self.device = outputs, device
-        self.axes = [cast(Axes, count.key) for count in program.counts]
-        self._owners = [x.attr.axes for x in program.fed if isinstance(x.attr, Owners)]
+        self.outputs, self.carriers = outputs, list(context.carried)
+        program.outputs += context.carried.values()
+        self._assumed = context.assumed
+        self._counts = [cast(Derived, count.key) for count in program.counts]
+        self._derived = [x.attr for x in program.fed if isinstance(x.attr, Derived)]
         self._sent: list[NDArrayView] = []
         self._resident: list[tuple[Storage, Array]] = []
-        for x in nodes([*program.outputs, *program.updates, *program.updates.values()]):
+        for x in dict.fromkeys([*program.nodes(), *program.updates]):
             if x.op == "array" and isinstance(view := x.attr, NDArrayView):
                 if (
                     view.Device is CPU is not device
@@ -48,9 +51,12 @@ class Plan:
         """Whether stored data has since moved to another device."""
         return any(storage.array is not array for storage, array in self._resident)
 
-    def derived(self, layouts: Mapping[Axes, Layout]) -> list[Array]:
-        """The fed arrays that follow from the layouts alone."""
-        return [layouts[axes].owners for axes in self._owners]
+    def fits(self, facts: Facts) -> bool:
+        return all(what(facts) == value for what, value in self._assumed.items())
+
+    def derive(self, facts: Facts) -> tuple[list[float], list[Array]]:
+        """The counts, and the fed arrays that follow from the facts."""
+        return [count(facts) for count in self._counts], [array(facts) for array in self._derived]
 
     def run(self, scalars: Sequence[float], arrays: list[Array]) -> list[Array]:
         """`arrays` are the arguments' data, then the derived ones."""

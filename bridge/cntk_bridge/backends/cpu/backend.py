@@ -22,9 +22,11 @@ ROUTINES: dict[str, Callable[[Call], Native]] = {
     "matmul": blas.matmul,
     "distinct": indexing.distinct,
     "buckets": indexing.buckets,
+    "scan": indexing.next_wave,
 }
 # Less work than this, a few microseconds, is not worth handing to another thread.
 _TASK_WORK = 16384
+_Part = tuple[Kernel | Call, int, int]  # a step, which of its tasks, and how many it has
 
 
 class CpuBackend(Backend):
@@ -51,7 +53,7 @@ class CpuExecutable(Executable[_Binding]):
     def __init__(self, backend: Backend, schedule: Schedule, resident: Callable[[Hashable], Array]) -> None:
         super().__init__(backend, schedule, resident)
         self._code = {}
-        for step in schedule.steps:
+        for step in schedule.all_steps:
             native = print_kernel(step) if isinstance(step, Kernel) else ROUTINES[step.routine.name](step)
             self._code[step] = jit.load(native.function), native.cost
         self._scalars: Any = (ctypes.c_double * len(schedule.scalars))()
@@ -65,27 +67,38 @@ class CpuExecutable(Executable[_Binding]):
         addresses |= {x: arena + offset for x, offset in offsets.items()}
         cells = (ctypes.c_int64 * len(addresses))(*addresses.values())
         cell_of = {x: ctypes.addressof(cells) + 8 * i for i, x in enumerate(addresses)}
-        arguments = np.array([cell_of[x] for step in self.schedule.steps for x in step.buffers], np.int64)
+        arguments = np.array([cell_of[x.alias or x] for step in self._code for x in step.buffers], np.int64)
         start, starts = arguments.ctypes.data, {}
-        for step in self.schedule.steps:
+        for step in self._code:
             starts[step] = start
             start += 8 * len(step.buffers)
         tasks: list[tuple[int, ...]] = []
         phases: list[tuple[int, ...]] = []
+
+        def add(parts: Sequence[_Part], shared: bool = False, flag: int = 0, back: int = 0) -> None:
+            phases.append((len(tasks), len(tasks) + len(parts), shared, flag, back))
+            tasks.extend((self._code[step][0], starts[step], i, n) for step, i, n in parts)
+
         for phase in self.schedule.phases:
-            parts, shared = self._divide(phase, capacities)
-            phases.append((len(tasks), len(tasks) + len(parts), shared))
-            tasks += [(self._code[step][0], starts[step], i, n) for step, i, n in parts]
+            scans = {step: step.body for step in phase if isinstance(step, Call) and step.body}
+            if len(scans) < len(phase):
+                add(*self._divide([step for step in phase if step not in scans], capacities))
+            for scan, body in scans.items():
+                add([(scan, 0, 1)])
+                first = len(phases)
+                for inner in body.phases:
+                    add(*self._divide(inner, capacities))
+                add([(scan, 1, 1)], False, addresses[body.cursor] + 8, first)
         return _Binding(pool.Job(tasks, phases, self._scratch), cells, arguments)
 
     def _divide(
         self, phase: Sequence[Kernel | Call], capacities: Mapping[Count, int]
-    ) -> tuple[list[tuple[Kernel | Call, int, int]], bool]:
+    ) -> tuple[list[_Part], bool]:
         """A phase's tasks, and whether threads should share them."""
         costs = {step: self._code[step][1](capacities) for step in phase}
         threads = pool.thread_count()
-        whole: list[tuple[Kernel | Call, int, int]] = []
-        parts: list[tuple[Kernel | Call, int, int]] = []
+        whole: list[_Part] = []
+        parts: list[_Part] = []
         for step in sorted(phase, key=lambda step: -costs[step][0]):
             work, shares = costs[step]
             n = min(work // _TASK_WORK, shares * threads) if threads > 1 else 1

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from cntk_bridge.backends.cpu.task import Native, Task
 from cntk_bridge.compiler.extents import factor, resolve
-from cntk_bridge.compiler.kernel import Call
+from cntk_bridge.compiler.kernel import Call, Repeat
 
 # Each index costs about as much as this many elements of a simple loop.
 _INDEX_COST = 16
@@ -61,3 +63,15 @@ def buckets(call: Call) -> Native:
             place = ends[index]
             order[place], ends[index] = i.to("int32"), place + 1
     return _serial(call, f)
+
+
+def next_wave(call: Call) -> Native:
+    """Sets a scan's scalars: as task 0 for its first wave, and as task 1 for the next."""
+    f, body, table = Task(call.buffers), cast(Repeat, call.body), call.operands[0]
+    cursor, waves = f.memory[body.cursor], f.memory[table]
+    cursor[0] = at = f.select(f.task.eq(0), 0, cursor[0] + 2)
+    cursor[1] = 0
+    with f.when(at < f.length(table.size, call.counts)):
+        f.memory[body.offset][0], f.memory[body.rows][0] = waves[at], waves[at + 1]
+        cursor[1] = (waves[at + 1] > 0).to("int64")
+    return Native(f, lambda counts: (0, 0))

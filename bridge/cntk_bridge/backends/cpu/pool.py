@@ -20,7 +20,8 @@ from cntk_bridge.backends.cpu.ir import Function, Memory, Val
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
 
 # A task is four words: code, arguments, its number, and how many its step has.
-# A phase is three: its first task, the end of its tasks, and whether it is worth sharing.
+# A phase is five: its first task, the end of its tasks, whether it is worth sharing, the address of a
+# flag or 0, and the phase to go back to if that flag is set.
 # The words of the shared board are a cache line apart. UNCLAIMED holds (end << 32) + first.
 _UNCLAIMED, _FINISHED, _TASKS, _RUNNING, _BOARD_WORDS = 0, 16, 32, 48, 64
 _IDLE_SPINS = 40_000
@@ -71,8 +72,10 @@ def _leader() -> Callable[[int, int], None]:
     with f.when(helped):
         Memory(board.at(_TASKS), "ptr")[0] = tasks
         _write(board, _RUNNING, f.const(1, "int64"))
-    with f.loop(0, job[2] * 3, 3) as phase:
-        first, end, shared = phases[phase], phases[phase + 1], helped & phases[phase + 2].ne(0)
+    current = f.cell(f.const(0, "int64"))
+    with f.while_(lambda: current.get() < job[2]):
+        phase = phases.offset(current.get() * 5)
+        first, end, shared = phase[0], phase[1], helped & phase[2].ne(0)
         with f.when(shared):
             _write(board, _FINISHED, first)
             _write(board, _UNCLAIMED, (end << 32) + first)
@@ -82,6 +85,8 @@ def _leader() -> Callable[[int, int], None]:
                 _pause(f)
         with f.loop(f.select(shared, end, first), end) as number:
             _perform(tasks, number, scratch)
+        again = Memory(Memory(phase.pointer, "ptr")[3], "int64").load(0, 1, phase[3].ne(0))
+        current.set(f.select(again.ne(0), phase[4], current.get() + 1))
     with f.when(helped):
         _write(board, _RUNNING, f.const(0, "int64"))
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(jit.load(f))
@@ -110,7 +115,7 @@ class Job:
     def __init__(
         self, tasks: list[tuple[int, ...]], phases: list[tuple[int, ...]], scratch: np.ndarray
     ) -> None:
-        self.helpers = max((end - first - 1 for first, end, shared in phases if shared), default=0)
+        self.helpers = max((end - first - 1 for first, end, shared, *_ in phases if shared), default=0)
         self._tables = np.array(tasks, np.int64), np.array(phases, np.int64), scratch
         self._header = np.array(
             [x.ctypes.data for x in self._tables[:2]] + [len(phases), scratch.ctypes.data]

@@ -20,7 +20,7 @@ from numpy.typing import DTypeLike, NDArray
 from cntk_bridge.backends.base import Array, Backend, Executable
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.backends.cuda.cublas import WORKSPACE_BYTES, Cublas
-from cntk_bridge.backends.cuda.launch import Launch, Product
+from cntk_bridge.backends.cuda.launch import Launch, Product, Waves
 from cntk_bridge.compiler.extents import Count, resolve
 from cntk_bridge.compiler.fusion import schedule
 from cntk_bridge.compiler.kernel import Buffer, Schedule
@@ -129,10 +129,9 @@ class CudaExecutable(Executable[_Binding]):
         self._work = nvrtc.launches(schedule)
         self._module = cupy.cuda.Module()
         self._module.load(nvrtc.compile_module(nvrtc.module_source(self._work), backend.capability))
-        self._kernels = {
-            x.name: self._module.get_function(x.name) for x in self._work if isinstance(x, Launch)
-        }
-        self._cublas = backend.cublas if any(isinstance(x, Product) for x in self._work) else None
+        work = nvrtc.unnested(self._work)
+        self._kernels = {x.name: self._module.get_function(x.name) for x in work if isinstance(x, Launch)}
+        self._cublas = backend.cublas if any(isinstance(x, Product) for x in work) else None
         self._slots: list[_Slot] = []
         self._turn = 0
 
@@ -162,16 +161,7 @@ class CudaExecutable(Executable[_Binding]):
         with self.backend.capturing:
             stream.begin_capture()
             try:
-                for work in self._work:
-                    if isinstance(work, Launch):
-                        blocks = -(-resolve(work.items, capacities) // work.per_block)
-                        arguments = [np.uint64(addresses[x]) for x in work.buffers]
-                        limits = [np.int64(resolve(x, capacities)) for x in work.limits]
-                        self._kernels[work.name](
-                            (blocks,), (work.threads,), (*arguments, *limits), stream=stream
-                        )
-                    elif self._cublas:
-                        self._cublas.multiply(work.call, addresses, capacities)
+                self._enqueue(self._work, addresses, capacities)
             finally:
                 graph = stream.end_capture()
         fed = [
@@ -181,6 +171,31 @@ class CudaExecutable(Executable[_Binding]):
             graph, np.frombuffer(slot.host, np.float64, len(schedule.scalars)), fed
         )
         return binding.replays[slot]
+
+    def _enqueue(
+        self,
+        work: Sequence[Launch | Product | Waves],
+        addresses: dict[Buffer, int],
+        capacities: dict[Count, int],
+    ) -> None:
+        for item in work:
+            if isinstance(item, Launch):
+                blocks = -(-resolve(item.items, capacities) // item.per_block)
+                arguments = [np.uint64(addresses[x]) for x in item.buffers]
+                limits = [np.int64(resolve(x, capacities)) for x in item.limits]
+                kernel, stream = self._kernels[item.name], self.backend.capture_stream
+                kernel((blocks,), (item.threads,), (*arguments, *limits), stream=stream)
+            elif isinstance(item, Waves):
+                addresses |= {
+                    x: addresses[x.alias] for step in item.body.steps for x in step.buffers if x.alias
+                }
+                table = addresses[item.table]
+                # Each wave reads its two scalars straight from the table.
+                for entry in range(table, table + 8 * resolve(item.table.size, capacities), 16):
+                    addresses[item.body.offset], addresses[item.body.rows] = entry, entry + 8
+                    self._enqueue(item.work, addresses, capacities)
+            elif self._cublas:
+                self._cublas.multiply(item.call, addresses, capacities)
 
     def _launch(
         self, binding: _Binding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cntk_bridge.backends.cache import digest
 from cntk_bridge.compiler.extents import Dim, Extent
-from cntk_bridge.compiler.kernel import Buffer, Call
+from cntk_bridge.compiler.kernel import Buffer, Call, Repeat
 
 C_TYPES = {"float32": "float", "float64": "double", "int32": "int", "int64": "i64", "bool": "bool"}
 THREADS = 256
@@ -32,6 +32,14 @@ class Product(NamedTuple):
     """A matmul, done by cuBLAS at the capacity of the counts."""
 
     call: Call
+
+
+class Waves(NamedTuple):
+    """A scan: its body's work, once for each wave that its table has room for."""
+
+    table: Buffer
+    body: Repeat
+    work: Sequence[Launch | Product | Waves]
 
 
 def define(parameters: Sequence[str], body: str, threads: int) -> tuple[str, str]:

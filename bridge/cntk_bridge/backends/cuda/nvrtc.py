@@ -10,25 +10,31 @@ from importlib.resources import files
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from cntk_bridge.backends.cache import cached, digest
-from cntk_bridge.backends.cuda.launch import Launch, Product
+from cntk_bridge.backends.cuda.launch import Launch, Product, Waves
 from cntk_bridge.backends.cuda.printer import print_kernel
 from cntk_bridge.backends.cuda.routines import ROUTINES
-from cntk_bridge.compiler.kernel import Kernel, Schedule
+from cntk_bridge.compiler.kernel import Kernel, Repeat, Schedule
 
 
-def launches(schedule: Schedule) -> list[Launch | Product]:
-    return [
-        launch
-        for step in schedule.steps
-        for launch in (
-            [print_kernel(step)] if isinstance(step, Kernel) else ROUTINES[step.routine.name](step)
-        )
-    ]
+def launches(schedule: Schedule | Repeat) -> list[Launch | Product | Waves]:
+    work: list[Launch | Product | Waves] = []
+    for step in schedule.steps:
+        if isinstance(step, Kernel):
+            work.append(print_kernel(step))
+        elif step.body:
+            work.append(Waves(step.operands[0], step.body, launches(step.body)))
+        else:
+            work += ROUTINES[step.routine.name](step)
+    return work
 
 
-def module_source(work: Iterable[Launch | Product]) -> str:
+def unnested(work: Iterable[Launch | Product | Waves]) -> list[Launch | Product]:
+    return [y for x in work for y in (unnested(x.work) if isinstance(x, Waves) else [x])]
+
+
+def module_source(work: Iterable[Launch | Product | Waves]) -> str:
     prelude = files(__package__).joinpath("prelude.cuh").read_text("utf-8")
-    return "\n".join([prelude, *dict.fromkeys(x.source for x in work if isinstance(x, Launch))])
+    return "\n".join([prelude, *dict.fromkeys(x.source for x in unnested(work) if isinstance(x, Launch))])
 
 
 @cache

@@ -1,0 +1,39 @@
+"""Looking along a sequence. With ReplacePlaceholders, these two close recurrent loops."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from cntk_bridge.graph.nodes import Op
+from cntk_bridge.model.function import Function, operation
+from cntk_bridge.model.library.overloads import name_may_come_early
+from cntk_bridge.model.parameter import Constant
+from cntk_bridge.model.variable import Operand
+from cntk_bridge.ops import delay as ops
+from cntk_bridge.values.types import DataType
+
+__all__ = ["FutureValue", "PastValue"]
+
+
+def _delay(op: Op, operand: Operand, initial: Any, offset: int, name: str) -> Function:
+    if initial is not None and not isinstance(initial, Operand):
+        initial, offset = None, initial
+    state = Constant.Scalar(DataType.Float, 0.0) if initial is None else initial
+    return operation(op, [operand, state], name, offset=operator.index(offset))
+
+
+@name_may_come_early
+def PastValue(
+    operand: Operand, initialState: Operand | int | None = None, offset: int = 1, name: str = ""
+) -> Function:
+    """The operand `offset` steps earlier; before that the initial state, which may be left out for 0."""
+    return _delay(ops.PAST_VALUE, operand, initialState, offset, name)
+
+
+@name_may_come_early
+def FutureValue(
+    operand: Operand, initialState: Operand | int | None = None, offset: int = 1, name: str = ""
+) -> Function:
+    """The operand `offset` steps later; after that the initial state, which may be left out for 0."""
+    return _delay(ops.FUTURE_VALUE, operand, initialState, offset, name)

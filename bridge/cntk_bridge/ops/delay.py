@@ -1,0 +1,227 @@
+"""PastValue and FutureValue, which may close a loop in the graph."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cntk_bridge.backends.base import Array
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import Shape, volume
+from cntk_bridge.compiler.memory import capacity
+from cntk_bridge.compiler.tensor import Tensor, cast, expand, reshape, where
+from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
+from cntk_bridge.graph.nodes import Node, Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Axes, Context, Derived
+from cntk_bridge.values.layout import Layout, Numbers
+from cntk_bridge.values.shape import INFERRED
+from cntk_bridge.values.types import dtype_name
+
+# PastValue keeps this many steps of every sequence for the next minibatch.
+_MOST_STEPS = 1 << 16
+
+
+class Carry(NamedTuple):
+    """What a PastValue left after the previous minibatch, with the layouts of that one and of this."""
+
+    data: Array
+    before: Layout
+    now: Layout
+
+
+def carry_key(node: Node) -> tuple[str, Node]:
+    """Where the facts have a node's Carry."""
+    return "carry", node
+
+
+def _infer(site: Site) -> Signature:
+    (x, initial), offset = site.inputs, site["offset"]
+    if not 1 <= offset <= _MOST_STEPS:
+        raise site.error(f"the offset must be from 1 to {_MOST_STEPS}, not {offset}")
+    if x.axes != UNKNOWN_AXES and len(x.axes) < 2:
+        raise site.error("the operand has no sequence axis")
+    shape = x.shape
+    if shape.IsUnknown:  # in a loop that is not closed yet; a state with a shape of its own says it
+        if not initial.shape.HasUnboundDimension and initial.shape not in ((), (1,)):
+            shape = initial.shape
+    elif initial.shape.IsUnknown or initial.shape.HasInferredDimension:
+        own = shape if initial.shape.IsUnknown else initial.shape
+        site.settle(
+            1, (max(b, INFERRED) if a == INFERRED else a for a, b in zip(own, (*shape, *own), strict=False))
+        )
+    elif any(
+        min(a, b) >= 0 and a not in (1, b) for a, b in zip(initial.shape, (*shape, *[1] * 64), strict=False)
+    ):
+        raise site.error("the initial state does not broadcast to the operand's shape")
+    return site.result(shape, x.axes)
+
+
+def _links(layout: Layout, shift: int) -> Numbers:
+    """For each sample, the one `shift` steps on in its sequence, or -1."""
+    moved = layout.positions + shift
+    inside = moved >= 0 if shift < 0 else moved < layout.lengths.repeat(layout.lengths)
+    return np.where(inside, np.arange(shift, layout.samples + shift, dtype=np.int32), np.int32(-1))
+
+
+def _by_step(layout: Layout) -> Numbers:
+    # NumPy sorts 16-bit numbers in linear time.
+    positions = layout.positions.astype(np.uint16) if layout.steps <= 1 << 16 else layout.positions
+    return positions.argsort(kind="stable").astype(np.int32)
+
+
+def _wave_count(layout: Layout) -> int:
+    return capacity(layout.steps)
+
+
+@lru_cache(maxsize=4)
+def _waves(layout: Layout) -> NDArray[np.float64]:
+    """The tables of (offset, count) in `_by_step`, forwards and backwards."""
+    counts = np.bincount(layout.positions)
+    tables = np.zeros((2, _wave_count(layout), 2))
+    tables[0, : layout.steps, 0], tables[0, : layout.steps, 1] = counts.cumsum() - counts, counts
+    tables[1, : layout.steps] = tables[0, layout.steps - 1 :: -1]
+    return tables
+
+
+def _wave_table(layout: Layout, backwards: bool) -> NDArray[Any]:
+    table: NDArray[Any] = _waves(layout)[int(backwards)].ravel()
+    return table
+
+
+def _delayed(site: Site, context: Context, reads: Tensor, shift: int) -> Tensor:
+    """The shifted operand, which has yet to be lowered."""
+    output = site.outputs[0]
+    rows, count = (context.rows(output.axes),), context.length(Derived(_wave_count, output.axes))
+    readers = context.derived(Derived(_links, output.axes, (-shift,)), rows)
+    order = context.derived(Derived(_by_step, output.axes), rows)
+    directions = (shift > 0, shift < 0)
+    tables = [
+        context.derived(Derived(_wave_table, output.axes, (x,)), (count, 2), "float64") for x in directions
+    ]
+    what = p.Delay(site.node, context.rows((BATCH,)))
+    return p.delay(what, context.shape(output), dtype_name(output.dtype), (reads, readers), (order, *tables))
+
+
+def _last_samples(layout: Layout) -> Numbers:
+    return layout.starts + layout.lengths - 1
+
+
+def _initial(site: Site, context: Context, initial: Tensor, shape: Shape) -> Tensor:
+    """The initial state with the operand's static shape: one row, or one for each sequence."""
+    axes = site.inputs[1].axes
+    if len(axes) == 2:
+        initial = p.gather(initial, context.derived(Derived(_last_samples, axes), (context.rows((BATCH,)),)))
+    own = (1,) * len(shape) + initial.shape[1:]
+    return expand(
+        reshape(initial, (initial.shape[0], *own[len(own) - len(shape) :])), (initial.shape[0], *shape)
+    )
+
+
+def _continues(layout: Layout) -> bool:
+    return layout.continued is not None
+
+
+def _carried_data(carry: Carry) -> Array:
+    return carry.data
+
+
+def _carried_sequences(carry: Carry) -> int:
+    return carry.before.sequences
+
+
+def _carried_rows(carry: Carry, offset: int) -> Numbers:
+    """For each of the first `offset` steps of each sequence, its row in the carried data, or -1."""
+    before, now = carry.before, carry.now
+    last = np.full(max(before.lanes.max(), now.lanes.max()) + 1, -1, np.int32)
+    np.maximum.at(last, before.lanes, np.arange(before.sequences, dtype=np.int32))
+    slots, continued = last[now.lanes], np.asarray(now.continued)
+    if (lost := np.flatnonzero((slots < 0) & continued)).size:
+        raise ValueError(
+            f"Sequence {lost[0]} is marked as continuing, but the previous call had none in its place."
+        )
+    rows = slots[:, None] * offset + np.arange(offset, dtype=np.int32)
+    return np.where(continued[:, None], rows, np.int32(-1)).ravel()
+
+
+def _opening_rows(layout: Layout, offset: int) -> Numbers:
+    return np.where(layout.positions < offset, layout.owners * offset + layout.positions, np.int32(-1))
+
+
+def _closing_rows(layout: Layout, offset: int, from_opening: bool) -> Numbers:
+    """Where the `offset` outputs after each sequence's end come from: its samples, or else its opening."""
+    steps = layout.lengths[:, None] + np.arange(offset, dtype=np.int32)
+    if from_opening:
+        return (np.arange(layout.sequences)[:, None] * offset + steps).astype(np.int32).ravel()
+    return np.where(steps >= offset, layout.starts[:, None] + steps - offset, np.int32(-1)).ravel()
+
+
+def _unless_missing(index: Tensor, found: Tensor, otherwise: Tensor) -> Tensor:
+    return where(
+        cast(reshape(index, (index.shape[0], *(1,) * (len(found.shape) - 1))), found.dtype) < 0,
+        otherwise,
+        found,
+    )
+
+
+def _opening(site: Site, context: Context, initial: Tensor, axes: Axes) -> Tensor:
+    """PastValue's first `offset` outputs of each sequence: the initial state, or what was carried."""
+    offset, sequences, shape = site["offset"], context.rows((BATCH,)), initial.shape[1:]
+    rows = volume((sequences, offset))
+    opening = reshape(
+        expand(reshape(initial, (initial.shape[0], 1, *shape)), (sequences, offset, *shape)), (rows, *shape)
+    )
+    if not context.fixed(Derived(_continues, axes)):
+        return opening
+    key = carry_key(site.node)
+    before = context.length(Derived(_carried_sequences, key)) * offset
+    data = context.derived(Derived(_carried_data, key), (before, *shape), initial.dtype)
+    index = context.derived(Derived(_carried_rows, key, (offset,)), (rows,))
+    return _unless_missing(index, p.gather(data, index), opening)
+
+
+def _lower(site: Site, context: Context, x: Tensor | None, initial: Tensor, past: bool) -> Tensor:
+    output, offset = site.outputs[0], site["offset"]
+    if output.shape.IsUnknown or output.shape.HasUnboundDimension:
+        raise site.error("the shape of what goes round the loop cannot be worked out")
+    axes, shift, rows = output.axes, -offset if past else offset, (context.rows(output.axes),)
+    reads = context.derived(Derived(_links, axes, (shift,)), rows)
+    initial = _initial(site, context, initial, output.shape[::-1])
+    edge = context.along_sequences(initial, axes) if site.inputs[1].axes else initial
+    opening = _opening(site, context, initial, axes) if past else None
+    if opening and context.fixed(Derived(_continues, axes)):
+        edge = p.gather(opening, context.derived(Derived(_opening_rows, axes, (offset,)), rows))
+
+    def finish(operand: Tensor) -> None:
+        operand = cast(operand, initial.dtype)
+        if x is None:
+            context.program.definitions[site.node] = operand
+        if opening:
+            own, older = (
+                context.derived(Derived(_closing_rows, axes, (offset, flag)), opening.shape[:1])
+                for flag in (False, True)
+            )
+            context.carried[site.node] = _unless_missing(
+                own, p.gather(operand, own), p.gather(opening, older)
+            )
+
+    context.waiting[site.node] = finish
+    return _unless_missing(
+        reads, _delayed(site, context, reads, shift) if x is None else p.gather(x, reads), edge
+    )
+
+
+PAST_VALUE = Op(
+    "PastValue",
+    37,
+    _infer,
+    partial(_lower, past=True),
+    same_axes=False,
+    partial=True,
+    delays=True,
+)
+FUTURE_VALUE = replace(PAST_VALUE, name="FutureValue", code=38, lower=partial(_lower, past=False))
