@@ -20,7 +20,7 @@ def words_of(path):
         ("well-being, $3,000 in 1790; snake_case", "well being 3 000 in 1790 snake case"),
         ("Café CAFE\u0301 Straße ΟΔΟΣ Москва", "café café straße οδος москва"),
         ("हिन्दी भाषा। 東京。", "हिन्दी भाषा 東京"),
-        ("co\xadoperate a\u200bb c\xa0d \ufeffe", "cooperate a b c d e"),
+        ("co\xadoperate a\u200bb c\xa0d \ufeffe \u2764\ufe0f", "cooperate a b c d e"),
     ],
 )
 def test_prose_splits_into_words_wherever_it_is_cut(corpus, monkeypatch, prose, expected, piece):

@@ -25,12 +25,13 @@ class _Characters(dict[int, str | None]):
     def __missing__(self, code: int) -> str | None:
         character = chr(code)
         category = unicodedata.category(character)
-        if category[0] in "LMN" or character == "\n":
+        is_format = category == "Cf" and character != "\N{ZERO WIDTH SPACE}"
+        if is_format or "VARIATION SELECTOR" in unicodedata.name(character, ""):
+            self[code] = None  # invisible, and found inside words: soft hyphens, joiners and the like
+        elif category[0] in "LMN" or character == "\n":
             self[code] = character
         elif character in _APOSTROPHES:
             self[code] = "'"
-        elif category == "Cf" and character != "\N{ZERO WIDTH SPACE}":
-            self[code] = None  # soft hyphens and joiners are invisible and stand inside words
         else:
             self[code] = " "
         return self[code]
