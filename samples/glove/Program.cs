@@ -62,7 +62,7 @@ void Train(Options options)
     var trainer = Trainer.CreateTrainer(prediction, loss, loss, [learner]);
 
     // Large minibatches are quick, but a small corpus needs small ones to get enough updates.
-    uint minibatchSize = (uint)Math.Clamp(source.PairCount / 100, 64, 65_536);
+    uint minibatchSize = (uint)Math.Clamp(source.PairCount / 100, 64, 262_144);
     var (rows, columns, counts) = (source.StreamInfo("row"), source.StreamInfo("column"), source.StreamInfo("count"));
     var progress = new ProgressBar(trainer, source.PairCount * options.Epochs, "pairs");
     while (source.GetNextMinibatch(minibatchSize, device) is { Count: > 0 } minibatch)

@@ -68,7 +68,7 @@ def train(options: argparse.Namespace) -> None:
     trainer = Trainer.CreateTrainer(prediction, loss, loss, [learner])
 
     # Large minibatches are quick, but a small corpus needs small ones to get enough updates.
-    minibatch_size = min(max(source.PairCount // 100, 64), 65_536)
+    minibatch_size = min(max(source.PairCount // 100, 64), 262_144)
     rows, columns, counts = source.StreamInfo("row"), source.StreamInfo("column"), source.StreamInfo("count")
     progress = ProgressBar(trainer, source.PairCount * options.epochs, "pairs")
     while minibatch := source.GetNextMinibatch(minibatch_size, device):
@@ -112,6 +112,7 @@ def parse_options() -> argparse.Namespace:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the corpus's letters
     try:
         train(parse_options())
     except (OSError, RuntimeError, ValueError) as error:

@@ -82,3 +82,12 @@ def test_a_mistake_gets_a_message_and_writes_nothing(tmp_path, language, argumen
     assert message in process.stderr.splitlines()[-1]
     assert "Traceback" not in process.stderr
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"short.txt": "too few words"}
+
+
+@pytest.mark.parametrize("language", ["Python", "C#"])
+def test_the_default_corpus_is_found_from_any_folder(tmp_path, language):
+    process = run(language, "--min-count", "2000", "--window", "1", "--epochs", "1", cwd=tmp_path)
+    assert process.returncode == 0, process.stderr
+    vectors = load(tmp_path / "vectors.txt")
+    assert vectors.vector_size == 50
+    assert {"the", "congress", "government"} <= set(vectors.index_to_key)
