@@ -50,9 +50,9 @@ def test_only_a_peer_whose_losses_agree_is_timed(capsys):
     report = Report()
     steps.step_times(report, SMALL_GLOVE, contenders, "cpu", 1)
     rows = capsys.readouterr().out.splitlines()[-5:]
-    assert rows[0] == "| ours | 1,000 | 1,000 | 1,000 | 1.00 |"
+    assert rows[0].startswith("| ours | 1,000 | 1,000 | 1,000 | 1.00 |")
     assert rows[1].startswith("| wrong | failed: its losses are [2.01,")
     assert rows[2].startswith("| broken | failed: it exited with status 3")
     assert rows[3].startswith("| missing | not run: needs a GPU")
-    assert rows[4] == "| right | 3,000 | 3,000 | 3,000 | 3.00 |"
+    assert rows[4].startswith("| right | 3,000 | 3,000 | 3,000 | 3.00 |")
     assert report.failures == 2

@@ -41,13 +41,16 @@ def step_times(
             if contender is contenders[0]:
                 expected.extend(losses)
             _check(losses, expected)
+            process = psutil.Process(worker.pid)
+            psutil.cpu_percent(), process.cpu_percent()  # the next readings are averages from now
             times = _seconds_per_step(worker, seconds)
+            other_load = max(psutil.cpu_percent() - process.cpu_percent() / psutil.cpu_count(), 0)
         medians.append(statistics.median(times))
         figures = [f"{value * 1e6:,.0f}" for value in (medians[-1], min(times), max(times))]
-        return [*figures, f"{medians[-1] / medians[0]:,.2f}"]
+        return [*figures, f"{medians[-1] / medians[0]:,.2f}", f"{other_load:.0f}%"]
 
     title = f"{workload.name}: {workload.summary}. Microseconds a step, over {RUNS} runs"
-    report.table(title, ["median", "least", "most", "median / ours"])
+    report.table(title, ["median", "least", "most", "median / ours", "other load"])
     with job_folder(workload) as job:
         for contender in contenders:
             if contender.name in workload.beyond:
