@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from cntk_bridge.compiler.sparse import touched
 from cntk_bridge.compiler.tensor import Tensor, cast
 from cntk_bridge.model.parameter import Parameter
 from cntk_bridge.model.variable import handle, var_of
 from cntk_bridge.ops.context import Context
+from cntk_bridge.training import learner_checkpoint
+from cntk_bridge.training.learner_checkpoint import Saved
 from cntk_bridge.training.options import AdditionalLearningOptions, checked_copy, clipped, shrunk
-from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, copy_of
+from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, checked_count, copy_of
+from cntk_bridge.training.supplied import SuppliedGradients
+from cntk_bridge.values.dictionary import CNTKDictionary
 from cntk_bridge.values.random import next_seed
 from cntk_bridge.values.view import NDArrayView
 
@@ -26,6 +30,7 @@ class Step(NamedTuple):
     state: list[Tensor]
     rate: Tensor  # per sample
     numbers: list[Tensor]  # as the rule's `_numbers` gave them
+    partial: bool  # whether these are only the touched columns
 
 
 class Learner(ABC):
@@ -36,6 +41,10 @@ class Learner(ABC):
     # How many arrays the rule keeps for each parameter, and how many numbers it needs for each step.
     _state_count: ClassVar[int] = 0
     _number_count: ClassVar[int] = 0
+    # Whether the rule keeps a count of its own, which `_next_count` advances.
+    _counts: ClassVar[bool] = False
+    # Whether only the product of rate and gradient matters, so that compatible mode changes nothing.
+    _linear: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -55,7 +64,12 @@ class Learner(ABC):
         self._seed = next_seed()  # CNTK's learners take one, which shifts the seeds of later parameters
         self._state: dict[Parameter, list[NDArrayView]] = {}
         self._samples = self._minibatches = self._sweeps = 0
-        self._rate_start = (0, 0)
+        self._count = 0.0
+        self._master_updated = False  # kept for checkpoints: CNTK needs it for 16-bit parameters
+        self._minibatch_size: int | None = None
+        if self.MinibatchSizeKey in self._options.dictOptions:
+            self.SetMinibatchSize(self._options.dictOptions[self.MinibatchSizeKey])
+        self._supplied = SuppliedGradients()
 
     @abstractmethod
     def _rule(self, step: Step) -> Sequence[Tensor]:
@@ -64,6 +78,10 @@ class Learner(ABC):
     def _numbers(self, samples: int) -> Sequence[float]:
         """The rule's further numbers for a minibatch of this size."""
         return ()
+
+    def _next_count(self, samples: int) -> float:
+        """The rule's count once it includes a minibatch of this size."""
+        return self._count + 1
 
     def _skips_untouched(self, sparse: bool) -> bool:
         """Whether the rule may be given only the touched columns. `sparse`: the input was declared so."""
@@ -76,9 +94,24 @@ class Learner(ABC):
         additionalOptions: AdditionalLearningOptions | None = None,
     ) -> Learner:
         """The same as CNTKLib.SGDLearner."""
-        from cntk_bridge.training.rules import SGDLearner
+        from cntk_bridge.training.learners import SGDLearner
 
         return SGDLearner(parameters, learningRateSchedule, additionalOptions)
+
+    @staticmethod
+    def MomentumSGDLearner(
+        parameters: Iterable[Parameter],
+        learningRateSchedule: TrainingParameterScheduleDouble,
+        momentumSchedule: TrainingParameterScheduleDouble,
+        unitGain: bool = True,
+        additionalOptions: AdditionalLearningOptions | None = None,
+    ) -> Learner:
+        """The same as CNTKLib.MomentumSGDLearner."""
+        from cntk_bridge.training.learners import MomentumSGDLearner
+
+        return MomentumSGDLearner(
+            parameters, learningRateSchedule, momentumSchedule, unitGain, additionalOptions
+        )
 
     def Parameters(self) -> list[Parameter]:
         """The parameters that it updates."""
@@ -86,7 +119,7 @@ class Learner(ABC):
 
     def LearningRate(self) -> float:
         """The schedule's value at this point of training."""
-        return self._rate.at(self._samples - self._rate_start[0], self._sweeps - self._rate_start[1])
+        return self._rate.at(self._samples, self._sweeps)
 
     def GetLearningRateSchedule(self) -> TrainingParameterScheduleDouble:
         """A copy of the schedule."""
@@ -94,14 +127,27 @@ class Learner(ABC):
 
     def SetLearningRateSchedule(self, learningRateSchedule: TrainingParameterScheduleDouble) -> None:
         """Use another schedule, counted from the start of training."""
-        self._rate, self._rate_start = copy_of(learningRateSchedule), (0, 0)
+        self._rate = copy_of(learningRateSchedule)
 
     def ResetLearningRate(self, learningRateSchedule: TrainingParameterScheduleDouble) -> None:
         """Use another schedule, counted from now."""
-        self._rate, self._rate_start = copy_of(learningRateSchedule), (self._samples, self._sweeps)
+        self._rate = copy_of(learningRateSchedule).delayed(self._samples, self._sweeps)
+
+    def SetMinibatchSize(self, minibatchSize: int) -> None:
+        """0 turns compatible mode on, and any other size turns it off."""
+        self._minibatch_size = checked_count("A learner's minibatch size", minibatchSize)
+
+    def GetMinibatchSize(self) -> int:
+        """What SetMinibatchSize was given, or 0."""
+        return self._minibatch_size or 0
+
+    def IsCompatibleMode(self) -> bool:
+        """Whether the rule works on the minibatch's mean gradient instead of its sum."""
+        return self._minibatch_size == 0
 
     def ResetSmoothedGradients(self) -> None:
         """Forget what the rule has accumulated."""
+        self._count = 0.0
         for views in self._state.values():
             for view in views:
                 view.SetValue(0)
@@ -118,32 +164,100 @@ class Learner(ABC):
         """The number of its updates that ended a sweep."""
         return self._sweeps
 
+    def Update(
+        self,
+        gradientValues: Mapping[Parameter, NDArrayView],
+        trainingSampleCount: int,
+        sweepEnd: bool = False,
+    ) -> bool:
+        """One update from gradients summed over that many samples; false if the rate is 0."""
+        samples = checked_count("trainingSampleCount", trainingSampleCount)
+        if not samples:
+            raise ValueError("An update needs at least one sample.")
+        with self._supplied.lock:
+            gradients = self._supplied.checked(self._parameters, gradientValues)
+            if numbers := self.scalars(samples):
+                self._supplied.run(self._parameters, gradients, self.lower, numbers)
+                self.advance(samples, sweepEnd)
+        return bool(numbers)
+
+    def CurrentVersion(self) -> int:
+        """The version of what CreateCheckpoint gives."""
+        return learner_checkpoint.VERSION
+
+    def SetNeedToUpdateMasterParameter(self) -> None:
+        """Clears a flag in the checkpoint. Only CNTK's 16-bit parameters have a master copy."""
+        self._master_updated = False
+
+    def CreateCheckpoint(self) -> CNTKDictionary:
+        """A copy of its counts, its rate schedule and what the rule has accumulated, in CNTK's layout."""
+        saved = Saved(
+            (self._samples, self._minibatches, self._sweeps),
+            self._rate,
+            self._seed,
+            self._master_updated,
+            self._count if self._counts else None,
+            [*map(self._state_of, self._parameters)],
+        )
+        return learner_checkpoint.write(saved, self._parameters)
+
+    def RestoreFromCheckpoint(self, checkpoint: CNTKDictionary) -> None:
+        """Continue from a checkpoint of the same rule on equal parameters. A failure changes nothing."""
+        self.restorer(checkpoint)()
+
+    def restorer(self, checkpoint: Mapping[str, Any]) -> Callable[[], None]:
+        """Check a checkpoint, changing nothing, and give the action that restores it."""
+        saved = learner_checkpoint.read(checkpoint, self._parameters, self._state_count, self._counts)
+        targets = [*map(self._state_of, self._parameters)]
+
+        def restore() -> None:
+            self._samples, self._minibatches, self._sweeps = saved.seen
+            self._rate, self._seed, self._master_updated = saved.rate, saved.seed, saved.master_updated
+            self._count = saved.smoothed_count or 0.0
+            for views, parts in zip(targets, saved.state, strict=True):
+                for view, part in zip(views, parts, strict=True):
+                    view.CopyFrom(part)
+
+        return restore
+
     def scalars(self, samples: int) -> list[float]:
         """The run-time numbers of the next update; none if the rate is 0, when there is no update."""
-        rate = self.LearningRate()
-        return (
-            [rate / (self._rate.minibatch_size or samples), samples, *self._numbers(samples)] if rate else []
-        )
+        rate = self._rate.at(self._samples, self._sweeps) / (self._rate.minibatch_size or samples)
+        if not rate:
+            return []
+        if self._minibatch_size == 0 and not self._linear:
+            return [rate * samples, 1, 1 / samples, *self._numbers(samples)]
+        return [rate, samples, 1, *self._numbers(samples)]
 
     def advance(self, samples: int, sweep_end: bool) -> None:
         """Count an update that has been made."""
+        self._count = self._next_count(samples)
         self._samples += samples
         self._minibatches += 1
         self._sweeps += bool(sweep_end)
+        self._master_updated = True
 
     def lower(self, context: Context, gradients: Sequence[Tensor]) -> None:
         """Add the update of each parameter to a program."""
-        scalars = context.scalars((self, i) for i in range(2 + self._number_count))
+        scalars = context.scalars((self, i) for i in range(3 + self._number_count))
+        updates = context.program.updates
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            value, *state = kept = [*map(context.stored, (parameter.Value(), *self._state_of(parameter)))]
+            rate, samples, scale, *numbers = (cast(x, gradient.dtype) for x in scalars)
+            # The rule starts from what an operation, such as batch normalisation, wrote in this step.
+            old = [updates.get(value, value), *state]
+            gradient = gradient if self._linear else gradient * scale
+            new = self._update(old, gradient, context.sparse_tables.get(value, False), rate, samples, numbers)
+            updates.update(zip(kept, new, strict=True))
+
+    def _state_of(self, parameter: Parameter) -> list[NDArrayView]:
+        # Made on first use, as a parameter's shape may not be known before.
+        if parameter not in self._state:
             view = parameter.Value()
-            if parameter not in self._state:
-                self._state[parameter] = [
-                    NDArrayView(view.DataType, view.Shape, view.Device) for _ in range(self._state_count)
-                ]
-            old = [*map(context.stored, (view, *self._state[parameter]))]
-            numbers = [cast(x, gradient.dtype) for x in scalars]
-            new = self._update(old, gradient, context.sparse_tables.get(old[0], False), *numbers)
-            context.program.updates.update(zip(old, new, strict=True))
+            self._state[parameter] = [
+                NDArrayView(view.DataType, view.Shape, view.Device) for _ in range(self._state_count)
+            ]
+        return self._state[parameter]
 
     def _update(
         self,
@@ -152,7 +266,7 @@ class Learner(ABC):
         sparse: bool,
         rate: Tensor,
         samples: Tensor,
-        *numbers: Tensor,
+        numbers: list[Tensor],
     ) -> list[Tensor]:
         options, decay = self._options, self._options.l2RegularizationWeight
         rows = touched(gradient) if not decay and self._skips_untouched(sparse) else None
@@ -160,7 +274,7 @@ class Learner(ABC):
         gradient = clipped(options, rows.sums if rows else gradient, samples)
         if decay:
             gradient = gradient + samples * decay * value
-        new = list(self._rule(Step(value, gradient, state, rate, list(numbers))))
+        new = list(self._rule(Step(value, gradient, state, rate, numbers, rows is not None)))
         if rows:
             new = [rows.write(table, part) for table, part in zip(old, new, strict=True)]
         if options.l1RegularizationWeight:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from cntk_bridge.compiler.primitives import total
 from cntk_bridge.compiler.tensor import Tensor, apply, maximum, minimum, where
+from cntk_bridge.values.dictionary import CNTKDictionary, copied
 
 
 @dataclass(eq=False, slots=True)
@@ -17,6 +18,7 @@ class AdditionalLearningOptions:
     l2RegularizationWeight: float = 0.0
     gradientClippingThresholdPerSample: float = math.inf
     gradientClippingWithTruncation: bool = True
+    dictOptions: CNTKDictionary = field(default_factory=CNTKDictionary)
 
 
 def checked_copy(options: AdditionalLearningOptions | None) -> AdditionalLearningOptions:
@@ -27,7 +29,9 @@ def checked_copy(options: AdditionalLearningOptions | None) -> AdditionalLearnin
     for name in ("l1RegularizationWeight", "l2RegularizationWeight", "gradientClippingThresholdPerSample"):
         if not getattr(options, name) >= 0:
             raise ValueError(f"{name} must be 0 or more, not {getattr(options, name)}.")
-    return replace(options)
+    if not isinstance(options.dictOptions, dict):
+        raise TypeError(f"dictOptions must be a CNTKDictionary, not {options.dictOptions!r}.")
+    return replace(options, dictOptions=copied(options.dictOptions))
 
 
 def clipped(options: AdditionalLearningOptions, gradient: Tensor, samples: Tensor) -> Tensor:

@@ -5,16 +5,22 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, overload
+
+from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, entry
+
+__all__ = ["MomentumAsTimeConstantSchedule", "MomentumFromTimeConstant"]
+
+_TYPE, _VERSION = "TrainingParameterSchedule", 2
 
 
-def _count(name: str, value: int) -> int:
+def checked_count(name: str, value: int) -> int:
     if not isinstance(value, Integral):
-        raise TypeError(f"A schedule's {name} must be a whole number, not {value!r}.")
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if value < 0:
-        raise ValueError(f"A schedule's {name} cannot be negative, but is {value}.")
+        raise ValueError(f"{name} cannot be negative, but is {value}.")
     return int(value)
 
 
@@ -31,15 +37,17 @@ class TrainingParameterScheduleDouble:
 
     FullDataSweep: ClassVar[int] = 0
     IgnoredMinibatchSize: ClassVar[int] = 0
-    pairs: tuple[tuple[int, float], ...]
+    values: tuple[float, ...]
+    ends: tuple[int, ...]  # in samples or sweeps; the last only matters to files
     epoch_size: int
     minibatch_size: int
 
     def __init__(self, value: Any, *rest: int, **named: int) -> None:
         if isinstance(value, TrainingParameterScheduleDouble) and not rest and not named:
-            self._from_pairs(value.pairs, value.epoch_size, value.minibatch_size)
+            vars(self).update(vars(value))
         elif isinstance(value, Real):
             self._from_pairs([(0, float(value))], 0, *rest, **named)
+            self.ends = (0,)
         else:
             self._from_pairs(value, *rest, **named)
 
@@ -50,20 +58,30 @@ class TrainingParameterScheduleDouble:
             given = [(count, float(value)) for count, value in pairs]
         except (TypeError, ValueError):
             raise TypeError(f"A schedule takes a number or (count, value) pairs, not {pairs!r}.") from None
-        self.pairs = tuple((_count("count", count), value) for count, value in given)
-        if any(math.isnan(value) for _, value in given):
-            raise ValueError("A schedule's value cannot be NaN.")
-        if not self.pairs or any(count == 0 for count, _ in self.pairs[:-1]):
-            raise ValueError("A schedule needs at least one pair, and only the last count may be 0.")
-        self.epoch_size, self.minibatch_size = (
-            _count("epochSize", epochSize),
-            _count("minibatchSize", minibatchSize),
+        counts, self.values = (
+            [checked_count("A schedule's count", n) for n, _ in given],
+            tuple(value for _, value in given),
         )
-        self._ends = list(itertools.accumulate(count * (epochSize or 1) for count, _ in self.pairs[:-1]))
+        if any(map(math.isnan, self.values)):
+            raise ValueError("A schedule's value cannot be NaN.")
+        if not counts or 0 in counts[:-1]:
+            raise ValueError("A schedule needs at least one pair, and only the last count may be 0.")
+        self.epoch_size = checked_count("A schedule's epochSize", epochSize)
+        self.minibatch_size = checked_count("A schedule's minibatchSize", minibatchSize)
+        self.ends = tuple(itertools.accumulate((count or 1) * (self.epoch_size or 1) for count in counts))
 
     def at(self, samples: int, sweeps: int) -> float:
         """The value after that much training."""
-        return self.pairs[bisect.bisect_right(self._ends, samples if self.epoch_size else sweeps)][1]
+        ends = self.ends
+        return self.values[
+            bisect.bisect_right(ends, samples if self.epoch_size else sweeps, 0, len(ends) - 1)
+        ]
+
+    def delayed(self, samples: int, sweeps: int) -> TrainingParameterScheduleDouble:
+        """A copy that begins after that much training."""
+        later = TrainingParameterScheduleDouble(self)
+        later.ends = tuple(end + (samples if self.epoch_size else sweeps) for end in self.ends)
+        return later
 
     def IsSweepBased(self) -> bool:
         """Whether the counts are sweeps."""
@@ -75,14 +93,58 @@ class TrainingParameterScheduleDouble:
 
     def SetMinibatchSize(self, minibatchSize: int) -> None:
         """Restate the values for another number of samples."""
-        self.minibatch_size = _count("minibatchSize", minibatchSize)
+        self.minibatch_size = checked_count("A schedule's minibatchSize", minibatchSize)
 
     def AreEqual(self, right: TrainingParameterScheduleDouble) -> bool:
         """Whether both give the same values at the same points."""
         mine, theirs = (
-            (x._ends, [v for _, v in x.pairs], x.epoch_size, x.minibatch_size) for x in (self, right)
+            (x.ends[:-1], x.values, x.epoch_size, x.minibatch_size) for x in (self, copy_of(right))
         )
         return mine == theirs
+
+    def CurrentVersion(self) -> int:
+        """The version of what Serialize gives."""
+        return _VERSION
+
+    def Serialize(self) -> CNTKDictionary:
+        """The schedule as a checkpoint holds it."""
+        return CNTKDictionary(
+            type=_TYPE,
+            version=SizeT(_VERSION),
+            epoch_size=SizeT(self.epoch_size),
+            ref_mb_size=SizeT(self.minibatch_size),
+            schedule=CNTKDictionary(zip(map(str, self.ends), self.values, strict=True)),
+        )
+
+    @staticmethod
+    def Deserialize(dictionary: CNTKDictionary) -> TrainingParameterScheduleDouble:
+        """The schedule that Serialize described."""
+        try:
+            if checked_version(dictionary, _TYPE, _VERSION) < 2 and "unit" in dictionary:
+                size = 0 if entry(dictionary, "unit", int) else 1  # for each minibatch, or each sample
+            else:
+                size = entry(dictionary, "ref_mb_size", int)
+            table = entry(dictionary, "schedule", dict)
+            if not all(map(str.isdecimal, table)):
+                raise ValueError("its positions are not whole numbers")
+            keys = sorted(table, key=int)
+            pairs = [(1, entry(table, key, float)) for key in keys]
+            schedule = TrainingParameterScheduleDouble(pairs, entry(dictionary, "epoch_size", int), size)
+        except ValueError as error:
+            raise ValueError(f"The dictionary is not a schedule: {error}") from None
+        schedule.ends = tuple(map(int, keys))
+        return schedule
+
+
+def checked_version(dictionary: Mapping[str, Any], kind: str, newest: int) -> int:
+    """The version of a serialised object, which must be of this kind."""
+    if not isinstance(dictionary, Mapping):
+        raise TypeError(f"Expected a CNTKDictionary, not {type(dictionary).__name__}.")
+    if (found := entry(dictionary, "type", str)) != kind:
+        raise ValueError(f"its type is '{found}', not '{kind}'")
+    if (version := entry(dictionary, "version", int)) > newest:
+        raise ValueError(f"its version is {version}, and the newest known is {newest}")
+    return version
 
 
 def copy_of(schedule: object) -> TrainingParameterScheduleDouble:
@@ -90,3 +152,31 @@ def copy_of(schedule: object) -> TrainingParameterScheduleDouble:
     if not isinstance(schedule, TrainingParameterScheduleDouble):
         raise TypeError(f"Expected a TrainingParameterScheduleDouble, not {schedule!r}.")
     return TrainingParameterScheduleDouble(schedule)
+
+
+def MomentumFromTimeConstant(momTC: float) -> float:
+    """The momentum for one sample that forgets all but 1/e in that many samples."""
+    if not momTC >= 0:
+        raise ValueError(f"A time constant must be 0 or more, not {momTC}.")
+    return math.exp(-1 / momTC) if momTC else 0.0
+
+
+@overload
+def MomentumAsTimeConstantSchedule(
+    schedule: float | TrainingParameterScheduleDouble,
+) -> TrainingParameterScheduleDouble: ...
+@overload
+def MomentumAsTimeConstantSchedule(
+    schedule: Sequence[float] | Sequence[tuple[int, float]], epoch_size: int = 0
+) -> TrainingParameterScheduleDouble: ...
+def MomentumAsTimeConstantSchedule(schedule: Any, epoch_size: int = 0) -> TrainingParameterScheduleDouble:
+    """Momenta from time constants in samples: one, a list, (count, value) pairs or a schedule of them."""
+    if isinstance(schedule, TrainingParameterScheduleDouble):
+        made = copy_of(schedule)
+    elif isinstance(schedule, Iterable):
+        pairs = [(1, x) if isinstance(x, Real) else x for x in schedule]
+        made = TrainingParameterScheduleDouble(pairs, epoch_size, 1)
+    else:
+        made = TrainingParameterScheduleDouble(schedule, 1)
+    made.values = tuple(map(MomentumFromTimeConstant, made.values))
+    return made

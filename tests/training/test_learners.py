@@ -3,7 +3,8 @@ import pytest
 
 from cntk_bridge import AdditionalLearningOptions, CNTKLib, Constant, DataType, Parameter
 from cntk_bridge import TrainingParameterScheduleDouble as Schedule
-from tests.support.scenarios import numbers, parameter
+from tests.support.learners import RULES, learner
+from tests.support.scenarios import numbers, view
 from tools.record.answers import differences, run_ours
 
 # Repeats, a column that comes late, and one that never does.
@@ -21,23 +22,19 @@ OPTIONS = {
 }
 
 
-def learner(api, rule, parameters, options=()):
-    settings, rate = api.AdditionalLearningOptions(), api.TrainingParameterScheduleDouble(0.05, 1)
-    for name in options:
-        setattr(settings, name, options[name])
-    if rule == "SGD":
-        return api.CNTKLib.SGDLearner(parameters, rate, settings)
-    return api.CNTKLib.AdaGradLearner(parameters, rate, rule == "AveragedAdaGrad", settings)
-
-
-def training(rule, operand, options=(), also=None, other_rule=None, between=lambda learner: None):
+def training(
+    rule, operand, options=(), also=None, other_rule=None, between=lambda learner: None, dtype=np.float32
+):
     """Fits table x operand + bias to a target. `also` gives a second use of the table."""
 
     def scenario(api, device):
-        lib, kind = api.CNTKLib, api.DataType.Float
+        lib, kind = api.CNTKLib, api.DataType.Float if dtype is np.float32 else api.DataType.Double
         widths = {"x": 5, "i": 1, "j": 1, "target": 3}
         x = {name: api.Variable.InputVariable([width], kind, name) for name, width in widths.items()}
-        table, bias = parameter(api, device, [3, 5], 1), parameter(api, device, [3], 2)
+        start = numbers(15, 1).astype(dtype), numbers(3, 2).astype(dtype)
+        table, bias = (
+            api.Parameter(view(api, device, *x, dtype)) for x in zip(([3, 5], [3]), start, strict=True)
+        )
 
         def product(use, index):
             return table * (
@@ -57,19 +54,51 @@ def training(rule, operand, options=(), also=None, other_rule=None, between=lamb
                 "j": indices[::-1],
                 "target": numbers(3 * n, 9),
             }
-            inputs = {x[name]: api.Value.CreateBatch([widths[name]], data[name], device) for name in x}
+            inputs = {x[name]: api.Value.CreateBatch([widths[name]], dtype(data[name]), device) for name in x}
             trainer.TrainMinibatch(inputs, False, device)
             losses.append(trainer.PreviousMinibatchLossAverage())
             between(learners[0])
-        return losses, table.Value(), bias.Value()
+        return losses, np.ravel(table.Value()) - start[0], np.ravel(bias.Value()) - start[1]
 
     return scenario
 
 
-@pytest.mark.parametrize("operand", ["dense", "one-hot", "sparse"])
-@pytest.mark.parametrize("rule", ["SGD", "AdaGrad", "AveragedAdaGrad"])
+@pytest.mark.parametrize("operand", ["dense", "one-hot"])
+@pytest.mark.parametrize("rule", RULES)
 def test_rules(same_as_cntk, rule, operand):
     same_as_cntk(training(rule, operand))
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_rules_in_double(same_as_cntk, rule):
+    same_as_cntk(training(rule, "dense", dtype=np.float64), tolerance=1e-7)
+
+
+@pytest.mark.parametrize(
+    "rule", ["SGD", "Momentum", "ClassicMomentum", "AdaGrad", "AveragedAdaGrad", "AdaDelta"]
+)
+def test_sparse_gradients(same_as_cntk, rule):
+    same_as_cntk(training(rule, "sparse"))
+
+
+@pytest.mark.parametrize("rule", ["Nesterov", "RMSProp", "AveragedRMSProp", "FSAdaGrad", "Adam", "Adamax"])
+def test_an_untouched_column_has_gradient_zero(from_cntk, device, rule):
+    ours = run_ours(training(rule, "sparse"), device)
+    assert not list(differences(ours, from_cntk(training(rule, "one-hot"))))
+
+
+@pytest.mark.parametrize(
+    ("rule", "operand"),
+    [
+        ("SGD", "dense"),
+        ("Momentum", "one-hot"),
+        ("Adam", "dense"),
+        ("FSAdaGrad", "dense"),
+        ("AdaGrad", "dense"),
+    ],
+)
+def test_compatible_mode_from_the_second_step(same_as_cntk, rule, operand):
+    same_as_cntk(training(rule, operand, OPTIONS["all"], between=lambda learner: learner.SetMinibatchSize(0)))
 
 
 @pytest.mark.parametrize(
@@ -90,6 +119,13 @@ def test_one_table_used_twice(same_as_cntk, rule, operand, also):
         ("SGD", "sparse", "l1"),
         ("AdaGrad", "sparse", "norm"),
         ("AveragedAdaGrad", "one-hot", "all"),
+        ("Momentum", "sparse", "norm"),
+        ("Momentum", "sparse", "l1"),
+        ("Nesterov", "dense", "all"),
+        ("Adam", "one-hot", "norm"),
+        ("Adam", "dense", "all"),
+        ("RMSProp", "dense", "all"),
+        ("AdaDelta", "sparse", "truncation"),
     ],
 )
 def test_options(same_as_cntk, rule, operand, options):
@@ -106,8 +142,9 @@ def test_two_learners(same_as_cntk):
     same_as_cntk(training("AdaGrad", "sparse", other_rule="SGD"))
 
 
-def test_forgetting_the_squares(same_as_cntk):
-    same_as_cntk(training("AdaGrad", "dense", between=lambda learner: learner.ResetSmoothedGradients()))
+@pytest.mark.parametrize("rule", ["AdaGrad", "RMSProp", "FSAdaGrad", "Adam"])
+def test_forgetting_the_state(same_as_cntk, rule):
+    same_as_cntk(training(rule, "dense", between=lambda learner: learner.ResetSmoothedGradients()))
 
 
 def test_a_learner_copies_its_schedule():
