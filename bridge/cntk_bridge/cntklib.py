@@ -5,6 +5,7 @@ from cntk_bridge.model.function import Function as _Function
 from cntk_bridge.model.library.activations import *
 from cntk_bridge.model.library.convolution import *
 from cntk_bridge.model.library.delay import *
+from cntk_bridge.model.library.effects import *
 from cntk_bridge.model.library.elementwise import *
 from cntk_bridge.model.library.images import *
 from cntk_bridge.model.library.indexing import *

@@ -104,6 +104,7 @@ class Op:
     # Whether the first input is read at other steps. In a loop, `lower` is given None for it.
     delays: bool = False
     lay_out: LayOut | None = None
+    outputs: int = 1  # how many it has while its operands' shapes are unknown
 
 
 @dataclass(eq=False)

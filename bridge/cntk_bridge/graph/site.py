@@ -23,7 +23,7 @@ class Site:
         # A guess is safe enough when it rests on an operand that comes from a sequence.
         guided = op.delays or any(len(x.axes) == 2 and not x.shape.IsUnknown for x in inputs)
         if any(unknown) and not (op.partial and guided):
-            self.outputs = [self.result(UNKNOWN_SHAPE)] * max(len(node.outputs), 1)
+            self.outputs = [self.result(UNKNOWN_SHAPE)] * max(len(node.outputs), op.outputs)
         else:
             found = op.infer(self)
             self.outputs = [found] if isinstance(found, Signature) else list(found)

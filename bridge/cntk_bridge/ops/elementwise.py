@@ -55,7 +55,7 @@ def elementwise(name: str, code: int, formula: Callable[..., Tensor]) -> Op:
         result = in_stored_order(formula, [aligned(x, len(output.shape)) for x in operands])
         return expand(result, context.shape(output))
 
-    return Op(name, code, broadcast, lower)
+    return Op(name, code, broadcast, lower, partial=True)
 
 
 def reciprocal(x: Tensor) -> Tensor:

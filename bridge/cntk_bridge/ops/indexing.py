@@ -1,10 +1,13 @@
-"""Operations whose operand is a set of indices."""
+"""Lookups by index, and the one-hot tensors that stand for indices."""
 
 from __future__ import annotations
+
+from math import prod
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.tensor import Tensor, reshape
 from cntk_bridge.compiler.views import permute
+from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops.context import Context
@@ -29,4 +32,32 @@ def _one_hot(site: Site, context: Context, x: Tensor) -> Tensor:
     return permute(hot, order)
 
 
+def _infer_gather(site: Site) -> Signature:
+    indices, table = site.inputs
+    if not table.shape or table.shape.IsUnknown or table.axes not in ((), UNKNOWN_AXES):
+        raise site.error("the reference must have a static axis and no dynamic one")
+    return site.result(table.shape[:-1] + indices.shape, dtype=table.dtype)
+
+
+def _gather(site: Site, context: Context, indices: Tensor, table: Tensor) -> Tensor:
+    context.looked_up(table, sparse=False)
+    *slice_shape, height = site.shapes[1]
+    found = p.gather(reshape(table, (height, prod(slice_shape))), p.to_index(indices, height))
+    return reshape(found, context.shape(site.outputs[0]))
+
+
+def _infer_eye(site: Site) -> Signature:
+    (x,) = site.inputs
+    if x.axes != UNKNOWN_AXES and (len(x.shape), x.axes) not in ((2, ()), (1, (BATCH,))):
+        raise site.error("the operand must have two static axes, or one and the batch axis")
+    return site.result(x.shape, sparse=site["OutputSparse"])
+
+
+def _eye(site: Site, context: Context, x: Tensor) -> Tensor:
+    diagonal = p.coordinate(x.shape[-2:-1], 0, "int32")
+    return reshape(p.one_hot(diagonal, site.shapes[0][0], x.dtype), x.shape)
+
+
 ONE_HOT = Op("OneHotOp", 68, _infer_one_hot, _one_hot)
+GATHER = Op("Gather", 74, _infer_gather, _gather, same_type=False)
+EYE_LIKE = Op("EyeLikeOp", 92, _infer_eye, _eye)

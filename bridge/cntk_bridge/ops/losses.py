@@ -44,10 +44,15 @@ def _misses(site: Site, z: Tensor, labels: Tensor, top: Tensor | float = 1) -> T
     return before >= (p.reduce("max", top, axes) if isinstance(top, Tensor) else top)
 
 
-def _logistic(site: Site, chance: Tensor, labels: Tensor, weights: Tensor | float = 1) -> Tensor:
+def _logistic(site: Site, chance: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
     labels = p.detach(labels)
-    weights = p.detach(weights) if isinstance(weights, Tensor) else weights
-    return -log((2 * labels - 1) * chance + (1 - labels)) * weights
+    losses = -log((2 * labels - 1) * chance + (1 - labels))
+    if weights is None:
+        return losses
+    # CNTK divides the value by the mean weight, but not the gradient.
+    weighted = p.total(losses * p.detach(weights))
+    value = weighted * p.length(weights.size, weights.dtype) / p.total(weights)
+    return p.with_gradient(value, [weighted], lambda g, y, weighted: [g])
 
 
 SQUARED_ERROR = _summed("SquaredError", 34, lambda site, a, b: (a - b) * (a - b))

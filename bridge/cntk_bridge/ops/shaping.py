@@ -69,9 +69,9 @@ def _order(site: Site) -> list[int]:
     rank = len(site.shapes[0])
     if "axisVec" in site.node.attributes:
         order = [site.axis(axis, rank) for axis in site["axisVec"]]
-        if sorted(order) != [*range(len(order))]:
+        if sorted(order) != [*range(rank)]:
             raise site.error(f"{order} is not a permutation of the axes")
-        return [*order, *range(len(order), rank)]
+        return order
     a, b = (position(site, site[name], rank) for name in ("axis1", "axis2"))
     return [{a: b, b: a}.get(axis, axis) for axis in range(max(rank, a + 1, b + 1))]
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.base import Array, Backend, Executable
-from cntk_bridge.backends.cpu import blas, indexing, jit, pool
+from cntk_bridge.backends.cpu import blas, indexing, jit, pool, ranking
 from cntk_bridge.backends.cpu.printer import print_kernel
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native
 from cntk_bridge.compiler.extents import Count
@@ -22,6 +22,8 @@ ROUTINES: dict[str, Callable[[Call], Native]] = {
     "matmul": blas.matmul,
     "distinct": indexing.distinct,
     "buckets": indexing.buckets,
+    "top_k": ranking.top_k,
+    "spread": ranking.spread,
     "scan": indexing.next_wave,
 }
 # Less work than this, a few microseconds, is not worth handing to another thread.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from cntk_bridge.backends.cuda import ranking
 from cntk_bridge.backends.cuda.launch import THREADS, Launch, Product, each, real_length
 from cntk_bridge.compiler.extents import Dim
 from cntk_bridge.compiler.kernel import Call
@@ -53,4 +54,9 @@ def _matmul(call: Call) -> list[Launch | Product]:
     return [*launches, Product(call)]
 
 
-ROUTINES: dict[str, Callable[[Call], list[Launch | Product]]] = {"distinct": _distinct, "matmul": _matmul}
+ROUTINES: dict[str, Callable[[Call], list[Launch | Product]]] = {
+    "distinct": _distinct,
+    "matmul": _matmul,
+    "top_k": ranking.top_k,
+    "spread": ranking.spread,
+}

@@ -20,16 +20,19 @@ from cntk_bridge.model.library.elementwise import (
     Plus,
     Square,
 )
-from cntk_bridge.model.library.operands import number, shape_of
+from cntk_bridge.model.library.operands import number, shape_of, whole_numbers
 from cntk_bridge.model.library.overloads import name_may_come_early
 from cntk_bridge.model.library.products import TransposeTimes
 from cntk_bridge.model.library.reductions import ReduceLogSum, ReduceMax, ReduceMean, ReduceSum
 from cntk_bridge.model.variable import Operand, var_of
+from cntk_bridge.ops import distances
 from cntk_bridge.ops import losses as ops
 
 __all__ = [
     "BinaryCrossEntropy",
     "ClassificationError",
+    "CosineDistance",
+    "CosineDistanceWithNegativeSamples",
     "CrossEntropyWithSoftmax",
     "SquaredError",
     "WeightedBinaryCrossEntropy",
@@ -60,7 +63,7 @@ def BinaryCrossEntropy(prediction: Operand, targets: Operand, name: str = "") ->
 def WeightedBinaryCrossEntropy(
     prediction: Operand, targets: Operand, weights: Operand, name: str = ""
 ) -> Function:
-    """The weighted cross entropy of probabilities and targets of 0 or 1, summed over the whole minibatch."""
+    """The whole minibatch's cross entropy for targets of 0 or 1, with the weights scaled to average 1."""
     return operation(ops.LOGISTIC, [prediction, targets, weights], name)
 
 
@@ -107,3 +110,20 @@ def ClassificationError(
         return ReduceMean(GreaterEqual(wrong, one), ALL_STATIC)
 
     return block("ClassificationError", [prediction, labels], body, name)
+
+
+def CosineDistance(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
+    """The cosine of the angle between two samples: 1 when they point the same way, 0 if one is all zeros."""
+    return operation(distances.COS_DISTANCE, [leftOperand, rightOperand], name)
+
+
+def CosineDistanceWithNegativeSamples(
+    leftOperand: Operand,
+    rightOperand: Operand,
+    shiftWindow: int,
+    numberOfNegativeSamples: int,
+    name: str = "",
+) -> Function:
+    """Each left sample's cosine with its right one, then with those from `shiftWindow` samples further on."""
+    counts = [number(n, leftOperand) for n in whole_numbers([shiftWindow, numberOfNegativeSamples])]
+    return operation(distances.COS_DISTANCE_WITH_NEGATIVE_SAMPLES, [leftOperand, rightOperand, *counts], name)

@@ -9,6 +9,7 @@ from typing import TypeVar
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.model.parameter import Constant
 from cntk_bridge.model.variable import Operand, var_of
+from cntk_bridge.values.device import CPU
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import DataType
 
@@ -19,9 +20,9 @@ def shape_of(operand: Operand) -> NDShape:
     return var_of(operand).signature.shape
 
 
-def number(value: float, like: Operand) -> Constant:
-    """A scalar of an operand's type. If that is not known yet it is Float, which CNTK can widen."""
-    return Constant.Scalar(var_of(like).signature.dtype or DataType.Float, value)
+def number(value: float, like: Operand, shape: Iterable[int] = ()) -> Constant:
+    """A constant of an operand's type. If that is not known yet it is Float, which CNTK can widen."""
+    return Constant(shape, var_of(like).signature.dtype or DataType.Float, value, CPU)
 
 
 def listed(op_name: str, items: Iterable[Item], what: str = "operands") -> list[Item]:

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import operator
 
-from cntk_bridge.model.function import Function, operation
+from cntk_bridge.graph.axis import Axis
+from cntk_bridge.model.function import Function, block, operation
+from cntk_bridge.model.library.elementwise import ElementTimes, Plus
+from cntk_bridge.model.library.operands import number, shape_of
 from cntk_bridge.model.library.overloads import name_may_come_early
-from cntk_bridge.model.variable import Operand
+from cntk_bridge.model.library.reductions import ReduceSum
+from cntk_bridge.model.library.shaping import ExpandDims, Squeeze, Transpose
+from cntk_bridge.model.variable import Operand, var_of
 from cntk_bridge.ops import products as ops
 
-__all__ = ["Times", "TransposeTimes"]
+__all__ = ["Gemm", "MatMul", "Times", "TransposeTimes"]
 
 
 @name_may_come_early
@@ -34,3 +39,45 @@ def TransposeTimes(
     return operation(
         ops.TRANSPOSE_TIMES, [leftOperand, rightOperand], name, outputRank=operator.index(outputRank)
     )
+
+
+def MatMul(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
+    """ONNX's product, so Times(right, left), for each matrix in the first two axes. The others broadcast."""
+    operands = [leftOperand, rightOperand]
+    shapes = [*map(shape_of, operands)]
+    if max(map(len, shapes)) <= 2:
+        return block("MatMul", operands, lambda a, b: Times(b, a), name)
+    if min(map(len, shapes)) < 2 or (shapes[0][0] != shapes[1][1] and min(shapes[0][0], shapes[1][1]) > 0):
+        raise ValueError(
+            f"MatMul: axis 0 of {var_of(leftOperand)} must match axis 1 of {var_of(rightOperand)}."
+        )
+
+    def body(a: Operand, b: Operand) -> Function:
+        products = ElementTimes(ExpandDims(a, Axis(0)), ExpandDims(b, Axis(2)))
+        return Squeeze(ReduceSum(products, Axis(1)), [Axis(1)])
+
+    return block("MatMul", operands, body, name)
+
+
+def Gemm(
+    operandA: Operand,
+    operandB: Operand,
+    operandC: Operand,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: bool = False,
+    transB: bool = False,
+    name: str = "",
+) -> Function:
+    """alpha A B + beta C, for matrices A and B that may be transposed first."""
+    for matrix in (operandA, operandB):
+        if len(shape_of(matrix)) != 2 and not shape_of(matrix).IsUnknown:
+            raise ValueError(f"Gemm: {var_of(matrix)} is not a matrix.")
+
+    def body(a: Operand, b: Operand, c: Operand) -> Function:
+        a = ElementTimes(a, number(alpha, operandA, [1, 1]))
+        product = Times(Transpose(a) if transA else a, Transpose(b) if transB else b)
+        return Plus(ElementTimes(c, number(beta, operandC, [1, 1])), product)
+
+    settings = {"alpha": float(alpha), "beta": float(beta), "transA": bool(transA), "transB": bool(transB)}
+    return block("Gemm", [operandA, operandB, operandC], body, name, **settings)

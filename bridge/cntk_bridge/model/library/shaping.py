@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import reduce
 from math import prod
 from typing import Any
 
 from cntk_bridge.graph.axis import BATCH, END_STATIC, Axis
-from cntk_bridge.model.function import Function, block, operation
+from cntk_bridge.model.function import Function, as_function, block, operation
 from cntk_bridge.model.library.operands import axes_of, listed, shape_of, whole_numbers
 from cntk_bridge.model.library.overloads import name_may_come_early
 from cntk_bridge.model.variable import Operand, var_of
-from cntk_bridge.ops import shaping, slicing
+from cntk_bridge.ops import batching, shaping, slicing
 from cntk_bridge.ops.slicing import PaddingMode
 from cntk_bridge.values.shape import INFERRED, NDShape
 
@@ -23,8 +24,11 @@ __all__ = [
     "Slice",
     "Splice",
     "Squeeze",
+    "ToBatch",
     "Transpose",
     "TransposeAxes",
+    "UnpackBatch",
+    "Unsqueeze",
 ]
 
 
@@ -68,6 +72,23 @@ def Squeeze(operand: Operand, axis: Iterable[Axis] | None = None, name: str = ""
 def ExpandDims(operand: Operand, axis: Axis, name: str = "") -> Function:
     """Inserts an axis of length 1 before `axis`."""
     return block("ExpandDims", [operand], lambda x: Reshape(x, [1], axis, axis), name)
+
+
+def Unsqueeze(operand: Operand, axes: Iterable[Axis], name: str = "") -> Function:
+    """Inserts axes of length 1, so that they have these positions in the result."""
+    wanted, shape = axes_of("Unsqueeze", axes), shape_of(operand)
+    rank, indices = len(shape) + len(wanted), [axis.StaticAxisIndex(False) for axis in wanted]
+    places = {i % rank for i in indices if -rank <= i < rank}
+    if len(places) < len(wanted) or shape.IsUnknown:
+        raise ValueError(f"Unsqueeze: {wanted} are not distinct places for new axes in {var_of(operand)}.")
+
+    def body(x: Operand) -> Function:
+        if sum(n < 0 for n in shape) > 1:  # one Reshape can infer only one length
+            return as_function(reduce(ExpandDims, map(Axis, sorted(places)), x))
+        lengths = (max(n, INFERRED) for n in shape)
+        return Reshape(x, [1 if i in places else next(lengths) for i in range(rank)])
+
+    return block("Unsqueeze", [operand], body, name, axisVec=wanted)
 
 
 def TransposeAxes(operand: Operand, axis1: Axis, axis2: Axis, name: str = "") -> Function:
@@ -130,3 +151,13 @@ def Pad(
         paddingMode=int(PaddingMode(mode)),
         paddingConstantValue=float(constantValue),
     )
+
+
+def UnpackBatch(operand: Operand, name: str = "") -> Function:
+    """Makes the batch axis the last static axis, of free length."""
+    return operation(batching.UNPACK_BATCH, [operand], name)
+
+
+def ToBatch(operand: Operand, name: str = "") -> Function:
+    """Makes the last static axis the batch axis."""
+    return operation(batching.TO_BATCH, [operand], name)

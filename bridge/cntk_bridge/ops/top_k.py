@@ -1,0 +1,36 @@
+"""The largest elements along axis 0, and their indices."""
+
+from __future__ import annotations
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import volume
+from cntk_bridge.compiler.tensor import Tensor, cast, reshape
+from cntk_bridge.graph.axis import Axis
+from cntk_bridge.graph.nodes import Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Context
+
+
+def _infer(site: Site) -> list[Signature]:
+    (shape,), k = site.shapes, site["numItems"]
+    if site.axis(site.node.attributes.get("axis", Axis(0)), len(shape)) != 0:
+        raise site.error("the primitive works along axis 0")
+    if k < 1 or 0 <= shape[0] < k:
+        raise site.error(f"k must be from 1 to the length of the axis, not {k}")
+    return [site.result((k, *shape[1:]))] * 2
+
+
+def _top_k(site: Site, context: Context, x: Tensor) -> list[Tensor]:
+    rows = reshape(x, (volume(x.shape[:-1]), x.shape[-1]))
+    chosen = (rows.shape[0], site["numItems"])
+    values = p.call(p.Routine("top_k", (site["numItems"],), ((chosen, "int32"),)), [rows], chosen, x.dtype)
+    indices = p.extra(values, 0)
+
+    def gradient(g: Tensor, y: Tensor, rows: Tensor) -> list[Tensor]:
+        return [p.call(p.Routine("spread", (x.shape[-1],)), [g, indices], rows.shape, g.dtype)]
+
+    results = p.with_gradient(values, [rows], gradient), cast(indices, x.dtype)
+    return [reshape(result, context.shape(site.outputs[0])) for result in results]
+
+
+TOP_K = Op("TopK", 87, _infer, _top_k, outputs=2)
