@@ -60,8 +60,8 @@ class Flat:
         self._meaning = {} if meaning is None else meaning
         self.variables = postorder(map(self.resolve, roots), self.operands)
         groups = components(self.variables, self.operands)
-        self._loops = [group for group in groups if len(group) > 1 or group[0] in self.operands(group[0])]
-        if self._loops:
+        self.looped = {var for x in groups if len(x) > 1 or x[0] in self.operands(x[0]) for var in x}
+        if self.looped:
             self.variables = [var for group in groups for var in self._ordered(group)]
 
     def below(self, roots: Iterable[Var]) -> Flat:
@@ -94,6 +94,6 @@ class Flat:
     def check_loops(self) -> None:
         """Refuse a loop in which a step depends on itself."""
         place = {var: i for i, var in enumerate(self.variables)}
-        for var in (var for group in self._loops for var in group):
+        for var in filter(self.looped.__contains__, self.variables):
             if any(place[x] >= place[var] for x in self._undelayed(var)):
                 raise ValueError(f"{var} depends on itself, with no PastValue or FutureValue in between.")

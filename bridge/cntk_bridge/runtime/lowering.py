@@ -58,10 +58,11 @@ class Lowered:
         return reshape(p.sparse(owners, indices, values, (columns, height)), shape)
 
     def _lower(self, node: Node, op: Op, operands: list[Var]) -> None:
-        # Only a delay's operand can be missing: it comes later in the loop.
+        # In a loop, a delay's first operand may have yet to be lowered.
         site = Site(node, op, [self._signatures.get(var, var.signature) for var in operands], operands)
-        tensors = [self._operand(site, op, var) if var in self._tensors else None for var in operands]
-        results = op.lower(site, self.context, *tensors)
+        later = [None] * (op.delays and node.outputs[0] in self._graph.looped)
+        tensors = (self._operand(site, op, var) for var in operands[len(later) :])
+        results = op.lower(site, self.context, *later, *tensors)
         results = [results] if isinstance(results, Tensor) else results
         for var, signature, tensor in zip(node.outputs, site.outputs, results, strict=True):
             self._tensors[var] = tensor
