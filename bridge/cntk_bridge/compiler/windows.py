@@ -11,8 +11,8 @@ from math import prod
 from typing import NamedTuple
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.extents import Extent, fixed, volume
-from cntk_bridge.compiler.tensor import Tensor, reshape
+from cntk_bridge.compiler.extents import Extent, factor, fixed, volume
+from cntk_bridge.compiler.tensor import DType, Tensor, expand, reshape, where
 from cntk_bridge.compiler.views import Read, along, permute, view
 
 
@@ -57,19 +57,33 @@ class _Phases(NamedTuple):
 
     @staticmethod
     def of(w: Window, length: int) -> _Phases:
-        taps, spacing = (
-            (w.size, w.dilation) if w.stride == 1 else ((w.size - 1) * w.dilation // w.stride + 1, 1)
-        )
-        first, skipped = divmod(w.before, w.stride)
-        count = (skipped + length - 1) // w.stride + 1
-        return _Phases(Window(count, taps, 1, (taps - 1) * spacing - first, spacing), w, skipped)
+        reach = (w.size - 1) * w.dilation
+        if w.stride == 1:
+            return _Phases(Window(length, w.size, 1, reach - w.before, w.dilation), w, 0)
+
+        def skipping(skipped: int) -> _Phases:
+            ahead = w.before - skipped
+            earlier, later = (reach - ahead) // w.stride, (w.stride - 1 + ahead) // w.stride
+            count = (skipped + length - 1) // w.stride + 1
+            return _Phases(Window(count, earlier + 1 + later, 1, earlier), w, skipped)
+
+        # Starting with the image wastes no q; starting with a window may save a tap.
+        return min(skipping(0), skipping(w.before % w.stride), key=lambda a: a.over_windows.size)
 
     def cell(self, tap_axis: int, phase_axis: int) -> Read:
         """The cell of a forward window that belongs to a tap and a phase."""
-        stride, last = self.forward.stride, self.over_windows.size - 1
-        return Read(
-            ((tap_axis, -stride), (phase_axis, 1)), stride * last, 1 if stride == 1 else self.forward.dilation
-        )
+        w = self.forward
+        if w.stride == 1:
+            return along(tap_axis, -1, w.size - 1)
+        offset = w.before - self.skipped + w.stride * self.over_windows.before
+        return Read(((tap_axis, -w.stride), (phase_axis, 1)), offset, w.dilation)
+
+
+def _image(x: Tensor, phases: Sequence[_Phases], lengths: Sequence[int], channels: int) -> Tensor:
+    """From (samples, q and r of each axis in turn, channels) to the image."""
+    padded = (x.shape[0], *(a.over_windows.count * a.forward.stride for a in phases), channels)
+    reads = [along(0), *(along(1 + i, 1, a.skipped) for i, a in enumerate(phases)), along(1 + len(phases))]
+    return view(reshape(x, padded), (x.shape[0], *lengths, channels), reads)
 
 
 def _interleave(x: Tensor, phases: Sequence[_Phases], lengths: Sequence[int]) -> Tensor:
@@ -77,30 +91,49 @@ def _interleave(x: Tensor, phases: Sequence[_Phases], lengths: Sequence[int]) ->
     rank = len(phases)
     pairs = (axis for i in range(rank) for axis in (1 + i, 2 + rank + i))
     channels = prod(fixed((x.shape[1 + rank], x.shape[-1])))
-    padded = (x.shape[0], *(a.over_windows.count * a.forward.stride for a in phases), channels)
-    reads = [along(0), *(along(1 + i, 1, a.skipped) for i, a in enumerate(phases)), along(1 + rank)]
-    image = reshape(permute(x, [0, *pairs, 1 + rank, 2 + 2 * rank]), padded)
-    return view(image, (x.shape[0], *lengths, channels), reads)
+    return _image(permute(x, [0, *pairs, 1 + rank, 2 + 2 * rank]), phases, lengths, channels)
+
+
+def _spread(values: Tensor, phases: Sequence[_Phases]) -> Tensor:
+    """The cells of windows, by where they came from: (samples, q and r of each axis, *taps, channels)."""
+    back, taps = [a.over_windows for a in phases], 1 + 2 * len(phases)
+    places = (n for a in phases for n in (a.over_windows.count, a.forward.stride))
+    which = [Read(((1 + 2 * i, 1), (taps + i, w.dilation)), -w.before) for i, w in enumerate(back)]
+    cells = [a.cell(taps + i, 2 + 2 * i) for i, a in enumerate(phases)]
+    shape = (values.shape[0], *places, *(w.size for w in back), values.shape[-1])
+    return view(values, shape, [along(0), *which, *cells, along(len(shape) - 1)])
+
+
+def _collect(reducer: p.Reducer, spread: Tensor, phases: Sequence[_Phases], lengths: Sequence[int]) -> Tensor:
+    """The image, from the cells that came from each of its places."""
+    merged = p.reduce(reducer, spread, range(-1 - len(phases), -1))
+    return _image(merged, phases, lengths, factor(spread.shape[-1]))
 
 
 def unwindow(values: Tensor, geometry: Geometry, lengths: Sequence[int]) -> Tensor:
     """Add each cell of each window to the place in an image of these lengths that it came from."""
-    rank, phases = len(geometry), [*map(_Phases.of, geometry, lengths)]
-    back = [a.over_windows for a in phases]
-    # The axes are (samples, *taps, *q, *r, channels).
-    shape = (
-        values.shape[0],
-        *(w.size for w in back),
-        *(w.count for w in back),
-        *(w.stride for w in geometry),
-    )
-    which = [Read(((1 + rank + i, 1), (1 + i, w.dilation)), -w.before) for i, w in enumerate(back)]
-    cells = [a.cell(1 + i, 1 + 2 * rank + i) for i, a in enumerate(phases)]
-    spread = view(values, (*shape, values.shape[-1]), [along(0), *which, *cells, along(1 + 3 * rank)])
-    summed = p.reduce("sum", spread, range(1, 1 + rank))
-    split = (shape[0], *shape[1 + rank : 1 + 2 * rank], 1, *shape[1 + 2 * rank :], values.shape[-1])
-    image = _interleave(reshape(summed, split), phases, lengths)
+    phases = [*map(_Phases.of, geometry, lengths)]
+    image = _collect("sum", _spread(values, phases), phases, lengths)
     return p.with_gradient(image, [values], lambda g, y, values: [_windows(g, geometry)])
+
+
+def cell_numbers(geometry: Geometry, dtype: DType) -> Tensor:
+    """0, 1, 2, ... over the cells of a window, shaped to broadcast against `windows`."""
+    sizes = [w.size for w in geometry]
+    return reshape(p.coordinate((prod(sizes),), 0, dtype), (1, *(1 for _ in sizes), *sizes, 1))
+
+
+def send_back(
+    reducer: p.Reducer, values: Tensor, chosen: Tensor, geometry: Geometry, lengths: Sequence[int]
+) -> Tensor:
+    """An image in which each window's one value goes to its chosen cell, and 0 to its others.
+
+    The choice is made after the cells are spread, so that no whole window is ever stored.
+    """
+    phases, numbers = [*map(_Phases.of, geometry, lengths)], cell_numbers(geometry, chosen.dtype)
+    shape = (*chosen.shape[: 1 + len(geometry)], *(w.size for w in geometry), chosen.shape[-1])
+    values, chosen, numbers = (_spread(expand(x, shape), phases) for x in (values, chosen, numbers))
+    return _collect(reducer, where(chosen.eq(numbers), values, 0), phases, lengths)
 
 
 def convolve(x: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:

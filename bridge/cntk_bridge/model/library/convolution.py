@@ -1,0 +1,156 @@
+"""Convolutions. A list with fewer entries than the kernel has axes repeats its last one."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from cntk_bridge.graph.axis import Axis
+from cntk_bridge.model.function import Function, block, operation
+from cntk_bridge.model.library.operands import shape_of
+from cntk_bridge.model.library.overloads import name_may_come_early
+from cntk_bridge.model.library.shaping import Reshape
+from cntk_bridge.model.variable import Operand, var_of
+from cntk_bridge.ops.convolution import CONVOLUTION
+from cntk_bridge.values.shape import NDShape
+
+__all__ = ["Convolution", "ConvolutionTranspose", "SpatialConvolution"]
+
+
+def _convolution(
+    kernel: Operand,
+    operand: Operand,
+    strides: Iterable[int],
+    sharing: Iterable[bool],
+    autoPadding: Iterable[bool],
+    dilation: Iterable[int],
+    reductionRank: int,
+    maxTempMemSizeInSamples: int,
+    name: str,
+    **settings: Any,
+) -> Function:
+    attributes = {
+        "strides": NDShape(strides),
+        "dilation": NDShape(dilation),
+        "sharing": [*map(bool, sharing)],
+        "autoPadding": [*map(bool, autoPadding)],
+        "sequential": False,
+        "lowerPad": NDShape([0]),
+        "upperPad": NDShape([0]),
+        "transpose": False,
+        "outputShape": NDShape([0]),
+        "kernelShape": NDShape([0]),
+        "maxTempMemSizeInSamples": operator.index(maxTempMemSizeInSamples),
+        "groups": 1,
+        **settings,
+    }
+    if reductionRank == 1:
+        return operation(CONVOLUTION, [kernel, operand], name, **attributes)
+    op_name = "ConvolutionTranspose" if attributes["transpose"] else "Convolution"
+    weights, image = shape_of(kernel), shape_of(operand)
+    rank = len(weights) - 1 if image.IsUnknown else len(image)
+    if reductionRank != 0 or len(weights) - rank not in (0, 1):
+        raise ValueError(
+            f"{op_name} of {var_of(kernel)} and {var_of(operand)}: reductionRank must be 1, or 0 with a "
+            f"kernel that has the operand's axes and at most one more; it is {reductionRank}."
+        )
+
+    def with_one_channel(kernel: Operand, operand: Operand) -> Function:
+        place = Axis(len(weights) if attributes["transpose"] else rank)
+        operands = [Reshape(kernel, [1], place, place), Reshape(operand, [1], Axis(rank), Axis(rank))]
+        return operation(CONVOLUTION, operands, name, **attributes)
+
+    if len(attributes["strides"]) == rank:
+        attributes["strides"] = attributes["strides"].AppendShape([1])
+    return block(op_name, [kernel, operand], with_one_channel, name)
+
+
+@name_may_come_early
+def Convolution(
+    convolutionMap: Operand,
+    operand: Operand,
+    strides: Iterable[int] = (1,),
+    sharing: Iterable[bool] = (True,),
+    autoPadding: Iterable[bool] = (True,),
+    dilation: Iterable[int] = (1,),
+    reductionRank: int = 1,
+    groups: int = 1,
+    maxTempMemSizeInSamples: int = 0,
+    sequential: bool = False,
+    name: str = "",
+) -> Function:
+    """Slides a kernel of [width, height, channels, maps], not flipped, over the operand.
+
+    Strides and padding apply to the channel axis too. With `reductionRank` 0 there is no such axis.
+    """
+    settings = strides, sharing, autoPadding, dilation, reductionRank, maxTempMemSizeInSamples, name
+    return _convolution(
+        convolutionMap, operand, *settings, groups=operator.index(groups), sequential=bool(sequential)
+    )
+
+
+def SpatialConvolution(
+    convolutionMap: Operand,
+    operand: Operand,
+    strides: Iterable[int],
+    sharing: Iterable[bool],
+    autoPadding: Iterable[bool],
+    dilation: Iterable[int],
+    maxTempMemSizeInSamples: int,
+    name: str = "",
+) -> Function:
+    """A convolution of an operand that has no channel axis."""
+    return _convolution(
+        convolutionMap, operand, strides, sharing, autoPadding, dilation, 0, maxTempMemSizeInSamples, name
+    )
+
+
+def _transposed(
+    convolutionMap: Operand,
+    operand: Operand,
+    strides: Iterable[int] = (1,),
+    sharing: Iterable[bool] = (True,),
+    autoPadding: Iterable[bool] = (True,),
+    outputShape: Iterable[int] = (0,),
+    dilation: Iterable[int] = (1,),
+    reductionRank: int = 1,
+    maxTempMemSizeInSamples: int = 0,
+    name: str = "",
+) -> Function:
+    settings = strides, sharing, autoPadding, dilation, reductionRank, maxTempMemSizeInSamples, name
+    return _convolution(convolutionMap, operand, *settings, transpose=True, outputShape=NDShape(outputShape))
+
+
+def _transposed_with_pads(
+    convolutionMap: Operand,
+    operand: Operand,
+    strides: Iterable[int],
+    sharing: Iterable[bool],
+    lowerPad: Iterable[int],
+    upperPad: Iterable[int],
+    outputShape: Iterable[int],
+    dilation: Iterable[int],
+    maxTempMemSizeInSamples: int,
+    name: str = "",
+) -> Function:
+    settings = strides, sharing, [False], dilation, 1, maxTempMemSizeInSamples, name
+    shapes: dict[str, Any] = {
+        "lowerPad": NDShape(lowerPad),
+        "upperPad": NDShape(upperPad),
+        "outputShape": NDShape(outputShape),
+    }
+    return _convolution(convolutionMap, operand, *settings, transpose=True, **shapes)
+
+
+@name_may_come_early
+def ConvolutionTranspose(convolutionMap: Operand, operand: Operand, *rest: Any, **named: Any) -> Function:
+    """The adjoint of a convolution, with a kernel of [width, height, result's channels, operand's channels].
+
+    The further arguments are either
+    strides, sharing, autoPadding, outputShape, dilation, reductionRank, maxTempMemSizeInSamples, name; or
+    strides, sharing, lowerPad, upperPad, outputShape, dilation, maxTempMemSizeInSamples, name.
+    """
+    padded = "upperPad" in named or (len(rest) > 5 and isinstance(rest[5], Iterable))
+    form: Callable[..., Function] = _transposed_with_pads if padded else _transposed
+    return form(convolutionMap, operand, *rest, **named)

@@ -1,0 +1,110 @@
+"""Batch normalisation. Training uses the minibatch's statistics and moves the running ones in place."""
+
+from __future__ import annotations
+
+from math import inf, prod
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import fixed
+from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, maximum, reshape, where
+from cntk_bridge.graph.nodes import Op, Signature, VariableKind
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.geometry import channels_first, channels_last
+from cntk_bridge.values.types import dtype_name
+
+_ROLES = ("operand", "scale", "bias", "running mean", "running variance", "running count")
+
+
+def _infer(site: Site) -> Signature:
+    x = site.inputs[0]
+    if len(site.inputs) != len(_ROLES):
+        raise site.error(f"the operands must be the {', '.join(_ROLES)}")
+    if not site["epsilon"] >= 0 or not site["normalizationTimeConstant"] >= -inf:
+        raise site.error("epsilon must not be negative, and the time constant must be a number")
+    lengths = x.shape[-1:] if site["spatial"] else x.shape
+    features = prod(lengths) if min(lengths, default=1) > 0 else None
+    for i, size in enumerate([features] * 4 + [1], 1):
+        var, shape = site.operands[i], site.shapes[i]
+        if var.kind == VariableKind.Placeholder:
+            continue
+        if site.inputs[i].axes or (i > 2 and not var.stored):
+            kinds = "a Constant or a Parameter" if i > 2 else "without dynamic axes"
+            raise site.error(f"the {_ROLES[i]} must be {kinds}")
+        if size and (shape.IsUnknown or shape.HasInferredDimension):
+            known = prod(n for n in shape if n > 0)
+            shape = site.settle(i, [size // known if n < 0 else n for n in shape])
+        if size and prod(shape) != size:
+            raise site.error(f"the {_ROLES[i]} must have {size} elements")
+    return site.result(x.shape)
+
+
+def _statistics(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance of each channel.
+
+    Each image is centred on its own mean while it is in the cache, so memory is read once.
+    """
+    space, pixels = range(1, len(x.shape) - 1), prod(fixed(x.shape[1:-1]))
+    samples = p.length(x.shape[0], x.dtype)
+    means = p.reduce("sum", x, space) / pixels
+    mean = p.reduce("sum", means, [0]) / samples
+    squares = (means - mean) * (means - mean)
+    if pixels > 1:
+        squares = squares + p.reduce("sum", (x - means) * (x - means), space) / pixels
+    return mean, p.reduce("sum", squares, [0]) / samples
+
+
+def _share(time_constant: float, samples: Tensor, seen: Tensor) -> Tensor:
+    """How far the running statistics move towards those of the minibatch."""
+    if time_constant < 0:
+        return samples / (samples + seen)
+    if time_constant == 0:
+        return const(1, (), samples.dtype)
+    return where(seen.eq(0), 1, 1 - apply("exp", samples * (-1 / time_constant)))
+
+
+def _remember(site: Site, context: Context, x: Tensor, found: list[Tensor], running: list[Tensor]) -> None:
+    updates = context.program.updates
+    # Layers that share their statistics move them one after the other.
+    *old, seen = (updates.get(kept, kept) for kept in running)
+    samples = p.length(x.shape[0], "float64")
+    share = _share(site["normalizationTimeConstant"], samples, cast(reshape(seen, ()), "float64"))
+    cells = samples * prod(fixed(x.shape[1:-1]))
+    mean, variance = found
+    unbiased = variance * cast(cells / maximum(cells - 1, 1), x.dtype)
+    for kept, before, now in zip(running, old, (mean, unbiased), strict=False):
+        part = cast(share, kept.dtype)
+        updates[kept] = (1 - part) * before + part * cast(reshape(now, kept.shape), kept.dtype)
+    frozen = site["normalizationTimeConstant"] == site["blendTimeConstant"] == inf
+    counted = seen + cast(samples, seen.dtype)
+    updates[running[-1]] = where(seen, seen, counted) if frozen else counted
+
+
+def _lower(site: Site, context: Context, x: Tensor, scale: Tensor, bias: Tensor, *running: Tensor) -> Tensor:
+    dtype, shape = dtype_name(site.outputs[0].dtype), x.shape
+    spatial = site["spatial"] and len(shape) > 2
+    x = cast(channels_last(x) if spatial else reshape(x, (shape[0], p.row_width(x))), dtype)
+    along_channels = (*(1,) * (len(x.shape) - 1), x.shape[-1])
+    scale, bias, mean, variance = (
+        cast(reshape(value, along_channels), dtype) for value in (scale, bias, *running[:2])
+    )
+    if context.training:
+        mean, variance = _statistics(x)
+        _remember(site, context, x, [mean, variance], list(running))
+    inverse = 1 / apply("sqrt", variance + site["epsilon"])
+    slope = scale * inverse
+    y = x * slope + (bias - mean * slope)
+
+    def gradient(g: Tensor, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor) -> list[Tensor]:
+        axes = range(len(x.shape) - 1)
+        cells = p.length(x.shape[0], dtype) * prod(fixed(x.shape[1:-1]))
+        of_bias, of_scale = p.reduce("sum", g, axes), p.reduce("sum", g * (mean - x), axes) * -inverse
+        tilt = of_scale * inverse * slope / cells
+        return [g * slope - (x * tilt + (of_bias * slope / cells - mean * tilt)), of_scale, of_bias]
+
+    if context.training:
+        y = p.with_gradient(y, [x, scale, bias], gradient)
+    return channels_first(y) if spatial else reshape(y, shape)
+
+
+BATCH_NORMALIZATION = Op("BatchNormalization", 40, _infer, _lower, same_type=False)

@@ -1,0 +1,123 @@
+"""Convolution and its transpose. The kernel has the operand's axes, followed by those of the maps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import astuple
+from math import prod
+from typing import NamedTuple
+
+from cntk_bridge.compiler.extents import fixed
+from cntk_bridge.compiler.tensor import Tensor, reshape
+from cntk_bridge.compiler.views import permute
+from cntk_bridge.compiler.windows import Window, convolve, convolve_transposed
+from cntk_bridge.graph.axis import UNKNOWN_AXES
+from cntk_bridge.graph.nodes import Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops import geometry
+from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.geometry import Slide, channels_first, channels_last
+from cntk_bridge.values.shape import INFERRED, NDShape
+
+
+class Arrangement(NamedTuple):
+    """A convolution, axis by axis. The image is its operand, or the result of a transposed one."""
+
+    moves: list[Slide]  # the last window spans all groups
+    maps: list[int]
+    groups: int
+    image: Sequence[int]
+    mapped: Sequence[int]
+
+
+def _infer(site: Site) -> Signature:
+    (kernel, x), transposed = site.shapes, site["transpose"]
+    if kernel.IsUnknown or not 1 <= len(x) <= len(kernel) <= 2 * len(x):
+        raise site.error("the kernel must have the operand's axes, followed by those of the maps")
+    if site.inputs[0].axes not in ((), UNKNOWN_AXES):
+        raise site.error("the kernel must not have dynamic axes")
+    if site.node.attributes.get("sequential"):
+        raise NotImplementedError(f"{site.node}: convolution along the sequence axis is not supported.")
+    if x[-1] < 0 and (kernel.HasInferredDimension or transposed):  # wait for the number of channels
+        return site.result([min(n, INFERRED) for n in x])
+    found = arrangement(site)
+    return site.result(found.image if transposed else found.mapped)
+
+
+def arrangement(site: Site) -> Arrangement:
+    """Settles the kernel's shape, and writes the attributes out for every axis, as CNTK does."""
+    (given, x), transposed, attributes = site.shapes, site["transpose"], site.node.attributes
+    rank, groups, kernel = len(x), attributes.get("groups", 1), list(given)
+    if groups < 1:
+        raise site.error(f"the number of groups must be positive, not {groups}")
+    wanted = NDShape(attributes.get("outputShape", [0]))
+    has_shape = transposed and not wanted.IsUnknown and wanted[:1] not in ((), (0,))
+    if has_shape and (len(wanted) != rank or min(wanted) < 1):
+        raise site.error(f"the output shape {wanted} must give a length for each of the operand's axes")
+    source = wanted if has_shape else x
+    # Short lists reach the channel axis only if the kernel was given a length there.
+    repeated = rank - (kernel[rank - 1] == INFERRED) - (transposed and not has_shape)
+    if kernel[rank - 1] == INFERRED:
+        kernel[rank - 1] = source[-1] // groups
+    if transposed and kernel[rank:] == [INFERRED]:
+        kernel[rank] = x[-1]
+    if min(kernel) < 1:
+        raise site.error("of the kernel's dimensions, only the operand's channels can be inferred")
+    site.settle(0, kernel)
+    maps = [1] * (2 * rank - len(kernel)) + kernel[rank:]
+    sizes = [*kernel[: rank - 1], kernel[rank - 1] * groups]
+    moves = geometry.slides(site, sizes, repeated, [max(n, 1) for n in source])
+    image = [*source]
+    if transposed and not has_shape:
+        if any(n > 0 and n % m for n, m in zip(x, maps, strict=True)):
+            raise site.error(f"the operand does not have the kernel's {prod(maps)} maps")
+        image = [n if n < 0 else max(a.shortest(n // m), 0) for a, n, m in zip(moves, x, maps, strict=True)]
+    counts = geometry.counts(site, moves, image)
+    mapped = [n if n < 0 else n * m for n, m in zip(counts, maps, strict=True)]
+    if transposed and any(have >= 0 and have != need for have, need in zip(x, mapped, strict=True)):
+        raise site.error(f"a result of {NDShape(image)} needs an operand of {NDShape(mapped)}")
+    if groups > 1 and image[-1] > 0 and (maps[-1] % groups or not _spans(moves[-1], image[-1])):
+        raise site.error(f"{groups} groups must share out the channels and the maps evenly, in one window")
+    sharing = geometry.per_axis(site, "sharing", repeated, [True] * rank)
+    if any(not shared and n > 1 for shared, n in zip(sharing, counts, strict=True)):
+        raise site.error(f"the kernel has one set of weights for all positions, but sharing is {sharing}")
+    for name, values in zip(geometry.DEFAULTS, [*zip(*map(astuple, moves), strict=True)][1:], strict=False):
+        attributes[name] = list(values) if name == "autoPadding" else NDShape(values)
+    attributes.update(sharing=sharing, kernelShape=NDShape(kernel[:rank]))
+    return Arrangement(moves, maps, groups, image, mapped)
+
+
+def _spans(move: Slide, length: int) -> bool:
+    """Whether one window covers exactly the whole axis."""
+    return move.window(length) == Window(1, length, length)
+
+
+def _lower(site: Site, context: Context, kernel: Tensor, x: Tensor) -> Tensor:
+    moves, maps, groups, image, mapped = arrangement(site)
+    windows, rows, total = geometry.placed(moves, image), x.shape[0], prod(maps)
+    # Otherwise the windows slide along the channels too, as along one more axis of a grey image.
+    has_channels = len(image) > 1 and _spans(moves[-1], image[-1])
+    if groups > 1 and not has_channels:
+        raise site.error("groups need an operand with an axis besides the channels")
+    space = windows[has_channels:]
+    channels = image[-1] // groups if has_channels else 1
+    kernel = reshape(kernel, (groups, total // groups, channels, *(w.size for w in space)))
+    kernel = permute(kernel, [*range(3, 3 + len(space)), 0, 2, 1])
+    # The result has each axis's maps just outside its windows.
+    rank, counts = len(image), [w.count for w in windows]
+    order = [0, *(axis for i in range(rank) for axis in (1 + rank + i, 1 + i))]
+    apart = (rows, *counts, *maps[::-1])
+    usual = has_channels and total == maps[-1]
+    if site["transpose"]:
+        if usual:
+            y = channels_last(x)
+        else:
+            y = permute(reshape(x, [apart[i] for i in order]), [*map(order.index, range(len(order)))])
+            y = reshape(y, (rows, *counts[has_channels:], total))
+        lengths = fixed(image[::-1][has_channels:])
+        return channels_first(convolve_transposed(y, kernel, space, lengths), has_channels)
+    y = convolve(channels_last(x, has_channels), kernel, space)
+    return channels_first(y) if usual else reshape(permute(reshape(y, apart), order), (rows, *mapped[::-1]))
+
+
+CONVOLUTION = Op("Convolution", 33, _infer, _lower)

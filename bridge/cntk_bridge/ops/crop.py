@@ -1,0 +1,116 @@
+"""Cropping the first two axes of one image to those of another."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import NamedTuple
+
+from cntk_bridge.compiler.tensor import Tensor, expand
+from cntk_bridge.compiler.views import narrow
+from cntk_bridge.graph.nodes import Op, Signature, Var
+from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.walk import Flat
+from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.convolution import CONVOLUTION, arrangement
+from cntk_bridge.ops.elementwise import broadcast
+from cntk_bridge.ops.geometry import Slide
+from cntk_bridge.ops.pooling import POOLING, moves_of
+
+_KEEP_THEIR_FIRST_OPERAND = ("BatchNormalization", "Dropout", "NoOp")
+
+
+class _Place(NamedTuple):
+    """Along one axis, pixel i of an image lies over position scale x i + shift of another."""
+
+    scale: Fraction = Fraction(1)
+    shift: Fraction = Fraction(0)
+
+    def then(self, other: _Place) -> _Place:
+        return _Place(self.scale * other.scale, self.shift * other.scale + other.shift)
+
+    def inverse(self) -> _Place:
+        return _Place(1 / self.scale, -self.shift / self.scale)
+
+
+def _infer(site: Site) -> Signature:
+    if len(site.shapes) not in (2, 4) or min(map(len, site.shapes[:2])) < 2:
+        raise site.error("the image and the referent must have at least two axes")
+    x, referent = site.shapes[:2]
+    if "offset" in site.node.attributes:
+        _check(site, site["offset"])
+    return site.result(referent[:2] + x[2:])
+
+
+def _check(site: Site, offsets: list[int]) -> None:
+    if len(offsets) != 2 or any(
+        start < 0 or (min(have, need) >= 0 and start + need > have)
+        for start, have, need in zip(offsets, *site.shapes[:2], strict=False)
+    ):
+        raise site.error(f"at offsets {list(offsets)} the referent does not lie within the image")
+
+
+def _under_window(site: Site, move: Slide, length: int) -> _Place:
+    if length < 0 and move.auto and move.stride > 1:
+        raise site.error("give the offsets: they depend on a strided, padded window over a free dimension")
+    before = move.window(max(length, move.span) if length < 0 else length).before
+    return _Place(Fraction(move.stride), Fraction((move.span - 1) // 2 - before))
+
+
+def _sources(crop: Site, graph: Flat, var: Var, axis: int) -> list[tuple[Var, _Place]]:
+    """The images that a variable is computed from, and where its pixels lie in them."""
+    node, operands = var.owner, graph.operands(var)
+    if node is None or not isinstance(node.op, Op):
+        return []
+    if node.op.infer is broadcast:
+        return [(x, _Place()) for x in operands if x.signature.shape[:2] == var.signature.shape[:2]]
+    if node.op.name in _KEEP_THEIR_FIRST_OPERAND:
+        return [(operands[0], _Place())]
+    site = Site(node, node.op, [x.signature for x in operands], operands)
+    if node.op is CROP:
+        return [(operands[0], _Place(shift=Fraction(_offset(site, axis))))]
+    if node.op is POOLING:
+        shape = site.shapes[0]
+        return [(operands[0], _under_window(crop, moves_of(site, shape)[axis], shape[axis]))]
+    if node.op is CONVOLUTION:
+        found = arrangement(site)
+        place = _under_window(crop, found.moves[axis], found.image[axis])
+        return [(operands[1], place.inverse() if site["transpose"] else place)]
+    return []
+
+
+def _ancestors(site: Site, image: Var, axis: int) -> dict[Var, _Place]:
+    """Where an image's pixels lie in each one that it comes from, nearest first."""
+    graph = Flat([image])
+    found = {graph.resolve(image): _Place()}
+    for var in reversed(graph.variables):
+        if var in found and len(var.signature.shape) >= 2:
+            for source, place in _sources(site, graph, var, axis):
+                found.setdefault(source, found[var].then(place))
+    return found
+
+
+def _offset(site: Site, axis: int) -> int:
+    if "offset" in site.node.attributes:
+        return int(site["offset"][axis])
+    image, referent = (_ancestors(site, var, axis) for var in site.operands[:2])
+    pairs = [(var, var) for var in referent]
+    if len(site.operands) == 4:
+        pairs.append((site.operands[2], site.operands[3]))
+    for ours, theirs in pairs:
+        if ours in image and theirs in referent:
+            scale, shift = referent[theirs].then(image[ours].inverse())
+            if scale != 1 or shift < 0:
+                raise site.error(f"on axis {axis} the referent lies at scale {scale} and offset {shift}")
+            return int(shift)
+    raise site.error("give the offsets: no image leads to both operands by windows and elementwise steps")
+
+
+def _lower(site: Site, context: Context, x: Tensor, *_: Tensor) -> Tensor:
+    offsets = [_offset(site, axis) for axis in range(2)]
+    _check(site, offsets)
+    for axis, start in enumerate(offsets):
+        x = narrow(x, -1 - axis, start, site.shapes[1][axis])
+    return expand(x, context.shape(site.outputs[0]))
+
+
+CROP = Op("Crop", 84, _infer, _lower)

@@ -1,0 +1,103 @@
+"""Where CNTK puts the windows of a convolution or a pooling, and the layout that they are computed in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cntk_bridge.compiler.tensor import Tensor, reshape
+from cntk_bridge.compiler.views import permute
+from cntk_bridge.compiler.windows import Window
+from cntk_bridge.graph.site import Site
+
+# The per-axis attributes in the order of Slide's fields, and their values on axes that they leave out.
+DEFAULTS = {"strides": 1, "dilation": 1, "autoPadding": False, "lowerPad": 0, "upperPad": 0}
+
+
+@dataclass(frozen=True)
+class Slide:
+    """How a window moves along one axis, whatever its length."""
+
+    size: int
+    stride: int
+    dilation: int
+    auto: bool
+    lower: int
+    upper: int
+    round_up: bool = False
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def padding(self) -> int:
+        return self.span - 1 if self.auto else self.lower + self.upper
+
+    def count(self, length: int) -> int:
+        """The number of windows. An open length stays open."""
+        if length < 0:
+            return length
+        travel = length + self.padding - self.span
+        return 1 + (-(-travel // self.stride) if self.round_up else travel // self.stride)
+
+    def shortest(self, count: int) -> int:
+        """The least length that has this many windows."""
+        return count if count < 0 else (count - 1) * self.stride + self.span - self.padding
+
+    def window(self, length: int) -> Window:
+        count, before = self.count(length), self.lower
+        if self.auto:  # the middle cells of the windows are centred on the axis
+            before = (self.span - 1) // 2 - int((length - 1 - (count - 1) * self.stride) / 2)
+        # A lone window has no use for its stride, and the way back is cheapest without overlaps.
+        return Window(count, self.size, self.stride if count > 1 else self.span, before, self.dilation)
+
+
+def per_axis(site: Site, name: str, repeated: int, defaults: Sequence[Any]) -> list[Any]:
+    """An attribute for every axis: its last entry is repeated over `repeated` axes, then come defaults."""
+    given = list(site.node.attributes.get(name, defaults))
+    if len(given) > max(len(defaults), 1) or (defaults and not given):
+        raise site.error(f"{name} must have from 1 to {len(defaults)} entries, not {given}")
+    given += given[-1:] * (repeated - len(given))
+    return [*given, *defaults[len(given) :]][: len(defaults)]
+
+
+def slides(site: Site, sizes: Sequence[int], repeated: int, strides: Sequence[int] = ()) -> list[Slide]:
+    """The node's attributes, axis by axis. `strides` replaces their default."""
+    defaults = {name: [value] * len(sizes) for name, value in DEFAULTS.items()}
+    defaults["strides"] = list(strides) or defaults["strides"]
+    columns = [per_axis(site, name, repeated, values) for name, values in defaults.items()]
+    round_up = bool(site.node.attributes.get("ceilOutDim"))
+    found = [replace(Slide(*row), round_up=round_up) for row in zip(sizes, *columns, strict=True)]
+    for axis, x in enumerate(found):
+        if min(x.size, x.stride, x.dilation) < 1 or min(x.lower, x.upper) < 0:
+            raise site.error(
+                f"on axis {axis}, the window ({x.size}), stride ({x.stride}) and dilation ({x.dilation}) "
+                f"must be positive, and the padding ({x.lower}, {x.upper}) must not be negative"
+            )
+    return found
+
+
+def counts(site: Site, moves: Sequence[Slide], shape: Sequence[int]) -> list[int]:
+    """The number of windows along each axis of an image, which they must fit."""
+    for axis, (x, length) in enumerate(zip(moves, shape, strict=True)):
+        if length >= 0 and (x.size > length if x.auto else x.span > length + x.padding):
+            raise site.error(f"on axis {axis}, a window of {x.span} does not fit in a length of {length}")
+    return [x.count(length) for x, length in zip(moves, shape, strict=True)]
+
+
+def placed(moves: Sequence[Slide], shape: Sequence[int]) -> list[Window]:
+    """The windows in the order of a tensor's axes, so channels first."""
+    return [x.window(length) for x, length in zip(moves, shape, strict=True)][::-1]
+
+
+def channels_last(x: Tensor, has_channels: bool = True) -> Tensor:
+    """Move the channel axis to the end, or add one of length 1 there."""
+    return permute(x, [0, *range(2, len(x.shape)), 1]) if has_channels else reshape(x, (*x.shape, 1))
+
+
+def channels_first(x: Tensor, has_channels: bool = True) -> Tensor:
+    """The inverse of `channels_last`. It costs nothing if the next operation takes it back."""
+    last = len(x.shape) - 1
+    return permute(x, [0, last, *range(1, last)]) if has_channels else reshape(x, x.shape[:-1])

@@ -1,0 +1,138 @@
+"""Pooling and unpooling. Padding is never a maximum, and the first of equal maxima wins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import IntEnum
+from math import inf, prod
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import fixed
+from cntk_bridge.compiler.tensor import Tensor, const, maximum, reshape, where
+from cntk_bridge.compiler.windows import Geometry, Window, cell_numbers, send_back, unwindow, windows
+from cntk_bridge.graph.nodes import Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops import geometry
+from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.geometry import Slide, channels_first, channels_last
+from cntk_bridge.values.shape import NDShape
+
+
+class PoolingType(IntEnum):
+    """What stands for the cells of a window."""
+
+    Max = 0
+    Average = 1
+
+
+def moves_of(site: Site, shape: Sequence[int], attribute: str = "poolingWindowShape") -> list[Slide]:
+    """Axes beyond the window are left alone. An unknown window covers all axes but the last."""
+    window = NDShape(site[attribute])
+    if window.IsUnknown:
+        if any(site["autoPadding"]) or any(site["lowerPad"]) or any(site["upperPad"]):
+            raise site.error("a window of unknown shape cannot be padded")
+        window = NDShape([max(n, 1) for n in shape[:-1]])
+    if not shape or len(window) > len(shape):
+        raise site.error(f"the window {window} must not have more axes than the operand, which needs one")
+    return geometry.slides(site, [*window, *[1] * (len(shape) - len(window))], len(window))
+
+
+def _infer_pooling(site: Site) -> Signature:
+    (shape,) = site.shapes
+    if site["poolingType"] not in (PoolingType.Max, PoolingType.Average):
+        raise site.error(f"{site['poolingType']} is not a pooling type")
+    counts = geometry.counts(site, moves_of(site, shape), shape)
+    if NDShape(site["poolingWindowShape"]).IsUnknown:
+        counts[:-1] = [1] * (len(shape) - 1)
+    return site.result(counts)
+
+
+def _space(moves: Sequence[Slide], shape: Sequence[int]) -> tuple[Geometry, bool]:
+    """The windows over the axes that are pooled, and whether the last axis is not among them."""
+    found = geometry.placed(moves, shape)
+    has_channels = len(shape) > 1 and found[0] == Window(shape[-1], 1)
+    return found[has_channels:], has_channels
+
+
+def _over_cells(reducer: p.Reducer, cut: Tensor) -> Tensor:
+    """Reduce each window to one cell, which keeps its axes."""
+    rank = (len(cut.shape) - 2) // 2
+    return p.reduce(reducer, cut, range(1 + rank, 1 + 2 * rank))
+
+
+def _as_image(pooled: Tensor) -> Tensor:
+    return reshape(pooled, (*pooled.shape[: len(pooled.shape) // 2], pooled.shape[-1]))
+
+
+def _real_cells(x: Tensor, space: Geometry) -> Tensor:
+    """How many cells of each window lie inside the image."""
+    lengths = fixed(x.shape[1:-1])
+    if all(
+        w.before <= 0 and (w.count - 1) * w.stride + w.size - w.before <= n
+        for w, n in zip(space, lengths, strict=True)
+    ):
+        return const(prod(w.size for w in space), (), x.dtype)
+    return _as_image(_over_cells("sum", windows(const(1, (1, *lengths, 1), x.dtype), space)))
+
+
+def _maxima(x: Tensor, space: Geometry) -> tuple[Tensor, Tensor]:
+    """Each window's maximum, and the number of the first cell that has it."""
+    cut = windows(x, space, -inf)
+    largest = _over_cells("max", cut)
+    return largest, _over_cells("min", where(cut.eq(largest), cell_numbers(space, x.dtype), inf))
+
+
+def _max_pool(x: Tensor, space: Geometry) -> Tensor:
+    largest, chosen = _maxima(x, space)
+    lengths, pooled = fixed(x.shape[1:-1]), _as_image(largest)
+    if any(
+        w.before >= w.size or (w.count - 1) * w.stride - w.before >= n
+        for w, n in zip(space, lengths, strict=True)
+    ):
+        pooled = where(_real_cells(x, space), pooled, 0)  # a window that is all padding
+    return p.with_gradient(
+        pooled, [x], lambda g, y, x: [send_back("sum", reshape(g, chosen.shape), chosen, space, lengths)]
+    )
+
+
+def _pooling(site: Site, context: Context, x: Tensor) -> Tensor:
+    space, has_channels = _space(moves_of(site, site.shapes[0]), site.shapes[0])
+    x = channels_last(x, has_channels)
+    if site["poolingType"] == PoolingType.Max:
+        return channels_first(_max_pool(x, space), has_channels)
+    sums = _as_image(_over_cells("sum", windows(x, space)))
+    if site.node.attributes.get("includePad"):
+        return channels_first(sums / prod(w.size for w in space), has_channels)
+    return channels_first(sums / maximum(_real_cells(x, space), 1), has_channels)
+
+
+def _infer_unpooling(site: Site) -> Signature:
+    pooled, image = site.shapes
+    if site["poolingType"] != PoolingType.Max:
+        raise site.error("only max pooling can be undone")
+    counts = geometry.counts(site, moves_of(site, image, "unpoolingWindowShape"), image)
+    if len(pooled) != len(counts) or any(
+        min(a, b) >= 0 and a != b for a, b in zip(pooled, counts, strict=True)
+    ):
+        raise site.error(
+            f"pooling the second operand gives {NDShape(counts)}, which is not the first's shape"
+        )
+    return site.result(image)
+
+
+def _unpooling(site: Site, context: Context, pooled: Tensor, x: Tensor) -> Tensor:
+    space, has_channels = _space(moves_of(site, site.shapes[1], "unpoolingWindowShape"), site.shapes[1])
+    pooled, x = channels_last(pooled, has_channels), channels_last(x, has_channels)
+    lengths, (_, chosen) = fixed(x.shape[1:-1]), _maxima(x, space)
+    target = cell_numbers(space, x.dtype).eq(chosen)
+    if any(w.stride < w.size for w in space):  # of the windows that choose one cell, the last is kept
+        places = fixed(chosen.shape[1:-1])
+        number = reshape(p.coordinate((prod(places),), 0, x.dtype), (1, *places, 1))
+        last = send_back("max", number, chosen, space, lengths)
+        target = target * windows(last, space).eq(number)
+    values = where(target, reshape(pooled, (pooled.shape[0], *chosen.shape[1:])), 0)
+    return channels_first(unwindow(values, space, lengths), has_channels)
+
+
+POOLING = Op("Pooling", 17, _infer_pooling, _pooling)
+UNPOOLING = Op("Unpooling", 58, _infer_unpooling, _unpooling)

@@ -1,0 +1,70 @@
+"""Max pooling of regions of interest, each cut into a fixed grid of bins."""
+
+from __future__ import annotations
+
+from math import inf
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import fixed
+from cntk_bridge.compiler.tensor import Tensor, apply, cast, expand, maximum, reshape, where, zeros_like
+from cntk_bridge.compiler.views import narrow, permute
+from cntk_bridge.graph.nodes import Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.geometry import channels_last
+from cntk_bridge.ops.pooling import PoolingType
+
+# The axes that the formula works in; the bins' two are where their rows and columns are reduced to.
+_SAMPLE, _REGION, _BIN_ROW, _ROW, _BIN_COLUMN, _COLUMN, _CHANNEL = range(7)
+
+
+def _infer(site: Site) -> Signature:
+    (image, regions), bins = site.shapes, list(site["roiOutputShape"])
+    if site["poolingType"] != PoolingType.Max:
+        raise site.error("regions can only be max pooled")
+    if len(image) != 3 or len(regions) != 2 or regions[0] != 4:
+        raise site.error("the operands must be [width x height x channels] and [4 x regions]")
+    if len(bins) != 2 or min(bins) < 1:
+        raise site.error(f"the output shape must be a positive width and height, not {bins}")
+    return site.result((*bins, image[2], regions[1]))
+
+
+def _positions(length: int, axis: int, like: Tensor) -> Tensor:
+    return p.coordinate(tuple(length if i == axis else 1 for i in range(7)), axis, like.dtype)
+
+
+def _inside(corners: Tensor, which: int, bins: int, length: int, axis: int) -> Tensor:
+    """Whether each position along an axis is in each bin; the bins are on the axis before it."""
+    first, last = (narrow(corners, -1, i, 1) for i in (which, which + 2))
+    width, number = maximum(last - first + 1, 1) / bins, _positions(bins, axis - 1, corners)
+    position = _positions(length, axis, corners) - first
+    return (position >= apply("floor", number * width)) * (position < (number + 1) * width)
+
+
+def _lower(site: Site, context: Context, x: Tensor, regions: Tensor) -> Tensor:
+    (across, down), rows = site["roiOutputShape"], context.rows(site.outputs[0].axes)
+    x = channels_last(expand(x, (rows, *x.shape[1:])))
+    height, width, channels = fixed(x.shape[1:])
+    scaled = reshape(regions, (*regions.shape[:2], 1, 1, 1, 1, 4)) * site["spatialScale"]
+    corners = where(scaled < 0, -1, 1) * apply("floor", apply("abs", scaled) + 0.5)
+    in_column, in_row = _inside(corners, 0, across, width, _COLUMN), _inside(corners, 1, down, height, _ROW)
+    image = reshape(x, (rows, 1, 1, height, 1, width, channels))
+    of_rows = p.reduce("max", where(in_column, image, -inf), [_COLUMN])
+    largest = p.reduce("max", where(in_row, of_rows, -inf), [_ROW])
+    filled = p.reduce("max", in_column, [_COLUMN]) * p.reduce("max", in_row, [_ROW])
+
+    def gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
+        cell = _positions(height, _ROW, x) * width + _positions(width, _COLUMN, x)
+        first = p.reduce("min", where(in_column, where(image.eq(of_rows), cell, inf), inf), [_COLUMN])
+        first = p.reduce("min", where(in_row, where(of_rows.eq(largest), first, inf), inf), [_ROW])
+        sample, channel = (p.coordinate(g.shape, axis, "int32") for axis in (_SAMPLE, _CHANNEL))
+        found = first < inf
+        index = (sample * (height * width) + cast(where(found, first, 0), "int32")) * channels + channel
+        pair = reshape(index, (g.size,)), reshape(where(found, g, 0), (g.size, 1))
+        return [reshape(p.scatter_add(reshape(zeros_like(x), (x.size, 1)), pair), x.shape)]
+
+    pooled = p.with_gradient(where(filled, largest, 0), [x], gradient)
+    return permute(reshape(pooled, (rows, regions.shape[1], down, across, channels)), (0, 1, 4, 2, 3))
+
+
+ROI_POOLING = Op("ROIPooling", 47, _infer, _lower)
