@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .values.arrays import Joined as Joined
 from .version import __version__
 
 _NUMPY_TYPES = {"Single": "float32", "Double": "float64", "Int32": "int32", "Byte": "uint8"}

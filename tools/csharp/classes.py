@@ -26,6 +26,8 @@ def _print_type(type_: Type, types: dict[str, Type]) -> list[str]:
     for nested in types.values():
         if nested.name.rpartition(".")[0] == type_.name:
             body += _print_type(nested, types)
+    if type_.namespace == "CNTK.Bridge" and any(member.name == "AsString" for member in type_.members):
+        body += ["/// <inheritdoc/>", "public override string ToString() => AsString();"]
     if type_.is_wrapper:
         declaration, body = f"class {name} : {type_.base or 'PythonObject'}", body + _wrapping(type_, types)
     else:

@@ -40,6 +40,7 @@ class Form(Enum):
     OBJECT = "Of"
     OPTIONAL = "OrNone"
     DATA = "Data"
+    FLAGS = "Flags"
     SEQUENCES = "Sequences"
     MAP = "Map"
     OUTPUTS = "Outputs"
@@ -56,4 +57,6 @@ def form_of(parameter: Parameter, member: Member, types: dict[str, Type]) -> For
     # The integers that make a Value are data. Elsewhere they are a few dimensions, and go in a list.
     if name in _ARRAYS or (name == "IEnumerable<int>" and member.owner == "Value"):
         return Form.DATA
+    if name == "IEnumerable<bool>" and member.owner == "Value":
+        return Form.FLAGS
     return Form.SEQUENCES if name.startswith("IEnumerable<IEnumerable<") else Form.OBJECT

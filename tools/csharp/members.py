@@ -8,6 +8,11 @@ from .forms import Form, form_of
 from .surface import OPERATORS, type_argument
 from .table import Member, Parameter, Type
 
+_HELD_AS = {"uint": "SizeT", "float": "Float"}
+
+# Python has these in a second form that gives all the sequences in one array, so they cross together.
+_JOINED = {"Value.GetDenseData": "joined_dense", "Value.GetOneHotData": "joined_one_hot"}
+
 
 def documentation(path: str) -> str:
     text = introspection.summary(introspection.find(path)) or f"Stands for cntk_bridge.{path}."
@@ -38,6 +43,9 @@ def _definition(member: Member, types: dict[str, Type]) -> str:
     arguments = [_argument(parameter, member, types) for parameter in member.inputs]
     if element := type_argument(member):
         arguments.append(f"Argument.ElementType.Of<{element}>()")
+    # Python cannot tell int from uint, or float from double.
+    if member.owner == "DictionaryValue" and member.kind == "ctor":
+        arguments += [f"Type.{_HELD_AS[p.type]}" for p in member.parameters if p.type in _HELD_AS]
     head = f"{member.result} {member.name}{'<T>' * member.is_generic}".strip()
 
     match member.kind:
@@ -57,6 +65,12 @@ def _definition(member: Member, types: dict[str, Type]) -> str:
             return f"{head}({parameters}) => {_conversion(member)};"
     if member.name == "Equals":
         return f"{head}({parameters}) => Equals((object){member.parameters[0].name});"
+    if member.name == "CopyVariableValueTo":
+        getter = "GetDenseData<T>" if member.is_generic else "GetOneHotData"
+        call = f"Argument.Refill(sequences, nameof(sequences), {getter}(outputVariable))"
+        return f"{head}({parameters}) => {call};"
+    if joined := _JOINED.get(f"{member.owner}.{member.name}"):
+        return f"{head}({parameters}) => {_call(member.result, 'this', joined, arguments)};"
     target, name = (
         (None, f"cntk_bridge.{member.owner}.{member.name}") if member.is_static else ("this", member.name)
     )

@@ -142,7 +142,7 @@ def _value(cntk: Connection, owner: str, a: Arguments) -> Remote:
     else:
         sequences = [a["sequence"]] if "sequence" in a else a.get("sequences", a.get("batchOfSequences"))
     if any(isinstance(x, Remote) for x in sequences):
-        return cntk(owner, "create", shape, sequences, flags, *place, a.get("createNewCopy", True))
+        return cntk(owner, "create", shape, sequences, flags, *place, a.get("createNewCopy", False))
     lists = [np.asarray(x).tolist() for x in sequences]
     if "dimension" in a or ("sequences" in a and np.asarray(sequences[0]).dtype.kind == "i"):
         skip = cntk(owner, "one_hot_skip")  # C# widens an int of -1 to it

@@ -3,12 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.backends.base import Array
+
+
+class Joined(NamedTuple):
+    """Sequences end to end in one array, and the number of elements in each."""
+
+    flat: Array
+    lengths: NDArray[Any]
+
+    def copy_apart(self) -> list[NDArray[Any]]:
+        """An array for each sequence, all in one new block of memory."""
+        flat, lengths = self.flat.copy(), self.lengths
+        if lengths.size * int(lengths.max(initial=0)) == flat.size > 0:
+            return list(flat.reshape(lengths.size, -1))
+        ends = lengths.cumsum().tolist()
+        return [flat[begin:end] for begin, end in zip([0, *ends], ends, strict=False)]
 
 
 def as_array(data: Any, what: str) -> Array:
@@ -19,7 +34,7 @@ def as_array(data: Any, what: str) -> Array:
         import cupy
 
         return cupy.asarray(data)
-    if isinstance(data, str) or not (isinstance(data, Iterable) or hasattr(data, "__array__")):
+    if not isinstance(data, Iterable) and not hasattr(data, "__array__"):
         raise TypeError(f"{what} must be an array or a list of numbers, not {data!r}.")
     try:
         return np.asarray(data if hasattr(data, "__len__") or hasattr(data, "__array__") else list(data))

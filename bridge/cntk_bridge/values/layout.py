@@ -25,11 +25,17 @@ class Layout:
         self.sequences, self.samples = len(self.lengths), int(self.lengths.sum())
         self.steps = int(self.lengths.max(initial=0))
         self.continued: NDArray[np.bool_] | None = None
-        if continued is not None and np.any(continued):
+        if continued is not None and np.count_nonzero(continued):
             self.continued = np.array(continued, bool)
-        self._lanes = None if lanes is None else np.array(lanes, np.int32)
-        self._key = tuple(
-            b"" if x is None else x.tobytes() for x in (self.lengths, self.continued, self._lanes)
+        self._lanes: Numbers | None = None
+        if lanes is not None and not np.array_equal(lanes, np.arange(self.sequences)):
+            self._lanes = np.array(lanes, np.int32)
+        self.masked = self.ragged or self.continued is not None  # whether CNTK's form of it has a mask
+        self.regular = not self.masked and self._lanes is None  # whether its dimensions say everything
+        self._key = (
+            self.lengths.tobytes(),
+            b"" if self.continued is None else self.continued.tobytes(),
+            b"" if self._lanes is None else self._lanes.tobytes(),
         )
 
     @staticmethod
@@ -40,11 +46,6 @@ class Layout:
     @property
     def ragged(self) -> bool:
         return self.samples != self.sequences * self.steps
-
-    @property
-    def regular(self) -> bool:
-        """Whether the numbers of sequences and steps say all there is to say."""
-        return not self.ragged and self.continued is None and self._lanes is None
 
     @property
     def lanes(self) -> Numbers:

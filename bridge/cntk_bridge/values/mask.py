@@ -38,7 +38,7 @@ class NDMask:
         self._device = checked(device)
 
     @staticmethod
-    def _over(kinds: NDArray[np.uint8], device: DeviceDescriptor) -> NDMask:
+    def over(kinds: NDArray[np.uint8], device: DeviceDescriptor = CPU) -> NDMask:
         mask = NDMask((), device)
         mask._kinds = kinds
         return mask
@@ -49,7 +49,12 @@ class NDMask:
         kinds[:, :1] *= MaskKind.SequenceBegin.value
         if layout.continued is not None:
             kinds[layout.continued, :1] //= MaskKind.SequenceBegin.value
-        return NDMask._over(kinds.reshape(layout.dimensions(dynamic_axes)[::-1]), CPU)
+        return NDMask.over(kinds.reshape(layout.dimensions(dynamic_axes)[::-1]))
+
+    def mark_all_new(self) -> None:
+        """Say what no mask would: every sequence is new and has all the steps."""
+        self.Clear()
+        self._kinds[(..., 0) if self._kinds.ndim else ...] = MaskKind.SequenceBegin
 
     def layout(self, sequences: int) -> Layout:
         """The sequences that the mask describes."""
@@ -109,11 +114,11 @@ class NDMask:
 
     def DeepClone(self, device: DeviceDescriptor | None = None) -> NDMask:
         """A copy."""
-        return NDMask._over(self._kinds.copy(), self._device if device is None else device)
+        return NDMask.over(self._kinds.copy(), self._device if device is None else device)
 
     def Alias(self) -> NDMask:
         """Another mask on the same storage."""
-        return NDMask._over(self._kinds, self._device)
+        return NDMask.over(self._kinds, self._device)
 
     def CopyFrom(self, source: NDMask) -> None:
         """Overwrite this mask with one of the same shape."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.view import NDArrayView
+
+Split = tuple[NDShape, Layout, NDArrayView]  # as Packed, but with sparse data in a view too
 
 
 class Packed(NamedTuple):
@@ -34,9 +37,7 @@ class Tight(NamedTuple):
     def shape(self) -> NDShape:
         return tuple.__new__(NDShape, self.view.Shape[:-1] + self.layout.dimensions(self.dynamic_axes))
 
-    def split(
-        self, sample: NDShape, dynamic_axes: int, variable: object
-    ) -> tuple[NDShape, Layout, NDArrayView]:
+    def split(self, sample: NDShape, dynamic_axes: int, variable: object) -> Split:
         if dynamic_axes == self.dynamic_axes and sample == self.view.Shape[:-1]:
             return sample, self.layout, self.view
         sample, block = split_shape(self.shape, sample, dynamic_axes, variable)
@@ -51,7 +52,7 @@ class Tight(NamedTuple):
             view = spread(self.view, layout.cells().ravel()).AsShape(self.shape)
         else:
             view = self.view.AsShape(self.shape)
-        if not layout.ragged and layout.continued is None:
+        if not layout.masked:
             return Padded(view, None, None if layout.regular else layout)
         return Padded(view, NDMask.of(layout, self.dynamic_axes), layout)
 
@@ -70,13 +71,12 @@ class Padded(NamedTuple):
     def shape(self) -> NDShape:
         return self.view.Shape
 
-    def split(
-        self, sample: NDShape, dynamic_axes: int, variable: object
-    ) -> tuple[NDShape, Layout, NDArrayView]:
+    def split(self, sample: NDShape, dynamic_axes: int, variable: object) -> Split:
         sample, block = split_shape(self.shape, sample, dynamic_axes, variable)
         view, layout = self.view.AsShape((*sample, block.samples)), self.origin or block
         if self.mask is None:
-            _check_block(layout.dimensions(2), block, variable)
+            if self.origin:
+                _check_block(layout.dimensions(2), block, variable)
             return sample, layout, view
         _check_block(self.mask.Shape, block, variable)
         if not self._unchanged(self.mask):
@@ -85,13 +85,26 @@ class Padded(NamedTuple):
             view = select(view, np.asarray(self.mask, bool).ravel())
         return sample, layout, view
 
+    def overwritten(self, source: Padded) -> Padded:
+        """Copies in place whatever there is a place for, so that aliases see it."""
+        self.view.CopyFrom(source.view)
+        mask = self.mask
+        if source.mask is None:
+            if mask:
+                mask.mark_all_new()
+        elif mask and mask.Shape == source.mask.Shape:
+            mask.CopyFrom(source.mask)
+        else:
+            mask = source.mask.DeepClone()
+        return Padded(self.view, mask, source.origin)
+
     def _unchanged(self, mask: NDMask) -> bool:
         return self.origin is not None and np.array_equal(mask, NDMask.of(self.origin, len(mask.Shape)))
 
 
 def _check_block(dimensions: tuple[int, ...], block: Layout, variable: object) -> None:
     """The axes that the variable takes as dynamic must be those that a mask or a layout describes."""
-    if int(np.prod(dimensions)) != block.samples or dimensions[1:] not in ((), (block.sequences,)):
+    if math.prod(dimensions) != block.samples or dimensions[1:] not in ((), (block.sequences,)):
         raise ValueError(
             f"The Value's steps and sequences are {NDShape(dimensions)}, "
             f"but the shape of {variable} leaves {NDShape(block.dimensions(2))} for them."
@@ -102,7 +115,7 @@ def select(view: NDArrayView, kept: NDArray[np.bool_]) -> NDArrayView:
     """A copy of the marked positions of the last axis."""
     count = int(np.count_nonzero(kept))
     if view.IsSparse:
-        sparse = _columns(view)
+        sparse = columns_of(view)
         return _like(view, sparse.select(kept.repeat(sparse.columns // kept.size)), count)
     return _like(view, view.host.reshape(kept.size, -1).compress(kept, 0).ravel(), count)
 
@@ -110,7 +123,7 @@ def select(view: NDArrayView, kept: NDArray[np.bool_]) -> NDArrayView:
 def spread(view: NDArrayView, kept: NDArray[np.bool_]) -> NDArrayView:
     """The reverse of `select`, with zeros where there is no mark."""
     if view.IsSparse:
-        sparse = _columns(view)
+        sparse = columns_of(view)
         return _like(view, sparse.spread(kept.repeat(sparse.columns // view.Shape[-1])), kept.size)
     samples = view.host.reshape(view.Shape[-1], -1)
     block = np.zeros((kept.size, samples.shape[1]), samples.dtype)
@@ -118,12 +131,8 @@ def spread(view: NDArrayView, kept: NDArray[np.bool_]) -> NDArrayView:
     return _like(view, block.ravel(), kept.size)
 
 
-def packed(sample: NDShape, layout: Layout, view: NDArrayView) -> Packed:
-    return Packed(sample, layout, _columns(view) if view.IsSparse else view)
-
-
-def _columns(view: NDArrayView) -> SparseData:
-    """Sparse samples. One without axes is a column of its own."""
+def columns_of(view: NDArrayView) -> SparseData:
+    """The non-zero elements of packed samples. A sample without axes is a column of its own."""
     return (view if len(view.Shape) > 1 else view.AsShape((1, *view.Shape))).sparse
 
 

@@ -34,7 +34,7 @@ class SparseData(NamedTuple):
         """A checked copy of the indices."""
         _check_height(height)
         given = whole_numbers(indices, "One-hot indices")
-        if given.size and (given.min() < -1 or given.max() >= height):
+        if not _within(given, height):
             wrong = (given < -1) | ((given >= height) & (given != ONE_HOT_SKIP))
             if wrong.any():
                 at = wrong.argmax()
@@ -56,12 +56,12 @@ class SparseData(NamedTuple):
                 f"colStarts must run from 0 to the number of values, {values.size}, "
                 f"not from {starts[0]} to {starts[-1]}."
             )
-        counts = np.diff(starts.astype(np.int64))
+        counts: NDArray[Any] = np.diff(starts.astype(np.int64))
         if (counts < 0).any():
             at = (counts < 0).argmax()
             raise ValueError(f"colStarts must not decrease, but {starts[at + 1]} follows {starts[at]}.")
         owners = np.arange(columns, dtype=np.int32).repeat(counts)
-        if rows.size and (rows.min() < 0 or rows.max() >= height):
+        if not _within(rows, height):
             at = ((rows < 0) | (rows >= height)).argmax()
             raise ValueError(
                 f"The row index {rows[at]}, in column {owners[at]}, is not within 0 to {height - 1}."
@@ -91,6 +91,7 @@ class SparseData(NamedTuple):
 
     @staticmethod
     def zeros(height: int, columns: int, dtype: DTypeLike) -> SparseData:
+        _check_height(height)
         none = np.empty(0, np.int32)
         return SparseData(height, columns, np.dtype(dtype), none, none, np.empty(0, dtype))
 
@@ -131,6 +132,8 @@ class SparseData(NamedTuple):
 
     def part(self, first: int, columns: int) -> SparseData:
         """A run of columns."""
+        if columns == self.columns:
+            return self
         if self.owners is None or self.values is None:
             return self._replace(columns=columns, indices=self.indices[first : first + columns])
         run = slice(*self.owners.searchsorted(np.array([first, first + columns], np.int32)))
@@ -159,10 +162,18 @@ class SparseData(NamedTuple):
         """The same elements in columns of another height."""
         if height == self.height:
             return self
+        if self.columns * self.height // height > _LARGEST:
+            raise ValueError(f"Sparse data cannot have more than {_LARGEST} columns.")
         rows, owners, values = self.entries()
         places = owners.astype(np.int64) * self.height + rows
         owners, rows = (x.astype(np.int32) for x in np.divmod(places, height))
         return SparseData(height, self.columns * self.height // height, self.dtype, rows, owners, values)
+
+
+def _within(indices: NDArray[Any], height: int) -> bool:
+    if indices.dtype == np.int32:  # seen as unsigned, a negative index is a large one: one pass will do
+        return bool(indices.view(np.uint32).max(initial=0) < height)
+    return bool(indices.min(initial=0) >= 0 and indices.max(initial=0) < height)
 
 
 def _check_height(height: int) -> None:

@@ -50,8 +50,10 @@ class Storage:
         return CPU.backend if isinstance(self.array, _ON_HOST) else self.device.backend
 
     def settle(self, device: DeviceDescriptor) -> None:
-        """Put the array in a device's own memory, if it is not there."""
-        if self.backend is not device.backend and not isinstance(self.array, SparseData):
+        """Put the array in a device's own memory, if it is not there. Only a dense one can be."""
+        if isinstance(self.array, SparseData):
+            self.array = self.array.dense()
+        if self.backend is not device.backend:
             array = device.backend.empty(self.array.size, self.array.dtype)
             device.backend.assign(array, self.array)
             self.array = array

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sized
-from functools import lru_cache
-from typing import Any, Protocol
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from cntk_bridge.values import creation, extraction, packing
+from cntk_bridge.values.arrays import Joined, as_array
 from cntk_bridge.values.device import DeviceDescriptor, checked
-from cntk_bridge.values.layout import Layout
+from cntk_bridge.values.layout import Layout, Numbers
 from cntk_bridge.values.mask import NDMask
-from cntk_bridge.values.packing import Packed, Padded, Tight, packed
+from cntk_bridge.values.mblayout import MBLayout
+from cntk_bridge.values.packing import Packed, Padded, Tight
 from cntk_bridge.values.shape import NDShape
-from cntk_bridge.values.sparse import SparseData
+from cntk_bridge.values.sparse import ONE_HOT_SKIP, SparseData
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.types import DataType, StorageFormat, type_of
 from cntk_bridge.values.view import NDArrayView
+
+_new = object.__new__
+_FLOAT, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+# The arrays that need no conversion, by the dataType that is asked for.
+_READY = {None: _FLOAT, DataType.Float: _FLOAT, DataType.Double: _DOUBLE}
 
 
 class _Variable(Protocol):
@@ -28,53 +36,204 @@ class _Variable(Protocol):
     def DynamicAxes(self) -> Sized: ...
 
 
-@lru_cache(maxsize=256, typed=True)
-def _batch_shape(elements: int, *sample: int) -> NDShape:
-    shape = NDShape(sample)
-    size = shape.TotalSize
-    if not elements or not size:
-        raise ValueError(
-            f"A batch cannot be empty: it has {elements} elements, for samples of shape {shape}."
-        )
-    if elements % size:
-        raise ValueError(f"{elements} elements are not a whole number of samples of shape {shape}.")
-    return NDShape((*shape, 1, elements // size))
-
-
 class Value:
     """Samples in sequences. Its shape is a sample's, then the steps, then the sequences.
 
-    Value(data) shares the storage of an NDArrayView.
+    Value(data, mask=None) shares the storage of an NDArrayView and of an NDMask.
     """
 
-    __slots__ = ("_contents", "plain")
+    OneHotSkip: ClassVar[int] = ONE_HOT_SKIP
+
+    # A dense Value of equal, new sequences has only `plain`, and any other has only `_contents`.
+    plain: NDArrayView | None
+    _contents: Tight | Padded | None = None
+    _axes = 2  # how many of the last axes are dynamic, when no variable is there to say
+    _mb_layout: MBLayout | None = None
 
     def __init__(self, data: NDArrayView, mask: NDMask | None = None) -> None:
         if not isinstance(data, NDArrayView):
             raise TypeError(
                 f"A Value is made from an NDArrayView, not {type(data).__name__}; see Value.CreateBatch."
             )
-        plain = mask is None and not data.IsSparse
-        self.plain: NDArrayView | None = data if plain else None
-        self._contents: Tight | Padded | None = None if plain else Padded(data, mask)
+        self._axes = min(2, max(len(data.Shape) - 1, 0))
+        if mask is not None:
+            if not isinstance(mask, NDMask):
+                raise TypeError(f"Expected an NDMask, not {type(mask).__name__}.")
+            self._axes = len(mask.Shape)
+            if data.Shape[max(len(data.Shape) - self._axes, 0) :] != mask.Shape:
+                raise ValueError(
+                    f"Data of shape {data.Shape} does not end in the mask's shape, {mask.Shape}."
+                )
+        self._hold(Padded(data, mask))
+
+    def _hold(self, contents: Tight | Padded) -> None:
+        if isinstance(contents, Tight) and contents.layout.regular and not contents.view.IsSparse:
+            contents = contents.padded()
+        if isinstance(contents, Padded) and contents[1:] == (None, None) and not contents.view.IsSparse:
+            self.plain, self._contents = contents.view, None
+        else:
+            self._contents, self.plain = contents, None
+
+    @staticmethod
+    def _of(contents: Tight | Padded, axes: int = 2, mb_layout: MBLayout | None = None) -> Value:
+        value = _new(Value)
+        value._hold(contents)
+        value._axes, value._mb_layout = axes, mb_layout
+        return value
 
     @staticmethod
     def from_packed(
-        data: Any, sample_shape: NDShape, layout: Layout, dynamic_axes: int, device: DeviceDescriptor
+        data: Any,
+        sample_shape: NDShape,
+        layout: Layout | MBLayout,
+        dynamic_axes: int,
+        device: DeviceDescriptor,
     ) -> Value:
         """Takes over a flat array or SparseData, which holds the real samples."""
-        value, storage = object.__new__(Value), Storage(data, device)
+        if isinstance(layout, MBLayout):
+            value = Value.from_packed(data, sample_shape, layout.packing, dynamic_axes, device)
+            value._mb_layout = layout
+            return value
+        value, storage = _new(Value), Storage(data, device)
+        value._axes = dynamic_axes
         if layout.regular and type(data) is not SparseData:
             shape = tuple.__new__(NDShape, sample_shape + layout.dimensions(dynamic_axes))
-            value.plain, value._contents = NDArrayView.over(storage, shape), None
+            value.plain = NDArrayView.over(storage, shape)
         else:
             view = NDArrayView.over(storage, tuple.__new__(NDShape, (*sample_shape, layout.samples)))
             value.plain, value._contents = None, Tight(view, layout, dynamic_axes)
         return value
 
-    def packed(self, sample_shape: NDShape, dynamic_axes: int, variable: object) -> Packed:
-        """The real samples, as a variable's axes divide them."""
-        return packed(*self._held.split(sample_shape, dynamic_axes, variable))
+    @staticmethod
+    def CreateBatch(
+        sampleShape: Iterable[int] | int,
+        batch: Any,
+        *rest: Any,
+        dataType: DataType | None = None,
+        **named: Any,
+    ) -> Value:
+        """A sequence of one step for each sample, dense or as one-hot indices. The data is copied.
+
+        CreateBatch(sampleShape, batch, device, readOnly=False)
+        CreateBatch(sampleShape, dataBuffer, dataStart, dataSize, device, readOnly=False)
+        CreateBatch(dimension, indices, device, readOnly=False)
+        """
+        count = len(rest)
+        if named or not 0 < count < 3 or not isinstance(device := rest[0], DeviceDescriptor):
+            if count > 2 or "dataSize" in named:
+                return Value.CreateBatch(sampleShape, *_in_range(batch, *rest, **named), dataType=dataType)
+            return Value.CreateBatch(
+                sampleShape, batch, *_place("CreateBatch", *rest, **named), dataType=dataType
+            )
+        read_only = count == 2 and bool(rest[1])
+        if type(sampleShape) is not NDShape and type(sampleShape) is not list:
+            if creation.is_dimension(sampleShape):
+                kind = dataType or DataType.Float
+                return Value._of(creation.one_hot_batch(sampleShape, batch, kind, device, read_only))
+            sampleShape = NDShape(sampleShape)
+        # Every step of training comes through here, so the three objects are filled in without calls.
+        if type(batch) is np.ndarray and batch.dtype is _READY.get(dataType):
+            storage = _new(Storage)
+            storage.array, storage.device, storage.resident = batch.flatten(), device, False
+        else:
+            storage = Storage.copy_of(batch, dataType or type_of(batch), device)
+        value = _new(Value)
+        view = value.plain = _new(NDArrayView)
+        view.storage, view._offset, view._read_only = storage, 0, read_only
+        array = storage.array
+        view._shape, value.nbytes = _batch_shape(array.size, *sampleShape), array.nbytes
+        return value
+
+    @staticmethod
+    def CreateSequence(
+        sampleShape: Iterable[int] | int,
+        sequence: Any,
+        *rest: Any,
+        dataType: DataType | None = None,
+        **named: Any,
+    ) -> Value:
+        """One sequence: dense, as one-hot indices or as compressed sparse columns. The data is copied.
+
+        CreateSequence(sampleShape, sequence, [sequenceStartFlag,] device, readOnly=False)
+        CreateSequence(dimension, indices, [sequenceStartFlag,] device, readOnly=False)
+        CreateSequence(sampleShape or dimension, sequenceLength, colStarts, rowIndices, nonZeroValues, ...)
+        """
+        sparse = creation.is_dimension(sequence) and len(rest) > 2
+        parts, rest = (rest[:3], rest[3:]) if sparse else ((), rest)
+        flag, rest = _flags(rest, named, "sequenceStartFlag", True)
+        if not isinstance(flag, (bool, np.bool_)):
+            raise TypeError(f"sequenceStartFlag must be true or false, not {flag!r}.")
+        flags, place = () if flag else (False,), _place("CreateSequence", *rest, **named)
+        if sparse:
+            return Value._of(creation.csc(sampleShape, sequence, parts, flags, dataType, *place))
+        data = as_array(sequence, "The sequence")
+        make = creation.one_hot if creation.is_dimension(sampleShape) else creation.dense
+        joined = Joined(data, np.array([data.size]))
+        return Value._of(make(sampleShape, joined, flags, dataType or type_of(sequence), *place))
+
+    @staticmethod
+    def CreateBatchOfSequences(
+        sampleShape: Iterable[int] | int,
+        batchOfSequences: Any,
+        *rest: Any,
+        dataType: DataType | None = None,
+        **named: Any,
+    ) -> Value:
+        """Sequences of any lengths, dense or as one-hot indices. The data is copied.
+
+        CreateBatchOfSequences(sampleShape, sequences, [sequenceStartFlags,] device, readOnly=False)
+        CreateBatchOfSequences(dimension, indices, [sequenceStartFlags,] device, readOnly=False)
+        """
+        flags, rest = _flags(rest, named, "sequenceStartFlags", ())
+        place = _place("CreateBatchOfSequences", *rest, **named)
+        data, kind = creation.join(creation.listed(batchOfSequences))
+        make = creation.one_hot if creation.is_dimension(sampleShape) else creation.dense
+        return Value._of(make(sampleShape, data, flags, dataType or kind, *place))
+
+    @staticmethod
+    def Create(
+        sampleShape: Iterable[int] | int,
+        sequences: Any,
+        *rest: Any,
+        dataType: DataType | None = None,
+        **named: Any,
+    ) -> Value:
+        """Sequences given as views, as real numbers, or as integers, which are one-hot indices along axis 0.
+
+        Create(sampleShape or dimension, sequences, [sequenceStartFlags,] device, readOnly=False)
+        Create(sampleShape, views, [sequenceStartFlags,] device, readOnly=False, createNewCopy=False)
+        A single view on the same device is shared, unless createNewCopy is true.
+        """
+        flags, rest = _flags(rest, named, "sequenceStartFlags", ())
+        copy = rest[2] if len(rest) == 3 else named.pop("createNewCopy", False)
+        place = _place("Create", *(rest[:2] if len(rest) == 3 else rest), **named)
+        sequences = creation.listed(sequences)
+        if not isinstance(sequences[0], NDArrayView):
+            data, kind = creation.join(sequences)
+            indices = creation.is_dimension(sampleShape) or data.flat.dtype.kind in "iu"
+            make = creation.one_hot if indices else creation.dense
+            return Value._of(make(sampleShape, data, flags, dataType or kind, *place))
+        if len(sequences) > 1:
+            return Value._of(creation.of_views(sampleShape, sequences, flags, *place))
+        views = [sequences[0].DeepClone(place[0])] if copy else sequences
+        return Value._of(creation.of_views(sampleShape, views, flags, *place).padded())
+
+    @staticmethod
+    def CreateFromLayout(
+        sampleShape: Iterable[int] | int,
+        samples: Any,
+        layout: MBLayout,
+        device: DeviceDescriptor,
+        *,
+        dataType: DataType | None = None,
+    ) -> Value:
+        """A layout's samples, dense or as one-hot indices, in the order of `layout.Sequences`."""
+        if not isinstance(layout, MBLayout):
+            raise TypeError(f"Expected an MBLayout, not {type(layout).__name__}.")
+        plan, batch = layout.packing, Value.CreateBatch(sampleShape, samples, device, dataType=dataType)
+        if batch.Shape[-1] != plan.samples:
+            raise ValueError(f"The layout has {plan.samples} samples, but the data has {batch.Shape[-1]}.")
+        return Value.from_packed(batch._held.view.storage.array, NDShape(batch.Shape[:-2]), layout, 2, device)
 
     @property
     def _held(self) -> Tight | Padded:
@@ -84,35 +243,58 @@ class Value:
             raise ValueError("This Value has been erased.")
         return self._contents
 
-    @staticmethod
-    def CreateBatch(
-        sampleShape: Iterable[int], batch: Any, *rest: Any, dataType: DataType | None = None, **named: Any
-    ) -> Value:
-        """A sequence of one step for each sample. The data is copied.
+    def _exposed(self) -> Padded:
+        """The padded form. From now on it is the Value's contents, as the caller may write to it."""
+        if isinstance(held := self._held, Tight):
+            held = self._contents = held.padded()
+        return held
 
-        CreateBatch(sampleShape, batch, device, readOnly=False)
-        CreateBatch(sampleShape, dataBuffer, dataStart, dataSize, device, readOnly=False)
-        """
-        if not rest and "device" not in named:
-            raise TypeError("Value.CreateBatch needs a device after the data.")
-        make = _from_range if len(rest) > 2 or "dataSize" in named else _from_batch
-        return make(sampleShape, batch, dataType or type_of(batch), *rest, **named)
+    def packed(self, sample_shape: NDShape, dynamic_axes: int, variable: object) -> Packed:
+        """The real samples, as a variable's axes divide them."""
+        sample, layout, view = self._held.split(sample_shape, dynamic_axes, variable)
+        return Packed(sample, layout, packing.columns_of(view) if view.IsSparse else view)
+
+    def _split(self, output: _Variable, data_type: DataType | None = None) -> packing.Split:
+        if data_type not in (None, self.DataType):
+            raise TypeError(f"The Value holds {self.DataType.name} data, not {DataType(data_type).name}.")
+        variable = getattr(output, "Output", output)
+        if not hasattr(variable, "DynamicAxes"):
+            raise TypeError(f"Expected a Variable or a Function, not {type(variable).__name__}.")
+        return self._held.split(variable.Shape, len(variable.DynamicAxes), variable)
+
+    def _split_alone(self) -> packing.Split:
+        held = self._held
+        sample = NDShape(held.shape[: len(held.shape) - self._axes])
+        # A mask of one axis has the steps of one sequence.
+        return held.split(sample, 2 if isinstance(held, Padded) and held.mask else self._axes, "its samples")
+
+    @cached_property
+    def nbytes(self) -> int:
+        """The size of the data when first asked, which .NET does once, to pace its collections."""
+        return (self.plain or self._held.view).nbytes if self.IsValid else 0
 
     @property
     def Data(self) -> NDArrayView:
-        """The data, shared."""
-        if isinstance(held := self._held, Tight):
-            held = self._contents = held.padded()
-        return held.view
+        """The data, shared, with every sequence padded to the longest."""
+        return self.plain or self._exposed().view
 
     @property
-    def nbytes(self) -> int:
-        return self._held.view.nbytes if self.IsValid else 0
+    def Mask(self) -> NDMask | None:
+        """The mask, shared; null if all sequences are new and equally long."""
+        held = self._held
+        return self._exposed().mask if isinstance(held, Padded) or held.layout.masked else None
+
+    @property
+    def MaskedCount(self) -> int:
+        """The number of steps that are padding."""
+        if isinstance(held := self._held, Tight):
+            return held.layout.sequences * held.layout.steps - held.layout.samples
+        return held.mask.MaskedCount if held.mask else 0
 
     @property
     def Shape(self) -> NDShape:
         """A sample's dimensions, then the dynamic ones."""
-        return self._held.shape
+        return self.plain.Shape if self.plain else self._held.shape
 
     @property
     def Device(self) -> DeviceDescriptor:
@@ -134,35 +316,97 @@ class Value:
         """Whether writing is refused."""
         return self._held.view.IsReadOnly
 
+    def joined_dense(self, output: _Variable, *, dataType: DataType | None = None) -> Joined:
+        """GetDenseData in one block, which may be the Value's own memory."""
+        return extraction.dense(*self._split(output, dataType))
+
+    def joined_one_hot(self, output: _Variable) -> Joined:
+        """GetOneHotData in one block, which may be the Value's own memory."""
+        return extraction.one_hot(*self._split(output))
+
     def GetDenseData(
         self, outputVariable: _Variable, *, dataType: DataType | None = None
     ) -> list[NDArray[Any]]:
         """A new, flat array for each sequence, as the variable's axes divide the data."""
-        if dataType not in (None, self.DataType):
-            raise TypeError(f"The Value holds {self.DataType.name} data, not {DataType(dataType).name}.")
-        variable = getattr(outputVariable, "Output", outputVariable)
-        if not hasattr(variable, "DynamicAxes"):
-            raise TypeError(f"Expected a Variable or a Function, not {type(variable).__name__}.")
-        _, layout, view = self._held.split(variable.Shape, len(variable.DynamicAxes), variable)
-        return [x.ravel() for x in np.split(np.array(view), layout.starts[1:])]
+        return self.joined_dense(outputVariable, dataType=dataType).copy_apart()
+
+    def GetOneHotData(self, outputVariable: _Variable) -> list[NDArray[Any]]:
+        """For each sequence, where the 1 is in each sample; -1 for a sample of zeros."""
+        return self.joined_one_hot(outputVariable).copy_apart()
+
+    def GetSparseData(
+        self, outputVariable: _Variable, *, dataType: DataType | None = None
+    ) -> tuple[int, Numbers, Numbers, NDArray[Any], int]:
+        """The only sequence: its length, colStarts, rowIndices, nonZeroValues and the number of those."""
+        return extraction.csc(*self._split(outputVariable, dataType)[1:])
+
+    def CopyVariableValueTo(
+        self, outputVariable: _Variable, sequences: list[Any], *, dataType: DataType | None = None
+    ) -> None:
+        """Refill a list with the result of GetDenseData or, given no element type, of GetOneHotData."""
+        if not isinstance(sequences, list):
+            raise TypeError(f"Expected a list to fill, not {type(sequences).__name__}.")
+        if dataType is None:
+            sequences[:] = self.GetOneHotData(outputVariable)
+        else:
+            sequences[:] = self.GetDenseData(outputVariable, dataType=dataType)
+
+    def Decimate(self, rank: int, workers: int, by: MBLayout | None = None) -> Value | None:
+        """A copy of one worker's share of the sequences, or null if it has none.
+
+        To keep the streams of a minibatch together, decimate them all by the layout of one.
+        """
+        _, layout, view = self._split_alone()
+        own = self._describe(layout)
+        by = own if by is None else by
+        if not isinstance(by, MBLayout):
+            raise TypeError(f"Expected an MBLayout, not {type(by).__name__}.")
+        kept = by.share(rank, workers)
+        if kept.size != layout.sequences:
+            raise ValueError(f"The Value has {layout.sequences} sequence(s), but the layout has {kept.size}.")
+        if own.cut and not np.array_equal(kept, own.share(rank, workers)):
+            raise ValueError(
+                "The Value has sequences that reach beyond it, in other lanes than the layout's."
+            )
+        if not kept.any():
+            return None
+        part, samples = own.part(kept, workers), packing.select(view, kept.repeat(layout.lengths))
+        axes = 2 if layout.steps > 1 else self._axes
+        return Value._of(Tight(samples, part.packing, axes), axes, part)
+
+    def _describe(self, layout: Layout) -> MBLayout:
+        """The layout that the Value was given holds unless its mask has been changed since."""
+        given = self._mb_layout
+        return given if given is not None and given.packing == layout else MBLayout.of(layout)
 
     def DeepClone(self, readOnly: bool | None = None) -> Value:
         """A copy on the same device."""
-        return Value(self.Data.DeepClone(None, readOnly))
+        held = self._held
+        held = held._replace(view=held.view.DeepClone(None, readOnly))
+        if isinstance(held, Padded) and held.mask:
+            held = held._replace(mask=held.mask.DeepClone())
+        return Value._of(held, self._axes, self._mb_layout)
 
     def Alias(self, readOnly: bool = False) -> Value:
         """Another Value on the same storage."""
-        return Value(self.Data.Alias(readOnly))
+        held = self._exposed()
+        return Value._of(held._replace(view=held.view.Alias(readOnly)), self._axes, self._mb_layout)
 
     def CopyFrom(self, source: Value) -> None:
-        """Overwrite the data with that of a Value of the same shape."""
+        """Overwrite the data, and the lengths of the sequences, with those of a Value of the same shape."""
         if not isinstance(source, Value):
             raise TypeError(f"Expected a Value, not {type(source).__name__}.")
-        self.Data.CopyFrom(source.Data)
+        if self.plain is not None and source.plain is not None:
+            self.plain.CopyFrom(source.plain)
+        else:
+            held = source._held
+            self._hold(self._exposed().overwritten(held.padded() if isinstance(held, Tight) else held))
+        self._axes, self._mb_layout = source._axes, source._mb_layout
 
     def Erase(self) -> None:
         """Let go of the data. The Value cannot be used afterwards."""
-        self.plain = self._contents = None
+        self.plain = self._contents = self._mb_layout = None
+        self.nbytes = 0
 
     def AsString(self) -> str:
         """The shape and the device."""
@@ -179,7 +423,13 @@ class Value:
     def __dlpack_device__(self) -> Any:
         return self.Data.__dlpack_device__()
 
-    # Last, as from here on these two names mean the properties.
+    # Last, as from here on these three names mean the properties.
+    @property
+    def Layout(self) -> MBLayout:
+        """The sequences, over parallel lanes."""
+        held = self._held
+        return self._describe(held.layout if isinstance(held, Tight) else self._split_alone()[1])
+
     @property
     def DataType(self) -> DataType:
         """The type of the elements."""
@@ -191,23 +441,41 @@ class Value:
         return self._held.view.StorageFormat
 
 
-def _from_batch(
-    shape: Iterable[int], batch: Any, data_type: DataType, device: DeviceDescriptor, readOnly: bool = False
-) -> Value:
-    storage = Storage.copy_of(batch, data_type, checked(device))
-    return Value(NDArrayView.over(storage, _batch_shape(storage.array.size, *shape), readOnly))
+@lru_cache(maxsize=256, typed=True)
+def _batch_shape(elements: int, *sample: int) -> NDShape:
+    shape = NDShape(sample)
+    size = shape.TotalSize
+    if not elements or not size:
+        raise ValueError(
+            f"A batch cannot be empty: it has {elements} elements, for samples of shape {shape}."
+        )
+    if elements % size:
+        raise ValueError(f"{elements} elements are not a whole number of samples of shape {shape}.")
+    return NDShape((*shape, 1, elements // size))
 
 
-def _from_range(
-    shape: Iterable[int],
-    buffer: Any,
-    data_type: DataType,
-    dataStart: int,
-    dataSize: int,
-    device: DeviceDescriptor,
-    readOnly: bool = False,
-) -> Value:
+def _flags(
+    rest: tuple[Any, ...], named: dict[str, Any], name: str, default: Any
+) -> tuple[Any, tuple[Any, ...]]:
+    """The start flags, which may stand before the device, and the arguments after them."""
+    if rest and not isinstance(rest[0], DeviceDescriptor) and (len(rest) > 1 or "device" in named):
+        return rest[0], rest[1:]
+    return named.pop(name, default), rest
+
+
+def _place(
+    method: str, device: DeviceDescriptor | None = None, readOnly: bool = False, *more: Any, **unknown: Any
+) -> tuple[DeviceDescriptor, bool]:
+    if more or unknown:
+        raise TypeError(f"Value.{method} does not take {', '.join(map(repr, [*more, *unknown]))}.")
+    if device is None:
+        raise TypeError(f"Value.{method} needs a device after the data.")
+    return checked(device), bool(readOnly)
+
+
+def _in_range(buffer: Any, dataStart: int, dataSize: int, *rest: Any, **named: Any) -> tuple[Any, ...]:
+    """The part of the buffer, and the arguments after it."""
     flat = buffer.reshape(-1) if hasattr(buffer, "reshape") else buffer
     if dataStart < 0 or dataSize < 0 or dataStart + dataSize > len(flat):
         raise ValueError(f"{dataSize} elements from {dataStart} on are not within a buffer of {len(flat)}.")
-    return _from_batch(shape, flat[dataStart : dataStart + dataSize], data_type, device, readOnly)
+    return flat[dataStart : dataStart + dataSize], *_place("CreateBatch", *rest, **named)

@@ -13,11 +13,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.base import Array
 from cntk_bridge.values import random
-from cntk_bridge.values.device import DeviceDescriptor, checked
+from cntk_bridge.values.arrays import whole_numbers
+from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
-from cntk_bridge.values.types import DataType, StorageFormat, type_of
+from cntk_bridge.values.types import DataType, StorageFormat, dtype_name, type_of
 
 
 class NDArrayView:
@@ -25,6 +26,8 @@ class NDArrayView:
 
     NDArrayView(dataType, [storageType,] viewShape, device) is filled with zeros.
     NDArrayView(viewShape, dataBuffer, [numBufferElements,] device, readOnly=False) copies the data.
+    NDArrayView(viewShape, colStarts, rowIndices, nonZeroValues, [numNonZeroValues,] device, readOnly=False)
+    copies compressed sparse columns, which run along axis 0.
     """
 
     __slots__ = ("_offset", "_read_only", "_shape", "storage")
@@ -45,6 +48,15 @@ class NDArrayView:
             ):
                 storage = Storage.allocate(NDShape(shape).TotalSize, kind, checked(device))
                 storage.backend.assign(storage.array, 0)
+            case (DataType() as kind, StorageFormat.SparseCSC, shape, device):
+                storage = Storage(
+                    SparseData.zeros(*_matrix(NDShape(shape)), dtype_name(kind)), checked(device)
+                )
+            case (DataType(), StorageFormat.SparseBlockCol, _, _):
+                raise NotImplementedError("StorageFormat.SparseBlockCol is not supported; use SparseCSC.")
+            case (shape, starts, rows, data, *count, device) if len(count) < 2:
+                kind = dataType or type_of(data)
+                storage = Storage(_csc(NDShape(shape), starts, rows, data, kind, *count), checked(device))
             case (shape, data, *count, device) if len(count) < 2 and not isinstance(shape, DataType):
                 storage = Storage.copy_of(data, dataType or type_of(data), checked(device))
                 size, available = NDShape(shape).TotalSize, min([storage.array.size, *count])
@@ -77,6 +89,21 @@ class NDArrayView:
         values = random.uniform(shape.TotalSize, rangeBegin, rangeEnd, seed, dataType)
         return NDArrayView.over(Storage(values, checked(device)), shape)
 
+    @staticmethod
+    def RandomNormal(
+        shape: Iterable[int],
+        mean: float,
+        stdDev: float,
+        seed: int,
+        device: DeviceDescriptor,
+        *,
+        dataType: DataType = DataType.Float,
+    ) -> NDArrayView:
+        """The normally distributed values that CNTK draws for this seed."""
+        shape = NDShape(shape)
+        values = random.normal(shape.TotalSize, mean, stdDev, seed, dataType)
+        return NDArrayView.over(Storage(values, checked(device)), shape)
+
     @property
     def flat(self) -> Array:
         """The elements, shared, wherever they are now; of a sparse view, a dense copy."""
@@ -91,8 +118,9 @@ class NDArrayView:
         data, (height, columns) = self.storage.array, _matrix(self._shape)
         if not isinstance(data, SparseData):
             return SparseData.from_dense(height, self.host)
-        data = data.with_height(height)
-        return data if data.columns == columns else data.part(self._offset // height, columns)
+        # In columns this short, the view begins and ends between two of them.
+        unit = math.gcd(data.height, self._offset, height * columns)
+        return data.with_height(unit).part(self._offset // unit, height * columns // unit).with_height(height)
 
     @property
     def host(self) -> NDArray[Any]:
@@ -129,7 +157,9 @@ class NDArrayView:
         """Set every element."""
         if not isinstance(value, Real):
             raise TypeError(f"SetValue takes a number, not {value!r}; CopyFrom takes a view.")
-        self._write(value)
+        if self.IsSparse:
+            raise ValueError(f"{self} is sparse, so it cannot be filled with a number.")
+        self._writable().backend.assign(self.flat, value)
 
     def CopyFrom(self, source: NDArrayView) -> None:
         """Overwrite the elements with those of a view of the same shape and type, on any device."""
@@ -141,12 +171,29 @@ class NDArrayView:
                 f"Cannot copy {source.DataType.name} data of shape {source.Shape} "
                 f"into {self.DataType.name} data of shape {self._shape}."
             )
-        self._write(source.flat)
+        storage = self._writable()
+        if not self.IsSparse:
+            storage.backend.assign(self.flat, source.flat)
+        elif (size := self._shape.TotalSize) == storage.array.height * storage.array.columns:
+            storage.array = source.sparse
+        else:
+            unit = math.gcd(storage.array.height, self._offset, size)
+            whole, first, end = (
+                storage.array.with_height(unit),
+                self._offset // unit,
+                (self._offset + size) // unit,
+            )
+            parts = (
+                whole.part(0, first),
+                source.sparse.with_height(unit),
+                whole.part(end, whole.columns - end),
+            )
+            storage.array = SparseData.join(parts)
 
-    def _write(self, source: Array | float) -> None:
+    def _writable(self) -> Storage:
         if self._read_only:
             raise ValueError(f"{self} is read-only.")
-        self.storage.backend.assign(self.flat, source)
+        return self.storage
 
     def DeepClone(
         self, device: DeviceDescriptor | bool | None = None, readOnly: bool | None = None
@@ -202,7 +249,10 @@ class NDArrayView:
 
     def ChangeDevice(self, device: DeviceDescriptor) -> None:
         """Move the storage, for all the views that share it."""
-        self.storage.settle(checked(device))
+        if self.IsSparse:
+            self.storage.device = checked(device)
+        else:
+            self.storage.settle(checked(device))
 
     def AsString(self) -> str:
         """The shape and the device."""
@@ -212,14 +262,18 @@ class NDArrayView:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         on_gpu = self.Device.Type.name == "GPU"
-        if on_gpu and copy is False:
+        if (on_gpu or self.IsSparse) and copy is False:
             raise ValueError(f"{self} cannot become a NumPy array without a copy.")
-        array = self.storage.backend.to_host(self.flat).reshape(self._shape[::-1])
+        array = self.host.reshape(self._shape[::-1])
         array.flags.writeable = not self._read_only
         # Data that still waits on the host is copied too, so that a GPU's view never shares.
-        return np.array(array, dtype, copy=True if on_gpu and isinstance(self.flat, np.ndarray) else copy)
+        return np.array(
+            array, dtype, copy=True if on_gpu and isinstance(self.storage.array, np.ndarray) else copy
+        )
 
     def _native(self) -> Array:
+        if self.IsSparse:
+            raise BufferError(f"{self} is sparse, and DLPack has only dense arrays.")
         self.storage.settle(self.Device)
         return np.asarray(self) if isinstance(self.flat, np.ndarray) else self.flat.reshape(self._shape[::-1])
 
@@ -243,4 +297,16 @@ class NDArrayView:
 
 def _matrix(shape: NDShape) -> tuple[int, int]:
     """The height and the number of columns of sparse data of this shape."""
-    return (shape[0], math.prod(shape[1:])) if shape else (1, 1)
+    height = shape[0] if shape else 1
+    return height, shape.TotalSize // max(height, 1)
+
+
+def _csc(
+    shape: NDShape, starts: Any, rows: Any, data: Any, kind: DataType, count: int | None = None
+) -> SparseData:
+    rows, values = whole_numbers(rows, "rowIndices"), Storage.copy_of(data, kind, CPU).array
+    if count is not None and not 0 <= count <= min(rows.size, values.size):
+        raise ValueError(
+            f"numNonZeroValues is {count}, with {rows.size} rowIndices and {values.size} nonZeroValues."
+        )
+    return SparseData.from_csc(*_matrix(shape), starts, rows[:count], values[:count])

@@ -25,8 +25,29 @@ internal static class Argument
     public static object Data<T>(IEnumerable<T> numbers, string name) =>
         new Numbers(NotNull(numbers, name) as T[] ?? [.. numbers]);
 
-    public static object Sequences<T>(IEnumerable<IEnumerable<T>> sequences, string name) =>
-        NotNull(sequences, name).Select(sequence => Data(sequence, name)).ToArray();
+    public static object Flags(IEnumerable<bool> flags, string name) =>
+        Data(NotNull(flags, name).Select(flag => flag ? (byte)1 : (byte)0), name);
+
+    /// <summary>All the sequences end to end, so that they cross in one piece.</summary>
+    public static object Sequences<T>(IEnumerable<IEnumerable<T>> sequences, string name)
+    {
+        ICollection<T>[] parts = [.. NotNull(sequences, name).Select(part => NotNull(part, name) as ICollection<T> ?? [.. part])];
+        int[] lengths = [.. parts.Select(part => part.Count)];
+        var flat = new T[lengths.Sum()];
+        for (int i = 0, at = 0; i < parts.Length; at += lengths[i++])
+        {
+            parts[i].CopyTo(flat, at);
+        }
+
+        return new Joined(flat, lengths);
+    }
+
+    /// <summary>Replaces the contents of a caller's list of sequences.</summary>
+    public static void Refill<T>(List<List<T>> target, string name, IList<IList<T>> sequences)
+    {
+        NotNull(target, name).Clear();
+        target.AddRange(sequences.Cast<List<T>>());
+    }
 
     public static object Map<TKey, TValue>(IDictionary<TKey, TValue> map, string name) => EntriesOf(map, name, Of);
 
@@ -67,6 +88,14 @@ internal static class Argument
     internal sealed class Numbers(Array array)
     {
         public Array Array { get; } = array;
+    }
+
+    /// <summary>Becomes a pair of such arrays: the elements of all the sequences, and how many each has.</summary>
+    internal sealed class Joined(Array flat, int[] lengths)
+    {
+        public Array Flat { get; } = flat;
+
+        public int[] Lengths { get; } = lengths;
     }
 
     /// <summary>Becomes a dict.</summary>

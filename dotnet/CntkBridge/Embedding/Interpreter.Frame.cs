@@ -95,6 +95,7 @@ internal static partial class Interpreter
             int number => Own(new PyInt(number)),
             string text => Own(new PyString(text)),
             Argument.Numbers numbers => ViewOf(numbers.Array),
+            Argument.Joined joined => Own(Global("cntk_bridge.interop.Joined").Invoke(ViewOf(joined.Flat), ViewOf(joined.Lengths))),
             Argument.Entries entries => DictOf(entries),
             object?[] list => Own(new PyList(ToPython(list, list.Length))),
             Tuple<object?, object?> pair => Own(new PyTuple([ToPython(pair.Item1), ToPython(pair.Item2)])),

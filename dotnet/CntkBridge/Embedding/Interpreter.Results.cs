@@ -90,6 +90,11 @@ internal static partial class Interpreter
             return NumberCopierFor(nameof(ReadList), item);
         }
 
+        if (type.IsInterface && item.IsInterface && item.IsGenericType && IsNumber(item.GenericTypeArguments[0]))
+        {
+            return NumberCopierFor(nameof(ReadSequences), item.GenericTypeArguments[0]);
+        }
+
         ConstructorInfo create = type.IsInterface
             ? typeof(List<>).MakeGenericType(item).GetConstructor([typeof(IEnumerable<>).MakeGenericType(item)])
             : type.GetConstructor([typeof(ICollection)]);
@@ -147,6 +152,15 @@ internal static partial class Interpreter
 
     private static List<T> ReadList<T>(PyObject result)
         where T : unmanaged => ReadNumbers(result, (UnmanagedNumbers<T> numbers) => new List<T>(numbers));
+
+    /// <summary>From the elements of all the sequences, and how many each has.</summary>
+    private static List<IList<T>> ReadSequences<T>(PyObject result)
+        where T : unmanaged
+    {
+        using PyObject flat = result.GetItem(0), lengths = result.GetItem(1);
+        int[] counts = ReadArray<int>(lengths);
+        return ReadNumbers(flat, (UnmanagedNumbers<T> numbers) => numbers.Split(counts));
+    }
 
     private static TCopy ReadNumbers<T, TCopy>(PyObject result, Func<UnmanagedNumbers<T>, TCopy> copy)
         where T : unmanaged

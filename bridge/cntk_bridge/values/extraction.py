@@ -1,0 +1,50 @@
+"""Reads packed samples back, as a variable's sequences."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cntk_bridge.values.arrays import Joined
+from cntk_bridge.values.layout import Layout, Numbers
+from cntk_bridge.values.packing import columns_of
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.view import NDArrayView
+
+
+def dense(sample: NDShape, layout: Layout, view: NDArrayView) -> Joined:
+    """It may share the view's memory."""
+    return Joined(view.host, layout.lengths.astype(np.int64) * math.prod(sample))
+
+
+def one_hot(sample: NDShape, layout: Layout, view: NDArrayView) -> Joined:
+    """It may share the view's memory."""
+    sparse = columns_of(view)
+    lengths = layout.lengths * math.prod(sample[1:])
+    if sparse.owners is None:
+        return Joined(sparse.indices, lengths)
+    rows, owners, values = sparse.entries()
+    if not (present := values != 0).all():
+        rows, owners, values = rows[present], owners[present], values[present]
+    wrong = values != 1
+    wrong[1:] |= owners[1:] == owners[:-1]
+    if wrong.any():
+        column = owners[wrong.argmax()]
+        at, found = column // math.prod(sample[1:]), values[owners == column]
+        raise ValueError(
+            f"Sample {layout.positions[at]} of sequence {layout.owners[at]} is not one-hot: "
+            f"its non-zero elements are {np.array2string(found, threshold=6)}."
+        )
+    indices = np.full(sparse.columns, -1, np.int32)
+    indices[owners] = rows
+    return Joined(indices, lengths)
+
+
+def csc(layout: Layout, view: NDArrayView) -> tuple[int, Numbers, Numbers, NDArray[Any], int]:
+    if layout.sequences != 1:
+        raise ValueError(f"GetSparseData takes a Value of one sequence, not of {layout.sequences}.")
+    starts, rows, values = columns_of(view).csc()
+    return layout.samples, starts, rows, values, values.size
