@@ -12,7 +12,7 @@ from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.extents import factor
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, expand, reshape, where, zeros_like
-from cntk_bridge.compiler.views import inverse, narrow, permute, restoring_order
+from cntk_bridge.compiler.views import inverse, narrow, padding, permute, restoring_order
 
 
 def _expand(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
@@ -101,10 +101,11 @@ def gradients(objective: Tensor, targets: Sequence[Tensor], program: Program | N
     program = program or Program()
     order = program.nodes(objective)
     live = _depending_on(targets, order, program)
-    found = {objective: const(1, objective.shape, objective.dtype)}
+    parts: dict[Tensor, list[Tensor]] = defaultdict(list)
+    parts[objective].append(const(1, objective.shape, objective.dtype))
 
-    def add(node: Tensor, part: Tensor) -> None:
-        found[node] = found[node] + part if node in found else part
+    def found(node: Tensor) -> Tensor:
+        return sum(_joined(parts[node]), zeros_like(node))
 
     returning = {node: object() for node in order if node.op == "delay" and node in live}
     for node, key in returning.items():
@@ -112,15 +113,33 @@ def gradients(objective: Tensor, targets: Sequence[Tensor], program: Program | N
         back = p.delay(
             replace(node.attr, key=key), node.shape, node.dtype, (readers, reads), (rows, backwards, forwards)
         )
-        add(program.definitions[node.attr.key], back)
+        parts[program.definitions[node.attr.key]].append(back)
     for node in reversed(order):
-        if node in live and node in found and node.sources and node.op != "delay":
+        if node in live and node in parts and node.sources and node.op != "delay":
             rule = RULES[node.attr.name if node.op == "call" else node.op]
-            for source, part in zip(node.sources, rule(found[node], node, *node.sources), strict=True):
+            for source, part in zip(node.sources, rule(found(node), node, *node.sources), strict=True):
                 if part is not None and source in live:
-                    add(source, part)
-    program.definitions.update((key, found.get(node, zeros_like(node))) for node, key in returning.items())
-    return [found.get(target, zeros_like(target)) for target in targets]
+                    parts[source].append(part)
+    program.definitions.update((key, found(node)) for node, key in returning.items())
+    return [*map(found, targets)]
+
+
+def _joined(parts: list[Tensor]) -> list[Tensor]:
+    """The gradients of slices are padded with zeros; those that fill an axis are put side by side instead."""
+    rest: list[Tensor] = []
+    slices: dict[int, dict[int, Tensor]] = defaultdict(dict)
+    for part in parts:
+        axis, start = padding(part) or (0, 0)
+        if axis and start not in slices[axis]:
+            slices[axis][start] = part
+        else:
+            rest.append(part)
+    for axis, padded in slices.items():
+        pieces = [padded[start].sources[0] for start in sorted(padded)]
+        ends = [0, *accumulate(factor(piece.shape[axis]) for piece in pieces)]
+        whole = ends == [*sorted(padded), parts[0].shape[axis]]
+        rest += [p.concat(pieces, axis)] if whole else padded.values()
+    return rest
 
 
 def _depending_on(targets: Sequence[Tensor], order: Sequence[Tensor], program: Program) -> set[Tensor]:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, nodes, unshaped
 
-_ALWAYS = frozenset(
+ALWAYS_STORED = frozenset(
     {"array", "scalar", "call", "extra", "reduce", "segment_sum", "scatter_add", "put", "concat", "stored"}
 )
 _GENERATED = frozenset({"const", "coordinate"})
@@ -39,7 +39,7 @@ def in_memory(outputs: Iterable[Tensor], written: Iterable[Tensor]) -> set[Tenso
         mine = uses.pop(node, set())
         arithmetic = node.op in ELEMENTWISE and node.size != 1  # single numbers are hoisted anyway
         if (
-            node.op in _ALWAYS
+            node.op in ALWAYS_STORED
             or (arithmetic and (len(mine) > 1 or node in repeated or _makes_index(node)))
             or (
                 (len(mine) > _MAX_USES or depth.get(node, 0) > _MAX_DEPTH)

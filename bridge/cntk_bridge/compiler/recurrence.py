@@ -14,12 +14,12 @@ from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.dag import components, postorder
 from cntk_bridge.compiler.extents import Count, Dim, Extent, Shape, factor
 from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, cast, reshape, with_sources
+from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, cast, reshape, unshaped, with_sources
 
 _VIEWS = frozenset({"reshape", "expand", "view"})
 _ROW_WISE = ELEMENTWISE | _VIEWS | {"reduce", "concat", "stored", "gather", "call", "extra", "delay"}
 # Cheaper to work out again inside a scan than to read from memory.
-_FREE = _VIEWS | {"const", "coordinate", "gather"}
+_FREE = _VIEWS | {"const", "gather"}
 
 
 @dataclass(eq=False)
@@ -48,32 +48,41 @@ def close_loops(program: Program) -> Program:
     for root in (*program.outputs, *program.updates.values()):
         users[root].append(None)
     done: dict[Tensor, Tensor] = {}
+    used_once: set[Tensor] = set()
     for group in components(order, program.inputs_of):
         node = group[0]
         if len(group) > 1 or node in program.inputs_of(node):
             inside = set(group)
             wanted = [x for x in group if not inside.issuperset(users[x])]
-            done.update(_Scan(inside, definitions, done).results(wanted))
+            done.update(_Scan(inside, definitions, done, used_once).results(wanted))
         elif node.op == "delay":
             done[node] = p.gather(done[definitions[node.attr.key]], done[node.sources[0]])
         else:
             done[node] = with_sources(node, [done[x] for x in node.sources])
+            if node.op in ELEMENTWISE and len(users[node]) == 1:
+                used_once.add(done[node])
     outputs, updates = [done[x] for x in program.outputs], {k: done[x] for k, x in program.updates.items()}
     return replace(program, outputs=outputs, updates=updates, definitions={})
 
 
 class _Scan:
+    """`done` has the new form of all that the cycle depends on; `used_once` its arithmetic with one user."""
+
     def __init__(
-        self, inside: set[Tensor], definitions: Mapping[Hashable, Tensor], done: Mapping[Tensor, Tensor]
+        self,
+        inside: set[Tensor],
+        definitions: Mapping[Hashable, Tensor],
+        done: Mapping[Tensor, Tensor],
+        used_once: set[Tensor],
     ) -> None:
-        self._inside, self._definitions, self._done = inside, definitions, done
+        self._inside, self._definitions, self._done, self._used_once = inside, definitions, done, used_once
         delays = [x for x in inside if x.op == "delay"]
         if len({x.sources[2:4] for x in delays}) > 1:
             raise ValueError("A recurrence must run one way along one sequence axis; this one mixes them.")
         order, table = (done[x] for x in delays[0].sources[2:4])
         self._all = order.shape[0]
         self._rows, self._offset = (Count(object(), (delays[0].attr.widest,), 2**31) for _ in range(2))
-        self._operands = {table: 0}
+        self._operands = {unshaped(table): 0}
         self._saved: dict[Tensor, int] = {}
         self._outer: dict[Tensor, Tensor] = {}
         self._inner: dict[Tensor, Tensor] = {}
@@ -146,48 +155,66 @@ class _Scan:
         return (Dim(self._rows, lead.factor), *shape[1:])
 
     def _operand(self, x: Tensor) -> Tensor:
-        """A flat tensor from outside the cycle, as the body sees it."""
+        """A whole tensor from outside the cycle, as the body sees it."""
+        if x.op == "const":
+            return x
+        source = unshaped(x)
+        key = ("operand", self._operands.setdefault(source, len(self._operands)))
+        return reshape(p.array(key, source.shape, source.dtype), x.shape)
 
-        def free(node: Tensor) -> bool:
-            return node.op in _FREE and (node.op in ("const", "reshape") or isinstance(node.size, Dim))
+    def _shared(self, node: Tensor) -> int | None:
+        """Which source, if any, all rows read."""
+        if node.op == "gather" or (node.op == "expand" and node.sources[0].shape[0] == 1):
+            return 0
+        return 1 if node.op == "call" and node.attr.name == "matmul" else None
 
-        for node in postorder(
-            [x], lambda node: node.sources if free(node) and node not in self._outer else ()
-        ):
+    def _outside(self, x: Tensor) -> Tensor:
+        """A flat tensor's rows for one wave. What is cheap is worked out for those rows, not read."""
+
+        def cheap(node: Tensor) -> bool:
+            return node.op in _FREE or node in self._used_once or (node.op == "coordinate" and node.attr > 0)
+
+        def row_sources(node: Tensor) -> list[Tensor]:
+            inlined = cheap(node) and node not in self._outer
+            return [s for i, s in enumerate(node.sources) if i != self._shared(node)] if inlined else []
+
+        for node in postorder([x], row_sources):
             if node in self._outer:
                 continue
-            if free(node):
-                self._outer[node] = with_sources(node, [self._outer[source] for source in node.sources])
+            if cheap(node):
+                sources = [
+                    self._operand(s) if i == self._shared(node) else self._outer[s]
+                    for i, s in enumerate(node.sources)
+                ]
+                self._outer[node] = self._for_wave(node, sources)
             else:
-                key = ("operand", self._operands.setdefault(node, len(self._operands)))
-                self._outer[node] = p.array(key, node.shape, node.dtype)
+                rows = p.gather(self._by_sample(self._operand(node)), self._wave)
+                self._outer[node] = reshape(rows, self._narrowed(node.shape))
         return self._outer[x]
 
-    def _on_wave(self, x: Tensor) -> Tensor:
-        if x in self._inside:
-            return self._inner[x]
-        shape = self._narrowed(x.shape)
-        return reshape(p.gather(self._by_sample(self._operand(self._done[x])), self._wave), shape)
+    def _for_wave(self, node: Tensor, sources: Sequence[Tensor]) -> Tensor:
+        shape, attr = self._narrowed(node.shape), node.attr
+        if node.op == "reshape":
+            return reshape(sources[0], shape)
+        if node.op == "call":
+            attr = replace(attr, extras=tuple((self._narrowed(s), dtype) for s, dtype in attr.extras))
+        return Tensor(node.op, tuple(sources), shape, node.dtype, attr)
 
     def _step(self, node: Tensor) -> Tensor:
         """A node of the cycle, for the rows of one wave."""
-        shape, attr = self._narrowed(node.shape), node.attr
         if node.op == "delay":
-            key = ("history", self._saved[self._definitions[attr.key]])
-            return p.gather(p.array(key, node.shape, node.dtype), self._on_wave(node.sources[0]))
-        product = node.op == "call" and attr.name == "matmul"
-        shared = 0 if node.op == "gather" else 1 if product else None  # the source that all rows read
-        mixes_rows = (product and attr.settings[0]) or (
-            shared is not None and node.sources[shared] in self._inside
+            key = ("history", self._saved[self._definitions[node.attr.key]])
+            return p.gather(p.array(key, node.shape, node.dtype), self._outside(self._done[node.sources[0]]))
+        shared = self._shared(node)
+        mixes_rows = shared is not None and (
+            node.sources[shared] in self._inside or (node.op == "call" and node.attr.settings[0])
         )
-        if node.op not in _ROW_WISE or mixes_rows:
+        if node.op not in _ROW_WISE or mixes_rows or not isinstance(node.shape[0], Dim):
             raise ValueError("A recurrence cannot pass through an operation that combines different samples.")
-        if node.op == "call":
-            attr = replace(attr, extras=tuple((self._narrowed(s), dtype) for s, dtype in attr.extras))
-        sources = (
-            self._operand(self._done[x]) if i == shared else self._on_wave(x)
+        sources = [
+            self._inner[x]
+            if x in self._inside
+            else (self._operand if i == shared else self._outside)(self._done[x])
             for i, x in enumerate(node.sources)
-        )
-        if node.op == "reshape":
-            return reshape(next(sources), shape)
-        return Tensor(node.op, tuple(sources), shape, node.dtype, attr)
+        ]
+        return self._for_wave(node, sources)

@@ -8,21 +8,22 @@ from dataclasses import replace
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import Dim, factor, volume
 from cntk_bridge.compiler.kernel import ROW_WORK
+from cntk_bridge.compiler.placement import ALWAYS_STORED
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.recurrence import close_loops
 from cntk_bridge.compiler.sparse import Touched, added_in_place
 from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, cast, reshape, unshaped, with_sources
-from cntk_bridge.compiler.views import without_padding
+from cntk_bridge.compiler.views import permute, without_padding
 
 # Rows narrower than this are cheaper to add one by one than to sort.
 _SORTED_WIDTH = 8
-# More weights than this do not stay in cache, and BLAS's own blocking wins.
-_DIRECT_WEIGHTS = 1 << 17
+# With more weights than this, in a convolution or in another product, BLAS's own blocking wins.
+_DIRECT_WEIGHTS, _SMALL_WEIGHTS = 1 << 17, 1 << 15
 
 
 def simplify(program: Program, atomics: bool) -> Program:
     """Reduce a program to the primitives that are scheduled. Without atomics, scatters are sorted."""
-    program = close_loops(_rewrite(program, _plain))
+    program = close_loops(_rewrite(program, _plain if atomics else lambda node: _untransposed(_plain(node))))
     updates = {old: _in_place(old, new, atomics) for old, new in program.updates.items() if new is not old}
     program = replace(program, updates=updates)
     if not atomics:
@@ -45,7 +46,7 @@ def _rewrite(program: Program, rule: Callable[[Tensor], Tensor]) -> Program:
 def _plain(node: Tensor) -> Tensor:
     if node.op == "custom":
         return node.sources[0]
-    if node.op == "stored" and unshaped(node.sources[0]).op in ("call", "reduce", "stored", "array"):
+    if node.op == "stored" and unshaped(node.sources[0]).op in ALWAYS_STORED:
         return node.sources[0]
     if node.op == "sparse":
         return p.densified(node)
@@ -91,25 +92,47 @@ def _two_level(node: Tensor) -> Tensor:
     return p.reduce(reducer, p.reduce(reducer, x, near), axes) if near else node
 
 
+def _small(weights: Tensor) -> bool:
+    return isinstance(weights.size, int) and weights.size <= _SMALL_WEIGHTS
+
+
+def _untransposed(node: Tensor) -> Tensor:
+    """Transpose small weights once, ahead of any loop, so that their product can be a direct one."""
+    if node.op == "call" and node.attr == p.Routine("matmul", (False, True)) and _small(node.sources[1]):
+        return p.matmul(node.sources[0], p.stored(permute(node.sources[1], (1, 0))))
+    return node
+
+
+def _in_memory(x: Tensor) -> Tensor:
+    """Arithmetic that is read many times is stored anyway; views are not."""
+    return x if unshaped(x).op in ELEMENTWISE else _plain(p.stored(x))
+
+
 def _direct_product(node: Tensor) -> Tensor:
-    """Multiply by the windows of an image where they lie, instead of copying each one out for BLAS."""
+    """Multiply in generated code if the weights stay in cache.
+
+    Unlike BLAS it repacks nothing, reads the windows of an image where they lie, and fuses with its users.
+    """
     if node.op != "call" or node.attr.name != "matmul" or node.attr.settings[1]:
         return node
     (a, b), transposed = node.sources, node.attr.settings[0]
-    cut, columns = unshaped(a), b.shape[1]
-    if cut.op != "view" or factor(a.shape[1]) * factor(columns) > _DIRECT_WEIGHTS:
+    columns = b.shape[1]
+    if isinstance(a.shape[1], Dim) or a.shape[1] * factor(columns) > _DIRECT_WEIGHTS:
         return node
+    cut = unshaped(a)
+    split = next((i for i in range(len(cut.shape)) if volume(cut.shape[:i]) == a.shape[0]), None)
+    inside = without_padding(cut, _in_memory) if cut.op == "view" and split is not None else None
+    if inside is None or split is None:
+        if transposed or not _small(b):
+            return node
+        cut, inside, split = a, _in_memory(a), 1
     rank = len(cut.shape)
-    split = next((i for i in range(rank) if volume(cut.shape[:i]) == a.shape[0]), None)
-    if split is None or (inside := without_padding(cut, lambda x: _plain(p.stored(x)))) is None:
-        return node
     if transposed:
         shape, axes = (*cut.shape[:split], *(1,) * (rank - split), columns), range(split)
     else:
         shape, axes = (*cut.shape[split:], columns), range(split, rank)
-    other = b if unshaped(b).op in ELEMENTWISE else _plain(p.stored(b))
     return reshape(
-        p.reduce("sum", reshape(inside, (*cut.shape, 1)) * reshape(other, shape), axes), node.shape
+        p.reduce("sum", reshape(inside, (*cut.shape, 1)) * reshape(_in_memory(b), shape), axes), node.shape
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cntk_bridge.compiler.extents import Dim, Shape, factor, volume
-from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, reshape
+from cntk_bridge.compiler.tensor import Tensor, reshape
 
 
 class Read(NamedTuple):
@@ -81,6 +81,18 @@ def narrow(x: Tensor, axis: int, start: int, length: int, step: int = 1, fill: f
     return view(x, (*x.shape[:axis], length, *x.shape[axis + 1 :]), reads, fill)
 
 
+def padding(x: Tensor) -> tuple[int, int] | None:
+    """If `x` is another tensor with zeros around it on one axis: that axis, and where the tensor starts."""
+    if x.op != "view" or len(x.shape) != len(x.sources[0].shape):
+        return None
+    source = x.sources[0]
+    for axis, read in enumerate(x.attr[0]):
+        if x.shape[axis] != source.shape[axis]:
+            same = x is narrow(source, axis, read.offset, factor(x.shape[axis]))
+            return (axis, -read.offset) if same else None
+    return None
+
+
 def without_padding(node: Tensor, store: Callable[[Tensor], Tensor]) -> Tensor | None:
     """The same view, never reading outside its source: of a stored copy that is padded as needed."""
     (source,), (reads, fill) = node.sources, node.attr
@@ -92,7 +104,7 @@ def without_padding(node: Tensor, store: Callable[[Tensor], Tensor]) -> Tensor |
         if low < 0 or high >= factor(source.shape[axis]):
             source = narrow(source, axis, low, high - low + 1, fill=fill)
             reads = (*reads[:axis], read._replace(offset=read.offset - low), *reads[axis + 1 :])
-    return view(source if source.op in ELEMENTWISE else store(source), node.shape, reads)
+    return view(store(source), node.shape, reads)
 
 
 def inverse(node: Tensor, values: Tensor) -> tuple[Tensor, range]:

@@ -25,6 +25,7 @@ from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
 # The words of the shared board are a cache line apart. UNCLAIMED holds (end << 32) + first.
 _UNCLAIMED, _FINISHED, _TASKS, _RUNNING, _BOARD_WORDS = 0, 16, 32, 48, 64
 _IDLE_SPINS = 40_000
+_HUGE_PAGE = 2 << 20
 
 
 def _read(board: Memory, word: int) -> Val:
@@ -104,9 +105,10 @@ def _helper() -> Callable[[int, int], None]:
 
 
 def aligned(size: int) -> np.ndarray:
-    """Bytes that start on a cache line."""
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size]
+    """Bytes that start on a cache line; if they are many, in whole huge pages, which NumPy asks for."""
+    unit = _HUGE_PAGE if size >= _HUGE_PAGE else 64
+    raw = np.empty(size + 2 * unit, np.uint8)
+    return raw[-raw.ctypes.data % unit :][:size]
 
 
 class Job:
