@@ -20,6 +20,8 @@ class Joined(NamedTuple):
     def copy_apart(self) -> list[NDArray[Any]]:
         """An array for each sequence, all in one new block of memory."""
         flat, lengths = self.flat.copy(), self.lengths
+        if lengths.size == 1:
+            return [flat]
         if lengths.size * int(lengths.max(initial=0)) == flat.size > 0:
             return list(flat.reshape(lengths.size, -1))
         ends = lengths.cumsum().tolist()

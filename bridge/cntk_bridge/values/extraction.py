@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,14 @@ from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.view import NDArrayView
 
 
+@lru_cache(maxsize=16)
+def _elements(layout: Layout, size: int) -> NDArray[np.int64]:
+    return layout.lengths.astype(np.int64) * size
+
+
 def dense(sample: NDShape, layout: Layout, view: NDArrayView) -> Joined:
     """It may share the view's memory."""
-    return Joined(view.host, layout.lengths.astype(np.int64) * math.prod(sample))
+    return Joined(view.host, _elements(layout, math.prod(sample)))
 
 
 def one_hot(sample: NDShape, layout: Layout, view: NDArrayView) -> Joined:

@@ -92,14 +92,21 @@ def split_shape(
     value: NDShape, sample: NDShape, dynamic_axes: int, variable: object
 ) -> tuple[NDShape, Layout]:
     """A Value's shape, as that of one sample of a variable and a layout."""
+    if isinstance(found := _split(value, sample, dynamic_axes), str):
+        raise ValueError(f"A Value of shape {value} {found} {variable}.")
+    return found
+
+
+@lru_cache(maxsize=64)
+def _split(value: NDShape, sample: NDShape, dynamic_axes: int) -> tuple[NDShape, Layout] | str:
     own, rest = value[: len(sample)], value[len(sample) :]
     if len(own) < len(sample) or any(
         want >= 0 and have != want for have, want in zip(own, sample, strict=True)
     ):
-        raise ValueError(f"A Value of shape {value} does not begin with the shape {sample} of {variable}.")
+        return f"does not begin with the shape {sample} of"
     if dynamic_axes == 1 and len(rest) == 1:
         rest = (1, *rest)
     steps, sequences, *beyond = (*rest, 1, 1)[: max(len(rest), 2)]
     if beyond or (dynamic_axes < 2 and steps != 1) or (not dynamic_axes and sequences != 1):
-        raise ValueError(f"A Value of shape {value} has more dynamic axes than {variable}.")
+        return "has more dynamic axes than"
     return NDShape(own), Layout.uniform(sequences, steps)

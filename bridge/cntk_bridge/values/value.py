@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from cntk_bridge.values import creation, extraction, packing
 from cntk_bridge.values.arrays import Joined, as_array
 from cntk_bridge.values.device import DeviceDescriptor, checked
-from cntk_bridge.values.layout import Layout, Numbers
+from cntk_bridge.values.layout import Layout, Numbers, split_shape
 from cntk_bridge.values.mask import NDMask
 from cntk_bridge.values.mblayout import MBLayout
 from cntk_bridge.values.packing import Packed, Padded, Tight
@@ -254,13 +254,17 @@ class Value:
         sample, layout, view = self._held.split(sample_shape, dynamic_axes, variable)
         return Packed(sample, layout, packing.columns_of(view) if view.IsSparse else view)
 
-    def _split(self, output: _Variable, data_type: DataType | None = None) -> packing.Split:
-        if data_type not in (None, self.DataType):
+    def _variable(self, output: _Variable, data_type: DataType | None) -> tuple[NDShape, int, object]:
+        """What dividing the data into sequences needs to know of a variable."""
+        if data_type is not None and data_type != self.DataType:
             raise TypeError(f"The Value holds {self.DataType.name} data, not {DataType(data_type).name}.")
         variable = getattr(output, "Output", output)
-        if not hasattr(variable, "DynamicAxes"):
+        if (axes := getattr(variable, "DynamicAxes", None)) is None:
             raise TypeError(f"Expected a Variable or a Function, not {type(variable).__name__}.")
-        return self._held.split(variable.Shape, len(variable.DynamicAxes), variable)
+        return variable.Shape, len(axes), variable
+
+    def _split(self, output: _Variable, data_type: DataType | None = None) -> packing.Split:
+        return self._held.split(*self._variable(output, data_type))
 
     def _split_alone(self) -> packing.Split:
         held = self._held
@@ -318,6 +322,8 @@ class Value:
 
     def joined_dense(self, output: _Variable, *, dataType: DataType | None = None) -> Joined:
         """GetDenseData in one block, which may be the Value's own memory."""
+        if view := self.plain:  # it is packed as it stands
+            return extraction.dense(*split_shape(view.Shape, *self._variable(output, dataType)), view)
         return extraction.dense(*self._split(output, dataType))
 
     def joined_one_hot(self, output: _Variable) -> Joined:
