@@ -14,7 +14,9 @@ from cntk_bridge.model.library.losses import *
 from cntk_bridge.model.library.normalization import *
 from cntk_bridge.model.library.pooling import *
 from cntk_bridge.model.library.products import *
+from cntk_bridge.model.library.random import *
 from cntk_bridge.model.library.reductions import *
+from cntk_bridge.model.library.sequences import *
 from cntk_bridge.model.library.shaping import *
 from cntk_bridge.model.library.utilities import *
 from cntk_bridge.model.library.variables import *

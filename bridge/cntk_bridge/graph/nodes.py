@@ -101,6 +101,8 @@ class Op:
     same_axes: bool = True
     # Whether `infer` can do with operands of unknown shape, as it must for a loop to be worked out.
     partial: bool = False
+    # Whether `infer` is used whatever is unknown, because the output's dynamic axes are not the operands'.
+    own_axes: bool = False
     # Whether the first input is read at other steps. In a loop, `lower` is given None for it.
     delays: bool = False
     lay_out: LayOut | None = None

@@ -22,7 +22,7 @@ class Site:
         unknown = [x.shape.IsUnknown and not var.stored for x, var in zip(inputs, operands, strict=True)]
         # A guess is safe enough when it rests on an operand that comes from a sequence.
         guided = op.delays or any(len(x.axes) == 2 and not x.shape.IsUnknown for x in inputs)
-        if any(unknown) and not (op.partial and guided):
+        if any(unknown) and not (op.own_axes or (op.partial and guided)):
             self.outputs = [self.result(UNKNOWN_SHAPE)] * max(len(node.outputs), op.outputs)
         else:
             found = op.infer(self)

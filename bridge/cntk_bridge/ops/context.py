@@ -23,6 +23,10 @@ Facts = Mapping[Hashable, Any]
 _SAMPLES, _OWNERS = attrgetter("samples"), attrgetter("owners")
 
 
+class Together(tuple[Hashable, ...]):
+    """Several subjects of a Derived, whose facts become that many arguments."""
+
+
 @dataclass(frozen=True)
 class Derived:
     """A number or an array that is worked out for each minibatch: compute(facts[subject], *settings)."""
@@ -32,6 +36,8 @@ class Derived:
     settings: tuple[Hashable, ...] = ()
 
     def __call__(self, facts: Facts) -> Any:
+        if type(self.subject) is Together:
+            return self.compute(*map(facts.__getitem__, self.subject), *self.settings)
         return self.compute(facts[self.subject], *self.settings)
 
 

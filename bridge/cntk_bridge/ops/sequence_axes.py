@@ -1,0 +1,90 @@
+"""Moving data from one set of dynamic axes to another, and what the sequence operations share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import factor
+from cntk_bridge.compiler.tensor import Tensor, expand, reshape, unshaped
+from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
+from cntk_bridge.graph.nodes import Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Axes, Context, Derived, Together
+from cntk_bridge.values.layout import Layout
+
+# An operation that takes its operands as they are, and works out its dynamic axes for itself.
+sequence_op = partial(Op, same_type=False, same_axes=False, own_axes=True)
+
+
+def sequence_axes(site: Site, position: int = 0) -> Axes:
+    """An input's dynamic axes, which must include a sequence axis if they are known."""
+    axes = site.inputs[position].axes
+    if axes != UNKNOWN_AXES and len(axes) < 2:
+        raise site.error(f"{site.operands[position]} has no sequence axis")
+    return axes
+
+
+def without_sequence_axis(site: Site, position: int = 0) -> Axes:
+    axes = sequence_axes(site, position)
+    return axes if axes == UNKNOWN_AXES else (BATCH,)
+
+
+def made_axes(site: Site, make: Callable[[], Axes]) -> Axes:
+    """New dynamic axes. As in CNTK, the node records them once the operand's are known, and keeps them."""
+    attributes = site.node.attributes
+    if "newDynamicAxes" not in attributes:
+        if site.inputs[0].axes == UNKNOWN_AXES:
+            return UNKNOWN_AXES
+        attributes["newDynamicAxes"] = list(make())
+    axes = tuple(attributes["newDynamicAxes"])
+    if axes[-1:] != (BATCH,) or len(axes) > 2 or not all(x.IsSequenceAxis() for x in axes[:-1]):
+        raise site.error(f"{list(axes)} cannot be the new dynamic axes")
+    return axes
+
+
+def result_like(site: Site, position: int, axes: Axes) -> Signature:
+    """An output with one input's shape and element type, where the others give only a layout."""
+    x = site.inputs[position]
+    return Signature(x.shape, x.dtype, axes)
+
+
+def take_rows(x: Tensor, index: Tensor, fill: float = 0) -> Tensor:
+    """A gather that leaves one-hot samples as indices, so that a product with them is still a look-up."""
+    source = unshaped(x)
+    if source.op != "one_hot" or source.shape[0] != x.shape[0] or fill:
+        return p.gather(x, index, fill)
+    rows = p.one_hot(p.gather(source.sources[0], index, -1), factor(source.shape[1]), x.dtype)
+    return reshape(rows, (index.shape[0], *x.shape[1:]))
+
+
+def _check_lengths(have: Layout, want: Layout, problem: str) -> None:
+    if not have.same_lengths(want):
+        raise ValueError(f"{problem} One has {have}, the other {want}.")
+
+
+def reconciled(site: Site, context: Context, x: Tensor, have: Axes, want: Axes) -> Tensor:
+    """`x` on other dynamic axes: repeated along those that it lacks, or else with the same lengths."""
+    if have == want:
+        return x
+    if not have:
+        return expand(x, (context.rows(want), *x.shape[1:]))
+    if len(have) < len(want):
+        return take_rows(x, context.owners(want))
+    problem = str(site.error("the operands' sequences must have the same lengths"))
+    context.fixed(Derived(_check_lengths, Together((have, want)), (problem,)))
+    return take_rows(x, p.coordinate((context.rows(want),), 0, "int32"))
+
+
+def _infer(site: Site) -> Signature:
+    if not site.inputs[1].axes:
+        raise site.error("the second operand has no dynamic axes")
+    return result_like(site, 0, site.inputs[1].axes)
+
+
+def _reconcile(site: Site, context: Context, x: Tensor, like: Tensor) -> Tensor:
+    return reconciled(site, context, x, site.inputs[0].axes, site.inputs[1].axes)
+
+
+RECONCILE = sequence_op("ReconcileDynamicAxis", 50, _infer, _reconcile)

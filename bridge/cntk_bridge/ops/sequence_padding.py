@@ -1,0 +1,94 @@
+"""Moving the sequence axis among the static axes, and back. Only these operations see padding."""
+
+from __future__ import annotations
+
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cntk_bridge.compiler.extents import factor, volume
+from cntk_bridge.compiler.tensor import Tensor, cast, reshape
+from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES, Axis
+from cntk_bridge.graph.nodes import LayOut, Node, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Axes, Context, Derived, Facts
+from cntk_bridge.ops.sequence_axes import (
+    made_axes,
+    sequence_axes,
+    sequence_op,
+    take_rows,
+    without_sequence_axis,
+)
+from cntk_bridge.values.layout import Layout, Numbers
+from cntk_bridge.values.shape import FREE, NDShape
+
+PADDING, NO_MASK = "sequenceUnpackPaddingValue", "sequenceUnpackSuppressMaskOutput"
+_STEPS = attrgetter("steps")
+
+
+def _infer_unpack(site: Site) -> list[Signature]:
+    (x,), axes = site.inputs, without_sequence_axis(site)
+    shapes = [x.shape if x.shape.IsUnknown else (*x.shape, FREE), (FREE,)]
+    return [site.result(shape, axes) for shape in shapes[: 1 if site[NO_MASK] else 2]]
+
+
+def _padded_rows(layout: Layout) -> Numbers:
+    rows = layout.starts[:, None] + np.arange(layout.steps, dtype=np.int32)
+    return np.where(layout.cells(), rows, np.int32(-1)).ravel()
+
+
+def _unpack(site: Site, context: Context, x: Tensor) -> list[Tensor]:
+    axes = site.inputs[0].axes
+    cells = (context.rows((BATCH,)), context.fixed(Derived(_STEPS, axes)))
+    index = context.derived(Derived(_padded_rows, axes), (volume(cells),))
+    padded = reshape(take_rows(x, index, site[PADDING]), (*cells, *x.shape[1:]))
+    return [padded, reshape(cast(index >= 0, x.dtype), cells)][: len(site.outputs)]
+
+
+def _packed(site: Site, axes: Axes) -> Signature:
+    x = site.inputs[0]
+    if x.axes not in ((BATCH,), UNKNOWN_AXES) or not x.shape:
+        raise site.error("the operand must have a static axis, a batch axis and no sequence axis")
+    return Signature(x.shape if x.shape.IsUnknown else NDShape(x.shape[:-1]), x.dtype, axes)
+
+
+def _infer_to_sequence(site: Site) -> Signature:
+    if any(x.axes not in ((BATCH,), UNKNOWN_AXES) or max((1, *x.shape)) > 1 for x in site.inputs[1:]):
+        raise site.error("the lengths must be one number for each sequence")
+    return _packed(site, made_axes(site, lambda: (Axis(site["sequenceAxis"] + site.operands[0].uid), BATCH)))
+
+
+def _infer_to_sequence_like(site: Site) -> Signature:
+    return _packed(site, sequence_axes(site, 1))
+
+
+def _lay_out(node: Node, facts: Facts, lengths: NDArray[Any] | None = None) -> Layout:
+    if lengths is None:
+        return Layout.uniform(facts[BATCH,].sequences, facts["shape", node.inputs[0]][-1])
+    if len(lengths) != facts[BATCH,].sequences or not (lengths >= 1).all() or lengths.sum() >= 2**31:
+        raise ValueError(
+            f"{node}: {node.inputs[1]} must give each sequence a length of 1 or more: {lengths}."
+        )
+    return Layout(lengths)
+
+
+def _real_cells(layout: Layout, steps: int, problem: str) -> Numbers:
+    if layout.steps > steps:
+        raise ValueError(f"{problem} A sequence has {layout.steps} steps.")
+    return layout.owners * steps + layout.positions
+
+
+def _to_sequence(site: Site, context: Context, x: Tensor, *others: Tensor) -> Tensor:
+    axes, steps = site.outputs[0].axes, factor(x.shape[1])
+    problem = str(site.error("the operand's last axis is too short"))
+    index = context.derived(Derived(_real_cells, axes, (steps, problem)), (context.rows(axes),))
+    return take_rows(reshape(x, (volume(x.shape[:2]), *x.shape[2:])), index)
+
+
+UNPACK = sequence_op("UnpackSequenceOp", 72, _infer_unpack, _unpack)
+TO_SEQUENCE = sequence_op(
+    "ToSequenceOp", 70, _infer_to_sequence, _to_sequence, lay_out=LayOut(_lay_out, (1,))
+)
+TO_SEQUENCE_LIKE = sequence_op("ToSequenceLikeOp", 71, _infer_to_sequence_like, _to_sequence)

@@ -1,0 +1,61 @@
+"""Sums and maxima of each sequence, without the padding that CNTK's blocks for them go through."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from math import inf
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.tensor import Tensor, const, reshape
+from cntk_bridge.graph.axis import BATCH, Axis
+from cntk_bridge.graph.nodes import Block, Node, Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.walk import SHORTCUTS
+from cntk_bridge.ops.context import Axes, Context
+from cntk_bridge.ops.sequence_axes import sequence_op, without_sequence_axis
+from cntk_bridge.ops.sequence_padding import PADDING, UNPACK
+
+BLOCK_NAME = "Sequence::ReduceElements"
+NEUTRAL = {"Sum": 0.0, "Max": -inf}
+
+
+def sequence_sum(context: Context, x: Tensor, axes: Axes) -> Tensor:
+    zeros = const(0, (context.rows((BATCH,)), *x.shape[1:]), x.dtype)
+    return p.scatter_add(zeros, (context.owners(axes), x))
+
+
+_FORMULAS = {"Sum": sequence_sum}
+
+
+def _infer(site: Site) -> Signature:
+    return site.result(site.shapes[0], without_sequence_axis(site))
+
+
+def _lower(kind: str, site: Site, context: Context, x: Tensor) -> Tensor:
+    return _FORMULAS[kind](context, x, site.inputs[0].axes)
+
+
+@cache
+def _reduction(kind: str) -> Op:
+    return sequence_op(BLOCK_NAME, 57, _infer, partial(_lower, kind))
+
+
+def _shortcut(node: Node) -> Op | None:
+    if not isinstance(node.op, Block) or node.op.root.op_name != "ReduceElements":
+        return None
+    settings, padded = node.op.root.attributes, node.op.root.inputs[0]
+    unpack, kind = padded.owner, settings.get("reductionOpName")
+    matches = (
+        unpack
+        and unpack.op is UNPACK
+        and unpack.outputs[0] is padded
+        and unpack.inputs == node.op.placeholders
+        and kind in _FORMULAS
+        and unpack.attributes[PADDING] == NEUTRAL[kind]
+        and settings.get("axis") in (Axis(-1), Axis(len(padded.signature.shape) - 1))
+        and settings.get("reductionKeepDimensions") is False
+    )
+    return _reduction(kind) if matches else None
+
+
+SHORTCUTS[BLOCK_NAME] = _shortcut

@@ -1,0 +1,155 @@
+"""Choosing steps of each sequence by a condition: Where, and the gather and scatter that follow it."""
+
+from __future__ import annotations
+
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.tensor import Tensor, cast, const
+from cntk_bridge.graph.axis import BATCH, Axis
+from cntk_bridge.graph.nodes import LayOut, Node, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Axes, Context, Derived, Facts, Together
+from cntk_bridge.ops.sequence_axes import (
+    made_axes,
+    reconciled,
+    result_like,
+    sequence_axes,
+    sequence_op,
+    take_rows,
+)
+from cntk_bridge.values.layout import Layout, Numbers
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.types import dtype_name
+
+SCALING, ADDITIVE = "newSequenceAxisLengthScalingFactor", "newSequenceAxisLengthAdditiveFactor"
+# A condition above 1 repeats its step. This bounds the memory that a wild one can ask for.
+_MOST_SAMPLES = 1 << 27
+_CHOSEN = attrgetter("chosen")
+
+
+class Selection(Layout):
+    """New sequences, and for each of their samples the step that it had in the old ones."""
+
+    chosen: Numbers
+
+
+def check_counts(node: Node, counts: NDArray[Any]) -> None:
+    """Refuse numbers of chosen steps that the node's output cannot hold."""
+    where = f"{node} of {node.inputs[-1]}"
+    if len(node.outputs[0].signature.axes) == 1 and (wrong := np.flatnonzero(counts != 1)).size:
+        raise ValueError(
+            f"{where} must give one step of each sequence, but gives {counts[wrong[0]]:.0f} "
+            f"of sequence {wrong[0]}."
+        )
+    if not counts.any():
+        raise ValueError(f"{where} selects no step of any sequence, and a minibatch cannot be empty.")
+
+
+def _derived_axes(site: Site) -> Axes:
+    if SCALING not in site.node.attributes:
+        return Axis(f"whereNodeDynamicAxis_conditionVar_{site.operands[0].uid}"), BATCH
+    source, scaling, additive = site.inputs[0].axes[0], site[SCALING], site[ADDITIVE]
+    if scaling < 0 or (scaling == 0 and additive <= 0):
+        raise site.error(f"no sequence has {scaling} times another's length plus {additive}")
+    if (scaling, additive) in ((0, 1), (1, 0)):
+        return (source, BATCH)[additive:]
+    change = f"plus_{additive}" if additive > 0 else f"minus_{-additive}"
+    suffix = f"times_{scaling}_{change}" if scaling else f"fixedSliceOf_{additive}"
+    return Axis(f"{source.Name}_{suffix}"), BATCH
+
+
+def _infer_where(site: Site) -> Signature:
+    sequence_axes(site)
+    if any(n > 1 for n in site.shapes[0]):
+        raise site.error("the condition must have one number for each step")
+    return Signature(NDShape(), site.inputs[0].dtype, made_axes(site, lambda: _derived_axes(site)))
+
+
+def _running_sums(values: NDArray[np.float64], layout: Layout) -> NDArray[np.float64]:
+    """Sums that restart with each sequence."""
+    sums = np.concatenate([[0], values.cumsum()])
+    return sums[1:] - sums[layout.starts].repeat(layout.lengths)
+
+
+def _select(node: Node, facts: Facts, condition: NDArray[Any]) -> Selection:
+    """A step comes as often as it takes to keep up with the running sum of the condition."""
+    source: Layout = facts[node.inputs[0].signature.axes]
+    weights = condition.astype(np.float64)
+    if len(weights) != source.samples or not np.abs(weights).sum() <= _MOST_SAMPLES:
+        raise ValueError(
+            f"{node}: {node.inputs[0]} must have one finite number for each step, "
+            f"and ask for no more than {_MOST_SAMPLES} steps."
+        )
+    repeats = weights.astype(np.int64)
+    if (repeats != weights).any() or repeats.min() < 0:
+        # The margin lets three thirds make one step, not two.
+        due = np.ceil(_running_sums(weights, source) * (1 - float(np.finfo(condition.dtype).eps))).clip(0)
+        apart = source.owners * float(_MOST_SAMPLES + 1)  # restarts the running maximum
+        due = np.maximum.accumulate(due + apart) - apart
+        repeats = np.where(source.positions > 0, np.diff(due, prepend=0), due).astype(np.int64)
+    counts = np.bincount(source.owners, repeats, source.sequences)
+    check_counts(node, counts)
+    selection = Selection(counts)
+    selection.chosen = source.positions.repeat(repeats)
+    return selection
+
+
+def _where(site: Site, context: Context, condition: Tensor) -> Tensor:
+    output = site.outputs[0]
+    return cast(context.derived(Derived(_CHOSEN, site.node), context.shape(output)), dtype_name(output.dtype))
+
+
+def _infer_index(site: Site) -> Signature:
+    sequence_axes(site)
+    return result_like(site, 1, site.inputs[1].axes)
+
+
+def _packed_rows(selection: Selection, source: Layout, problem: str) -> Numbers:
+    if (selection.chosen >= source.lengths.repeat(selection.lengths)).any():
+        raise ValueError(f"{problem} The operand has {source}.")
+    return source.starts.repeat(selection.lengths) + selection.chosen
+
+
+def _packed_index(site: Site, context: Context, x: Tensor, steps: Tensor) -> Tensor:
+    if (maker := site.operands[1].owner) is None or maker.op is not WHERE:
+        raise site.error("the second operand must be the result of Where")
+    problem = str(site.error("the condition selects a step beyond the end of a sequence"))
+    rows = Derived(_packed_rows, Together((maker, site.inputs[0].axes)), (problem,))
+    return cast(context.derived(rows, steps.shape), steps.dtype)
+
+
+def _rows(site: Site, index: Tensor) -> Tensor:
+    """The whole numbers behind a PackedIndex, of which floats would lose the large ones."""
+    if (maker := site.operands[1].owner) is None or maker.op is not PACKED_INDEX:
+        raise site.error("the second operand must be the result of PackedIndex")
+    return index.sources[0]
+
+
+def _infer_gather(site: Site) -> Signature:
+    return result_like(site, 0, site.inputs[1].axes)
+
+
+def _gather(site: Site, context: Context, x: Tensor, index: Tensor) -> Tensor:
+    return take_rows(x, _rows(site, index))
+
+
+def _infer_scatter(site: Site) -> Signature:
+    if not site.inputs[0].axes:
+        raise site.error("the operand has no dynamic axes")
+    return result_like(site, 0, sequence_axes(site, 2))
+
+
+def _scatter(site: Site, context: Context, x: Tensor, index: Tensor, condition: Tensor) -> Tensor:
+    x = reconciled(site, context, x, site.inputs[0].axes, site.inputs[1].axes)
+    return p.scatter_add(const(0, context.shape(site.outputs[0]), x.dtype), (_rows(site, index), x))
+
+
+WHERE = sequence_op("Where", 13, _infer_where, _where, lay_out=LayOut(_select, (0,)))
+PACKED_INDEX = sequence_op("PackedIndex", 28, _infer_index, _packed_index)
+GATHER_PACKED = sequence_op("GatherPacked", 29, _infer_gather, _gather)
+SCATTER_PACKED = sequence_op("ScatterPacked", 30, _infer_scatter, _scatter)

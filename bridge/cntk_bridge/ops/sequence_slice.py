@@ -1,0 +1,101 @@
+"""Lowers the block behind SequenceSlice, First and Last whole: the lengths alone say what it selects."""
+
+from __future__ import annotations
+
+from functools import lru_cache, partial
+
+import numpy as np
+
+from cntk_bridge.compiler.tensor import Tensor
+from cntk_bridge.graph.nodes import Block, LayOut, Node, Op, Signature, Var, VariableKind
+from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.walk import SHORTCUTS
+from cntk_bridge.ops.context import Context, Derived, Facts, Together
+from cntk_bridge.ops.delay import FUTURE_VALUE, PAST_VALUE
+from cntk_bridge.ops.elementwise import ELEMENT_TIMES, MINUS
+from cntk_bridge.ops.sequence_axes import RECONCILE, result_like, sequence_op, take_rows
+from cntk_bridge.ops.sequence_selection import GATHER_PACKED, PACKED_INDEX, WHERE, check_counts
+from cntk_bridge.values.layout import Layout, Numbers
+
+BLOCK_NAME = "Sequence::Slice"
+
+
+def _operands(var: Var, op: Op) -> list[Var]:
+    """What `op` made the variable from; nothing if it did not."""
+    return var.owner.inputs if var.owner and var.owner.op is op else []
+
+
+def _is_number(var: Var, number: float) -> bool:
+    if var.kind != VariableKind.Constant or var.signature.shape:
+        return False
+    return bool(np.asarray(var.stored_value()) == number)
+
+
+def _within(flags: Var, x: Var) -> int:
+    """n if the flags mark the first n steps of `x`, -n for its last n, and otherwise 0."""
+    for op, sign in (PAST_VALUE, 1), (FUTURE_VALUE, -1):
+        if flags.owner and (shifted := _operands(flags, op)) and _is_number(shifted[1], 1):
+            zeros = _operands(shifted[0], RECONCILE)
+            if zeros and _is_number(zeros[0], 0) and zeros[1] is x:
+                return sign * int(flags.owner.attributes["offset"])
+    return 0
+
+
+def _bound(flags: Var, x: Var) -> tuple[int, int]:
+    """The begin or the end that the flags stand for; (0, 0) if neither."""
+    if (terms := _operands(flags, MINUS)) and _is_number(terms[0], 1):
+        steps = _within(terms[1], x)
+        return max(steps, 0), min(steps, 0)
+    steps = _within(flags, x)
+    return min(steps, 0), max(steps, 0)
+
+
+def slice_range(block: Block) -> tuple[int, int] | None:
+    """The begin and end of a slice, which a model file holds only as the formula of a condition."""
+    gathered = _operands(block.root.outputs[0], GATHER_PACKED)
+    indexed = gathered and _operands(gathered[1], PACKED_INDEX)
+    condition = indexed and _operands(indexed[1], WHERE)
+    if not condition or block.placeholders != gathered[:1] or gathered[0] is not indexed[0]:
+        return None
+    bounds = [_bound(flags, gathered[0]) for flags in _operands(condition[0], ELEMENT_TIMES) or condition]
+    begin, end = bounds[0][0], bounds[-1][1]
+    return (begin, end) if bool(begin) + bool(end) == len(bounds) else None
+
+
+def _place(index: int, lengths: Numbers) -> Numbers:
+    return np.minimum(lengths, index) if index >= 0 else np.maximum(lengths + index, 0)
+
+
+def _lay_out(begin: int, end: int, node: Node, facts: Facts) -> Layout:
+    lengths = facts[node.inputs[-1].signature.axes].lengths
+    counts = np.maximum((_place(end, lengths) if end else lengths) - _place(begin, lengths), 0)
+    check_counts(node, counts)
+    return Layout(counts) if len(node.outputs[0].signature.axes) == 2 else Layout.uniform(len(counts), 1)
+
+
+def _rows(sliced: Layout, source: Layout, begin: int) -> Numbers:
+    firsts = source.starts + _place(begin, source.lengths)
+    return firsts.repeat(sliced.lengths) + sliced.positions
+
+
+def _infer(site: Site) -> Signature:
+    return result_like(site, -1, site.node.outputs[0].signature.axes)
+
+
+def _lower(begin: int, site: Site, context: Context, *inputs: Tensor) -> Tensor:
+    rows = Derived(_rows, Together((site.node, site.inputs[-1].axes)), (begin,))
+    return take_rows(inputs[-1], context.derived(rows, (context.rows(site.outputs[0].axes),)))
+
+
+@lru_cache(maxsize=256)
+def _slice_op(begin: int, end: int) -> Op:
+    lay_out = LayOut(partial(_lay_out, begin, end))
+    return sequence_op(BLOCK_NAME, 57, _infer, partial(_lower, begin), lay_out=lay_out)
+
+
+def _shortcut(node: Node) -> Op | None:
+    found = isinstance(node.op, Block) and slice_range(node.op)
+    return _slice_op(*found) if found else None
+
+
+SHORTCUTS[BLOCK_NAME] = _shortcut
