@@ -3,7 +3,10 @@ import math
 import numpy as np
 import pytest
 
+from cntk_bridge import CNTKLib, DataType
+from tests.support.formulas import cases, fixed, scenario_of, variable
 from tests.support.scenarios import BATCH, SEQUENCE, STATIC, Operand, operation, throws
+from tests.support.slopes import agree, slopes
 
 INF, NAN = math.inf, math.nan
 EDGES = [0, -0.0, 1, -1, 2, -2, 0.5, -1.5, 3, 1e-30, 1e18, INF, -INF, NAN]
@@ -13,7 +16,7 @@ def op(name):
     return lambda api, *operands: getattr(api.CNTKLib, name)(*operands)
 
 
-@pytest.mark.parametrize("name", ["Negate", "Log", "Reciprocal", "Square", "Alias"])
+@pytest.mark.parametrize("name", ["Negate", "Log", "Reciprocal", "Square", "Alias", "Exp", "Sqrt", "Abs"])
 def test_unary_at_the_edges(same_as_cntk, name):
     x = Operand([len(EDGES)], data=EDGES)
     same_as_cntk(operation(op(name), x, lengths=[1]), elementwise=True)
@@ -29,7 +32,20 @@ def test_binary_at_the_edges(same_as_cntk, name):
     same_as_cntk(operation(op(name), *operands, lengths=[1]), elementwise=True)
 
 
-@pytest.mark.parametrize("name", ["Less", "Greater"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Less",
+        "Greater",
+        "LessEqual",
+        "GreaterEqual",
+        "Equal",
+        "NotEqual",
+        "ElementAnd",
+        "ElementOr",
+        "ElementXor",
+    ],
+)
 def test_comparisons(same_as_cntk, name):
     edges = [0, -0.0, 1, -INF, NAN]
     left, right = (Operand(shape, data=edges, gradient=False) for shape in ([5, 1], [1, 5]))
@@ -88,3 +104,67 @@ def test_shapes_that_do_not_broadcast(same_as_cntk):
         return [throws(lambda pair=pair: add(*pair).Output.Shape) for pair in pairs]
 
     assert same_as_cntk(scenario) == [True, False, True]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-10)])
+@pytest.mark.parametrize(
+    ("names", "limit"),
+    [("Sin Cos Atan Sinh Cosh Asinh Exp", 7), ("Asin Acos Atanh", 0.99)],
+    ids=["wide", "unit"],
+)
+def test_smooth_functions(same_as_cntk, names, limit, dtype, tolerance):
+    def formula(c, *operands):
+        return c.Splice(
+            [getattr(c, name)(x) for name, x in zip(names.split(), operands, strict=True)], c.Axis(0)
+        )
+
+    operands = [Operand([9], low=-limit, high=limit) for _ in names.split()]
+    same_as_cntk(scenario_of(formula, *operands, lengths=[1], dtype=dtype), tolerance, elementwise=True)
+
+
+def test_tan_has_cntks_values_and_the_true_gradient(same_as_cntk, device):
+    same_as_cntk(operation(op("Tan"), fixed([9], low=-7, high=7)), elementwise=True)
+    assert agree(slopes(op("Tan"), Operand([9], low=-1.2, high=1.2), device=device))
+
+
+@pytest.mark.parametrize("name", ["Floor", "Ceil", "Round", "ElementNot", "ZerosLike", "OnesLike"])
+def test_steps_at_the_edges(same_as_cntk, name):
+    edges = [*EDGES, -0.5, 1.5, 2.5, 0.49]
+    same_as_cntk(operation(op(name), fixed([len(edges)], edges), lengths=[1]), tolerance=0)
+
+
+def test_log_add_exp_neither_overflows_nor_drops_a_small_term(same_as_cntk):
+    left, right = [0, 1000, -1000, 0, 0, -INF, 3, 0], [0, 999, -1000, -20, -5, 2, 3.5, -4]
+    scenario = operation(op("LogAddExp"), Operand([8], data=left), Operand([8], data=right), lengths=[1])
+    same_as_cntk(scenario, elementwise=True)
+
+
+@cases(
+    clip=(
+        lambda c, *x: c.Clip(*x),
+        Operand([5, 2], data=[-2, -1, 0, 1, 2]),
+        fixed([], [-1]),
+        fixed([1, 2], [1, 0], STATIC),
+    ),
+    clip_broadcasts=(lambda c, *x: c.Clip(*x), [3], Operand([3, 2], high=0), Operand([1], STATIC, low=0)),
+    log_add_exp=(lambda c, *x: c.LogAddExp(*x), Operand([3, 1], SEQUENCE), Operand([1, 2], STATIC)),
+    sum=(lambda c, x, y: c.Sum([x, y, x]), [3], [3, 2]),
+    sum_of_one=(lambda c, x: c.Sum([x]), [3]),
+    mean=(lambda c, *x: c.Mean(x), [3], [3, 2], Operand([1], STATIC)),
+    constant_like=(lambda c, x: c.ElementTimes(x, c.ConstantLike(x, 2.5)), Operand([2, 3], SEQUENCE)),
+    cast=(lambda c, x: c.Cast(c.Sin(c.Cast(x, c.DataType.Double)), c.DataType.Float), [3]),
+    widened=(lambda c, x: c.Cast(x, c.DataType.Double), fixed([3])),
+)
+def test_several_operands_and_conversions(same_as_cntk, case):
+    same_as_cntk(scenario_of(*case, lengths=[2, 1, 3]))
+
+
+def test_bad_lists_and_types():
+    with pytest.raises(ValueError, match=r"Sum.*empty"):
+        CNTKLib.Sum([])
+    with pytest.raises(TypeError, match="Mean takes a list"):
+        CNTKLib.Mean(variable([2]))
+    with pytest.raises(ValueError, match=r"Mean.*'a'.*\[2\].*'b'.*\[3\]"):
+        CNTKLib.Mean([variable([2], "a"), variable([3], "b")])
+    with pytest.raises(NotImplementedError, match="Float16"):
+        CNTKLib.Cast(variable([2]), DataType.Float16)

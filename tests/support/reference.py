@@ -45,11 +45,6 @@ def _distinct(limit, *indices):
     return found, places
 
 
-def _top_k(k, x):
-    indices = np.argsort(-x, 1, kind="stable")[:, :k]
-    return np.take_along_axis(x, indices, 1), indices
-
-
 def _spread(width, values, indices):
     result = np.zeros((len(values), width))
     np.put_along_axis(result, indices, values, 1)
@@ -59,7 +54,8 @@ def _spread(width, values, indices):
 ROUTINES = {
     "matmul": lambda ta, tb, a, b: [(a.T if ta else a) @ (b.T if tb else b)],
     "distinct": _distinct,
-    "top_k": _top_k,
+    "top_k": lambda k, x: [np.argsort(-x, 1, kind="stable")[:, :k]],
+    "pick": lambda width, x, indices: [np.take_along_axis(x, indices, 1)],
     "spread": _spread,
 }
 RULES = {

@@ -10,11 +10,8 @@ import numpy as np
 from cntk_bridge.formats.operations import cntk_name
 from cntk_bridge.graph.axis import END_STATIC, Axis
 from cntk_bridge.graph.nodes import Node, Op
-from cntk_bridge.values.device import CPU
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, ValueType, value_type
 from cntk_bridge.values.shape import NDShape
-from cntk_bridge.values.types import DataType
-from cntk_bridge.values.view import NDArrayView
 
 CUSTOM, SEED, OFFSET = "customAttributes", "rngSeed", "rngOffset"
 
@@ -29,7 +26,8 @@ _NAMES = {
     ValueType.SizeT: """BlankTokenId blockSize depthRadius groups hiddenSize maxTempMemSizeInSamples
         newSequenceAxisLengthScalingFactor numClass numItems numLayers numSamples offset Crop.offset[]
         outputRank paddingFoot[] paddingHead[] paddingMode poolingType rngOffset rngSeed TokensToIgnore[]""",
-    ValueType.Float: "HardSigmoid.alpha HardSigmoid.beta DeletionPenalty InsertionPenalty SubstitutionPenalty",
+    ValueType.Float: """Gemm.alpha Gemm.beta HardSigmoid.alpha HardSigmoid.beta DeletionPenalty
+        InsertionPenalty SubstitutionPenalty""",
     ValueType.Double: """alpha beta bias blendTimeConstant dropoutRate epsilon fillValue gamma
         normalizationTimeConstant paddingConstantValue randomDistributionArgs[] sequenceUnpackPaddingValue
         spatialScale""",
@@ -124,6 +122,5 @@ def stream_position(node: Node) -> int:
 
 def set_stream_position(node: Node, position: int) -> None:
     node.attributes[OFFSET] = position
-    if node.state is None:
-        node.state = NDArrayView(DataType.Double, (), CPU)
-    node.state.SetValue(float(position))
+    if node.state is not None:
+        node.state.SetValue(float(position))

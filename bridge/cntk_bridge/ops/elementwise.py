@@ -88,6 +88,10 @@ def sqrt(x: Tensor) -> Tensor:
     return with_gradient(apply("sqrt", maximum(x, 0)), [x], lambda g, y, x: [g * 0.5 / y])
 
 
+def _abs(x: Tensor) -> Tensor:
+    return with_gradient(apply("abs", x), [x], lambda g, y, x: [g * where(x > 0, 1, where(x < 0, -1, x))])
+
+
 def _logistic(x: Tensor) -> Tensor:
     return 1 / (1 + apply("exp", -x))
 
@@ -98,7 +102,7 @@ def _sigmoid(x: Tensor) -> Tensor:
 
 
 def _relu(x: Tensor) -> Tensor:
-    return with_gradient(maximum(x, 0), [x], lambda g, y, x: [where(y > 0, g, 0)])
+    return with_gradient(where(x <= 0, 0, x), [x], lambda g, y, x: [where(y > 0, g, 0)])
 
 
 def _elu(x: Tensor) -> Tensor:
@@ -154,7 +158,7 @@ EXP = _function("Exp", 4)
 LOG = elementwise("Log", 5, log)
 SQRT = elementwise("Sqrt", 6, sqrt)
 FLOOR = _function("Floor", 7)
-ABS = _function("Abs", 8)
+ABS = elementwise("Abs", 8, _abs)
 RECIPROCAL = elementwise("Reciprocal", 9, reciprocal)
 PLUS = elementwise("Plus", 19, lambda a, b: a + b)
 MINUS = elementwise("Minus", 20, lambda a, b: a - b)

@@ -33,6 +33,10 @@ def _infer_times(site: Site) -> Signature:
     (left, right), rank, kept = site.shapes, site["outputRank"], site["inferInputRankToMap"]
     if not 1 <= rank <= len(left) or left.IsUnknown or right.IsUnknown:
         raise site.error(f"outputRank must be from 1 to the left operand's rank, not {rank}")
+    if kept < -1:
+        raise NotImplementedError(
+            f"{site.node}: a product that sums over the sequence axis is not supported."
+        )
     inner = left[rank:]
     if kept >= 0 and inner[-1:] == (INFERRED,):  # it stands for as many axes as leave `kept` of the right's
         inner += (INFERRED,) * (len(right) - kept - len(inner))

@@ -63,7 +63,7 @@ _FORMULAS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
 
 def _reduced(site: Site) -> tuple[set[int], bool]:
     """The static axes that are reduced, and whether the dynamic ones are."""
-    (x,), static = site.inputs, set()
+    (x,), static = site.inputs, set[int]()
     axes = site["axisVec"] if "axisVec" in site.node.attributes else [site["axis"]]
     for axis in axes:
         if axis in (ALL, ALL_STATIC):

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.tensor import Tensor, expand
-from cntk_bridge.compiler.views import narrow
+from cntk_bridge.compiler.views import narrow, permute, restoring_order
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops.context import Context
@@ -39,7 +39,7 @@ def _cuts(site: Site) -> dict[int, tuple[int, int, int]]:
         n = shape[axis]
         if axis in cuts or step == 0:
             raise site.error(f"axis {axis} must be sliced only once, with a stride that is not 0")
-        if n < 0 and (begin < 0) != (end <= 0):
+        if n < 0 and (begin < 0 or end <= 0):
             cuts[axis] = (0, n, step)
             continue
         first, stop = begin + n * (begin < 0), end + n * (end <= 0)
@@ -81,7 +81,11 @@ def _splice(site: Site, context: Context, *operands: Tensor) -> Tensor:
     shape = context.shape(site.outputs[0])
     axis = len(shape) - 1 - _spliced_axis(site)
     parts = [aligned(x, len(shape) - 1) for x in operands]
-    return p.concat([expand(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :])) for x in parts], axis)
+    parts = [expand(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :])) for x in parts]
+    # Images stay in the order that a convolution left them in.
+    order = next(filter(None, map(restoring_order, parts)), [*range(len(shape))])
+    joined = p.concat([permute(x, order) for x in parts], order.index(axis))
+    return permute(joined, [*map(order.index, range(len(order)))])
 
 
 def _infer_pad(site: Site) -> Signature:

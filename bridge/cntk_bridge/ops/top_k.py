@@ -23,8 +23,8 @@ def _infer(site: Site) -> list[Signature]:
 def _top_k(site: Site, context: Context, x: Tensor) -> list[Tensor]:
     rows = reshape(x, (volume(x.shape[:-1]), x.shape[-1]))
     chosen = (rows.shape[0], site["numItems"])
-    values = p.call(p.Routine("top_k", (site["numItems"],), ((chosen, "int32"),)), [rows], chosen, x.dtype)
-    indices = p.extra(values, 0)
+    indices = p.call(p.Routine("top_k", (site["numItems"],)), [rows], chosen, "int32")
+    values = p.call(p.Routine("pick", (x.shape[-1],)), [rows, indices], chosen, x.dtype)
 
     def gradient(g: Tensor, y: Tensor, rows: Tensor) -> list[Tensor]:
         return [p.call(p.Routine("spread", (x.shape[-1],)), [g, indices], rows.shape, g.dtype)]

@@ -23,6 +23,7 @@ ROUTINES: dict[str, Callable[[Call], Native]] = {
     "distinct": indexing.distinct,
     "buckets": indexing.buckets,
     "top_k": ranking.top_k,
+    "pick": ranking.pick,
     "spread": ranking.spread,
     "scan": indexing.next_wave,
 }

@@ -58,5 +58,6 @@ ROUTINES: dict[str, Callable[[Call], list[Launch | Product]]] = {
     "distinct": _distinct,
     "matmul": _matmul,
     "top_k": ranking.top_k,
+    "pick": ranking.pick,
     "spread": ranking.spread,
 }

@@ -77,7 +77,7 @@ def _block(
 
 
 def _reduction(kind: str, operand: Operand, axis: Axis | Iterable[Axis], keep: bool, name: str) -> Function:
-    if isinstance(axis, Axis) and keep:
+    if not isinstance(axis, Iterable) and keep:
         return _primitive(kind, operand, axis, name)
     axes = axes_of(f"Reduce{kind}", axis)
     return _block(

@@ -1,0 +1,27 @@
+"""Graphs from the fuzzer, with CNTK's answers recorded; and those that it found CNTK to refuse."""
+
+import numpy as np
+import pytest
+
+import cntk_bridge
+from tests.support.formulas import scenario_of
+from tools.record.fuzz import Graph
+
+
+@pytest.mark.parametrize("seed", range(20, 40))
+def test_outputs_and_gradients(same_as_cntk, seed):
+    graph = Graph(seed)
+    same_as_cntk(graph.scenario, graph.tolerance)
+
+
+def test_a_softmax_of_a_scalar(device):
+    answer = scenario_of(lambda c, x: c.LogSoftmax(x), [])(cntk_bridge, device)
+    assert not np.any(answer["outputs"]) and not np.any(answer["gradients"])
+
+
+def test_a_parameter_behind_a_stopped_gradient_stays(device):
+    def formula(c, x, y):
+        return c.Splice([c.Sin(c.StopGradient(x)), y], c.Axis(0))
+
+    stopped, free = scenario_of(formula, [3], [3])(cntk_bridge, device)["gradients"]
+    assert not stopped.any() and free.all()
