@@ -3,13 +3,15 @@
 from cntk_bridge import cntklib as CNTKLib
 from cntk_bridge.formats.models import ModelFormat
 from cntk_bridge.graph.axis import Axis
-from cntk_bridge.graph.edit import ParameterCloningMethod
+from cntk_bridge.graph.clone import ParameterCloningMethod
 from cntk_bridge.graph.nodes import VariableKind
 from cntk_bridge.model.function import Function
+from cntk_bridge.model.library.utilities import TraceLevel, Utils
 from cntk_bridge.model.parameter import Constant, Parameter
 from cntk_bridge.model.variable import Variable
 from cntk_bridge.ops.pooling import PoolingType
 from cntk_bridge.ops.slicing import PaddingMode
+from cntk_bridge.readers.config import MinibatchSourceConfig, StreamConfiguration
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
 from cntk_bridge.readers.words.cooccurrences import CooccurrenceMinibatchSource
@@ -23,6 +25,8 @@ from cntk_bridge.training.schedule import TrainingParameterScheduleDouble
 from cntk_bridge.training.trainer import DataUnit, Trainer
 from cntk_bridge.values.device import DeviceDescriptor, DeviceKind
 from cntk_bridge.values.dictionary import CNTKDictionary, DictionaryValue, SizeT
+from cntk_bridge.values.mask import MaskKind, NDMask
+from cntk_bridge.values.mblayout import MBLayout, SequenceInfo
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import DataType, StorageFormat
 from cntk_bridge.values.value import Value
@@ -44,21 +48,29 @@ __all__ = [
     "Evaluator",
     "Function",
     "Learner",
+    "MBLayout",
+    "MaskKind",
     "MinibatchData",
     "MinibatchSource",
+    "MinibatchSourceConfig",
     "ModelFormat",
     "NDArrayView",
+    "NDMask",
     "NDShape",
     "PaddingMode",
     "Parameter",
     "ParameterCloningMethod",
     "PoolingType",
     "ProgressBar",
+    "SequenceInfo",
     "SizeT",
     "StorageFormat",
+    "StreamConfiguration",
     "StreamInformation",
+    "TraceLevel",
     "Trainer",
     "TrainingParameterScheduleDouble",
+    "Utils",
     "Value",
     "Variable",
     "VariableKind",

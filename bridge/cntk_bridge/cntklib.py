@@ -20,6 +20,7 @@ from cntk_bridge.model.library.sequences import *
 from cntk_bridge.model.library.shaping import *
 from cntk_bridge.model.library.utilities import *
 from cntk_bridge.model.library.variables import *
+from cntk_bridge.readers.library import *
 from cntk_bridge.training.evaluator import *
 from cntk_bridge.training.learners import *
 from cntk_bridge.training.schedule import *

@@ -1,52 +1,62 @@
-"""MinibatchSource: CNTK's rules for sizes, sweeps, limits and workers."""
+"""MinibatchSource: the public face of every reader."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from functools import lru_cache, partial
 from threading import Lock
-from typing import TYPE_CHECKING
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from cntk_bridge.model.variable import Variable
+from cntk_bridge.readers import checkpoint
+from cntk_bridge.readers.ahead import Ahead
 from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.readers.batching import Batch, Rest, whole_sequences
+from cntk_bridge.readers.composite import open_files
+from cntk_bridge.readers.config import (
+    DEFAULT_WINDOW,
+    FULL_DATA_SWEEP,
+    INFINITELY_REPEAT,
+    MinibatchSourceConfig,
+    StreamConfiguration,
+)
+from cntk_bridge.readers.ctf.settings import CTFDeserializer
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
-from cntk_bridge.values.device import DeviceDescriptor
+from cntk_bridge.readers.timeline import ANY, Position, Request, Timeline
+from cntk_bridge.readers.truncation import cut_sequences
+from cntk_bridge.readers.window import DataSet
+from cntk_bridge.values.device import DeviceDescriptor, checked
+from cntk_bridge.values.dictionary import CNTKDictionary
+from cntk_bridge.values.layout import Layout
+from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.types import StorageFormat
 from cntk_bridge.values.value import Value
 
-if TYPE_CHECKING:
-    from cntk_bridge.model.variable import Variable
-
 Minibatch = dict[StreamInformation, MinibatchData]
 
+# A minibatch of fewer bytes is copied sooner than a thread is started.
+_WORTH_A_THREAD = 2**23
 
-class MinibatchSource(ABC):
-    """Deals out a data set in minibatches, sweep after sweep.
 
-    A subclass supplies the samples of a sweep through `_read`. Each sample is a sequence of one step.
-    """
+class MinibatchSource:
+    """Deals out a data set in minibatches of whole sequences, sweep after sweep."""
 
-    FullDataSweep = 2**64 - 2
-    InfinitelyRepeat = 2**64 - 1
+    FullDataSweep = FULL_DATA_SWEEP
+    InfinitelyRepeat = INFINITELY_REPEAT
+    DefaultRandomizationWindowInChunks = DEFAULT_WINDOW
 
-    def __init__(self, streams: Sequence[StreamInformation], max_sweeps: int, max_samples: int) -> None:
-        self._streams = tuple(streams)
-        self._max_sweeps = whole_number("maxSweeps", max_sweeps, 1)
-        self._max_samples = whole_number("maxSamples", max_samples, 1)
-        if self.InfinitelyRepeat not in (max_sweeps, max_samples):
+    def __init__(self, data: DataSet, max_sweeps: int, max_samples: int, truncation: int = 0) -> None:
+        limits = whole_number("maxSweeps", max_sweeps, 1), whole_number("maxSamples", max_samples, 1)
+        if INFINITELY_REPEAT not in limits:
             raise ValueError("Limit a MinibatchSource by maxSweeps or by maxSamples, not by both.")
-        if self.FullDataSweep in (max_sweeps, max_samples):
-            self._max_sweeps = 1
-        self._position = 0  # samples dealt out so far, over all sweeps and workers
+        self._infinite = min(limits) == INFINITELY_REPEAT
+        self._streams, self._slow = tuple(data.streams), data.slow
+        self._timeline = Timeline(data, 1 if FULL_DATA_SWEEP in limits else limits[0], limits[1])
+        self._batches = Ahead(partial(_pack, self._timeline, whole_number("truncationLength", truncation, 0)))
+        self._position = Position()
+        self._lanes: tuple[Rest | None, ...] = ()
         self._lock = Lock()
-
-    @abstractmethod
-    def _sweep_size(self) -> int:
-        """Return the number of samples in one sweep."""
-
-    @abstractmethod
-    def _read(self, sweep: int, start: int, stop: int) -> Sequence[NDArray[np.float32]]:
-        """Return samples `start` to `stop` of a sweep: an array for each stream, a sample to a row."""
 
     @staticmethod
     def GetFullDataSweep() -> int:
@@ -58,11 +68,36 @@ class MinibatchSource(ABC):
         """Return the limit that means no limit."""
         return MinibatchSource.InfinitelyRepeat
 
+    @staticmethod
+    def GetDefaultRandomizationWindowInChunks() -> int:
+        """Return the number of chunks that are shuffled together unless another is asked for."""
+        return MinibatchSource.DefaultRandomizationWindowInChunks
+
+    @staticmethod
+    def TextFormatMinibatchSource(
+        dataFilePath: str | os.PathLike[str],
+        streamConfigs: Iterable[StreamConfiguration],
+        epochSize: int = INFINITELY_REPEAT,
+        randomize: bool = True,
+        randomizationWindow: int = DEFAULT_WINDOW,
+        sampleBasedRandomizationWindow: bool = False,
+    ) -> MinibatchSource:
+        """Read a file in CNTK's text format. The source ends after `epochSize` samples."""
+        config = MinibatchSourceConfig([CTFDeserializer(dataFilePath, streamConfigs)], randomize=False)
+        config.MaxSamples = epochSize
+        if randomize and sampleBasedRandomizationWindow:
+            config.randomizationWindowInSamples = randomizationWindow
+        elif randomize:
+            config.randomizationWindowInChunks = randomizationWindow
+        return CreateCompositeMinibatchSource(config)
+
+    TextFormatMinibatchSourceInternal = TextFormatMinibatchSource
+
     def IsInfinite(self) -> bool:
         """Tell whether the source repeats its data for ever."""
-        return self._max_sweeps == self._max_samples == self.InfinitelyRepeat
+        return self._infinite
 
-    def StreamInfo(self, key: "str | Variable") -> StreamInformation:
+    def StreamInfo(self, key: str | Variable) -> StreamInformation:
         """Find the stream with this name, or the only one with this variable's shape, type and format."""
         if isinstance(key, str):
             wanted = f"the name '{key}'"
@@ -82,40 +117,56 @@ class MinibatchSource(ABC):
         """Return the next minibatch, which is empty once the limit is reached.
 
         The arguments are `(samples)`, `(sequences, samples)` or `(sequences, samples, workers, rank)`,
-        then an optional device. Of two sizes the smaller counts, and one of them may be 0 for "any".
-        Workers share that size. A minibatch runs on across the end of a sweep.
+        then an optional device. Both sizes are limits, and one of them may be 0 for "any".
+        Workers share them. A minibatch runs on across the end of a sweep.
         """
         if arguments and isinstance(last := arguments[-1], DeviceDescriptor):
             arguments, device = arguments[:-1], last
-        size, workers, rank = _request(arguments)
+        else:
+            device = DeviceDescriptor.UseDefaultDevice() if device is None else checked(device)
+        request = _request(*arguments)
         with self._lock:
-            start = self._position
-            limit = min(self._max_samples, self._max_sweeps * self._sweep_size())
-            stop = min(start + max(size, workers), limit)
-            arrays = self._read_across_sweeps(start, stop) if start + rank < stop else None
-            self._position = stop
-        if arrays is None:
-            return {}
-        device = device or DeviceDescriptor.UseDefaultDevice()
-        count = len(range(start + rank, stop, workers))
-        sweep_end = stop // self._sweep_size() > start // self._sweep_size()
-        return {
-            stream: MinibatchData(
-                Value.CreateBatch(stream.m_sampleLayout, array[rank::workers], device), count, sweep_end
-            )
-            for stream, array in zip(self._streams, arrays, strict=True)
-        }
+            streams, sweep_end, *state = self._batches.get(self._position, self._lanes, request)
+            self._position, self._lanes = state
+            if streams and (self._slow or sum([data.nbytes for data, _ in streams]) > _WORTH_A_THREAD):
+                self._batches.start(*state, request)
+        minibatch = {}
+        for stream, (data, layout) in zip(self._streams, streams, strict=False):
+            flat = data if isinstance(data, SparseData) else data.ravel()
+            value = Value.from_packed(flat, stream.m_sampleLayout, layout, 2, device)
+            counts = layout if isinstance(layout, Layout) else layout.packing
+            minibatch[stream] = MinibatchData(value, counts.sequences, counts.samples, sweep_end)
+        return minibatch
 
-    def _read_across_sweeps(self, start: int, stop: int) -> Sequence[NDArray[np.float32]]:
-        size = self._sweep_size()
-        parts = [
-            self._read(sweep, max(start - sweep * size, 0), min(stop - sweep * size, size))
-            for sweep in range(start // size, (stop - 1) // size + 1)
-        ]
-        return parts[0] if len(parts) == 1 else [np.concatenate(part) for part in zip(*parts, strict=True)]
+    def GetCheckpointState(self) -> CNTKDictionary:
+        """Return the position of the next minibatch, for RestoreFromCheckpoint."""
+        with self._lock:
+            return checkpoint.save(self._position, self._lanes)
+
+    def RestoreFromCheckpoint(self, checkpointState: Mapping[str, Any]) -> None:
+        """Go to a position that a source with the same data and settings has saved."""
+        with self._lock:
+            self._batches.wait()
+            self._position, self._lanes = checkpoint.restore(self._timeline, checkpointState)
 
 
-def _feeds(stream: StreamInformation, variable: "Variable") -> bool:
+def CreateCompositeMinibatchSource(configuration: MinibatchSourceConfig) -> MinibatchSource:
+    """Read the files of one or more deserializers, whose sequences are matched by id."""
+    if not isinstance(configuration, MinibatchSourceConfig):
+        raise TypeError(f"Expected a MinibatchSourceConfig, not {configuration!r}.")
+    limits = configuration.MaxSweeps, configuration.MaxSamples
+    return MinibatchSource(open_files(configuration), *limits, configuration.truncationLength)
+
+
+def _pack(
+    timeline: Timeline, steps: int, at: Position, lanes: tuple[Rest | None, ...], request: Request
+) -> Batch:
+    if steps:
+        return cut_sequences(timeline, at, lanes, request, steps)
+    return whole_sequences(timeline, at, request)
+
+
+def _feeds(stream: StreamInformation, variable: Variable) -> bool:
     return (
         stream.m_sampleLayout == variable.Shape
         and stream.m_elementType == variable.DataType
@@ -123,19 +174,20 @@ def _feeds(stream: StreamInformation, variable: "Variable") -> bool:
     )
 
 
-def _request(numbers: Sequence[object]) -> tuple[int, int, int]:
-    """Turn the numbers of any GetNextMinibatch overload into (size, workers, rank)."""
+@lru_cache(maxsize=64, typed=True)
+def _request(*numbers: object) -> Request:
+    """Check the numbers of any GetNextMinibatch overload."""
     match numbers:
         case [samples]:
-            return whole_number("minibatchSizeInSamples", samples, 1), 1, 0
+            return Request(ANY, whole_number("minibatchSizeInSamples", samples, 1))
         case [sequences, samples]:
-            return _request([sequences, samples, 1, 0])
+            return _request(sequences, samples, 1, 0)
         case [sequences, samples, workers, rank]:
             sequence_count = whole_number("minibatchSizeInSequences", sequences, 0)
             sample_count = whole_number("minibatchSizeInSamples", samples, 0 if sequence_count else 1)
             worker_count = whole_number("numberOfWorkers", workers, 1)
-            size = min(count for count in (sequence_count, sample_count) if count)
-            return size, worker_count, whole_number("workerRank", rank, 0, worker_count - 1)
+            own_rank = whole_number("workerRank", rank, 0, worker_count - 1)
+            return Request(sequence_count or ANY, sample_count or ANY, worker_count, own_rank)
     raise TypeError(
         "GetNextMinibatch takes (samples), (sequences, samples) or (sequences, samples, workers, rank), "
         "then an optional device."

@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.readers.samples import Data, Indices, Rows, Samples
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import StreamInformation
+from cntk_bridge.readers.window import Column, Window
 from cntk_bridge.readers.words.counting import WIDEST_WINDOW, count_pairs
 from cntk_bridge.readers.words.text import FilePath
 from cntk_bridge.readers.words.vocabulary import Vocabulary, read_indices
@@ -37,41 +39,56 @@ class CooccurrenceMinibatchSource(MinibatchSource):
         seed: int = 0,
         maxSamples: int = MinibatchSource.InfinitelyRepeat,
     ) -> None:
-        streams = [
-            StreamInformation(name, number, m_sampleLayout=NDShape([1]))
-            for number, name in enumerate(_STREAM_NAMES)
-        ]
-        super().__init__(streams, maxSweeps, maxSamples)
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError(f"vocabulary must be a Vocabulary, not {vocabulary!r}.")
-        self._seed = whole_number("seed", seed, 0)
+        seed = whole_number("seed", seed, 0)
         window = whole_number("window", window, 1, WIDEST_WINDOW)
         entries = _matrix_entries(*count_pairs(read_indices(path, vocabulary), window))
         self._pair_count = len(entries[0])
         if not self._pair_count:
             raise ValueError(f"No line of {path} has two words of the vocabulary, so there are no pairs.")
-        self._blocks = _shuffled_blocks(entries, np.random.default_rng(self._seed))
-        self._ordered_sweep = -1
-        self._block_order = np.empty(0, np.int64)
+        super().__init__(_Pairs(entries, seed), maxSweeps, maxSamples)
 
     @property
     def PairCount(self) -> int:
         """The number of samples in a sweep."""
         return self._pair_count
 
-    def _sweep_size(self) -> int:
-        return self._pair_count
 
-    def _read(self, sweep: int, start: int, stop: int) -> Sequence[NDArray[np.float32]]:
+class _Pairs:
+    """The data set, as one window."""
+
+    windows, slow = 1, False
+
+    def __init__(self, entries: list[NDArray[np.float32]], seed: int) -> None:
+        self.streams: Sequence[StreamInformation] = [
+            StreamInformation(name, number, m_sampleLayout=NDShape([1]))
+            for number, name in enumerate(_STREAM_NAMES)
+        ]
+        self._count, self._seed = len(entries[0]), seed
+        self._blocks = _shuffled_blocks(entries, np.random.default_rng(seed))
+
+    def window(self, sweep: int, index: int) -> Window:
         _, blocks, block_size = self._blocks.shape
-        if sweep != self._ordered_sweep:
-            self._ordered_sweep, self._block_order = sweep, np.arange(blocks)
-            # A last block that is not full stays last, where its padding is never reached.
-            full_blocks = self._block_order[: self._pair_count // block_size]
-            np.random.default_rng([self._seed, sweep, 1]).shuffle(full_blocks)
-        first, skipped = divmod(start, block_size)
-        chosen = self._blocks.take(self._block_order[first : -(-stop // block_size)], axis=1)
-        return [stream.reshape(-1)[skipped : skipped + stop - start] for stream in chosen]
+        order = np.arange(blocks)
+        # A last block that is not full stays last, where its padding is never reached.
+        np.random.default_rng([self._seed, sweep, 1]).shuffle(order[: self._count // block_size])
+        return Window(self._count, [Column(_Blocks(stream, order)) for stream in self._blocks])
+
+
+class _Blocks(Samples):
+    """One stream's blocks in a sweep's order."""
+
+    def __init__(self, blocks: NDArray[np.float32], order: Indices) -> None:
+        self._blocks, self._order = blocks, order
+
+    def read(self, rows: Rows) -> Data:
+        size = self._blocks.shape[1]
+        if not isinstance(rows, slice):
+            return self._blocks[self._order[rows // size], rows % size]
+        first, skipped = divmod(rows.start, size)
+        chosen = self._blocks.take(self._order[first : -(-rows.stop // size)], axis=0)
+        return chosen.ravel()[skipped : skipped + rows.stop - rows.start]
 
 
 def _matrix_entries(

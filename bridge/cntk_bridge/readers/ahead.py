@@ -1,0 +1,48 @@
+"""Work done on another thread before it is asked for."""
+
+from collections.abc import Callable
+from threading import Thread
+from typing import Any, Generic, TypeVar
+
+Result = TypeVar("Result")
+
+
+class Ahead(Generic[Result]):
+    """Calls a function of which one call can be started early. Calls never overlap."""
+
+    def __init__(self, function: Callable[..., Result]) -> None:
+        self._function = function
+        self._job: tuple[tuple[Any, ...], Thread, list[Any]] | None = None
+
+    def start(self, *arguments: Any) -> None:
+        """Begin the call that is expected next."""
+        self.wait()
+        outcome: list[Any] = []
+        # A daemon, unlike an executor's thread, does not keep the process from ending.
+        thread = Thread(target=_run, args=(self._function, arguments, outcome), name="reader", daemon=True)
+        thread.start()
+        self._job = arguments, thread, outcome
+
+    def wait(self) -> None:
+        """Let the call in progress end."""
+        if self._job:
+            self._job[1].join()
+
+    def get(self, *arguments: Any) -> Result:
+        """The function's result, or its error."""
+        if self._job:
+            self.wait()
+            (expected, _, outcome), self._job = self._job, None
+            if outcome and expected == arguments:  # after a fork there may be no outcome
+                if isinstance(outcome[0], Exception):
+                    raise outcome.pop()
+                return outcome[0]  # type: ignore[no-any-return]
+            outcome.clear()
+        return self._function(*arguments)
+
+
+def _run(function: Callable[..., Any], arguments: tuple[Any, ...], outcome: list[Any]) -> None:
+    try:
+        outcome.append(function(*arguments))
+    except Exception as error:
+        outcome.append(error)

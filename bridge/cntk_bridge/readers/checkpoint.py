@@ -1,0 +1,56 @@
+"""A source's position as a dictionary."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from cntk_bridge.readers.batching import Rest
+from cntk_bridge.readers.timeline import ANY, Position, Request, Timeline
+from cntk_bridge.readers.truncation import next_sequence
+from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, copied, entry
+
+_SAMPLES = "minibatchSourcePosition"  # CNTK's only entry
+
+
+def save(position: Position, lanes: tuple[Rest | None, ...]) -> CNTKDictionary:
+    """Beside CNTK's count of samples, it has what finds the place without reading up to it."""
+    held = [[*x.origin, x.workers, x.rank, x.done] if x else [] for x in lanes]
+    return CNTKDictionary(
+        {_SAMPLES: SizeT(position.samples)},
+        place=[*map(SizeT, position)],
+        lanes=[[*map(SizeT, numbers)] for numbers in held],
+    )
+
+
+def restore(timeline: Timeline, state: Mapping[str, Any]) -> tuple[Position, tuple[Rest | None, ...]]:
+    """The reverse of `save`. It also takes what CNTK saved."""
+    if not isinstance(state, dict):
+        raise TypeError(f"Expected the dictionary that GetCheckpointState returns, not {state!r}.")
+    if _SAMPLES not in state:
+        raise ValueError(f"This is not the state of a MinibatchSource: it has no '{_SAMPLES}'.")
+    samples, saved = int(entry(state, _SAMPLES, int)), copied(state)
+    if "place" not in saved or saved["place"][3] != samples:
+        return timeline.locate(samples), ()
+    lanes = tuple(_rest(timeline, [*map(int, numbers)]) if numbers else None for numbers in saved["lanes"])
+    return _position(timeline, [*map(int, saved["place"])]), lanes
+
+
+def _position(timeline: Timeline, numbers: list[int]) -> Position:
+    at = Position(*numbers)
+    if at.window >= timeline.data.windows or (at.offset and at.offset >= timeline.window(*at[:2]).count):
+        raise _other_data()
+    return at
+
+
+def _rest(timeline: Timeline, numbers: list[int]) -> Rest:
+    *origin, workers, rank, done = numbers
+    rest, _ = next_sequence(timeline, _position(timeline, origin), Request(ANY, ANY, workers, rank))
+    if rest is None or done >= rest.length:
+        raise _other_data()
+    # A restored model has no recurrent state to carry on from, so the remainder starts afresh.
+    return rest._replace(done=done, begun=done)
+
+
+def _other_data() -> ValueError:
+    return ValueError("The saved position is beyond this source's data: it belongs to another source.")

@@ -1,0 +1,121 @@
+"""The samples of one stream, which can be read in any order."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cntk_bridge.values.sparse import SparseData
+
+Indices = NDArray[np.int64]
+Rows = slice | Indices  # a slice has a start and a stop, and no step
+Data = NDArray[Any] | SparseData  # an array has a sample to a row
+
+
+class Samples(ABC):
+    """Numbered samples, which never change."""
+
+    @abstractmethod
+    def read(self, rows: Rows) -> Data:
+        """A copy of some of them."""
+
+    def reordered(self, rows: Indices) -> Samples:
+        """Some of them, in another order."""
+        return Reordered(self, rows)
+
+
+class Reordered(Samples):
+    """Other samples, seen through a list of their numbers."""
+
+    def __init__(self, samples: Samples, rows: Indices) -> None:
+        self._samples, self._rows = samples, rows
+
+    def read(self, rows: Rows) -> Data:
+        return self._samples.read(self._rows[rows])
+
+
+class Dense(Samples):
+    """The rows of an array."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.data = array
+
+    def read(self, rows: Rows) -> Data:
+        return self.data[rows].copy() if isinstance(rows, slice) else self.data.take(rows, 0)
+
+
+class Sparse(Samples):
+    """The columns of a sparse matrix."""
+
+    def __init__(self, data: SparseData) -> None:
+        self.data = data
+        if data.owners is not None:
+            self._starts = offsets_of(np.bincount(data.owners, minlength=data.columns))
+
+    def read(self, rows: Rows) -> SparseData:
+        height, _, dtype, indices, owners, values = self.data
+        if owners is None or values is None:
+            chosen = indices[rows].copy()
+            return SparseData(height, len(chosen), dtype, chosen)
+        if isinstance(rows, slice):
+            run = slice(self._starts[rows.start], self._starts[rows.stop])
+            entries = indices[run].copy(), owners[run] - rows.start, values[run].copy()
+            return SparseData(height, rows.stop - rows.start, dtype, *entries)
+        places, counts = members(self._starts, rows)
+        owners = np.arange(len(rows), dtype=np.int32).repeat(counts)
+        return SparseData(height, len(rows), dtype, indices.take(places), owners, values.take(places))
+
+    def reordered(self, rows: Indices) -> Samples:
+        # One large gather costs much less than one for each minibatch.
+        return Sparse(self.read(rows))
+
+
+def stored(data: Data) -> Samples:
+    """Samples that take over the data."""
+    return Sparse(data) if isinstance(data, SparseData) else Dense(data)
+
+
+def compact(data: SparseData) -> SparseData:
+    """The one-hot form, which is quicker to read and to train on, if every column has a single 1."""
+    if data.owners is None or data.values is None or data.owners.size != data.columns:
+        return data
+    one_hot = (data.values == 1).all() and (data.owners[1:] != data.owners[:-1]).all()
+    return data._replace(owners=None, values=None) if one_hot else data
+
+
+def join(parts: list[Any]) -> Data:
+    """The parts end to end. The list is emptied on the way, so that the data is never held twice."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first  # type: ignore[no-any-return]
+    if isinstance(first, SparseData):
+        if any(part.owners is not None for part in parts):
+            return SparseData.join(parts)
+        indices = np.concatenate([part.indices for part in parts])
+        return first._replace(columns=len(indices), indices=indices)
+    whole = np.empty((sum(map(len, parts)), *first.shape[1:]), first.dtype)
+    end = len(whole)
+    while parts:
+        part = parts.pop()
+        whole[end - len(part) : end] = part
+        end -= len(part)
+    return whole
+
+
+def offsets_of(lengths: NDArray[Any]) -> Indices:
+    """Where runs of these lengths begin when laid end to end, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def members(offsets: Indices, runs: Indices) -> tuple[Indices, Indices]:
+    """The places that some runs cover, run after run, and the runs' lengths."""
+    begins = offsets.take(runs)
+    lengths = offsets[1:].take(runs) - begins
+    places = (begins - offsets_of(lengths)[:-1]).repeat(lengths)
+    places += np.arange(len(places))
+    return places, lengths
