@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cntk_bridge
-from cntk_bridge import CNTKDictionary, CNTKLib, DataType, NDArrayView, Parameter
+from cntk_bridge import CNTKDictionary, CNTKLib, DataType, NDArrayView, Parameter, Value, Variable
 from cntk_bridge import TrainingParameterScheduleDouble as Schedule
 from tests.support.learners import RULES, learner
 from tests.support.scenarios import numbers, parameter, view
@@ -43,6 +43,26 @@ def test_updates_on_supplied_gradients(same_as_cntk, rule):
         return values, made.TotalNumberOfSamplesSeen(), made.TotalNumberOfSweepsSeen(), made.CurrentVersion()
 
     same_as_cntk(scenario, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("rule", ["SGD", "Momentum", "AveragedAdaGrad", "Adam"])
+def test_a_supplied_sparse_gradient_acts_as_one_from_a_sparse_input(device, rule):
+    supplied, trained = (
+        learner(cntk_bridge, rule, [parameter(cntk_bridge, device, [2, 4])]) for _ in range(2)
+    )
+    (w,), (twin,) = supplied.Parameters(), trained.Parameters()
+    x = Variable.InputVariable([4], DataType.Float, isSparse=True)
+    trainer = CNTKLib.CreateTrainer(None, CNTKLib.Times(twin, x), [trained])
+    for columns in ([0, 2, 2, 3], [1, 1, 3], [0], [2, 1]):
+        trainer.TrainMinibatch({x: Value.CreateBatch(4, columns, device)}, False, device)
+        counts = np.bincount(columns, minlength=4)
+        starts, values = (
+            np.cumsum([0, *2 * (counts > 0)]),
+            np.repeat(counts[counts > 0], 2).astype(np.float32),
+        )
+        gradient = NDArrayView([2, 4], starts.tolist(), [0, 1] * (len(values) // 2), values, device)
+        supplied.Update({w: gradient}, len(columns), False)
+    assert np.allclose(w.Value(), twin.Value(), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["MomentumSGD", "Nesterov", "FSAdaGrad", "Adam", "AdaDelta", "AdaGrad"])

@@ -147,6 +147,59 @@ def test_forgetting_the_state(same_as_cntk, rule):
     same_as_cntk(training(rule, "dense", between=lambda learner: learner.ResetSmoothedGradients()))
 
 
+def test_a_learner_follows_batch_normalization_on_its_running_values(same_as_cntk):
+    def scenario(api, device):
+        lib, x = api.CNTKLib, api.Variable.InputVariable([3], api.DataType.Float)
+        own = [api.Parameter([3], api.DataType.Float, 1.0, device) for _ in range(4)]
+        own.append(api.Parameter([], api.DataType.Float, 0.0, device))
+        loss = lib.Square(lib.BatchNormalization(x, *own, False, 10.0))
+        trainer = lib.CreateTrainer(loss, loss, [learner(api, "Momentum", own, OPTIONS["l2"])])
+        for step in range(3):
+            trainer.TrainMinibatch({x: api.Value.CreateBatch([3], numbers(12, step), device)}, False, device)
+        return [x.Value() for x in own]
+
+    same_as_cntk(scenario)
+
+
+@pytest.mark.parametrize("rule", ["Momentum", "Adam"])
+def test_changing_rates_and_momenta_compiles_nothing(device, monkeypatch, rule):
+    compiled, compile_ = [], device.backend.compile
+    monkeypatch.setattr(device.backend, "compile", lambda *given: compiled.append(1) or compile_(*given))
+
+    def change(learner):
+        learner.ResetLearningRate(Schedule(learner.LearningRate() / 2, 3))
+        learner.SetMinibatchSize(0)
+
+    run_ours(training(rule, "dense", between=change), device)
+    assert len(compiled) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "error", "message"),
+    [
+        ("MomentumSGD", [Schedule(256)], ValueError, "momentum must be at least 0 and at most 1, not 256"),
+        ("MomentumSGD", [0.9], TypeError, "Expected a TrainingParameterScheduleDouble"),
+        (
+            "Nesterov",
+            [Schedule(0.9), AdditionalLearningOptions()],
+            TypeError,
+            "unitGain must be True or False",
+        ),
+        ("FSAdaGrad", [Schedule(0.9), True, Schedule(-1)], ValueError, "variance momentum must be"),
+        ("Adam", [Schedule(1)], ValueError, "must be below 1"),
+        ("Adam", [Schedule(0.9), True, None, -1], ValueError, "epsilon must be at least 0"),
+        ("RMSProp", [1, 1.2, 0.7, 10, 0.1], ValueError, "gamma must be above 0 and below 1"),
+        ("RMSProp", [0.9, 1, 0.7, 10, 0.1], ValueError, "inc must be above 1"),
+        ("RMSProp", [0.9, 1.2, 0.7, 0.1, 10], ValueError, "max must be above 10"),
+        ("AdaDelta", [np.nan], ValueError, "rho must be"),
+        ("AdaDelta", ["0.9"], TypeError, "rho must be a number"),
+    ],
+)
+def test_bad_settings(name, arguments, error, message):
+    with pytest.raises(error, match=message):
+        getattr(CNTKLib, f"{name}Learner")([Parameter([1], DataType.Float, 0.0)], Schedule(1), *arguments)
+
+
 def test_a_learner_copies_its_schedule():
     rate = Schedule(0.1, 2)
     made = CNTKLib.SGDLearner([Parameter([1], DataType.Float, 0.0)], rate)

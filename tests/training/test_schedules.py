@@ -3,6 +3,15 @@ import math
 import numpy as np
 import pytest
 
+from cntk_bridge import (
+    AdditionalLearningOptions,
+    CNTKDictionary,
+    CNTKLib,
+    DataType,
+    DictionaryValue,
+    Parameter,
+    SizeT,
+)
 from cntk_bridge import TrainingParameterScheduleDouble as Schedule
 from tools.record.answers import run_ours
 
@@ -72,6 +81,58 @@ def test_changing_the_schedule(same_as_cntk, method, epoch):
 def test_a_reset_rate_has_its_own_minibatch_size(device):
     scenario = progress(0.5, 1, change=lambda api, learner: learner.ResetLearningRate(Schedule(1, 4)))
     assert [x["step"] for x in run_ours(scenario, device)[2][2:]] == [size / 4 for size in SIZES[2:]]
+
+
+def test_time_constants(same_as_cntk):
+    def scenario(api, device):
+        lib, schedule = api.CNTKLib, api.TrainingParameterScheduleDouble
+        given = (
+            (10.0,),
+            (0.0,),
+            (schedule([(2, 5.0), (1, 50.0)], 3, 4),),
+            ([2.0, 20.0], 8),
+            ([(2, 1.0), (0, 9.0)],),
+        )
+        made = [lib.MomentumAsTimeConstantSchedule(*x) for x in given]
+        return (
+            [x.Serialize() for x in made],
+            made[0].CurrentVersion(),
+            [*map(lib.MomentumFromTimeConstant, (0, 7.5))],
+        )
+
+    same_as_cntk(scenario, tolerance=1e-15)
+
+
+def test_a_negative_time_constant():
+    with pytest.raises(ValueError, match="time constant must be 0 or more"):
+        CNTKLib.MomentumAsTimeConstantSchedule([5, -1])
+
+
+def test_deserializing_orders_positions_as_numbers():
+    schedule = Schedule([(9, 0.5), (2, 0.25), (100, 2.0)], 1, 3)
+    saved = schedule.Serialize()
+    saved["schedule"] = dict(sorted(saved["schedule"].items()))
+    assert Schedule.Deserialize(saved).AreEqual(schedule)
+
+
+def test_what_turns_compatible_mode_on(same_as_cntk):
+    def scenario(api, device):
+        w = api.Parameter([1], api.DataType.Float, 0.0, device)
+        learner = api.Learner.MomentumSGDLearner(
+            [w], *map(api.TrainingParameterScheduleDouble, (1, 0.5)), True
+        )
+        found = [(learner.GetMinibatchSize(), learner.IsCompatibleMode())]
+        for size in (0, 5):
+            learner.SetMinibatchSize(size)
+            found.append((learner.GetMinibatchSize(), learner.IsCompatibleMode()))
+        return found
+
+    same_as_cntk(scenario)
+
+
+def test_compatible_mode_as_an_option():
+    options = AdditionalLearningOptions(dictOptions=CNTKDictionary(MinibatchSize=DictionaryValue(SizeT(0))))
+    assert CNTKLib.SGDLearner([Parameter([1], DataType.Float, 0.0)], Schedule(1), options).IsCompatibleMode()
 
 
 def test_equality():

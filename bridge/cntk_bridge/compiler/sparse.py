@@ -83,6 +83,12 @@ class Touched:
     def write(self, table: Tensor, rows: Tensor) -> Tensor:
         return reshape(p.put(reshape(table, self._shape), self.index, rows), table.shape)
 
+    def spread(self, rows: Tensor, like: Tensor) -> Tensor:
+        """A table that is 0 but for these rows. It is read through their places, so is never in memory."""
+        places = p.coordinate(self.index.shape, 0, "int32")
+        slots = p.put(const(-1, self._shape[:1], "int32"), self.index, places)
+        return reshape(p.gather(p.stored(rows), slots), like.shape)
+
 
 def touched(x: Tensor) -> Touched | None:
     """The rows of `x` that can differ from 0, if it is nothing but scattered rows."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -269,9 +270,14 @@ class Learner(ABC):
         numbers: list[Tensor],
     ) -> list[Tensor]:
         options, decay = self._options, self._options.l2RegularizationWeight
-        rows = touched(gradient) if not decay and self._skips_untouched(sparse) else None
+        # The compiler has a cheaper way for a step that stays linear in the gradient.
+        linear = self._linear and not decay and options.gradientClippingThresholdPerSample == math.inf
+        found = None if linear else touched(gradient)
+        rows = found if not decay and self._skips_untouched(sparse) else None
         value, *state = [*map(rows.read, old)] if rows else old
-        gradient = clipped(options, rows.sums if rows else gradient, samples)
+        gradient = clipped(options, found.sums if found else gradient, samples)
+        if found and not rows:
+            gradient = found.spread(gradient, value)
         if decay:
             gradient = gradient + samples * decay * value
         new = list(self._rule(Step(value, gradient, state, rate, numbers, rows is not None)))

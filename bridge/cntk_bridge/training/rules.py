@@ -32,8 +32,7 @@ class Sgd(Learner):
     _linear = True
 
     def _skips_untouched(self, sparse: bool) -> bool:
-        # Without clipping the rule is linear, and the compiler finds a cheaper way by itself.
-        return self._options.gradientClippingThresholdPerSample < math.inf
+        return True
 
     def _rule(self, step: Step) -> Sequence[Tensor]:
         return [step.value - step.rate * step.gradient]

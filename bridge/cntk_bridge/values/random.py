@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import threading
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cntk_bridge.backends.cpu.twister import Twister
+from cntk_bridge.backends.cpu.ziggurat import normals
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.types import DataType, dtype_name
 
@@ -38,6 +40,10 @@ def checked_seed(seed: int) -> int:
     if not 0 <= operator.index(seed) < 2**64:
         raise ValueError(f"A seed must be from 0 to 2^64 - 1, not {seed}.")
     return int(seed)
+
+
+def given_or_next(seed: int | None) -> int:
+    return next_seed() if seed is None else checked_seed(seed)
 
 
 def _set_seed(value: int, fixed: bool) -> None:
@@ -80,4 +86,24 @@ def uniform(count: int, low: float, high: float, seed: int, data_type: DataType)
     for start in range(0, count, _CHUNK):
         part = values[start : start + _CHUNK]
         part[:] = twister.draw(len(part)) * 2.0**-64 * (float(last) - float(first)) + float(first)
+    return values
+
+
+def normal(
+    count: int, mean: float, deviation: float, seed: int, data_type: DataType, reach: float = math.inf
+) -> NDArray[Any]:
+    """Normal values. Those more than `reach` deviations from the mean are drawn again."""
+    values: NDArray[Any] = CPU.backend.empty(count, dtype_name(data_type))
+    centre, spread = values.dtype.type(mean), values.dtype.type(deviation)
+    if not (0 < spread < math.inf and math.isfinite(centre)):
+        raise ValueError(
+            f"Normal values need a finite mean and a positive deviation, not {mean} and {deviation}."
+        )
+    stream, done = normals(Twister(checked_seed(seed)), min(count + 64, _CHUNK)), 0
+    while done < count:
+        part = (next(stream) * float(spread) + float(centre)).astype(values.dtype, copy=False)
+        if reach < math.inf:
+            part = part[(part >= centre - reach * spread) & (part <= centre + reach * spread)]
+        values[done : done + len(part)] = part[: count - done]
+        done += len(part)
     return values

@@ -1,0 +1,96 @@
+"""Dropout, and values drawn from a distribution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cntk_bridge.compiler.tensor import Tensor, apply, expand
+from cntk_bridge.compiler.views import in_stored_order
+from cntk_bridge.graph.nodes import Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.generator import Generator, positions
+from cntk_bridge.values.types import DataType, dtype_name
+
+
+def _infer_dropout(site: Site) -> Signature:
+    if not 0 <= site["dropoutRate"] < 1:
+        raise site.error(f"the rate must be at least 0 and below 1, not {site['dropoutRate']}")
+    return site.result(site.shapes[0])
+
+
+def _dropout(site: Site, context: Context, x: Tensor) -> Tensor:
+    kept: float = 1 - site["dropoutRate"]
+    if not context.training or kept == 1:
+        return x
+    generator = Generator(site, context)
+
+    def formula(x: Tensor, samples: Tensor, elements: Tensor) -> Tensor:
+        return x * (generator.chance(kept, samples, elements, x.dtype) * (1 / kept))
+
+    return in_stored_order(formula, [x, *positions(x.shape)])
+
+
+# Gives the independent uniform numbers with that index.
+Draws = Callable[[int], Tensor]
+
+
+class _Distribution(NamedTuple):
+    arguments: int
+    condition: str
+    allows: Callable[..., bool]
+    formula: Callable[..., Tensor]
+
+
+def _sine(angle: Tensor) -> Tensor:
+    """For angles within ±π/2. The CPU's general sine does not run on vectors, and this series does."""
+    series, square = angle * 0, angle * angle
+    for k in reversed(range(11 if angle.dtype == "float64" else 6)):
+        series = series * square + (-1) ** k / math.factorial(2 * k + 1)
+    return angle * series
+
+
+def _normal(u: Draws, mean: float, scale: float) -> Tensor:
+    radius = apply("sqrt", -2 * apply("log", u(0)))
+    return mean + scale * radius * _sine(math.pi * (u(1) - 0.5))
+
+
+def _gumbel(u: Draws, loc: float, scale: float) -> Tensor:
+    return loc - scale * apply("log", -apply("log", u(0)))
+
+
+_DISTRIBUTIONS = {
+    "uniform": _Distribution(2, "low below high", lambda a, b: a < b, lambda u, a, b: a + (b - a) * u(0)),
+    "normal": _Distribution(2, "a mean, and a scale of 0 or more", lambda _, scale: scale >= 0, _normal),
+    "gumbel": _Distribution(2, "a location, and a scale of 0 or more", lambda _, scale: scale >= 0, _gumbel),
+    "bernoulli": _Distribution(1, "a mean from 0 to 1", lambda x: 0 <= x <= 1, lambda u, mean: u(0) < mean),
+}
+
+
+def _infer_distribution(site: Site) -> Signature:
+    name, given = site["randomDistributionType"], site["randomDistributionArgs"]
+    if (found := _DISTRIBUTIONS.get(name)) is None:
+        raise site.error(f"there is no distribution called {name!r}")
+    if len(given) != found.arguments or not all(map(math.isfinite, given)) or not found.allows(*given):
+        raise site.error(f"a {name} distribution needs finite arguments, {found.condition}, not {given}")
+    if site.inputs:
+        return site.result(site.shapes[0])
+    shape, kind = site["newShape"], site["newDataType"]
+    if shape.IsUnknown or min(shape, default=1) < 1 or kind not in (DataType.Float, DataType.Double):
+        raise site.error(f"it needs a definite shape and Float or Double, not {shape} and type {kind}")
+    return site.result(shape, (), DataType(kind))
+
+
+def _distribution(site: Site, context: Context, *like: Tensor) -> Tensor:
+    generator, output = Generator(site, context), site.outputs[0]
+    shape, dtype = like[0].shape if like else context.shape(output), dtype_name(output.dtype)
+    formula = _DISTRIBUTIONS[site["randomDistributionType"]].formula
+    return expand(
+        formula(lambda i: generator.uniform(shape, dtype, i), *site["randomDistributionArgs"]), shape
+    )
+
+
+DROPOUT = Op("Dropout", 15, _infer_dropout, _dropout)
+RANDOM_DISTRIBUTION = Op("RandomDistribution", 76, _infer_distribution, _distribution)
