@@ -17,6 +17,7 @@ CONVOLUTIONS = {
     "one window": ([4, 3, 2, 5], [4, 3, 2], [1], [F], [F]),
     "one dimension": ([3, 4, 5], [9, 4], [2, 4], [T], [T, F]),
     "three dimensions": ([2, 3, 2, 2, 3], [4, 5, 3, 2], [1, 2, 1, 2], [T], [T, F, T, F]),
+    "along the depth alone": ([1, 1, 3, 1], [3, 2, 6, 1], [1, 1, 2, 1]),
     "groups": ([3, 3, 2, 6], [5, 4, 4], [1, 1, 4], [T], [T, T, F], [1], 1, 2),
     "depthwise": ([3, 3, 1, 3], [6, 5, 3], [2, 2, 3], [T], [T, T, F], [1], 1, 3),
     "no axis of maps": ([3, 3, 2], [5, 4, 2], [1, 1, 2]),
@@ -188,6 +189,12 @@ def test_a_transposed_operand_with_a_second_consumer(device):
         ("Convolution", [3, 3, 4, 2], [[1], [T], [F], [1], 2], "reductionRank"),
         ("Convolution", [3, 3, 4, 2], [[1], [T], [F], [1], 1, 0], "groups must be positive"),
         ("Convolution", [3, 3, 2, 3], [[1], [T], [F], [1], 1, 2], "2 groups must share out"),
+        (
+            "ConvolutionTranspose",
+            [3, 3, 2, 4],
+            [[1], [T], [1, 1, 1], [1, 1, 1], [0], [1], 0],
+            "nothing of axis 2",
+        ),
         ("ConvolutionTranspose", [3, 3, 2, 3], [], "kernel's 3 maps"),
         (
             "ConvolutionTranspose",
@@ -210,3 +217,22 @@ def test_sequential_is_refused():
     w, x = Parameter([3, 3, 4, 2], DataType.Float, 0.0), Variable.InputVariable([6, 4], DataType.Float)
     with pytest.raises(NotImplementedError, match="sequence axis"):
         CNTKLib.Convolution(w, x, sequential=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_dilated_geometries(device, seed):
+    """Every relation of stride, dilation and padding has its own way back to the image."""
+    random = np.random.RandomState(seed)
+    sizes, strides, dilation, counts = random.randint(1, 4, (4, 2)) + np.array([[1], [0], [0], [1]])
+    lower, upper = random.randint(0, sizes, (2, 2))
+    lengths = (counts - 1) * strides + (sizes - 1) * dilation + 1 - lower - upper
+    upper, lengths = upper - np.maximum(1 - lengths, 0), np.maximum(lengths, 1)
+
+    def build(api, w, x):
+        pads = [*lower, 0], [*upper, 0]
+        return CNTKLib.ConvolutionTranspose(w, x, strides, [T], *pads, [0], [*dilation, 1], 0)
+
+    def expected(w, x):
+        return reference.convolve_transposed(w, x, lengths, strides, lower, dilation)
+
+    reference.check(device, build, expected, Operand([*sizes, 2, 3], STATIC), Operand([*counts, 3]))

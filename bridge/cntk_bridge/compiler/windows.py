@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import Extent, factor, fixed, volume
 from cntk_bridge.compiler.tensor import DType, Tensor, expand, reshape, where
-from cntk_bridge.compiler.views import Read, along, permute, view
+from cntk_bridge.compiler.views import Read, along, permute, view, without_padding
 
 
 @dataclass(frozen=True)
@@ -128,12 +128,28 @@ def send_back(
 ) -> Tensor:
     """An image in which each window's one value goes to its chosen cell, and 0 to its others.
 
-    The choice is made after the cells are spread, so that no whole window is ever stored.
+    Each place looks at the choices of the windows over it, so that no whole window is ever stored.
     """
-    phases, numbers = [*map(_Phases.of, geometry, lengths)], cell_numbers(geometry, chosen.dtype)
-    shape = (*chosen.shape[: 1 + len(geometry)], *(w.size for w in geometry), chosen.shape[-1])
-    values, chosen, numbers = (_spread(expand(x, shape), phases) for x in (values, chosen, numbers))
-    return _collect(reducer, where(chosen.eq(numbers), values, 0), phases, lengths)
+    rank, phases = len(geometry), [*map(_Phases.of, geometry, lengths)]
+    back = [a.over_windows for a in phases]
+    taps, channels = [w.size for w in back], chosen.shape[-1]
+    pooled = (*chosen.shape[: 1 + rank], channels)
+    shape = (pooled[0], *(n for w in back for n in (w.count, 1)), *taps, channels)
+
+    def over_each_place(x: Tensor) -> Tensor:
+        cut = _windows(reshape(expand(x, chosen.shape), pooled), back)
+        if cut.op == "view" and prod(taps) > 1:  # a padded copy is cheaper than a guard on every read
+            cut = without_padding(cut, p.stored) or cut
+        return reshape(cut, shape)
+
+    cells = view(
+        reshape(cell_numbers(geometry, chosen.dtype), [w.size for w in geometry]),
+        (*(n for w in geometry for n in (1, w.stride)), *taps, 1),
+        [a.cell(2 * rank + i, 1 + 2 * i) for i, a in enumerate(phases)],
+        fill=-1,
+    )
+    sent = where(over_each_place(chosen).eq(p.stored(cells)), over_each_place(values), 0)
+    return _collect(reducer, sent, phases, lengths)
 
 
 def convolve(x: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:

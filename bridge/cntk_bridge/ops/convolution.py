@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import astuple
+from functools import reduce
 from math import prod
 from typing import NamedTuple
 
 from cntk_bridge.compiler.extents import fixed
 from cntk_bridge.compiler.tensor import Tensor, reshape
-from cntk_bridge.compiler.views import permute
+from cntk_bridge.compiler.views import narrow, permute
 from cntk_bridge.compiler.windows import Window, convolve, convolve_transposed
 from cntk_bridge.graph.axis import UNKNOWN_AXES
 from cntk_bridge.graph.nodes import Op, Signature
@@ -18,6 +19,9 @@ from cntk_bridge.ops import geometry
 from cntk_bridge.ops.context import Context
 from cntk_bridge.ops.geometry import Slide, channels_first, channels_last
 from cntk_bridge.values.shape import INFERRED, NDShape
+
+# The longest filter that is written out term by term.
+_MOST_TAPS = 16
 
 
 class Arrangement(NamedTuple):
@@ -72,6 +76,8 @@ def arrangement(site: Site) -> Arrangement:
         if any(n > 0 and n % m for n, m in zip(x, maps, strict=True)):
             raise site.error(f"the operand does not have the kernel's {prod(maps)} maps")
         image = [n if n < 0 else max(a.shortest(n // m), 0) for a, n, m in zip(moves, x, maps, strict=True)]
+        if 0 in image:
+            raise site.error(f"the pads leave nothing of axis {image.index(0)}")
     counts = geometry.counts(site, moves, image)
     mapped = [n if n < 0 else n * m for n, m in zip(counts, maps, strict=True)]
     if transposed and any(have >= 0 and have != need for have, need in zip(x, mapped, strict=True)):
@@ -92,10 +98,29 @@ def _spans(move: Slide, length: int) -> bool:
     return move.window(length) == Window(1, length, length)
 
 
+def _across_depth(kernel: Tensor, x: Tensor, window: Window) -> Tensor:
+    """One filter along the depth of a grey volume, which is how LocalResponseNormalization sums channels.
+
+    The depth is taken for the channels that it stands for, so that the neighbouring layers keep their layout.
+    """
+    image, weights = channels_last(reshape(x, (x.shape[0], *x.shape[2:]))), reshape(kernel, (window.size,))
+    terms = (
+        narrow(weights, 0, i, 1)
+        * narrow(image, -1, i * window.dilation - window.before, window.count, window.stride)
+        for i in range(window.size)
+    )
+    y = channels_first(reduce(Tensor.__add__, terms))
+    return reshape(y, (y.shape[0], 1, *y.shape[1:]))
+
+
 def _lower(site: Site, context: Context, kernel: Tensor, x: Tensor) -> Tensor:
     moves, maps, groups, image, mapped = arrangement(site)
     windows, rows, total = geometry.placed(moves, image), x.shape[0], prod(maps)
-    # Otherwise the windows slide along the channels too, as along one more axis of a grey image.
+    if len(image) == 4 and total == image[-1] == mapped[-1] == moves[-1].size == 1 and not site["transpose"]:
+        _, depth, *others = windows
+        if depth.size <= _MOST_TAPS and others == [Window(n, 1) for n in image[1::-1]]:
+            return _across_depth(kernel, x, depth)
+    # A window that slides along the channels treats them as one more axis of a grey image.
     has_channels = len(image) > 1 and _spans(moves[-1], image[-1])
     if groups > 1 and not has_channels:
         raise site.error("groups need an operand with an axis besides the channels")

@@ -13,7 +13,7 @@ from cntk_bridge.graph.walk import Flat
 from cntk_bridge.ops.context import Context
 from cntk_bridge.ops.convolution import CONVOLUTION, arrangement
 from cntk_bridge.ops.elementwise import broadcast
-from cntk_bridge.ops.geometry import Slide
+from cntk_bridge.ops.geometry import Slide, channels_first, channels_last
 from cntk_bridge.ops.pooling import POOLING, moves_of
 
 _KEEP_THEIR_FIRST_OPERAND = ("BatchNormalization", "Dropout", "NoOp")
@@ -108,9 +108,11 @@ def _offset(site: Site, axis: int) -> int:
 def _lower(site: Site, context: Context, x: Tensor, *_: Tensor) -> Tensor:
     offsets = [_offset(site, axis) for axis in range(2)]
     _check(site, offsets)
+    has_channels = len(site.shapes[0]) > 2
+    x = channels_last(x, has_channels)
     for axis, start in enumerate(offsets):
-        x = narrow(x, -1 - axis, start, site.shapes[1][axis])
-    return expand(x, context.shape(site.outputs[0]))
+        x = narrow(x, -2 - axis, start, site.shapes[1][axis])
+    return expand(channels_first(x, has_channels), context.shape(site.outputs[0]))
 
 
 CROP = Op("Crop", 84, _infer, _lower)
