@@ -21,7 +21,9 @@ def draft_of(path: FilePath, parts: Iterable[Any]) -> Iterator[Path]:
         if target.exists() and not target.is_file():
             raise OSError(errno.EINVAL, "Not a regular file")
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
+        with tempfile.TemporaryDirectory(
+            prefix=".saving-", dir=target.parent, ignore_cleanup_errors=True
+        ) as folder:
             draft = Path(folder, target.name)
             with draft.open("wb") as file:
                 file.writelines(parts)

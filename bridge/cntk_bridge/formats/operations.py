@@ -13,6 +13,7 @@ from cntk_bridge.graph.nodes import Op
 BLOCK_CODE = 57
 # The operations through which a graph may refer to its own later outputs.
 DELAYS = ("PastValue", "FutureValue")
+WITH_TWO_OUTPUTS = ("TopK", "UnpackSequenceOp")
 
 # All of CNTK's, in the order of their codes, with the numbers of operands that each takes: 1 if none is
 # given, and any number for a star.
@@ -20,17 +21,16 @@ _CNTK_OPS = """
     Negate Sigmoid Tanh ReLU Exp Log Sqrt Floor Abs Reciprocal
     Softmax Hardmax TransposeAxes Where Slice Dropout Reshape Pooling SumAll Plus:2
     Minus:2 ElementTimes:2 Equal:2 NotEqual:2 Less:2 LessEqual:2 Greater:2 GreaterEqual:2 PackedIndex:2
-    GatherPacked:2
-    ScatterPacked:3 Times:2 TransposeTimes:2 Convolution:2 SquaredError:2 CrossEntropyWithSoftmax:2
-    ClassificationError:2,3 PastValue:2 FutureValue:2 ReduceElements
+    GatherPacked:2 ScatterPacked:3 Times:2 TransposeTimes:2 Convolution:2 SquaredError:2
+    CrossEntropyWithSoftmax:2 ClassificationError:2,3 PastValue:2 FutureValue:2 ReduceElements
     BatchNormalization:6 Clip:3 Select:3 Splice:* Combine:* RandomSample RandomSampleInclusionFrequency
     ROIPooling:2 Logistic:2,3 OptimizedRNNStack:2
     ReconcileDynamicAxis:2 LogSoftmax LogPlus:2 CosDistance:2 Sin Cos Pass Block:* Unpooling:2 LambdaRank:3
     NDCG:3 EditDistanceError:2 NoOp LabelsToGraph StopGradient ELU ForwardBackward:2
-    CosDistanceWithNegativeSamples:4 OneHot Pow:2
-    ToSequence:1,2 ToSequenceLike:2 UnpackSequence Assign:2 Gather:2 StableSigmoid RandomDistribution:0,1
-    Sinh Cosh UnpackBatch
-    ToBatch Asin Acos Pad Crop:2,4 Atanh Asinh TopK Squeeze ConstantOp
+    CosDistanceWithNegativeSamples:4 OneHotOp Pow:2
+    ToSequenceOp:1,2 ToSequenceLikeOp:2 UnpackSequenceOp Assign:2 Gather:2 StableSigmoid
+    RandomDistribution:0,1 Sinh Cosh UnpackBatchAxis
+    ToBatchAxis Asin Acos Pad Crop:2,4 Atanh Asinh TopK Squeeze ConstantOp
     LatticeSequenceWithSoftmax:4 Cast EyeLikeOp CustomProxyOp:* StraightThrough Tan Atan
     ConvolutionSequenceShape:2
 """

@@ -99,10 +99,7 @@ def _node(record: Record, states: Record) -> Node:
     if uid in states:
         given = given | {key: entry(entry(states, uid, dict), key, int) for key in attributes.RANDOM}
     given = attributes.completed(op_name, attributes.from_file(op_name, given))
-    node = Node(operations.registry()[code], [], given, name, uid)
-    if attributes.SEED in node.attributes:
-        attributes.set_stream_position(node, attributes.stream_position(node))
-    return node
+    return Node(operations.registry()[code], [], given, name, uid)
 
 
 def _ensure_outputs(node: Node, count: int) -> None:

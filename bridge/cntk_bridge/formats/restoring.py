@@ -8,6 +8,7 @@ from cntk_bridge.formats.attributes import SEED, set_stream_position, stream_pos
 from cntk_bridge.formats.writer import all_nodes
 from cntk_bridge.graph.nodes import Node, Var
 from cntk_bridge.graph.walk import leaves, nodes_below
+from cntk_bridge.ops.generator import reseed
 
 
 class Restoration:
@@ -31,7 +32,7 @@ class Restoration:
             if var.stored:
                 var.stored_value().CopyFrom(saved.stored_value())
         for node, saved in self._random:
-            node.attributes[SEED] = saved.attributes[SEED]
+            reseed(node, saved.attributes[SEED])
             set_stream_position(node, stream_position(saved))
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 
 from cntk_bridge.compiler.dag import postorder
-from cntk_bridge.formats.operations import DELAYS
+from cntk_bridge.formats.operations import DELAYS, WITH_TWO_OUTPUTS
 from cntk_bridge.formats.writer import all_nodes
+from cntk_bridge.graph.build import COMBINE
 from cntk_bridge.graph.nodes import Block, Node, Var, VariableKind
 from cntk_bridge.graph.walk import leaves, nodes_below
 
@@ -25,7 +26,16 @@ def check_structure(root: Node) -> None:
     _Nesting(_MOST_USES * sum(1 + len(node.inputs) for node in nodes)).enter(root, 0)
     if outside := [var for var in leaves(root) if var in arguments]:
         raise ValueError(f"{outside[0]} is used outside its block")
+    for node in nodes:
+        if len(node.outputs) > _most_outputs(node):
+            raise ValueError(f"{node} has only {_most_outputs(node)} output(s), and a later one is used")
     _check_cycles(nodes)
+
+
+def _most_outputs(node: Node) -> int:
+    if isinstance(node.op, Block):
+        return _most_outputs(node.op.root)
+    return len(node.inputs) if node.op is COMBINE else 1 + (node.op.name in WITH_TWO_OUTPUTS)
 
 
 class _Nesting:

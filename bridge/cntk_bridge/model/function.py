@@ -11,7 +11,8 @@ from cntk_bridge.formats.files import FilePath
 from cntk_bridge.formats.models import ModelFormat
 from cntk_bridge.formats.writer import VERSIONS, Model
 from cntk_bridge.graph.build import COMBINE, checked_name, make_block, make_node
-from cntk_bridge.graph.edit import ParameterCloningMethod, clone, replace_placeholders
+from cntk_bridge.graph.clone import ParameterCloningMethod, clone, flattened
+from cntk_bridge.graph.edit import replace_placeholders
 from cntk_bridge.graph.nodes import MAX_OUTPUTS, Block, Node, Op, Var, VariableKind, new_uid
 from cntk_bridge.graph.walk import leaves, nodes_below, preorder
 from cntk_bridge.model.parameter import Constant, Parameter
@@ -205,7 +206,7 @@ class Function(Operand):
         self, parameterCloneMethod: ParameterCloningMethod = ParameterCloningMethod.Share
     ) -> Function:
         """A clone in which every block is replaced by what is inside it."""
-        return Function(clone(self.node, parameterCloneMethod, {}, flatten=True), self.Name)
+        return Function(flattened(self.node, parameterCloneMethod), self.Name)
 
     def FindAllWithName(self, name: str, nestedSearchInsideBlockFunction: bool = False) -> list[Function]:
         """The operations with this name, from the root down."""
@@ -267,8 +268,12 @@ class Function(Operand):
         if not wanted:
             raise ValueError("Evaluate needs at least one variable among the keys of `outputs`.")
         check_outputs(wanted, [self.node])
-        runner: Runner = self.node.runners.setdefault(wanted, Runner(wanted))
+        memory = self.node.runners.setdefault("memory", {})
+        runner: Runner = self.node.runners.setdefault(wanted, Runner(wanted, memory=memory))
         return runner
+
+    def PrintNodeTiming(self) -> None:
+        """Prints nothing, as in CNTK, whose C# API cannot turn timing on."""
 
     def AsString(self, doNotInferOutputs: bool = True) -> str:
         """Its operation, arguments and outputs."""

@@ -95,7 +95,8 @@ class _Stored(Variable):
         self.Value().CopyFrom(value)
 
     def RecordValueUpdate(self) -> None:
-        """Does nothing: a change to the value is seen without being announced."""
+        """Advance CurrentValueTimeStamp. Computations see a change to the value without this."""
+        self._stamp += 1
 
 
 class Parameter(_Stored):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
 
 from cntk_bridge.graph.axis import BATCH, SEQUENCE, UNKNOWN_AXES, Axis
-from cntk_bridge.graph.build import leaf
+from cntk_bridge.graph.build import checked_name, leaf
 from cntk_bridge.graph.nodes import Signature, Var, VariableKind
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import DataType, dtype_name
@@ -62,16 +65,22 @@ def dynamic_axes(axes: Iterable[Axis]) -> tuple[Axis, ...]:
 class Variable(Operand):
     """A node's edge in a graph. There is one object for each, so they serve as dictionary keys.
 
-    Variable(function) is the function's output.
+    Variable(function) is the function's output, and Variable() stands for nothing.
+    Variable(shape, varType, dataType, value, needsGradient, dynamicAxes, isSparse, name, uid) is any kind.
     """
 
-    __slots__ = ("_var",)
+    __slots__ = ("_checksum", "_stamp", "_var")
     _var: Var
+    # For CurrentValueTimeStamp: what it last saw of the value, and its count.
+    _checksum: int | None
+    _stamp: int
     # The class of handle for each kind of variable that has its own.
     classes: ClassVar[dict[VariableKind, type[Variable]]] = {}
 
-    def __new__(cls, function: Operand) -> Variable:
-        return handle(var_of(function))
+    def __new__(cls, *arguments: Any, **named: Any) -> Variable:
+        if len(arguments) + len(named) > 1:
+            return handle(_declare(*arguments, **named))
+        return handle(var_of(*arguments, *named.values())) if arguments or named else object.__new__(_Nothing)
 
     @staticmethod
     def InputVariable(
@@ -83,12 +92,13 @@ class Variable(Operand):
         needsGradient: bool = False,
     ) -> Variable:
         """A variable that is given a Value on each call. By default it has a sequence and a batch axis."""
-        dtype_name(dataType)
-        axes = (SEQUENCE, BATCH) if dynamicAxes is None else dynamic_axes(dynamicAxes)
-        signature = Signature(NDShape(shape), DataType(dataType), axes, isSparse)
-        if 0 in signature.shape:
-            raise ValueError(f"An input cannot have an empty dimension, as in {signature.shape}.")
-        return handle(leaf(VariableKind.Input, signature, name, needsGradient))
+        axes = (SEQUENCE, BATCH) if dynamicAxes is None else dynamicAxes
+        return Variable(shape, VariableKind.Input, dataType, None, needsGradient, axes, isSparse, name)
+
+    @staticmethod
+    def PlaceholderVariable(shape: Iterable[int], dynamicAxes: Iterable[Axis]) -> Variable:
+        """A variable to be replaced later, by ReplacePlaceholders or Clone."""
+        return Variable(shape, VariableKind.Placeholder, DataType.Unknown, None, False, dynamicAxes)
 
     @property
     def var(self) -> Var:
@@ -106,7 +116,7 @@ class Variable(Operand):
 
     @property
     def Uid(self) -> str:
-        """The name that is its alone."""
+        """The name that it was given automatically. A loaded variable has the one in its file."""
         return self._var.uid
 
     @property
@@ -179,6 +189,19 @@ class Variable(Operand):
         """The value of a Parameter or a Constant, shared."""
         return self._var.stored_value()
 
+    @property
+    def CurrentValueTimeStamp(self) -> int:
+        """A count that has grown whenever the value of a Parameter or a Constant is found changed."""
+        # Compared on request, because compiled steps and shared views write without announcing it.
+        checksum = zlib.crc32(np.ravel(self.GetValue()).data)
+        self._stamp += checksum != self._checksum
+        self._checksum = checksum
+        return self._stamp
+
+    def IsInitialized(self) -> bool:
+        """False only for Variable()."""
+        return not isinstance(self, _Nothing)
+
     def AsString(self) -> str:
         """Its kind, name, dynamic axes and shape."""
         return repr(self._var)
@@ -192,10 +215,50 @@ class Variable(Operand):
         return self._var.signature.dtype
 
 
+class _Nothing(Variable):
+    __slots__ = ()
+
+    @property
+    def _var(self) -> Var:  # type: ignore[override]
+        raise ValueError("This Variable was made without arguments, and stands for nothing.")
+
+    def __repr__(self) -> str:
+        return "Variable()"
+
+
+def _declare(
+    shape: Iterable[int],
+    varType: VariableKind,
+    dataType: DataType,
+    value: NDArrayView | None,
+    needsGradient: bool,
+    dynamicAxes: Iterable[Axis],
+    isSparse: bool = False,
+    name: str = "",
+    uid: str = "",
+) -> Var:
+    if varType != VariableKind.Placeholder or dataType != DataType.Unknown:
+        dtype_name(dataType)
+    signature = Signature(NDShape(shape), DataType(dataType), dynamic_axes(dynamicAxes), isSparse)
+    var = leaf(VariableKind(varType), signature, name, needsGradient and varType != VariableKind.Constant)
+    var.uid = checked_name(uid) or var.uid
+    if 0 in signature.shape:
+        raise ValueError(f"{var} cannot have an empty dimension.")
+    if var.stored != (value is not None) or (var.stored and signature.axes):
+        raise ValueError(
+            f"{var}: parameters and constants, and only they, have a value, and no dynamic axes."
+        )
+    if value is not None:
+        if value.Shape != signature.shape or value.DataType != dataType:
+            raise ValueError(f"{var} cannot have a {value.DataType.name} value of shape {value.Shape}.")
+        var.value = value.DeepClone(readOnly=False)
+    return var
+
+
 def handle(var: Var) -> Variable:
     """The one public object for a variable."""
     if var.handle is None:
         variable = object.__new__(Variable.classes.get(var.kind, Variable))
-        variable._var, var.handle = var, variable
+        variable._var, variable._checksum, variable._stamp, var.handle = var, None, 0, variable
     found: Variable = var.handle
     return found

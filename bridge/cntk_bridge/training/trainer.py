@@ -9,15 +9,18 @@ from functools import partial
 from typing import Any, cast
 
 from cntk_bridge.compiler.gradients import gradients
+from cntk_bridge.formats.files import FilePath
 from cntk_bridge.graph.walk import leaves
 from cntk_bridge.model.function import Function, as_function
 from cntk_bridge.model.variable import Operand
 from cntk_bridge.readers.streams import MinibatchData
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.runner import Runner
+from cntk_bridge.training import checkpoint
 from cntk_bridge.training.evaluator import Criterion, Evaluator, unpack
 from cntk_bridge.training.learner import Learner
 from cntk_bridge.values.device import DeviceDescriptor
+from cntk_bridge.values.dictionary import CNTKDictionary
 from cntk_bridge.values.value import Value
 
 __all__ = ["CreateTrainer"]
@@ -102,6 +105,19 @@ class Trainer(Evaluator):
                 learner.advance(samples, sweep_end)
         return bool(active)
 
+    def SaveCheckpoint(self, filePath: FilePath, externalState: Mapping[str, Any] | None = None) -> None:
+        """Write the model to filePath, and the learners' state and externalState to filePath + ".ckp"."""
+        with self._runner.lock:
+            checkpoint.save(filePath, self._saved_graph(), self._learners, externalState or {})
+
+    def RestoreFromCheckpoint(self, filePath: FilePath) -> CNTKDictionary:
+        """Resume from an equal trainer's checkpoint; gives its external state. Failing changes nothing."""
+        with self._runner.lock:
+            return checkpoint.restore(filePath, self._saved_graph(), self._learners)
+
+    def _saved_graph(self) -> Function:
+        return checkpoint.combined(self._model, self._loss.function, self.EvaluationFunction())
+
     def _average(self, criterion: Criterion) -> float:
         with self._runner.lock:
             if not self._samples:
@@ -154,7 +170,7 @@ def _add_step(criteria: list[Criterion], lowered: Lowered, active: Hashable) -> 
         criterion.record(lowered)
     learners = cast(tuple[Learner, ...], active)
     targets = [lowered.context.stored(x.Value()) for learner in learners for x in learner.Parameters()]
-    found = iter(gradients(lowered.tensor(criteria[0].var), targets))
+    found = iter(gradients(lowered.tensor(criteria[0].var), targets, lowered.context.program))
     for learner in learners:
         learner.lower(lowered.context, [next(found) for _ in learner.Parameters()])
 

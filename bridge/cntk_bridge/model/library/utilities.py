@@ -1,0 +1,121 @@
+"""Process-wide settings, comparisons, and the names and sizes of enumerations' members."""
+
+from __future__ import annotations
+
+import operator
+from enum import IntEnum
+
+from cntk_bridge.backends.cpu import pool
+from cntk_bridge.graph.axis import Axis
+from cntk_bridge.graph.nodes import VariableKind
+from cntk_bridge.model.variable import Operand, var_of
+from cntk_bridge.values.device import DeviceDescriptor, DeviceKind
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.types import DataType, StorageFormat
+
+__all__ = [
+    "AreEqual",
+    "AreNotEqual",
+    "DataTypeName",
+    "DataTypeSize",
+    "DeviceKindName",
+    "GetMaxNumCPUThreads",
+    "GetTraceLevel",
+    "IsSparseStorageFormat",
+    "SetMaxNumCPUThreads",
+    "SetTraceLevel",
+    "VariableKindName",
+]
+
+Comparable = NDShape | list[int] | tuple[int, ...] | DeviceDescriptor | Axis | Operand
+_SIZES = {DataType.Float: 4, DataType.Double: 8, DataType.Float16: 2, DataType.Int8: 1, DataType.Int16: 2}
+
+
+class TraceLevel(IntEnum):
+    """How much CNTK would log."""
+
+    Error = 0
+    Warning = 1
+    Info = 2
+
+
+_trace_level = TraceLevel.Warning
+
+
+def SetTraceLevel(value: TraceLevel) -> None:
+    """Set what GetTraceLevel gives. This package logs nothing at any level."""
+    global _trace_level
+    _trace_level = TraceLevel(value)
+
+
+def GetTraceLevel() -> TraceLevel:
+    """The level that was last set; at first, Warning."""
+    return _trace_level
+
+
+def SetMaxNumCPUThreads(numCPUThreads: int) -> None:
+    """Compute on at most this many threads, and never more than there are cores. 0 changes nothing."""
+    if operator.index(numCPUThreads) < 0:
+        raise ValueError(f"The number of threads cannot be {numCPUThreads}.")
+    if numCPUThreads:
+        pool.set_thread_count(numCPUThreads)
+
+
+def GetMaxNumCPUThreads() -> int:
+    """The number of threads that a computation on the CPU may use."""
+    return pool.thread_count()
+
+
+def _identity(x: Comparable) -> object:
+    return var_of(x) if isinstance(x, Operand) else NDShape(x) if isinstance(x, list) else x
+
+
+def AreEqual(first: Comparable, second: Comparable) -> bool:
+    """Whether two shapes, devices, axes or variables are the same."""
+    return _identity(first) == _identity(second)
+
+
+def AreNotEqual(first: Comparable, second: Comparable) -> bool:
+    """Whether two shapes, devices, axes or variables differ."""
+    return not AreEqual(first, second)
+
+
+def DataTypeName(dataType: DataType) -> str:
+    """Such as "Float"."""
+    return DataType(dataType).name
+
+
+def DataTypeSize(dataType: DataType) -> int:
+    """The bytes in one element."""
+    if dataType not in _SIZES:
+        raise ValueError(f"DataType.{DataTypeName(dataType)} has no size.")
+    return _SIZES[dataType]
+
+
+def DeviceKindName(deviceKind: DeviceKind) -> str:
+    """Either "CPU" or "GPU"."""
+    return DeviceKind(deviceKind).name
+
+
+def VariableKindName(variableKind: VariableKind) -> str:
+    """Such as "Parameter"."""
+    return VariableKind(variableKind).name
+
+
+def IsSparseStorageFormat(storageFormat: StorageFormat) -> bool:
+    """Whether it is any format but Dense."""
+    return StorageFormat(storageFormat) != StorageFormat.Dense
+
+
+class Utils:
+    """Those of CNTKLib's functions that C# also has under this name."""
+
+    DataTypeName = staticmethod(DataTypeName)
+    DataTypeSize = staticmethod(DataTypeSize)
+    DeviceKindName = staticmethod(DeviceKindName)
+    GetMaxNumCPUThreads = staticmethod(GetMaxNumCPUThreads)
+    GetTraceLevel = staticmethod(GetTraceLevel)
+    IsSparseStorageFormat = staticmethod(IsSparseStorageFormat)
+    SetMaxNumCPUThreads = staticmethod(SetMaxNumCPUThreads)
+    SetTraceLevel = staticmethod(SetTraceLevel)
+    VariableKindName = staticmethod(VariableKindName)

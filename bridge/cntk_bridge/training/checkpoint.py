@@ -1,0 +1,120 @@
+"""A trainer's checkpoint: a model file, and beside it a file with the learners' state.
+
+Two files cannot be replaced in one step. So both carry the same mark, and the old state is kept under
+another name until the new model is in place: whichever model a failure leaves, its state is there.
+"""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cntk_bridge.formats.files import FilePath, draft_of, reading
+from cntk_bridge.formats.reader import items, read_model
+from cntk_bridge.formats.restoring import Restoration
+from cntk_bridge.formats.writer import Model, model_dictionary
+from cntk_bridge.graph.axis import ALL
+from cntk_bridge.graph.nodes import Var
+from cntk_bridge.graph.walk import preorder
+from cntk_bridge.model.function import Function, operation
+from cntk_bridge.model.variable import handle
+from cntk_bridge.ops.reductions import REDUCE_ELEMENTS
+from cntk_bridge.training.learner import Learner
+from cntk_bridge.values.device import CPU
+from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, entry
+
+_VERSION = 1
+_MARK = "CheckpointId"  # CNTK neither writes nor reads it
+
+
+def combined(model: Function | None, loss: Function, evaluation: Function | None) -> Function:
+    """The graph that CNTK's trainer saves. CNTK restores from no other."""
+    outputs = [*(model.node.outputs if model else []), loss.var]
+    if loss.var.signature.axes:
+        outputs.append(_total(loss, "aggregateLoss"))
+    else:
+        operands = (var for node in preorder(loss.node, False) for var in node.inputs)
+        counted = next((var for var in operands if var.signature.axes), loss.var)
+        outputs += [counted] * (counted not in outputs)
+    if evaluation:
+        has_axes = evaluation.var.signature.axes
+        second = _total(evaluation, "aggregateEvalMetric") if has_axes else evaluation.node.inputs[0]
+        outputs += [evaluation.var, second]
+    return Function.Combine(map(handle, outputs))
+
+
+def _total(criterion: Function, name: str) -> Var:
+    settings = {"axis": ALL, "reductionOpName": "Sum", "reductionKeepDimensions": False}
+    return operation(REDUCE_ELEMENTS, [criterion], name, **settings).var
+
+
+def _state_paths(path: FilePath) -> tuple[Path, Path]:
+    """Where the state is, and where the old one waits during a save."""
+    return Path(f"{os.fspath(path)}.ckp"), Path(f"{os.fspath(path)}.ckp.previous")
+
+
+def save(path: FilePath, graph: Function, learners: Sequence[Learner], external: Mapping[str, Any]) -> None:
+    from cntk_bridge.formats.container import encode
+
+    mark = {_MARK: uuid.uuid4().hex}
+    model = mark | model_dictionary(Model(graph.node, graph.Name, graph.Uid))
+    state = mark | {
+        "Version": SizeT(_VERSION),
+        "DistributedState": {},
+        "ExternalState": dict(external),
+        "Learners": [learner.CreateCheckpoint() for learner in learners],
+    }
+    current, previous = _state_paths(path)
+    with draft_of(current, encode(state)) as new_state, draft_of(path, encode(model)) as new_model:
+        _settle(path)
+        try:
+            with suppress(FileNotFoundError):
+                current.replace(previous)
+            new_state.replace(current)
+            new_model.replace(Path(path).resolve())
+        except BaseException:
+            _settle(path)
+            raise
+    with suppress(OSError):  # the save has succeeded, and the next one tidies up
+        previous.unlink()
+
+
+def _settle(path: FilePath) -> None:
+    """After a save that was cut off, give the model's own state its usual name again."""
+    current, previous = _state_paths(path)
+    if previous.exists():
+        with suppress(ValueError, FileNotFoundError):  # then there is no pair to protect
+            _state_of(path, CNTKDictionary.Load(path))[0].replace(current)
+        previous.unlink(missing_ok=True)
+
+
+def _state_of(path: FilePath, model: CNTKDictionary) -> tuple[Path, CNTKDictionary]:
+    """The state that was saved together with this model."""
+    current, previous = _state_paths(path)
+    for candidate in [x for x in (current, previous) if x.exists()] or [current]:
+        state = CNTKDictionary.Load(candidate)
+        if state.get(_MARK) == model.get(_MARK):
+            return candidate, state
+    raise ValueError(f"'{os.fspath(path)}' and '{candidate}' were not saved together, so are no checkpoint.")
+
+
+def restore(path: FilePath, graph: Function, learners: Sequence[Learner]) -> CNTKDictionary:
+    model = CNTKDictionary.Load(path)
+    with reading(path, "restore from"):
+        restoration = Restoration(graph.node, read_model(model, CPU).root)
+    state_path, state = _state_of(path, model)
+    with reading(state_path, "restore from"):
+        if "Version" in state and entry(state, "Version", int) > _VERSION:
+            raise NotImplementedError(f"it has version {state['Version']}, which is newer than CNTK 2.7")
+        external = entry(state, "ExternalState", CNTKDictionary)
+        states = items(state, "Learners", CNTKDictionary)
+        if len(states) != len(learners):
+            raise ValueError(f"it has {len(states)} learner(s), and this Trainer {len(learners)}")
+        actions = [learner.restorer(x) for learner, x in zip(learners, states, strict=True)]
+    for action in (restoration.apply, *actions):
+        action()
+    return external
