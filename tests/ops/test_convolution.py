@@ -117,6 +117,10 @@ BEYOND_CNTK = {
         ([1, 2, 2, 1, 4], [3, 3, 2, 2], [1], [T], [F], [1], 1, 2),
         lambda w, x: reference.convolve(w, x, [3, 2, 1], 1, 0, groups=2),
     ),
+    "one dimension with the default padding": (
+        ([3, 4, 2], [7, 4], [1, 4]),
+        lambda w, x: reference.convolve(w, x, [7], 1, 1),
+    ),
     "padded channels": (([3, 3, 3, 2], [4, 4, 3]), lambda w, x: grey(w, x, [4, 4, 3], 1, 1)),
     "strided channels": (
         ([2, 2, 2, 3], [4, 3, 5], [1, 1, 2], [T], [F]),
