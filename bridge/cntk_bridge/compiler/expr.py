@@ -136,11 +136,10 @@ def _divide(index: Expr, divisor: int) -> tuple[Expr, Expr]:
     """Quotient and remainder. They are exact wherever the index is not negative."""
     if divisor == 1:
         return index, number(0)
-    if index.low >= 0 and index.high < divisor:
-        return number(0), index
+    if index.high < math.inf and index.low // divisor == index.high // divisor:
+        quotient = int(index.low // divisor)
+        return number(quotient), index + -quotient * divisor
     steps, offset = terms(index)
-    if not steps:
-        return number(offset // divisor), number(offset % divisor)
     whole = [(x, n // divisor) for x, n in steps.items() if n % divisor == 0]
     rest = affine([(x, n) for x, n in steps.items() if n % divisor], offset)
     if whole and rest.low >= 0:

@@ -16,7 +16,7 @@ from functools import cache
 import numpy as np
 
 from cntk_bridge.backends.cpu import jit
-from cntk_bridge.backends.cpu.ir import Function, Memory, Val
+from cntk_bridge.backends.cpu.ir import Cell, Function, Memory, Val
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
 
 # A task is four words: code, arguments, its number, and how many its step has.
@@ -24,7 +24,7 @@ from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
 # flag or 0, and the phase to go back to if that flag is set.
 # The words of the shared board are a cache line apart. UNCLAIMED holds (end << 32) + first.
 _UNCLAIMED, _FINISHED, _TASKS, _RUNNING, _BOARD_WORDS = 0, 16, 32, 48, 64
-_IDLE_SPINS = 40_000
+_IDLE_SPINS, _SPINS_PER_YIELD = 40_000, 1024
 _HUGE_PAGE = 2 << 20
 
 
@@ -36,9 +36,14 @@ def _write(board: Memory, word: int, value: Val) -> None:
     value.f.line(f"store atomic {value}, {board.at(word)} release, align 8")
 
 
-def _pause(f: Function) -> None:
+def _pause(spins: Cell) -> None:
+    """Wait a moment. Now and then offer the core, which on a busy machine the awaited thread may need."""
+    f = spins.like.f
+    spins.set(spins.get() + 1)
     if platform.machine().lower() in ("x86_64", "amd64"):
         f.call("llvm.x86.sse2.pause", [])
+    with f.when((spins.get() % _SPINS_PER_YIELD).eq(0)):
+        f.call("SwitchToThread" if os.name == "nt" else "sched_yield", [], f.const(0, "int32"))
 
 
 def _perform(tasks: Val, number: Val, scratch: Val) -> None:
@@ -82,8 +87,9 @@ def _leader() -> Callable[[int, int], None]:
             _write(board, _UNCLAIMED, (end << 32) + first)
             with f.while_(lambda: _claim(board, scratch, from_end=False)):
                 pass
+            spins = f.cell(f.const(0, "int64"))
             with f.while_(lambda: _read(board, _FINISHED) < end):
-                _pause(f)
+                _pause(spins)
         with f.loop(f.select(shared, end, first), end) as number:
             _perform(tasks, number, scratch)
         again = Memory(Memory(phase.pointer, "ptr")[3], "int64").load(0, 1, phase[3].ne(0))
@@ -98,9 +104,10 @@ def _helper() -> Callable[[int, int], None]:
     f = Function("ptr", "ptr")
     board, idle = Memory(f.parameters[0], "int64"), f.cell(f.const(0, "int64"))
     with f.while_(lambda: idle.get() < _IDLE_SPINS):
-        busy = _claim(board, f.parameters[1], from_end=True) | _read(board, _RUNNING).ne(0)
-        idle.set(f.select(busy, 0, idle.get() + 1))
-        _pause(f)
+        worked = _claim(board, f.parameters[1], from_end=True)
+        running = _read(board, _RUNNING).ne(0)  # then it is never idle long enough to sleep
+        idle.set(f.select(worked, 0, f.select(running, idle.get() % _SPINS_PER_YIELD, idle.get())))
+        _pause(idle)
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(jit.load(f))
 
 
