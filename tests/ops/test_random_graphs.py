@@ -1,10 +1,11 @@
-"""Graphs from the fuzzer, with CNTK's answers recorded; and those that it found CNTK to refuse."""
+"""Graphs from the fuzzer, with CNTK's answers recorded; and those that CNTK refuses or gets wrong."""
 
 import numpy as np
 import pytest
 
 import cntk_bridge
 from tests.support.formulas import scenario_of
+from tests.support.scenarios import Operand
 from tools.record.fuzz import Graph
 
 
@@ -25,3 +26,9 @@ def test_a_parameter_behind_a_stopped_gradient_stays(device):
 
     stopped, free = scenario_of(formula, [3], [3])(cntk_bridge, device)["gradients"]
     assert not stopped.any() and free.all()
+
+
+def test_a_row_of_each_sample_times_a_vector(device):
+    operands = Operand([1, 3], data=[1, 2, 3]), Operand([3], data=[1, 10, 100])
+    answer = scenario_of(lambda c, *x: c.Times(*x), *operands)(cntk_bridge, device)
+    assert answer["outputs"][0].tolist() == [321] * 3

@@ -257,6 +257,8 @@ class Graph:
         if self.random.random() < 0.3:
             return self._call("TransposeTimes", self._operand([x.shape[0], outer[0]], axes), x)
         inner = x.shape[: self.random.randint(1, len(x.shape))]
+        if outer == [1] and len(x.shape) == 1:  # CNTK gets this wrong if each sample has its own row
+            axes = STATIC
         return self._call("Times", self._operand([*outer, *inner], axes), x, len(outer))
 
     def look_up(self, x: Term) -> Term:
