@@ -51,6 +51,11 @@ def test_cntk_reads_and_writes_the_same(from_cntk, tmp_path):
     assert container.decode(from_cntk(scenario), "DictionaryValue").AreEqual(EVERYTHING)
 
 
+def test_an_empty_array(tmp_path):
+    CNTKDictionary(empty=NDArrayView([0], [], CPU)).Save(tmp_path / "settings")
+    assert CNTKDictionary.Load(tmp_path / "settings")["empty"].Shape == (0,)
+
+
 def test_numbers_of_different_types_differ():
     ones = [DictionaryValue(1, kind) for kind in (Type.Int, Type.SizeT, Type.Float, Type.Double)]
     assert [DictionaryValue.TypeName(x.ValueType()) for x in ones] == ["Int", "SizeT", "Float", "Double"]
