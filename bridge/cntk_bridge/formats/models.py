@@ -28,9 +28,9 @@ def to_bytes(model: Model) -> bytes:
 
 def save(model: Model, path: FilePath, format: ModelFormat) -> None:
     if ModelFormat(format) == ModelFormat.ONNX:
-        from cntk_bridge.formats import onnx
+        from cntk_bridge.formats.onnx import save as save_onnx
 
-        onnx.save(model.root, path)
+        save_onnx(model.root, path)
     else:
         model_dictionary(model).Save(path)
 
@@ -41,9 +41,9 @@ def load(source: FilePath | bytes, device: DeviceDescriptor, format: ModelFormat
             return read_model(_decode(source), device)
     if isinstance(source, bytes):
         raise NotImplementedError("An ONNX model is loaded from a path, not from bytes.")
-    from cntk_bridge.formats import onnx
+    from cntk_bridge.formats.onnx import load as load_onnx
 
-    root = onnx.load(source, device)
+    root = load_onnx(source, device)
     return Model(root, root.name, new_uid("CompositeFunction"))
 
 
