@@ -1,6 +1,7 @@
 import pytest
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler import target
 from cntk_bridge.compiler.extents import Count, Dim, volume
 from cntk_bridge.compiler.fusion import schedule
 from cntk_bridge.compiler.gradients import gradients
@@ -34,10 +35,10 @@ def by_rows(w, g):
     return rows.write(w, rows.read(w) - apply("tanh", rows.sums))
 
 
-@pytest.mark.parametrize("atomics", [False, True])
+@pytest.mark.parametrize("kind", [target.CPU, target.GPU, target.REPEATABLE_GPU])
 @pytest.mark.parametrize("update", [linear, by_rows])
-def test_a_lookup_never_loops_over_its_whole_table(update, atomics):
-    steps = schedule(factorisation(update), atomics).steps
+def test_a_lookup_never_loops_over_its_whole_table(update, kind):
+    steps = schedule(factorisation(update), kind).steps
     assert all(isinstance(x.rows, Dim) or x.rows == 1 for x in steps if isinstance(x, Kernel))
     assert not [
         x for step in steps for x in step.buffers if x.kind == "temporary" and x.size == volume((10**6, 24))
@@ -45,13 +46,13 @@ def test_a_lookup_never_loops_over_its_whole_table(update, atomics):
 
 
 def test_a_linear_update_with_atomics_takes_four_kernels():
-    assert len(schedule(factorisation(linear), atomics=True).steps) == 4
+    assert len(schedule(factorisation(linear), target.GPU).steps) == 4
 
 
 def test_a_softmax_is_one_kernel_with_no_temporaries():
     x = p.array("x", (Dim(N), 100), "float32")
     grown = apply("exp", x - p.reduce("max", x, [1]))
-    plan = schedule(Program([N], [], [x], [grown / p.reduce("sum", grown, [1])]), atomics=False)
+    plan = schedule(Program([N], [], [x], [grown / p.reduce("sum", grown, [1])]), target.CPU)
     assert len(plan.steps) == 1
     assert plan_arena(plan, {N: 64})[1] == 64 * 100 * 4
 
@@ -60,7 +61,7 @@ def test_memory_does_not_grow_with_depth():
     fed = x = p.array("x", (Dim(N), 64), "float32")
     for i in range(200):
         x = apply("tanh", p.matmul(x, p.array(i, (64, 64), "float32")))
-    assert plan_arena(schedule(Program([N], [], [fed], [x]), atomics=False), {N: 32})[1] <= 2 * 32 * 64 * 4
+    assert plan_arena(schedule(Program([N], [], [fed], [x]), target.CPU), {N: 32})[1] <= 2 * 32 * 64 * 4
 
 
 def test_capacities_waste_at_most_an_eighth():

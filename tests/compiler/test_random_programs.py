@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from cntk_bridge.backends.base import Backend
 from cntk_bridge.backends.cuda import nvrtc
+from cntk_bridge.compiler import target
 from cntk_bridge.compiler.fusion import schedule
 from tests.support.random_programs import COUNT, RandomProgram
 from tests.support.reference import evaluate
@@ -23,7 +25,8 @@ def leaves(case, arrays, count, data):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_steps_match_the_reference(seed, device):
+def test_steps_match_the_reference(seed, device, monkeypatch):
+    monkeypatch.setattr(Backend, "repeatable", seed % 3 == 0)
     case, backend = make(seed), device.backend
     program, resident = case.program, {}
     for key, values in case.arrays.items():
@@ -55,8 +58,20 @@ def test_gradients_match_finite_differences(seed):
     assert slope == pytest.approx((loss(step) - loss(-step)) / (2 * step), rel=1e-4, abs=1e-4)
 
 
-@pytest.mark.parametrize(("capability", "seeds"), [("90", range(20)), ("75", range(20, 30))])
-def test_cuda_kernels_compile(capability, seeds):
-    work = [x for seed in seeds for x in nvrtc.launches(schedule(make(seed).program, atomics=True))]
+def test_repeatable_kernels_add_no_floats_atomically():
+    def adds(kind):
+        steps = [step for seed in range(20) for step in schedule(make(seed).program, kind).steps]
+        return any(x.add for step in steps for loop in getattr(step, "loops", ()) for x in loop.stores)
+
+    assert adds(target.GPU)
+    assert not adds(target.REPEATABLE_GPU)
+
+
+@pytest.mark.parametrize(
+    ("capability", "kind", "seeds"),
+    [("90", target.GPU, range(20)), ("75", target.REPEATABLE_GPU, range(20, 30))],
+)
+def test_cuda_kernels_compile(capability, kind, seeds):
+    work = [x for seed in seeds for x in nvrtc.launches(schedule(make(seed).program, kind))]
     code = nvrtc.compile_module(nvrtc.module_source(work), capability)
     assert all(x.name.encode() in code for x in work if isinstance(x, nvrtc.Launch))

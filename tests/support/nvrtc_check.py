@@ -6,6 +6,7 @@ import pytest
 
 from cntk_bridge.backends.cpu.backend import CpuBackend
 from cntk_bridge.backends.cuda import nvrtc
+from cntk_bridge.compiler import target
 from cntk_bridge.compiler.fusion import schedule
 
 ONE_IN = {"all": 1, "sample": 16, "none": 0}
@@ -35,6 +36,6 @@ def pytest_runtest_call(item):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CpuBackend, "compile", recording)
         result = yield
-    if work := [x for program in programs for x in nvrtc.launches(schedule(program, atomics=True))]:
+    if work := [x for program in programs for x in nvrtc.launches(schedule(program, target.GPU))]:
         nvrtc.compile_module(nvrtc.module_source(work), "90")
     return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -23,6 +23,11 @@ _MAX_BINDINGS = 64
 
 class Backend(ABC):
     """One device's memory and compiler."""
+
+    # Whether programs must give the same bits on every run, as they always do on the CPU.
+    repeatable: ClassVar[bool] = False
+    # Grows whenever compiled programs may be out of date: a setting has changed, or an array has moved.
+    epoch: ClassVar[int] = 0
 
     @abstractmethod
     def empty(self, size: int, dtype: DTypeLike) -> Array:

@@ -14,26 +14,27 @@ from cntk_bridge.compiler.ordering import Link, Step, link_steps, reads, untangl
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.rewrites import simplify
 from cntk_bridge.compiler.stages import Lowering, Stage
+from cntk_bridge.compiler.target import Target
 
 # Keeps compile time per kernel, and its argument list, small.
 _MAX_STAGES = 32
 _HEAVY = 16 * ROW_WORK
 
 
-def schedule(program: Program, atomics: bool) -> Schedule:
-    """Compile a program. With `atomics`, the back end lets many rows add to one address at once."""
-    lowering = Lowering(simplify(program, atomics))
+def schedule(program: Program, target: Target) -> Schedule:
+    """Compile a program, short of printing it."""
+    lowering = Lowering(simplify(program, target))
     buffer_of = lowering.inline.buffer
     scalars = [buffer_of(x) for x in (*map(p.scalar, program.counts), *program.scalars)]
     fed = [*map(buffer_of, program.fed)]
-    return Schedule(_phases(lowering, atomics), program.counts, scalars, fed, lowering.outputs)
+    return Schedule(_phases(lowering, target), program.counts, scalars, fed, lowering.outputs)
 
 
-def _repeat(scan: Call, atomics: bool) -> Repeat:
+def _repeat(scan: Call, target: Target) -> Repeat:
     (body,) = scan.routine.settings
-    lowering = Lowering(simplify(body.program, atomics))
+    lowering = Lowering(simplify(body.program, target))
     offset, rows = (lowering.inline.buffer(p.scalar(count)) for count in (body.offset, body.rows))
-    repeat = Repeat(_phases(lowering, atomics), offset, rows)
+    repeat = Repeat(_phases(lowering, target), offset, rows)
     for buffer in (x for step in repeat.steps for x in step.buffers):
         match buffer.kind, buffer.key:
             case "scalar", Count() as count:
@@ -43,10 +44,10 @@ def _repeat(scan: Call, atomics: bool) -> Repeat:
     return repeat
 
 
-def _phases(lowering: Lowering, atomics: bool) -> list[list[Kernel | Call]]:
+def _phases(lowering: Lowering, target: Target) -> list[list[Kernel | Call]]:
     for step in lowering.steps:
         if isinstance(step, Call) and step.routine.name == "scan":
-            step.body = _repeat(step, atomics)
+            step.body = _repeat(step, target)
     steps = [*lowering.steps, *untangle(lowering.updates)]
     links = link_steps(steps)
     users: dict[Buffer, set[Step | None]] = defaultdict(set)
@@ -58,23 +59,23 @@ def _phases(lowering: Lowering, atomics: bool) -> list[list[Kernel | Call]]:
 
     phases: list[list[Kernel | Call]] = []
     phase_of: dict[Step, int] = {}
-    for group in _groups(steps, links, atomics):
+    for group in _groups(steps, links, target):
         phase = max((phase_of[x] + 1 for step in group for x in links[step] if x in phase_of), default=0)
         phase_of.update(dict.fromkeys(group, phase))
         if phase == len(phases):
             phases.append([])
         first, stages = group[0], [step for step in group if isinstance(step, Stage)]
         phases[phase].append(
-            first if isinstance(first, Call) else build_kernel(stages, links, users, _serial(first, atomics))
+            first if isinstance(first, Call) else build_kernel(stages, links, users, _serial(first, target))
         )
     return phases
 
 
-def _serial(stage: Stage, atomics: bool) -> bool:
-    return stage.store.add and not atomics
+def _serial(stage: Stage, target: Target) -> bool:
+    return stage.store.add and not target.atomics
 
 
-def _groups(steps: list[Step], links: dict[Step, dict[Step, Link]], atomics: bool) -> Iterable[list[Step]]:
+def _groups(steps: list[Step], links: dict[Step, dict[Step, Link]], target: Target) -> Iterable[list[Step]]:
     """Take the earliest step that is ready, and with it every stage that can share its rows."""
     position = {step: i for i, step in enumerate(steps)}
     waiting = {step: len(links[step]) for step in steps}
@@ -86,7 +87,7 @@ def _groups(steps: list[Step], links: dict[Step, dict[Step, Link]], atomics: boo
 
     def domain(step: Step) -> Hashable:
         """Unrelated stages share a kernel only to save launches, which heavy ones do not need."""
-        if isinstance(step, Call) or _serial(step, atomics) or step.loop.work > _HEAVY:
+        if isinstance(step, Call) or _serial(step, target) or step.loop.work > _HEAVY:
             return step
         return step.rows
 
@@ -105,7 +106,7 @@ def _groups(steps: list[Step], links: dict[Step, dict[Step, Link]], atomics: boo
                 waiting[follower] -= 1
                 if not waiting[follower]:
                     near = all(links[follower].get(x) is not Link.ACROSS_ROWS for x in group)
-                    if near and isinstance(follower, Stage) and not _serial(follower, atomics):
+                    if near and isinstance(follower, Stage) and not _serial(follower, target):
                         heapq.heappush(queue, position[follower])
                     else:
                         later.append(follower)

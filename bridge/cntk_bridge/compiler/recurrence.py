@@ -49,15 +49,21 @@ def close_loops(program: Program) -> Program:
         users[root].append(None)
     done: dict[Tensor, Tensor] = {}
     used_once: set[Tensor] = set()
+    looped: set[Tensor] = set()
     for group in components(order, program.inputs_of):
         node = group[0]
         if len(group) > 1 or node in program.inputs_of(node):
+            # A routine's further results come with it, whether or not they lead back into the cycle.
+            group += [
+                x for member in group for x in users[member] if x and x.op == "extra" and x not in group
+            ]
             inside = set(group)
+            looped |= inside
             wanted = [x for x in group if not inside.issuperset(users[x])]
             done.update(_Scan(inside, definitions, done, used_once).results(wanted))
         elif node.op == "delay":
             done[node] = p.gather(done[definitions[node.attr.key]], done[node.sources[0]])
-        else:
+        elif node.op != "extra" or node.sources[0] not in looped:
             done[node] = with_sources(node, [done[x] for x in node.sources])
             if node.op in ELEMENTWISE and len(users[node]) == 1:
                 used_once.add(done[node])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import Dim, factor, volume
@@ -12,29 +13,30 @@ from cntk_bridge.compiler.placement import ALWAYS_STORED
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.recurrence import close_loops
 from cntk_bridge.compiler.sparse import Touched, added_in_place
+from cntk_bridge.compiler.target import Target
 from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, cast, reshape, unshaped, with_sources
 from cntk_bridge.compiler.views import permute, without_padding
 
-# Rows narrower than this are cheaper to add one by one than to sort.
-_SORTED_WIDTH = 8
 # With more weights than this, in a convolution or in another product, BLAS's own blocking wins.
 _DIRECT_WEIGHTS, _SMALL_WEIGHTS = 1 << 17, 1 << 15
 
 
-def simplify(program: Program, atomics: bool) -> Program:
-    """Reduce a program to the primitives that are scheduled. Without atomics, scatters are sorted."""
-    program = close_loops(_rewrite(program, _plain if atomics else lambda node: _untransposed(_plain(node))))
-    updates = {old: _in_place(old, new, atomics) for old, new in program.updates.items() if new is not old}
+def simplify(program: Program, target: Target) -> Program:
+    """Reduce a program to the primitives that are scheduled."""
+    direct = target.direct_products
+    program = close_loops(_rewrite(program, _plain, *[_untransposed] * direct))
+    updates = {old: _in_place(old, new, target) for old, new in program.updates.items() if new is not old}
     program = replace(program, updates=updates)
-    if not atomics:
-        program = _rewrite(program, lambda node: _direct_product(_sorted_scatter(node)))
+    program = _rewrite(program, partial(_sorted_scatter, target), *[_direct_product] * direct)
     return _rewrite(program, _two_level)
 
 
-def _rewrite(program: Program, rule: Callable[[Tensor], Tensor]) -> Program:
+def _rewrite(program: Program, *rules: Callable[[Tensor], Tensor]) -> Program:
     done: dict[Tensor, Tensor] = {}
     for node in program.nodes():
-        done[node] = rule(with_sources(node, (done[source] for source in node.sources)))
+        done[node] = with_sources(node, (done[source] for source in node.sources))
+        for rule in rules:
+            done[node] = rule(done[node])
     return replace(
         program,
         outputs=[done[x] for x in program.outputs],
@@ -56,21 +58,21 @@ def _plain(node: Tensor) -> Tensor:
     return node
 
 
-def _in_place(old: Tensor, new: Tensor, atomics: bool) -> Tensor:
+def _in_place(old: Tensor, new: Tensor, target: Target) -> Tensor:
     """Turn `old - rate * scattered rows` into an update of those rows alone."""
     part = added_in_place(old, new)
     if part is None or isinstance(part.height, Dim):
         return new
     width = p.row_width(part.pairs[0][1])
-    if atomics or width < _SORTED_WIDTH:
+    if width < target.sorted_width:
         return reshape(p.scatter_add(reshape(old, (part.height, width)), *part.pairs), old.shape)
     rows = Touched(part, part.height)
     return rows.write(old, rows.read(old) + rows.sums)
 
 
-def _sorted_scatter(node: Tensor) -> Tensor:
+def _sorted_scatter(target: Target, node: Tensor) -> Tensor:
     """Sort the rows by destination, so that each destination is summed by one thread, in order."""
-    if node.op != "scatter_add" or p.row_width(node) < _SORTED_WIDTH:
+    if node.op != "scatter_add" or p.row_width(node) < target.sorted_width:
         return node
     result, height = node.sources[0], node.shape[0]
     for index, rows in p.scattered(node):

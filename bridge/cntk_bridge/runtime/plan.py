@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import cast
 
-from cntk_bridge.backends.base import Array
+from cntk_bridge.backends.base import Array, Backend
+from cntk_bridge.backends.cpu.pool import thread_count
 from cntk_bridge.graph.nodes import Signature
 from cntk_bridge.ops.context import Context, Derived, Facts
 from cntk_bridge.values.device import CPU, DeviceDescriptor
@@ -44,12 +45,14 @@ class Plan:
                     view.storage.settle(device)
                     view.storage.resident = True
                     self._resident.append((view.storage, view.storage.array))
+        self._settings = _settings()
         self._executable = device.backend.compile(program, _flat)
 
     @property
     def stale(self) -> bool:
-        """Whether stored data has since moved to another device."""
-        return any(storage.array is not array for storage, array in self._resident)
+        """Whether stored data has since moved to another device, or a setting has changed."""
+        moved = any(storage.array is not array for storage, array in self._resident)
+        return moved or self._settings != _settings()
 
     def fits(self, facts: Facts) -> bool:
         return all(what(facts) == value for what, value in self._assumed.items())
@@ -63,6 +66,10 @@ class Plan:
         for view in self._sent:
             arrays.append(view.flat)
         return self._executable.run(scalars, arrays)
+
+
+def _settings() -> Hashable:
+    return Backend.repeatable, thread_count()
 
 
 def _flat(key: Hashable) -> Array:

@@ -7,24 +7,23 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cntk_bridge.backends.base import Array
+from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.graph.build import infer_below
 from cntk_bridge.graph.nodes import Node, Var, VariableKind
 from cntk_bridge.graph.walk import Flat, primitive_op
 from cntk_bridge.ops.context import Axes
-from cntk_bridge.ops.delay import PAST_VALUE, Carry, carry_key
+from cntk_bridge.ops.delay import Carry, carry_key
 from cntk_bridge.runtime.feeding import Fed, add_layout, describe, take
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.plan import Plan
 from cntk_bridge.values.device import DeviceDescriptor, checked
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.shape import INFERRED, NDShape
-from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.value import Value
 
 _MAX_FORMS = 32
 _MAX_PLANS = 64
-# What each PastValue left after the last run, and that run's layout.
+# What each PastValue or recurrent stack left after the last run, and that run's layout.
 Memory = dict[Node, tuple[Array, Layout]]
 
 
@@ -71,16 +70,16 @@ class Runner:
             raise ValueError(f"The graph cannot run until {', '.join(map(str, open_))} is replaced.")
         self._graph.check_loops()
         ops = {var.owner: primitive_op(var.owner) for var in self._graph.variables if var.owner}
-        self._carriers = [node for node, op in ops.items() if op is PAST_VALUE]
+        self._carriers = [node for node, op in ops.items() if op and op.carries]
         self._makers = {node: op.lay_out for node, op in ops.items() if op and op.lay_out}
         self._forms: dict[Hashable, Form] = {}
         self._plans: list[tuple[Hashable, Plan]] = []
-        self._moves = Storage.moves
+        self._epoch = Backend.epoch
 
     def prepare(self, values: Mapping[Var, Value], device: DeviceDescriptor) -> Batch:
         arrays, key = take(self._arguments, values, device)
-        if self._moves != Storage.moves:
-            self._moves, self._forms = Storage.moves, {}
+        if self._epoch != Backend.epoch:
+            self._epoch, self._forms = Backend.epoch, {}
             self._plans = [entry for entry in self._plans if not entry[1].stale]
         if form := self._forms.get(key):
             return Batch(form, device, arrays)
@@ -113,9 +112,10 @@ class Runner:
         Where a layout depends on data, the part of the graph that decides it is run first.
         """
         facts, lasting = batch.form.facts, self._recall(batch.form.facts)
-        for node, (compute, needs) in self._makers.items():
+        for node, maker in self._makers.items():
+            needs = maker.needs(node)
             data = self._execute(batch, node, ())[1][: len(needs)] if needs else []
-            facts[node] = compute(node, facts, *map(batch.device.backend.to_host, data))
+            facts[node] = maker.compute(node, facts, *map(batch.device.backend.to_host, data))
             add_layout(facts, node.outputs[0].signature.axes, facts[node], node.outputs[0])
             lasting &= self._recall(facts) and not needs
         return lasting
@@ -160,7 +160,8 @@ class Runner:
                 return plan
         graph, fetched = self._graph, self._fetched
         if isinstance(variant, Node):  # only what that node's layout depends on
-            fetched = [graph.resolve(variant.inputs[i]) for i in self._makers[variant].needs]
+            maker = self._makers[variant]
+            fetched = [graph.resolve(variant.inputs[i]) for i in maker.needs(variant)]
             graph = graph.below(fetched)
         lowered = Lowered(
             graph, dict(zip(self._arguments, form.fed, strict=True)), form.facts, self._training
@@ -168,7 +169,9 @@ class Runner:
         program = lowered.context.program
         program.outputs += map(lowered.tensor, fetched)
         if isinstance(variant, Node):
+            program.outputs[:] = map(maker.probe, maker.needs(variant), program.outputs)
             program.updates.clear()  # the full run makes them
+            lowered.context.carried.clear()
         elif self._extend:
             self._extend(lowered, variant)
         if len(self._plans) >= _MAX_PLANS:

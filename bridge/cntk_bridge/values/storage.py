@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +23,6 @@ class Storage:
     """
 
     __slots__ = ("array", "device", "resident")
-    # Grows whenever an array that plans may point to is replaced.
-    moves: ClassVar[int] = 0
 
     def __init__(self, array: Array, device: DeviceDescriptor) -> None:
         self.array, self.device = array, device
@@ -57,5 +55,5 @@ class Storage:
             array = device.backend.empty(self.array.size, self.array.dtype)
             device.backend.assign(array, self.array)
             self.array = array
-            Storage.moves += self.resident
+            Backend.epoch += self.resident
         self.device = device

@@ -12,7 +12,10 @@ from numpy.typing import DTypeLike, NDArray
 from cntk_bridge.backends.base import Array, Backend, Executable
 from cntk_bridge.backends.cpu import blas, indexing, jit, pool, ranking
 from cntk_bridge.backends.cpu.printer import print_kernel
+from cntk_bridge.backends.cpu.serial import serial
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native
+from cntk_bridge.compiler import target
+from cntk_bridge.backends.sequences import SERIAL
 from cntk_bridge.compiler.extents import Count
 from cntk_bridge.compiler.fusion import schedule
 from cntk_bridge.compiler.kernel import Buffer, Call, Kernel, Schedule
@@ -25,6 +28,7 @@ ROUTINES: dict[str, Callable[[Call], Native]] = {
     "top_k": ranking.top_k,
     "pick": ranking.pick,
     "spread": ranking.spread,
+    **dict.fromkeys(SERIAL, serial),
     "scan": indexing.next_wave,
 }
 # Less work than this, a few microseconds, is not worth handing to another thread.
@@ -43,7 +47,7 @@ class CpuBackend(Backend):
         return np.asarray(array)
 
     def compile(self, program: Program, resident: Callable[[Hashable], Array]) -> CpuExecutable:
-        return CpuExecutable(self, schedule(program, atomics=False), resident)
+        return CpuExecutable(self, schedule(program, target.CPU), resident)
 
 
 class _Binding(NamedTuple):

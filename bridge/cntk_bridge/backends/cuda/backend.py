@@ -21,6 +21,7 @@ from cntk_bridge.backends.base import Array, Backend, Executable
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.backends.cuda.cublas import WORKSPACE_BYTES, Cublas
 from cntk_bridge.backends.cuda.launch import Launch, Product, Waves
+from cntk_bridge.compiler import target
 from cntk_bridge.compiler.extents import Count, resolve
 from cntk_bridge.compiler.fusion import schedule
 from cntk_bridge.compiler.kernel import Buffer, Schedule
@@ -83,7 +84,9 @@ class CudaBackend(Backend):
 
     def compile(self, program: Program, resident: Callable[[Hashable], Array]) -> CudaExecutable:
         with self.active():
-            return CudaExecutable(self, schedule(program, atomics=True), resident)
+            return CudaExecutable(
+                self, schedule(program, target.REPEATABLE_GPU if Backend.repeatable else target.GPU), resident
+            )
 
 
 class _Slot:

@@ -60,8 +60,8 @@ def each(
     return Launch(name, source, [*buffers.values()], items, THREADS, THREADS, [*limits.values()])
 
 
-def real_length(extent: Extent, call: Call) -> tuple[str, dict[str, Buffer]]:
+def real_length(extent: Extent, call: Call, name: str = "count") -> tuple[str, dict[str, Buffer]]:
     """The C expression for a length, and the argument that it reads."""
     if isinstance(extent, Dim):
-        return f"(i64)count[0] * {extent.factor}", {"count": call.counts[extent.count]}
+        return f"((i64){name}[0] * {extent.factor})", {name: call.counts[extent.count]}
     return str(extent), {}

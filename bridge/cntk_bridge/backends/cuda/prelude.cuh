@@ -65,3 +65,15 @@ __device__ __forceinline__ void add_four(float* target, const Four<float>& value
     atomicAdd((float4*)target, make_float4(values.at[0], values.at[1], values.at[2], values.at[3]));
 }
 #endif
+
+__device__ __forceinline__ int lowest_bit(unsigned bits) { return __popc((bits & (0u - bits)) - 1); }
+
+// The sum of the values of the block's earlier threads. All of them must call it.
+template <int THREADS> __device__ __forceinline__ int sum_before(int value) {
+    __shared__ int values[THREADS];
+    values[threadIdx.x] = value;
+    __syncthreads();
+    int sum = 0;
+    for (unsigned earlier = 0; earlier < threadIdx.x; ++earlier) sum += values[earlier];
+    return sum;
+}

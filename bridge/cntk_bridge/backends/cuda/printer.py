@@ -209,9 +209,8 @@ class _Printer(Emitter[str]):
             self.line(f"const unsigned at = first + {result};")
             self.bind("at", loop.axes)
             self.line(f"{C_TYPES[dtype]} total = {_literal(IDENTITY[reduction.reducer], dtype)};")
-            head = (
-                f"for ({counter} k = {term} * {step}; at < {loop.size} && k < {count}; k += {terms * step})"
-            )
+            start = f"{self.value(leading.begin)} + {term} * {step}"
+            head = f"for ({counter} k = {start}; at < {loop.size} && k < {count}; k += {terms * step})"
             with self.block(head):
                 self.bind("k", [span.var for span in reduction.ranges])
                 with self.fours(loop, var):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from enum import IntEnum
 
+from cntk_bridge.backends.base import Backend
 from cntk_bridge.backends.cpu import pool
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.graph.nodes import VariableKind
@@ -19,11 +20,13 @@ __all__ = [
     "DataTypeName",
     "DataTypeSize",
     "DeviceKindName",
+    "ForceDeterministicAlgorithms",
     "GetMaxNumCPUThreads",
     "GetTraceLevel",
     "IsSparseStorageFormat",
     "SetMaxNumCPUThreads",
     "SetTraceLevel",
+    "ShouldForceDeterministicAlgorithms",
     "VariableKindName",
 ]
 
@@ -59,11 +62,23 @@ def SetMaxNumCPUThreads(numCPUThreads: int) -> None:
         raise ValueError(f"The number of threads cannot be {numCPUThreads}.")
     if numCPUThreads:
         pool.set_thread_count(numCPUThreads)
+        Backend.epoch += 1
 
 
 def GetMaxNumCPUThreads() -> int:
     """The number of threads that a computation on the CPU may use."""
     return pool.thread_count()
+
+
+def ForceDeterministicAlgorithms() -> None:
+    """Make runs on a GPU repeat bit for bit, as those on the CPU always do. Lookups become slower."""
+    Backend.repeatable = True
+    Backend.epoch += 1
+
+
+def ShouldForceDeterministicAlgorithms() -> bool:
+    """Whether ForceDeterministicAlgorithms has been called."""
+    return Backend.repeatable
 
 
 def _identity(x: Comparable) -> object:

@@ -1,0 +1,21 @@
+"""What the compiler needs to know of the device that it compiles for."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    # Scattered rows at least this wide are sorted by destination; narrower ones are added as they come.
+    sorted_width: float
+    # Whether threads can add to one address at once. If not, one thread adds all the unsorted rows.
+    atomics: bool
+    # Whether the printer makes good code of a sum of products, so that small ones need no BLAS.
+    direct_products: bool
+
+
+CPU = Target(sorted_width=8, atomics=False, direct_products=True)
+GPU = Target(sorted_width=math.inf, atomics=True, direct_products=False)
+REPEATABLE_GPU = Target(sorted_width=0, atomics=False, direct_products=False)

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from cntk_bridge import Axis, CNTKLib, DataType, Parameter, TrainingParameterScheduleDouble, Value, Variable
+from cntk_bridge.backends.base import Backend
+
+
+@pytest.fixture
+def settings(monkeypatch):
+    threads = CNTKLib.GetMaxNumCPUThreads()
+    monkeypatch.setattr(Backend, "repeatable", False)
+    yield
+    CNTKLib.SetMaxNumCPUThreads(threads)
+
+
+def train(device, halfway):
+    index = Variable.InputVariable([1], DataType.Float)
+    table = Parameter([12, 900], DataType.Float, CNTKLib.UniformInitializer(1, 1), device)
+    loss = CNTKLib.Square(CNTKLib.Times(table, CNTKLib.OneHotOp(index, 900, True, Axis(0))))
+    learner = CNTKLib.AdaGradLearner([table], TrainingParameterScheduleDouble(0.1, 1))
+    trainer, rng = CNTKLib.CreateTrainer(loss, loss, [learner]), np.random.default_rng(0)
+    for step in range(4):
+        if step == 2:
+            halfway()
+        trainer.TrainMinibatch(
+            {index: Value.CreateBatch([1], rng.zipf(1.3, 700).astype("f"), device)}, device
+        )
+    return np.array(table.Value())
+
+
+@pytest.mark.parametrize(
+    "change", [CNTKLib.ForceDeterministicAlgorithms, lambda: CNTKLib.SetMaxNumCPUThreads(1)]
+)
+def test_a_setting_can_change_in_mid_run(device, settings, change):
+    np.testing.assert_allclose(train(device, lambda: None), train(device, change), atol=1e-5)
+
+
+def test_forced_determinism_repeats_exactly(device, settings):
+    CNTKLib.ForceDeterministicAlgorithms()
+    assert CNTKLib.ShouldForceDeterministicAlgorithms()
+    np.testing.assert_array_equal(train(device, lambda: None), train(device, lambda: None))
