@@ -11,9 +11,11 @@ from cntk_bridge.model.parameter import Constant, Parameter
 from cntk_bridge.model.variable import Variable
 from cntk_bridge.ops.pooling import PoolingType
 from cntk_bridge.ops.slicing import PaddingMode
+from cntk_bridge.readers.arrays import ArrayMinibatchSource
 from cntk_bridge.readers.config import MinibatchSourceConfig, StreamConfiguration
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
+from cntk_bridge.readers.unsupported import HTKFeatureConfiguration
 from cntk_bridge.readers.words.cooccurrences import CooccurrenceMinibatchSource
 from cntk_bridge.readers.words.vectors import WordVectors
 from cntk_bridge.readers.words.vocabulary import Vocabulary
@@ -35,6 +37,7 @@ from cntk_bridge.version import __version__ as __version__
 
 __all__ = [
     "AdditionalLearningOptions",
+    "ArrayMinibatchSource",
     "Axis",
     "CNTKDictionary",
     "CNTKLib",
@@ -47,6 +50,7 @@ __all__ = [
     "DictionaryValue",
     "Evaluator",
     "Function",
+    "HTKFeatureConfiguration",
     "Learner",
     "MBLayout",
     "MaskKind",

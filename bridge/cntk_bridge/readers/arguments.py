@@ -1,4 +1,4 @@
-"""Checks on the numbers that callers pass to readers."""
+"""Checks on the arguments that callers pass to readers."""
 
 from numbers import Integral
 
@@ -12,3 +12,10 @@ def whole_number(name: str, value: object, least: int, most: int | None = None) 
         bounds = f"at least {least}" if most is None else f"from {least} to {most}"
         raise ValueError(f"{name} must be {bounds}, not {number}.")
     return number
+
+
+def one_of(name: str, value: str, choices: tuple[str, ...]) -> str:
+    """Return the choice that the argument called `name` spells, in any case."""
+    if str(value).lower() not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+    return value.lower()

@@ -27,13 +27,16 @@ class Rest(NamedTuple):
     begun: int = 0  # the step that the model takes for its first
 
 
+Lanes = tuple[tuple[Rest, ...], ...]
+
+
 class Batch(NamedTuple):
     """A minibatch before it is made into Values, with the source's state after it."""
 
     streams: list[tuple[Data, Layout | MBLayout]]  # none once the limit is reached
     sweep_end: bool
     position: Position
-    lanes: tuple[Rest | None, ...] = ()
+    lanes: Lanes = ()
 
 
 def whole_sequences(timeline: Timeline, at: Position, request: Request) -> Batch:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from cntk_bridge.readers.batching import Rest
+from cntk_bridge.readers.batching import Lanes, Rest
 from cntk_bridge.readers.timeline import ANY, Position, Request, Timeline
 from cntk_bridge.readers.truncation import next_sequence
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, copied, entry
@@ -13,17 +13,16 @@ from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, copied, entry
 _SAMPLES = "minibatchSourcePosition"  # CNTK's only entry
 
 
-def save(position: Position, lanes: tuple[Rest | None, ...]) -> CNTKDictionary:
+def save(position: Position, lanes: Lanes) -> CNTKDictionary:
     """Beside CNTK's count of samples, it has what finds the place without reading up to it."""
-    held = [[*x.origin, x.workers, x.rank, x.done] if x else [] for x in lanes]
     return CNTKDictionary(
         {_SAMPLES: SizeT(position.samples)},
         place=[*map(SizeT, position)],
-        lanes=[[*map(SizeT, numbers)] for numbers in held],
+        lanes=[[[*map(SizeT, (*x.origin, x.workers, x.rank, x.done))] for x in lane] for lane in lanes],
     )
 
 
-def restore(timeline: Timeline, state: Mapping[str, Any]) -> tuple[Position, tuple[Rest | None, ...]]:
+def restore(timeline: Timeline, state: Mapping[str, Any]) -> tuple[Position, Lanes]:
     """The reverse of `save`. It also takes what CNTK saved."""
     if not isinstance(state, dict):
         raise TypeError(f"Expected the dictionary that GetCheckpointState returns, not {state!r}.")
@@ -32,7 +31,7 @@ def restore(timeline: Timeline, state: Mapping[str, Any]) -> tuple[Position, tup
     samples, saved = int(entry(state, _SAMPLES, int)), copied(state)
     if "place" not in saved or saved["place"][3] != samples:
         return timeline.locate(samples), ()
-    lanes = tuple(_rest(timeline, [*map(int, numbers)]) if numbers else None for numbers in saved["lanes"])
+    lanes = tuple(tuple(_rest(timeline, [*map(int, numbers)]) for numbers in lane) for lane in saved["lanes"])
     return _position(timeline, [*map(int, saved["place"])]), lanes
 
 

@@ -81,32 +81,40 @@ class Joined:
 
 
 class Chunked:
-    """A deserializer's data set. `seed` is None for file order, and `room` is the window in chunks.
+    """A deserializer's data set. `room` is the window in chunks.
 
     Data that fits the window is loaded once. Other data comes half a window at a time, as the next
     half is loaded meanwhile.
     """
 
     def __init__(
-        self, file: Deserializer, seed: int | None, room: int, check: Callable[[Window], None] | None = None
+        self,
+        file: Deserializer,
+        shuffle: bool,
+        seed: int,
+        room: int,
+        check: Callable[[Window], None] | None = None,
     ) -> None:
-        self._file, self._seed, self._check = file, seed, check
+        self._file, self._shuffle, self._seed, self._check = file, shuffle, seed, check
         self.streams: Sequence[StreamInformation] = [replace(x, m_id=i) for i, x in enumerate(file.streams)]
         self._sizing, self.slow = sizing_stream(self.streams), file.slow
         self._fits = file.chunks <= room
-        self._group = 1 if seed is None else file.chunks if self._fits else max(room // 2, 1)
+        self._group = 1 if not shuffle else file.chunks if self._fits else max(room // 2, 1)
         self.windows = -(-file.chunks // self._group)
         self._kept: dict[int, Window] = {}
 
     def window(self, sweep: int, index: int) -> Window:
         window = self._kept.get(index) or self._load(sweep, index)
-        if self._seed is None:
+        if self.slow:
+            columns = [Column(x.samples.in_sweep(self._seed + sweep), x.lengths) for x in window.columns]
+            window = Window(window.count, columns, self._sizing)
+        if not self._shuffle:
             return window
         return window.reordered(shuffled(window.count, self._seed + sweep + (index << 32)))
 
     def _load(self, sweep: int, index: int) -> Window:
         order = list(range(self._file.chunks))
-        if self._seed is not None and not self._fits:
+        if self._shuffle and not self._fits:
             order = shuffled(len(order), self._seed + sweep).tolist()
         keys, columns = self._file.load(order[index * self._group : (index + 1) * self._group])
         window = Window(len(keys), columns, self._sizing)

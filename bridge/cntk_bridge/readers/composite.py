@@ -9,10 +9,15 @@ from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.chunks import Chunked, Deserializer, Errors, Joined
 from cntk_bridge.readers.config import DEFAULT_WINDOW, MinibatchSourceConfig
 from cntk_bridge.readers.ctf import settings as ctf
+from cntk_bridge.readers.images import settings as images
 from cntk_bridge.readers.window import DataSet, Window
 from cntk_bridge.values.dictionary import copied
 
-_OPENERS: dict[str, Callable[[Mapping[str, Any], Errors], Deserializer]] = {ctf.TYPE: ctf.open_text}
+_OPENERS: dict[str, Callable[[Mapping[str, Any], Errors], Deserializer]] = {
+    ctf.TYPE: ctf.open_text,
+    images.MAP_TYPE: images.open_images,
+    images.BASE64_TYPE: images.open_images,
+}
 
 
 def open_files(config: MinibatchSourceConfig) -> DataSet:
@@ -41,7 +46,7 @@ def open_files(config: MinibatchSourceConfig) -> DataSet:
                 )
 
     check = check_frames if config.isFrameModeEnabled else None
-    return Chunked(file, seed if chunks else None, chunks or DEFAULT_WINDOW, check)
+    return Chunked(file, chunks > 0, seed, chunks or DEFAULT_WINDOW, check)
 
 
 def _open(settings: object, errors: Errors) -> Deserializer:

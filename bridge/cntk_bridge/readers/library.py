@@ -1,8 +1,40 @@
 """The readers' part of CNTKLib."""
 
 from cntk_bridge.readers.ctf.settings import CTFDeserializer
+from cntk_bridge.readers.images.settings import (
+    Base64ImageDeserializer,
+    ImageDeserializer,
+    ReaderColor,
+    ReaderCrop,
+    ReaderMean,
+    ReaderScale,
+)
 from cntk_bridge.readers.source import CreateCompositeMinibatchSource, MinibatchSource
+from cntk_bridge.readers.unsupported import (
+    CBFDeserializer,
+    HTKFeatureDeserializer,
+    HTKMLFBinaryDeserializer,
+    HTKMLFDeserializer,
+    LatticeDeserializer,
+)
 
+ComputeInputPerDimMeansAndInvStdDevs = MinibatchSource.ComputeInputPerDimMeansAndInvStdDevs
 TextFormatMinibatchSource = MinibatchSource.TextFormatMinibatchSource
 
-__all__ = ["CTFDeserializer", "CreateCompositeMinibatchSource", "TextFormatMinibatchSource"]
+__all__ = [
+    "Base64ImageDeserializer",
+    "CBFDeserializer",
+    "CTFDeserializer",
+    "ComputeInputPerDimMeansAndInvStdDevs",
+    "CreateCompositeMinibatchSource",
+    "HTKFeatureDeserializer",
+    "HTKMLFBinaryDeserializer",
+    "HTKMLFDeserializer",
+    "ImageDeserializer",
+    "LatticeDeserializer",
+    "ReaderColor",
+    "ReaderCrop",
+    "ReaderMean",
+    "ReaderScale",
+    "TextFormatMinibatchSource",
+]

@@ -26,6 +26,10 @@ class Samples(ABC):
         """Some of them, in another order."""
         return Reordered(self, rows)
 
+    def in_sweep(self, seed: int) -> Samples:
+        """The samples of one sweep, for those that are distorted at random."""
+        return self
+
 
 class Reordered(Samples):
     """Other samples, seen through a list of their numbers."""
@@ -35,6 +39,9 @@ class Reordered(Samples):
 
     def read(self, rows: Rows) -> Data:
         return self._samples.read(self._rows[rows])
+
+    def in_sweep(self, seed: int) -> Samples:
+        return Reordered(self._samples.in_sweep(seed), self._rows)
 
 
 class Dense(Samples):
@@ -116,6 +123,11 @@ def members(offsets: Indices, runs: Indices) -> tuple[Indices, Indices]:
     """The places that some runs cover, run after run, and the runs' lengths."""
     begins = offsets.take(runs)
     lengths = offsets[1:].take(runs) - begins
+    return runs_from(begins, lengths), lengths
+
+
+def runs_from(begins: Indices, lengths: Indices) -> Indices:
+    """The places from each begin on, run after run."""
     places = (begins - offsets_of(lengths)[:-1]).repeat(lengths)
     places += np.arange(len(places))
-    return places, lengths
+    return places

@@ -12,7 +12,7 @@ from cntk_bridge.model.variable import Variable
 from cntk_bridge.readers import checkpoint
 from cntk_bridge.readers.ahead import Ahead
 from cntk_bridge.readers.arguments import whole_number
-from cntk_bridge.readers.batching import Batch, Rest, whole_sequences
+from cntk_bridge.readers.batching import Batch, Lanes, whole_sequences
 from cntk_bridge.readers.composite import open_files
 from cntk_bridge.readers.config import (
     DEFAULT_WINDOW,
@@ -22,11 +22,12 @@ from cntk_bridge.readers.config import (
     StreamConfiguration,
 )
 from cntk_bridge.readers.ctf.settings import CTFDeserializer
+from cntk_bridge.readers.moments import Moments
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
 from cntk_bridge.readers.timeline import ANY, Position, Request, Timeline
 from cntk_bridge.readers.truncation import cut_sequences
 from cntk_bridge.readers.window import DataSet
-from cntk_bridge.values.device import DeviceDescriptor, checked
+from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
 from cntk_bridge.values.dictionary import CNTKDictionary
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.sparse import SparseData
@@ -37,6 +38,7 @@ Minibatch = dict[StreamInformation, MinibatchData]
 
 # A minibatch of fewer bytes is copied sooner than a thread is started.
 _WORTH_A_THREAD = 2**23
+_ELEMENTS_AT_ONCE = 2**20
 
 
 class MinibatchSource:
@@ -55,7 +57,7 @@ class MinibatchSource:
         self._timeline = Timeline(data, 1 if FULL_DATA_SWEEP in limits else limits[0], limits[1])
         self._batches = Ahead(partial(_pack, self._timeline, whole_number("truncationLength", truncation, 0)))
         self._position = Position()
-        self._lanes: tuple[Rest | None, ...] = ()
+        self._lanes: Lanes = ()
         self._lock = Lock()
 
     @staticmethod
@@ -93,6 +95,33 @@ class MinibatchSource:
 
     TextFormatMinibatchSourceInternal = TextFormatMinibatchSource
 
+    @staticmethod
+    def ComputeInputPerDimMeansAndInvStdDevs(
+        minibatchSource: MinibatchSource,
+        computedMeanAndVariances: dict[StreamInformation, Any],
+        device: DeviceDescriptor = CPU,
+    ) -> None:
+        """Set each stream's entry to its (mean, 1 / standard deviation), over the rest of the source.
+
+        Views that an entry has are filled in. An endless source gives one sweep, and stays where it is.
+        """
+        source, streams = minibatchSource, list(computedMeanAndVariances)
+        checked(device)
+        if unknown := [stream for stream in streams if stream not in source._streams]:
+            raise ValueError(f"The source has no stream {unknown[0]!r}.")
+        if source.IsInfinite():
+            source = MinibatchSource(source._timeline.data, 1, INFINITELY_REPEAT)
+        totals = {stream: Moments(stream) for stream in streams}
+        request = Request(
+            ANY, max(_ELEMENTS_AT_ONCE // sum(x.m_sampleLayout.TotalSize for x in source._streams), 256)
+        )
+        while batch := source._next(request).streams:
+            for stream, (data, _) in zip(source._streams, batch, strict=True):
+                if stream in totals:
+                    totals[stream].add(data)
+        for stream, total in totals.items():
+            computedMeanAndVariances[stream] = total.views(computedMeanAndVariances[stream], device)
+
     def IsInfinite(self) -> bool:
         """Tell whether the source repeats its data for ever."""
         return self._infinite
@@ -124,19 +153,23 @@ class MinibatchSource:
             arguments, device = arguments[:-1], last
         else:
             device = DeviceDescriptor.UseDefaultDevice() if device is None else checked(device)
-        request = _request(*arguments)
-        with self._lock:
-            streams, sweep_end, *state = self._batches.get(self._position, self._lanes, request)
-            self._position, self._lanes = state
-            if streams and (self._slow or sum([data.nbytes for data, _ in streams]) > _WORTH_A_THREAD):
-                self._batches.start(*state, request)
+        streams, sweep_end, _, _ = self._next(_request(*arguments))
         minibatch = {}
         for stream, (data, layout) in zip(self._streams, streams, strict=False):
-            flat = data if isinstance(data, SparseData) else data.ravel()
-            value = Value.from_packed(flat, stream.m_sampleLayout, layout, 2, device)
+            shape = stream.m_sampleLayout
+            flat = data.with_height(shape[0]) if isinstance(data, SparseData) else data.ravel()
+            value = Value.from_packed(flat, shape, layout, 2, device)
             counts = layout if isinstance(layout, Layout) else layout.packing
             minibatch[stream] = MinibatchData(value, counts.sequences, counts.samples, sweep_end)
         return minibatch
+
+    def _next(self, request: Request) -> Batch:
+        with self._lock:
+            batch = self._batches.get(self._position, self._lanes, request)
+            streams, _, self._position, self._lanes = batch
+            if streams and (self._slow or sum([data.nbytes for data, _ in streams]) > _WORTH_A_THREAD):
+                self._batches.start(self._position, self._lanes, request)
+        return batch
 
     def GetCheckpointState(self) -> CNTKDictionary:
         """Return the position of the next minibatch, for RestoreFromCheckpoint."""
@@ -158,9 +191,7 @@ def CreateCompositeMinibatchSource(configuration: MinibatchSourceConfig) -> Mini
     return MinibatchSource(open_files(configuration), *limits, configuration.truncationLength)
 
 
-def _pack(
-    timeline: Timeline, steps: int, at: Position, lanes: tuple[Rest | None, ...], request: Request
-) -> Batch:
+def _pack(timeline: Timeline, steps: int, at: Position, lanes: Lanes, request: Request) -> Batch:
     if steps:
         return cut_sequences(timeline, at, lanes, request, steps)
     return whole_sequences(timeline, at, request)

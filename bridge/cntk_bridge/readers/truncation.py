@@ -6,8 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
-from cntk_bridge.readers.batching import Batch, Rest
-from cntk_bridge.readers.samples import Indices, join
+from cntk_bridge.readers.batching import Batch, Lanes, Rest
+from cntk_bridge.readers.samples import Indices, join, runs_from
 from cntk_bridge.readers.timeline import ANY, Position, Request, Timeline
 from cntk_bridge.readers.window import Window
 from cntk_bridge.values.mblayout import MBLayout
@@ -26,39 +26,44 @@ def next_sequence(timeline: Timeline, at: Position, request: Request) -> tuple[R
     return Rest(at, request.workers, request.rank, window, offset, lengths[0], after.sweep > at.sweep), after
 
 
-def cut_sequences(
-    timeline: Timeline, at: Position, held: tuple[Rest | None, ...], request: Request, steps: int
-) -> Batch:
-    """The next `steps` steps of every lane. `held` is what each lane has left of its last sequence."""
+def cut_sequences(timeline: Timeline, at: Position, held: Lanes, request: Request, steps: int) -> Batch:
+    """The next `steps` steps of every lane. `held` is what each lane has taken but not yet dealt out."""
     total = min(request.sequences, max(request.samples // steps, 1))
     if total < request.workers:
         raise ValueError(f"{request.workers} workers cannot share the minibatch's {total} lane(s).")
-    lanes = request.share(total)
+    count = request.share(total)
     # If there are fewer lanes than before, what the others held is dealt out first.
-    waiting = [rest._replace(begun=rest.done) for rest in held[lanes:] if rest]
-    rests = [*held[:lanes], *[None] * (lanes - len(held))]
-    layout, sweep_end = MBLayout(lanes, steps), False
+    waiting = [rest._replace(begun=rest.done) for lane in held[count:] for rest in lane]
+    lanes = [list(lane) for lane in (*held, *[()] * count)[:count]]
     pieces: list[tuple[Window, int, int]] = []
-    for lane, rest in enumerate(rests):
-        step = 0
-        while step < steps:
-            if rest is None:
-                rest, at = (waiting.pop(0), at) if waiting else next_sequence(timeline, at, request)
-            if rest is None:
-                layout.AddGap(lane, step, steps)
+    places, sweep_end = [], False
+    for number, lane in enumerate(lanes):
+        # As in CNTK, a lane takes sequences until it has more than it needs.
+        available, step = sum(rest.length - rest.done for rest in lane), 0
+        while available <= steps:
+            taken, at = (waiting.pop(0), at) if waiting else next_sequence(timeline, at, request)
+            if taken is None:
                 break
-            left = rest.length - rest.done
-            count = min(left, steps - step)
-            layout.AddSequence(rest.origin.sequences, lane, step - (rest.done - rest.begun), step + left)
-            pieces.append((rest.window, rest.window.columns[0].starts[rest.offset] + rest.done, count))
-            sweep_end |= rest.ends_sweep and count == left
-            step, rest = step + count, None if count == left else rest._replace(done=rest.done + count)
-        rests[lane] = rest
+            lane.append(taken)
+            available += taken.length - taken.done
+        while lane and step < steps:
+            rest = lane.pop(0)
+            end = step + rest.length - rest.done
+            first = rest.window.columns[0].starts[rest.offset] + rest.done
+            pieces.append((rest.window, first, min(end, steps) - step))
+            places.append((rest.origin.sequences, number, step - rest.done + rest.begun, end))
+            if end > steps:
+                lane.insert(0, rest._replace(done=rest.done + steps - step))
+            sweep_end |= rest.ends_sweep and end <= steps
+            step = end
+    if not pieces:
+        return Batch([], False, at)
+    layout = MBLayout.from_arrays(count, steps, *np.array(places).T)
     rows = [(window, _rows([x[1:] for x in group])) for window, group in groupby(pieces, lambda x: x[0])]
-    streams = range(len(timeline.data.streams) if pieces else 0)
+    streams = range(len(timeline.data.streams))
     data = [join([window.columns[stream].samples.read(own) for window, own in rows]) for stream in streams]
-    return Batch([(x, layout) for x in data], sweep_end, at, (*rests, *waiting))
+    return Batch([(x, layout) for x in data], sweep_end, at, tuple(map(tuple, [*lanes, waiting])))
 
 
 def _rows(pieces: list[tuple[int, int]]) -> Indices:
-    return np.concatenate([np.arange(first, first + count) for first, count in pieces])
+    return runs_from(*np.array(pieces).T)

@@ -72,7 +72,7 @@ class DataSet(Protocol):
 
 
 def sizing_stream(streams: Sequence[StreamInformation]) -> int | None:
-    """The place of the stream that defines the minibatch size, after checking that the streams go together."""
+    """Checks that the streams go together, and finds the one that defines the minibatch size."""
     names = [stream.m_name for stream in streams]
     if not names:
         raise ValueError("A MinibatchSource needs at least one stream.")

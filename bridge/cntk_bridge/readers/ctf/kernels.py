@@ -127,7 +127,7 @@ class _Scanner:
             faults[sequence] = faults[sequence].min(at * FAULTS + kind)
 
     def number(self, powers: Memory, dtype: str) -> tuple[Val, Val]:
-        """Reads a number, and says whether it is well formed. It is NaN if its rounding is too close to call."""
+        """A number, which is NaN if its rounding is too close to call, and whether it is well formed."""
         f, mantissa, exponent = self.f, self.variable(), self.variable()
         negative = self.on(b"-")
         with f.when(self.on(b"+-")):

@@ -1,0 +1,99 @@
+"""A MinibatchSource of data that is already in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.readers.chunks import Chunk, Chunked
+from cntk_bridge.readers.samples import Data, compact, stored
+from cntk_bridge.readers.source import MinibatchSource
+from cntk_bridge.readers.streams import StreamInformation
+from cntk_bridge.readers.window import Column
+from cntk_bridge.values.arrays import host_array
+from cntk_bridge.values.device import CPU
+from cntk_bridge.values.packing import columns_of
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.types import type_of
+from cntk_bridge.values.value import Value
+from cntk_bridge.values.view import NDArrayView
+
+
+class ArrayMinibatchSource(MinibatchSource):
+    """Deals out Values that each hold all the sequences of one stream. The data is copied.
+
+    From Python, a stream may also be an array or a SciPy sparse matrix with a sample to a row, or a list
+    of arrays that are sequences. `sizeStream` names the stream that defines the minibatch size.
+    """
+
+    def __init__(
+        self,
+        streams: Mapping[str, Any],
+        maxSweeps: int = MinibatchSource.InfinitelyRepeat,
+        randomize: bool = True,
+        seed: int = 0,
+        maxSamples: int = MinibatchSource.InfinitelyRepeat,
+        truncationLength: int = 0,
+        sizeStream: str = "",
+    ) -> None:
+        if not isinstance(streams, Mapping):
+            raise TypeError(
+                f"streams must map each stream's name to its data, not be a {type(streams).__name__}."
+            )
+        if sizeStream and sizeStream not in streams:
+            raise ValueError(f"sizeStream is '{sizeStream}', but the streams are {', '.join(streams)}.")
+        data = Chunked(_Arrays(streams, sizeStream), randomize, whole_number("seed", seed, 0), 1)
+        super().__init__(data, maxSweeps, maxSamples, truncationLength)
+
+
+class _Arrays:
+    name, chunks, slow = "the arrays", 1, False
+
+    def __init__(self, given: Mapping[str, Any], sizing: str) -> None:
+        streams, self._columns, counts = [], [], {}
+        for name, source in given.items():
+            value = _as_value(source, name)
+            shape, layout, view = value._split_alone()
+            if not layout.sequences or not layout.lengths.all():
+                raise ValueError(f"Stream '{name}' is empty, or has an empty sequence.")
+            data: Data
+            if view.IsSparse:
+                data = compact(columns_of(view).with_height(shape.TotalSize))
+            else:
+                data = np.array(view.host, copy=value is source or None).reshape(layout.samples, -1)
+            self._columns.append(Column(stored(data), layout.lengths))
+            streams.append(
+                StreamInformation(name, 0, value.StorageFormat, value.DataType, shape, name == sizing)
+            )
+            counts[name] = layout.sequences
+        if len(set(counts.values())) > 1:
+            found = ", ".join(f"'{name}' has {count}" for name, count in counts.items())
+            raise ValueError(f"All streams need the same number of sequences, but {found}.")
+        self.streams: Sequence[StreamInformation] = streams
+        self._count = max(counts.values(), default=0)
+
+    def load(self, chunks: Sequence[int]) -> Chunk:
+        return Chunk(np.arange(self._count), self._columns)
+
+
+def _as_value(data: Any, name: str) -> Value:
+    if isinstance(data, Value):
+        return data
+    if hasattr(data, "tocsr"):
+        rows = data.tocsr()
+        return Value(
+            NDArrayView([rows.shape[1], 1, rows.shape[0]], rows.indptr, rows.indices, rows.data, CPU)
+        )
+    if isinstance(data, list | tuple) and data and all(isinstance(x, np.ndarray) for x in data):
+        if len({x.shape[1:] for x in data}) > 1:
+            raise ValueError(f"The sequences of stream '{name}' have samples of different shapes.")
+        return Value.CreateBatchOfSequences(_sample_shape(data[0]), data, CPU)
+    array = host_array(data, f"Stream '{name}'")
+    return Value.CreateBatch(_sample_shape(array), array, CPU, dataType=type_of(data))
+
+
+def _sample_shape(samples: Any) -> NDShape:
+    return NDShape(samples.shape[:0:-1] or [1])

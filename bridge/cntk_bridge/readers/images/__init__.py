@@ -1,0 +1,1 @@
+"""Images, listed in a map file or held in it as Base64."""

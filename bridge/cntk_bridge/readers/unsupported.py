@@ -1,0 +1,65 @@
+"""CNTK's speech and binary readers, which exist only to say that they are not supported."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from cntk_bridge.readers.config import INFINITELY_REPEAT, StreamConfiguration
+from cntk_bridge.values.dictionary import CNTKDictionary
+
+
+def _unsupported(format: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"{format} files are not supported. Convert the data to CNTK's text format, "
+        "or load it into an ArrayMinibatchSource."
+    )
+
+
+class HTKFeatureConfiguration:
+    """A stream of HTK features. They cannot be read."""
+
+    def __init__(
+        self,
+        streamName: str,
+        scp: str,
+        dim: int,
+        left: int,
+        right: int,
+        broadcast: bool,
+        definesMbSize: bool = False,
+        maxSequenceLength: int = INFINITELY_REPEAT,
+    ) -> None:
+        self.m_streamName, self.m_scp, self.m_dim = streamName, scp, dim
+        self.m_left, self.m_right, self.m_broadcast = left, right, broadcast
+        self.m_definesMbSize, self.m_maxSequenceLength = definesMbSize, min(maxSequenceLength, 2**32 - 1)
+
+
+def CBFDeserializer(fileName: str, streams: Iterable[StreamConfiguration] = ()) -> CNTKDictionary:
+    """Not supported: always throws."""
+    raise _unsupported("CNTK binary format (CBF)")
+
+
+def HTKFeatureDeserializer(streams: Iterable[HTKFeatureConfiguration]) -> CNTKDictionary:
+    """Not supported: always throws."""
+    raise _unsupported("HTK feature")
+
+
+def HTKMLFDeserializer(
+    streamName: str,
+    labelMappingFile: str,
+    dimension: int,
+    mlfFiles: Iterable[str],
+    phoneBoundaries: bool = False,
+) -> CNTKDictionary:
+    """Not supported: always throws."""
+    raise _unsupported("HTK label")
+
+
+def HTKMLFBinaryDeserializer(streamName: str, mlfFiles: Iterable[str], dimension: int) -> CNTKDictionary:
+    """Not supported: always throws."""
+    raise _unsupported("HTK label")
+
+
+def LatticeDeserializer(streamName: str, latticeIndexFile: str) -> CNTKDictionary:
+    """Not supported: always throws."""
+    raise _unsupported("Speech lattice")
