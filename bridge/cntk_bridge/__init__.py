@@ -19,6 +19,8 @@ from cntk_bridge.readers.unsupported import HTKFeatureConfiguration
 from cntk_bridge.readers.words.cooccurrences import CooccurrenceMinibatchSource
 from cntk_bridge.readers.words.vectors import WordVectors
 from cntk_bridge.readers.words.vocabulary import Vocabulary
+from cntk_bridge.training.communicator import DistributedCommunicator, DistributedWorkerDescriptor
+from cntk_bridge.training.distributed import DistributedLearner
 from cntk_bridge.training.evaluator import Evaluator
 from cntk_bridge.training.learner import Learner
 from cntk_bridge.training.options import AdditionalLearningOptions
@@ -48,6 +50,9 @@ __all__ = [
     "DeviceDescriptor",
     "DeviceKind",
     "DictionaryValue",
+    "DistributedCommunicator",
+    "DistributedLearner",
+    "DistributedWorkerDescriptor",
     "Evaluator",
     "Function",
     "HTKFeatureConfiguration",

@@ -17,8 +17,10 @@ from cntk_bridge.readers.streams import MinibatchData
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.runner import Runner
 from cntk_bridge.training import checkpoint
+from cntk_bridge.training.distributed import team_of
 from cntk_bridge.training.evaluator import Criterion, Evaluator, unpack
 from cntk_bridge.training.learner import Learner
+from cntk_bridge.training.schedule import checked_count
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.dictionary import CNTKDictionary
 from cntk_bridge.values.value import Value
@@ -52,6 +54,8 @@ class Trainer(Evaluator):
         criteria = list(dict.fromkeys(filter(None, (self._loss, self._metric))))
         self._runner = Runner((), [x.var for x in criteria], partial(_add_step, criteria), training=True)
         self._samples = 0
+        self._subdivisions = 1
+        self.communicator, self._alone_until = team_of(self._learners)  # None when there is one worker
 
     @staticmethod
     def CreateTrainer(
@@ -71,6 +75,26 @@ class Trainer(Evaluator):
     def LossFunction(self) -> Function:
         """The loss."""
         return self._loss.function
+
+    @property
+    def Subdivisions(self) -> int:
+        """In how many parts each minibatch is processed before its one update. More parts need less memory."""
+        return self._subdivisions
+
+    @Subdivisions.setter
+    def Subdivisions(self, parts: int) -> None:
+        if not checked_count("Subdivisions", parts):
+            raise ValueError("Subdivisions must be at least 1.")
+        self._subdivisions = int(parts)
+
+    def TrainGlobalMinibatch(
+        self,
+        arguments: Mapping[Any, Value | MinibatchData],
+        isSweepEndInarguments: bool | DeviceDescriptor = False,
+        computeDevice: DeviceDescriptor | None = None,
+    ) -> bool:
+        """As TrainMinibatch, but every worker passes the same whole minibatch and trains on its share."""
+        return self.TrainMinibatch(arguments, isSweepEndInarguments, computeDevice)
 
     def TrainMinibatch(
         self,
