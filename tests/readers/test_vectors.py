@@ -43,7 +43,7 @@ def test_a_failed_save_keeps_the_old_file(words, corpus, tmp_path, monkeypatch):
 
     path = corpus("precious", "out.txt")
     monkeypatch.setattr(words, "Word", fill_the_disk)
-    with pytest.raises(OSError, match=r"Cannot write .*out\.txt: No space left"):
+    with pytest.raises(OSError, match=r"No space left.*out\.txt"):
         WordVectors(words, TABLE).Save(path)
     assert path.read_text() == "precious"
     assert sorted(entry.name for entry in tmp_path.iterdir()) == ["corpus.txt", "out.txt"]
@@ -67,9 +67,9 @@ def test_the_output_is_checked_without_being_touched(corpus, tmp_path):
         "corpus.txt": "text",
         "old.txt": "old",
     }
-    with pytest.raises(FileNotFoundError, match="Cannot write"):
-        WordVectors.CheckOutput(tmp_path / "absent" / "new.txt", text)
-    with pytest.raises(OSError, match="not a regular file"):
+    with pytest.raises(NotADirectoryError, match=r"new\.txt"):
+        WordVectors.CheckOutput(old / "new.txt", text)
+    with pytest.raises(OSError, match="Not a regular file"):
         WordVectors.CheckOutput(tmp_path, text)
     with pytest.raises(ValueError, match="it is the corpus"):
         WordVectors.CheckOutput(text, text)

@@ -65,7 +65,7 @@ def test_both_languages_learn_the_same_vectors(trained):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["short.txt", "--output", "absent/vectors.txt"], "Cannot write absent/vectors.txt"),
+        (["short.txt", "--output", "short.txt/vectors.txt"], "Not a directory: 'short.txt/vectors.txt'"),
         (["short.txt", "--output", "short.txt"], "it is the corpus"),
         (["short.txt"], "No word of short.txt reaches the minimum count of 5"),
         (["absent.txt", "--output", "short.txt"], "absent.txt"),

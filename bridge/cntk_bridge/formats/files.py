@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,7 +21,10 @@ def draft_of(path: FilePath, parts: Iterable[Any]) -> Iterator[Path]:
     try:
         if target.exists() and not target.is_file():
             raise OSError(errno.EINVAL, "Not a regular file")
-        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.exists() and not os.access(target, os.W_OK):
+            raise OSError(errno.EACCES, "The file is read-only")
+        if not target.parent.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(
             prefix=".saving-", dir=target.parent, ignore_cleanup_errors=True
         ) as folder:
@@ -29,6 +33,8 @@ def draft_of(path: FilePath, parts: Iterable[Any]) -> Iterator[Path]:
                 file.writelines(parts)
                 file.flush()
                 os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
             yield draft
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None

@@ -202,7 +202,7 @@ def ElementTimes(leftOperand: Operand, rightOperand: Operand, name: str = "") ->
 def ElementDivide(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
     """The quotient; 0 where the divisor is 0."""
     return block(
-        "ElementDivide", [leftOperand, rightOperand], lambda a, b: ElementTimes(a, Reciprocal(b)), name
+        "ElementDivide", [leftOperand, rightOperand], lambda a, b: ElementTimes(a, Reciprocal(b), name), name
     )
 
 

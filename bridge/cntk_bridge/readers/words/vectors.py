@@ -1,15 +1,11 @@
 """Trained word vectors: their nearest neighbours and GloVe's text format."""
 
-import os
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cntk_bridge.formats import files
 from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.words.text import FilePath
 from cntk_bridge.readers.words.vocabulary import Vocabulary
@@ -47,33 +43,13 @@ class WordVectors:
     def Save(self, path: FilePath) -> None:
         """Write a line for each word: the word, then its numbers. On failure an existing file is kept."""
         line = "%s" + " %.6f" * self._vectors.shape[1] + "\n"
-        with _draft_of(path) as (draft, target):
-            with draft.open("w", encoding="utf-8", newline="\n") as file:
-                for index, vector in enumerate(self._vectors):
-                    file.write(line % (self._vocabulary.Word(index), *vector.tolist()))
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+        lines = (line % (self._vocabulary.Word(i), *x.tolist()) for i, x in enumerate(self._vectors))
+        files.write(path, map(str.encode, lines))
 
     @staticmethod
     def CheckOutput(path: FilePath, corpus: FilePath) -> None:
         """Fail now, before any training, if `Save(path)` would fail or would overwrite the corpus."""
         if Path(path).exists() and Path(path).samefile(corpus):
             raise ValueError(f"Cannot write {path}: it is the corpus.")
-        with _draft_of(path) as (draft, _):
-            draft.touch()
-
-
-@contextmanager
-def _draft_of(path: FilePath) -> Iterator[tuple[Path, Path]]:
-    """Give a temporary name on the same disk as the file that `path` leads to, and that file's name."""
-    target = Path(path).resolve()
-    try:
-        if target.exists() and not target.is_file():
-            raise OSError("it is not a regular file")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise PermissionError("it is read-only")
-        with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
-            yield Path(folder, target.name), target
-    except OSError as error:
-        raise type(error)(f"Cannot write {path}: {error.strerror or error}.") from error
+        with files.draft_of(path, []):
+            pass
