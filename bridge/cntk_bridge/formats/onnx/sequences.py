@@ -1,0 +1,97 @@
+"""Rules for the operations that move samples from one set of dynamic axes to another."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cntk_bridge.formats.onnx.builder import Term, concat, where
+from cntk_bridge.formats.onnx.context import Context, Rule
+from cntk_bridge.formats.onnx.layout import Layout
+from cntk_bridge.graph.axis import Axis
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.sequence_convolution import _slide
+from cntk_bridge.ops.sequence_padding import PADDING
+
+
+def _by_sequence(context: Context, x: Term, axes: tuple[Axis, ...]) -> Term:
+    """`x` has a row for each sequence; the result has one for each sample on these axes."""
+    return x.op("Gather", context.layouts[axes].owners) if len(axes) == 2 else x
+
+
+def _rows_like(x: Term, like: Term, rank: int) -> Term:
+    return x.op("Expand", concat([like.op("Shape", end=1), x.like([1] * rank)]))
+
+
+def _reconcile(site: Site, context: Context, x: Term, like: Term) -> Term:
+    given, wanted = site.inputs
+    if not given.axes:
+        return _rows_like(x, like, len(given.shape))
+    return _by_sequence(context, x, wanted.axes) if len(given.axes) == 1 else x
+
+
+def _where(site: Site, context: Context, condition: Term) -> Term:
+    """A step comes as often as it takes to keep up with the running sum of the condition."""
+    source, axes = context.layouts[site.inputs[0].axes], site.outputs[0].axes
+    weights = source.padded(condition.op("Reshape", [-1]).cast("float64").op("Max", 0), 0)
+    sums = weights.op("CumSum", source.lengths.like(0)) * (1 - float(np.finfo(condition.dtype).eps))
+    due = sums.op("Ceil").cast("int64")
+    selection = Layout(due.reduce("Max", [0], keep=False))
+    if len(axes) == 2:
+        context.layouts.setdefault(axes, selection)
+    # Each old step marks the new row at which it is used up; counting the marks finds a row's step.
+    ends = source.packed(due + selection.starts)
+    zeros = ends.like(0).op("Expand", selection.owners.op("Shape") + 1)
+    marks = zeros.op("ScatterElements", ends, _rows_like(ends.like(1), ends, 0), reduction="add")
+    rows = marks.op("CumSum", 0).op("Slice", [0], [-1])
+    return source.positions.op("Gather", rows).cast(condition.dtype)
+
+
+def _packed_index(site: Site, context: Context, x: Term, steps: Term) -> Term:
+    starts = context.layouts[site.inputs[0].axes].starts
+    return _by_sequence(context, starts, site.inputs[1].axes) + steps.cast("int64")
+
+
+def _scatter(site: Site, context: Context, x: Term, index: Term, condition: Term) -> Term:
+    x = _by_sequence(context, x, site.inputs[1].axes) if len(site.inputs[0].axes) == 1 else x
+    zeros = x.like(0).op("Expand", concat([condition.op("Shape", end=1), x.op("Shape", start=1)]))
+    return zeros.op("ScatterND", index.unsqueeze([1]), x, reduction="add")
+
+
+def _batch_first(x: Term, rank: int) -> Term:
+    return x.transpose([1, 0, *range(2, rank + 2)])
+
+
+def _unpack(site: Site, context: Context, x: Term) -> list[Term]:
+    layout, rank = Layout(context.layouts[site.inputs[0].axes].lengths), len(site.shapes[0])
+    mask = layout.padded(where(layout.samples >= 0, x.like(1), 0), 0)
+    results = [_batch_first(layout.padded(x, rank, site[PADDING]), rank), _batch_first(mask, 0)]
+    return results[: len(site.outputs)]
+
+
+def _to_sequence_like(site: Site, context: Context, x: Term, *_: Term) -> Term:
+    return context.layouts[site.outputs[0].axes].packed(_batch_first(x, len(site.outputs[0].shape)))
+
+
+def _to_sequence(site: Site, context: Context, x: Term, lengths: Term | None = None) -> Term:
+    counts = lengths.op("Reshape", [-1]).cast("int64") if lengths else _rows_like(x.length(1), x, 0)
+    context.layouts.setdefault(site.outputs[0].axes, Layout(counts))
+    return _to_sequence_like(site, context, x)
+
+
+def _convolved_lengths(site: Site, context: Context, kernel: Term, x: Term) -> Term:
+    move, lengths = _slide(site), context.layouts[site.inputs[1].axes].lengths
+    counts = (lengths + (move.padding - move.span + move.stride)).op("Max", 0) / move.stride
+    return counts.unsqueeze([1]).cast(x.dtype)
+
+
+RULES: dict[str, Rule] = {
+    "ConvolutionSequenceShape": _convolved_lengths,
+    "GatherPacked": lambda site, context, x, index: x.op("Gather", index),
+    "PackedIndex": _packed_index,
+    "ReconcileDynamicAxis": _reconcile,
+    "ScatterPacked": _scatter,
+    "ToSequenceLikeOp": _to_sequence_like,
+    "ToSequenceOp": _to_sequence,
+    "UnpackSequenceOp": _unpack,
+    "Where": _where,
+}

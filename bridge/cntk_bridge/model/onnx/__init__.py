@@ -1,0 +1,1 @@
+"""Importing ONNX: each operator is a formula over the functions of CNTKLib."""
