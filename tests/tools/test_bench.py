@@ -1,58 +1,132 @@
 """The benchmark's plumbing. Nothing here depends on how long a step takes."""
 
+import subprocess
 import sys
-from dataclasses import replace
-from functools import partial
+from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from tools.bench import steps
 from tools.bench.contenders import Contender, ours_in_csharp, ours_in_python, started
-from tools.bench.report import Report
+from tools.bench.results import Outcome, Results, Row
+from tools.bench.tables import markdown
 from tools.bench.workers.job import Job
-from tools.bench.workloads import WORKLOADS, glove
+from tools.bench.workloads import all_workloads, glove, sequences
+from tools.workspace import ROOT
 
-SMALL_GLOVE = replace(WORKLOADS["glove"], batch_size=300, build=partial(glove.build, 150))
+WORKLOADS = all_workloads()
+SMALL_GLOVE = glove.glove("glove", None, 150, 300, 300)
+DOUBLE_LSTM = next(
+    workload
+    for seed in range(99)
+    if (workload := sequences.lstm("lstm", seed, False, 40, 6, 9, 7, 30)).sizes.dtype == "float64"
+)
 
 
-@pytest.mark.parametrize("workload", [SMALL_GLOVE, WORKLOADS["factorisation"]], ids=lambda w: w.name)
-def test_both_languages_train_the_model_that_the_peers_get(workload):
-    losses = []
-    with steps.job_folder(workload) as folder:
-        job = Job(folder)
-        total = workload.loss(np, lambda table, indices: table[indices], job.tables(), job.batches(int)[0])
-        for contender in (ours_in_python(), ours_in_csharp()):
-            with started(contender, folder, "cpu") as worker:
-                losses.append([worker.train(batch, 1)[1] for batch in steps.CHECKED_BATCHES])
-    python, csharp = losses
-    assert python[0] == pytest.approx(total / workload.batch_size, rel=1e-5)
-    assert csharp == pytest.approx(python, rel=1e-6)
+def in_both_languages(workload, folder):
+    results = []
+    for contender in (ours_in_python(), ours_in_csharp()):
+        with started(contender, folder, "cpu") as worker:
+            results.append([worker.run(batch, 1)[1] for batch in steps.CHECKED_BATCHES])
+    assert results[1] == pytest.approx(results[0], rel=workload.tolerance / 10)
+    return results[0]
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [SMALL_GLOVE, DOUBLE_LSTM, *(WORKLOADS[name] for name in ("collaborative-filtering", "cnn"))],
+    ids=lambda workload: workload.name,
+)
+def test_both_languages_train_alike(workload):
+    with steps.job_folder(workload) as (folder, _):
+        losses = in_both_languages(workload, folder)
+        if "lookups" in workload.traits:  # NumPy can stand in for the peers
+            job = Job(folder)
+            net = SimpleNamespace(xp=np, lookup=lambda name, indices: job.weights()[name][indices])
+            total = workload.formula(net, job.array_batches(int)[0])
+            assert losses[0] == pytest.approx(total / workload.batch_size, rel=1e-5)
     # The check on the peers can only notice a wrong update if a right one moves the loss.
-    assert python[-1] < python[0] * (1 - 20 * steps.LOSS_TOLERANCE)
+    assert losses[-1] < losses[0] * (1 - 20 * workload.tolerance)
 
 
-def pretender(name, loss, seconds_a_step):
+def test_both_languages_evaluate_a_loaded_model_alike():
+    workload = WORKLOADS["load-resnet20"]
+    with steps.job_folder(workload) as (folder, graph):
+        assert in_both_languages(workload, folder)[0] > 0
+    assert graph.parameters_read == 272_474  # ResNet-20 with projection shortcuts
+
+
+def test_a_seed_draws_other_sizes_and_repeats_them():
+    standard, first, again, second = (
+        [workload.summary for workload in all_workloads(seed).values()] for seed in (None, 1, 1, 2)
+    )
+    assert first == again
+    assert all(len({*summaries}) == 3 for summaries in zip(standard, first, second, strict=True))
+
+
+def test_the_small_lstm_has_200_samples_in_new_lengths_on_every_step():
+    with steps.job_folder(WORKLOADS["small-lstm"]) as (_, graph):
+        lengths = (graph.data["tokens"] >= 0).sum(-1)
+    assert {*lengths.sum(1)} == {200}
+    assert {*lengths.flat} == set(range(1, 14))
+    assert len(np.unique(lengths, axis=0)) == len(lengths)
+
+
+def pretender(name, loss, seconds_a_step, family=""):
     script = (
         f"import sys\nfor line in sys.stdin: print('done', int(line.split()[1]) * {seconds_a_step}, {loss})"
     )
-    return Contender(name, [sys.executable, "-u", "-c", script])
+    return Contender(name, [sys.executable, "-u", "-c", script], family=family)
 
 
-def test_only_a_peer_whose_losses_agree_is_timed(capsys):
+def test_only_a_peer_whose_losses_agree_is_timed():
     contenders = [
-        pretender("ours", 2.0, 0.001),
+        pretender("Ours", 2.0, 0.001),
         pretender("wrong", 2.01, 0.001),
         Contender("broken", [sys.executable, "-c", "raise SystemExit(3)"]),
-        Contender("missing", [], absent="needs a GPU"),
-        pretender("right", 2.00001, 0.003),
+        Contender("missing", [], absent="needs --cntk"),
+        pretender("slower variant", 2.0, 0.005, "right"),
+        pretender("faster variant", 2.00001, 0.003, "right"),
     ]
-    report = Report()
-    steps.step_times(report, SMALL_GLOVE, contenders, "cpu", 1)
-    rows = capsys.readouterr().out.splitlines()[-5:]
-    assert rows[0].startswith("| ours | 1,000 | 1,000 | 1,000 | 1.00 |")
-    assert rows[1].startswith("| wrong | failed: its losses are [2.01,")
-    assert rows[2].startswith("| broken | failed: it exited with status 3")
-    assert rows[3].startswith("| missing | not run: needs a GPU")
-    assert rows[4].startswith("| right | 3,000 | 3,000 | 3,000 | 3.00 |")
-    assert report.failures == 2
+    row = steps.step_times(SMALL_GLOVE, contenders, steps.Method(contenders[0], "cpu", 1, 600))
+    assert row.times() == pytest.approx({"Ours": 0.001, "right": 0.003})
+    assert [name for name, outcome in row.outcomes.items() if outcome.failed] == ["wrong", "broken"]
+    text = markdown(Results("A machine.", None, {"glove": row}))
+    assert "| glove | 1.00 | failed | failed | no time | 3.00 |" in text
+    assert "| 3.00 |  |\n" in text
+    for note in ("wrong: its results are [2.01,", "broken: it exited with status 3", "missing: needs --cntk"):
+        assert note in text
+
+
+def test_a_peer_that_never_answers_is_stopped_at_the_limit():
+    silent = Contender("silent", [sys.executable, "-c", "import sys; sys.stdin.read()"])
+    row = steps.step_times(SMALL_GLOVE, [silent], steps.Method(pretender("Ours", 2, 1), "cpu", 1, 0.1))
+    assert row.outcomes == {
+        "silent": Outcome("silent", note="it was still starting or compiling after 0.1 s")
+    }
+
+
+def test_a_later_run_is_merged_shown_and_drawn(tmp_path):
+    def row(summary, **seconds):
+        return Row(summary, 0.0005, {name: Outcome(name, [value]) for name, value in seconds.items()})
+
+    path, chart = tmp_path / "results.json", tmp_path / "chart.svg"
+    first = {name: row("small", Ours=0.004, CNTK=0.008, JAX=0.006) for name in ("kept", "rerun", "changed")}
+    Results("A machine.", None, first).save(path)
+    results = Results.load(path)
+    results.merge("rerun", row("small", Ours=0.002))
+    results.merge("changed", row("large", Ours=0.002))
+    results.save(path)
+    command = [sys.executable, "-m", "tools.bench", "--show", "--results", path, "--chart", chart]
+    shown = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert "| kept | 4.00 | 8.00 | 6.00 | 0.500 | 1.50 | 2.00 |" in shown
+    assert "| rerun | 2.00 | 8.00 | 6.00 | 0.500 | 3.00 | 4.00 |" in shown
+    assert "| changed | 2.00 |  |  | 0.500 |  |  |" in shown
+    assert {"kept", "rerun", "CNTK", "JAX"} <= set(ElementTree.parse(chart).getroot().itertext())
+
+    before = path.read_text()
+    other = subprocess.run([*command[:3], "mlp", "--results", path], cwd=ROOT, capture_output=True, text=True)
+    assert "is from another set-up" in other.stderr
+    assert path.read_text() == before

@@ -5,18 +5,25 @@ import platform
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterator
+from fnmatch import fnmatch
 from importlib.metadata import distributions
 from pathlib import Path
 
 import psutil
 
 from tools.bench import steps
-from tools.bench.contenders import ours_in_csharp, ours_in_python, peers
+from tools.bench.contenders import Contender, ours_in_csharp, ours_in_python, peers
+from tools.bench.ctf_reading import ctf_reading, ctf_scaling
 from tools.bench.report import Report
+from tools.bench.results import Results, Row
+from tools.bench.tables import markdown
 from tools.bench.text_to_vectors import SAMPLE, text_to_vectors
-from tools.bench.workloads import WORKLOADS
+from tools.bench.workloads import all_workloads
 
-NAMES = [*WORKLOADS, "start-up", "memory", "text-to-vectors"]
+TABLE = [*all_workloads(), "start-up"]
+# These print tables of their own, and some take minutes, so they run only when named.
+EXTRAS = ["memory", "text-to-vectors", "ctf", "ctf-scaling"]
 PACKAGES = ("cupy", "jaxlib", "llvmlite", "numpy", "torch")
 
 
@@ -24,19 +31,37 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     add = parser.add_argument
     speeches = SAMPLE / "state-of-the-union.txt.gz"
-    add("names", nargs="*", help=f"what to measure, out of {', '.join(NAMES)} (all)")
+    add("names", nargs="*", help=f"names or patterns out of {', '.join(TABLE)} (all), or {', '.join(EXTRAS)}")
     add("--device", choices=["cpu", "gpu"], help="where to run (the GPU if there is one)")
-    add("--only", default="", metavar="TEXT", help="only the peers with TEXT in their names")
-    add("--seconds", type=float, default=1.0, help="the length of one timed run (%(default)s)")
+    add(
+        "--only", action="append", metavar="TEXT", help="only contenders with TEXT in their names; repeatable"
+    )
+    add("--without", action="append", default=[], metavar="TEXT", help="leave such contenders out")
+    add("--seed", type=int, help="draw other sizes, indices, lengths and types from this")
+    add("--seconds", type=float, default=0.2, help="the length of one timed run (%(default)s)")
+    add("--limit", type=float, default=30, help="the seconds a peer may take to its first step (%(default)s)")
+    add("--results", type=Path, metavar="FILE", help="keep the raw results here, merged with those it holds")
+    add("--show", action="store_true", help="measure nothing, and show what --results holds")
+    add("--chart", type=Path, metavar="FILE", help="draw the results, as SVG or PNG")
     add("--memory-steps", type=int, default=100_000, metavar="N", help="steps for memory (%(default)s)")
     add("--corpus", type=Path, default=speeches, help="the text for text-to-vectors (the sample's)")
     add("--cntk", type=shlex.split, default=[], metavar="COMMAND", help="runs a script with real CNTK 2.7")
     add("--stanford", type=Path, metavar="FOLDER", help="holds the four programs of Stanford's GloVe")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(NAMES):
-        parser.error(f"unknown: {', '.join(sorted(unknown))}. Choose from {', '.join(NAMES)}")
-    if options.seconds <= 0 or options.memory_steps <= 0:
-        parser.error("--seconds and --memory-steps must be above 0")
+    patterns = options.names or ["*"]
+    options.names = [name for name in TABLE if any(fnmatch(name, pattern) for pattern in patterns)]
+    options.names += [name for name in EXTRAS if name in patterns]
+    if unknown := [
+        pattern for pattern in patterns if not any(fnmatch(name, pattern) for name in options.names)
+    ]:
+        parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join(TABLE + EXTRAS)}")
+    if min(options.seconds, options.limit, options.memory_steps) <= 0 or (options.seed or 0) < 0:
+        parser.error("--seconds, --limit and --memory-steps must be above 0, and --seed at least 0")
+    if options.show and not options.results:
+        parser.error("--show needs --results")
+    for path in filter(None, (options.results, options.chart)):
+        if not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent}")
     return options
 
 
@@ -55,24 +80,71 @@ def describe_machine(device: str) -> str:
     )
 
 
-def main() -> int:
-    options = parse_options()
-    device = options.device or default_device()
-    python, csharp = ours_in_python(), ours_in_csharp()
-    chosen = [peer for peer in peers(device, options.cntk) if options.only.lower() in peer.name.lower()]
-    report = Report()
-    print(describe_machine(device))
-    for name in options.names or NAMES:
+def starting_results(options: argparse.Namespace) -> Results:
+    fresh = Results(describe_machine(options.device), options.seed)
+    saved = Results.load(options.results) if options.results and options.results.exists() else fresh
+    if (saved.machine, saved.seed) != (fresh.machine, fresh.seed):
+        raise ValueError(f"{options.results} is from another set-up. Seed: {saved.seed}. {saved.machine}")
+    return saved
+
+
+def chosen_contenders(options: argparse.Namespace, python: Contender) -> list[Contender]:
+    def wanted(name: str) -> bool:
+        def has_one_of(texts: list[str]) -> bool:
+            return any(text.lower() in name.lower() for text in texts)
+
+        return has_one_of(options.only or [""]) and not has_one_of(options.without)
+
+    csharp = [ours_in_csharp()] if wanted("Ours, C#") else []
+    chosen = [each for each in [python, *csharp, *peers(options.device, options.cntk)] if wanted(each.name)]
+    if not chosen:
+        raise ValueError("--only and --without leave no contender")
+    return chosen
+
+
+def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, Row]]:
+    """Yield the main table's rows as they finish. The extras print theirs."""
+    workloads, device = all_workloads(options.seed), options.device
+    method = steps.Method(ours_in_python(), device, options.seconds, options.limit)
+    contenders = chosen_contenders(options, method.reference)
+    for name in options.names:
         if name == "start-up":
-            steps.start_up(report, WORKLOADS["glove"], [python, csharp], device)
+            for workload in ("glove", "resnet20"):
+                yield from steps.start_up(workloads[workload], contenders, device)
         elif name == "memory":
-            steps.memory(report, WORKLOADS["glove"], csharp, device, options.memory_steps)
+            steps.memory(report, workloads["glove"], ours_in_csharp(), device, options.memory_steps)
+        elif name == "ctf":
+            ctf_reading(report, options.cntk)
+        elif name == "ctf-scaling":
+            ctf_scaling(report)
         elif name == "text-to-vectors":
             text_to_vectors(report, options.corpus, device, options.stanford)
         else:
-            steps.step_times(report, WORKLOADS[name], [python, csharp, *chosen], device, options.seconds)
+            yield name, steps.step_times(workloads[name], contenders, method)
+
+
+def main() -> int:
+    options, report = parse_options(), Report()
+    if options.show:
+        results = Results.load(options.results)
+    else:
+        options.device = options.device or default_device()
+        results = starting_results(options)
+        for name, row in measure(options, report):
+            report.failures += sum(outcome.failed for outcome in row.outcomes.values())
+            results.merge(name, row)
+            if options.results:  # after each row, so that an interrupted run keeps what it has
+                results.save(options.results)
+    print(markdown(results) if results.rows else f"\n{results.machine}")
+    if options.chart:
+        from tools.bench.chart import draw  # Matplotlib is slow to import
+
+        draw(results, options.chart)
     return 1 if report.failures else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except (OSError, ValueError) as error:
+        sys.exit(f"bench: {error}")

@@ -4,24 +4,40 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
+import platformdirs
+import psutil
+
+from tools.bench.workload import Workload
 from tools.workspace import ROOT
 from tools.workspace.sdk import Sdk
 
 # By default glibc hands large temporaries back to the system, and the peers fault them in again on every
 # step. Their users avoid that with settings like these, or with another allocator.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_ARENA_MAX": "1"}
+# The peers' compilers keep their work between runs, as ours does.
+CACHE = platformdirs.user_cache_path("cntk-bridge-bench")
+PEER_SETTINGS = KEEP_FREED_MEMORY | {
+    "TORCHINDUCTOR_CACHE_DIR": str(CACHE / "torch"),
+    "JAX_COMPILATION_CACHE_DIR": str(CACHE / "jax"),
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+}
 
 
 class WorkerError(Exception):
     """A contender gave no usable result."""
+
+
+class TooSlowError(WorkerError):
+    """A contender was stopped at a time limit."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +47,8 @@ class Contender:
     options: Sequence[str] = ()
     settings: Mapping[str, str] = field(default_factory=dict)  # environment variables
     absent: str = ""  # why it cannot run here
+    family: str = ""  # the table's column, which shows the best of its variants; by default, the name
+    applies: Callable[[Workload], bool] = lambda _: True
 
     @property
     def environment(self) -> dict[str, str]:
@@ -48,19 +66,33 @@ def ours_in_python() -> Contender:
 
 
 def peers(device: str, cntk_python: Sequence[str]) -> list[Contender]:
-    def library(name: str, package: str, *options: str) -> Contender:
+    def library(family: str, package: str, *options: str) -> Contender:
         absent = "" if find_spec(package) else f"{package} is not installed"
-        if "graph" in options and device != "gpu":
-            absent = "needs a GPU"
-        return Contender(name, _worker(f"with_{package}"), options, KEEP_FREED_MEMORY, absent)
+        return Contender(family, _worker(f"with_{package}"), options, PEER_SETTINGS, absent, family)
 
-    variants = ("dense", "sparse", "compiled")
-    cntk = [*cntk_python, str(Path(__file__).parent / "workers" / "real_cntk.py")]
+    def variant(peer: Contender, option: str, applies: Callable[[Workload], bool]) -> Contender:
+        return replace(peer, name=f"{peer.name}, {option}", options=[*peer.options, option], applies=applies)
+
+    def in_graph(peer: Contender) -> Contender:
+        options = [*peer.options, "graph"]
+        return replace(peer, name=f"{peer.name}, CUDA graph", options=options, family="PyTorch, CUDA graph")
+
+    command = [*cntk_python, "-m", "tools.bench.workers.real_cntk"]
+    cntk = Contender("CNTK", command, (), KEEP_FREED_MEMORY, "" if cntk_python else "needs --cntk", "CNTK")
+    eager = library("PyTorch, eager", "torch")
+    torch = [
+        eager,
+        # Its sparse Adam leaves untouched rows alone, which is another algorithm.
+        variant(eager, "sparse", lambda work: "lookups" in work.traits and work.learner == "sgd"),
+        variant(eager, "channels last", lambda work: "images" in work.traits),
+        library("PyTorch, compiled", "torch", "compiled"),
+    ]
     return [
-        *(library(f"PyTorch, {variant}", "torch", variant) for variant in variants),
-        *(library(f"PyTorch, {variant}, CUDA graph", "torch", variant, "graph") for variant in variants),
+        cntk,
+        variant(cntk, "gather", lambda work: "lookups" in work.traits),
+        *torch,
+        *(map(in_graph, torch) if device == "gpu" else ()),
         library("JAX, jit", "jax"),
-        Contender("CNTK", cntk, settings=KEEP_FREED_MEMORY, absent="" if cntk_python else "needs --cntk"),
     ]
 
 
@@ -75,19 +107,41 @@ class Worker:
         self.pid = process.pid
         self._process = process
         self._errors = errors
+        self._stopped = False
 
-    def train(self, first: int, count: int) -> tuple[float, float]:
-        """Train on `count` batches. Return the seconds taken and the last loss."""
+    def run(self, first: int, count: int, limit: float | None = None) -> tuple[float, float]:
+        """Work on `count` batches, within `limit` seconds. Return the seconds taken and the last result."""
         with suppress(BrokenPipeError):
             self._process.stdin.write(f"{first} {count}\n")
             self._process.stdin.flush()
-        for line in self._process.stdout:
-            if line.startswith("done "):
-                _, seconds, loss = line.split()
-                return float(seconds), float(loss)
+        alarm = threading.Timer(limit, self._stop)
+        alarm.start()
+        try:
+            answer = next((line for line in self._process.stdout if line.startswith("done ")), None)
+        finally:
+            alarm.cancel()
+        if self._stopped:
+            raise TooSlowError(f"it was still starting or compiling after {limit:g} s")
+        if answer:
+            _, seconds, result = answer.split()
+            return float(seconds), float(result)
         status = self._process.wait()
         self._errors.seek(0)
         raise WorkerError(f"it exited with status {status}\n{self._errors.read()}")
+
+    def peak_bytes(self) -> int | None:
+        """The most resident memory so far. Only Linux tells that of a running process."""
+        with suppress(OSError):
+            return 1024 * int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+        return None
+
+    def _stop(self) -> None:
+        self._stopped = True
+        with suppress(psutil.NoSuchProcess):
+            worker = psutil.Process(self.pid)
+            for process in [worker, *worker.children(recursive=True)]:  # its compilers too
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Markdown tables on standard output; everything else on standard error."""
+"""Markdown tables that are printed row by row, for the measurements outside the main table."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -14,8 +14,7 @@ class Report:
     def table(self, title: str, columns: Sequence[str]) -> None:
         print(f"\n### {title}\n")
         self._width = len(columns)
-        self._line(["", *columns])
-        self._line(["---", *["---:"] * len(columns)])
+        print(heading(["", *columns]), flush=True)
 
     def row(self, contender: Contender, measure: Callable[[Contender], Sequence[str]]) -> None:
         """Measure a contender and print its row at once. A failure is counted, and the run goes on."""
@@ -25,7 +24,12 @@ class Report:
             print(f"{contender.name} failed: {error}", file=sys.stderr)
             cells = [f"failed: {str(error).splitlines()[0]}"]
             self.failures += 1
-        self._line([contender.name, *cells, *[""] * (self._width - len(cells))])
+        print(line([contender.name, *cells, *[""] * (self._width - len(cells))]), flush=True)
 
-    def _line(self, cells: Sequence[str]) -> None:
-        print(f"| {' | '.join(cells)} |", flush=True)
+
+def heading(columns: Sequence[str]) -> str:
+    return f"{line(columns)}\n{line(['---', *['---:'] * (len(columns) - 1)])}"
+
+
+def line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"

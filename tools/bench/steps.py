@@ -1,101 +1,148 @@
-"""Measurements on a workload's training step: its time, the time to the first one, and memory."""
+"""Measurements on a workload's step: its time, the time to the first one, and memory."""
 
 import math
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 
-from tools.bench.contenders import Contender, Worker, WorkerError, started
+from tools.bench.contenders import Contender, TooSlowError, Worker, WorkerError, started
+from tools.bench.graph import Graph
 from tools.bench.report import Report
+from tools.bench.results import OURS, Outcome, Row
 from tools.bench.workload import Workload
 
 RUNS = 5
 # Batch 0 comes twice, so the last loss shows whether the updates agree as well as the formula.
 CHECKED_BATCHES = (0, 1, 0)
-LOSS_TOLERANCE = 1e-4
+TF32_TOLERANCE = 3e-3
+
+
+@dataclass(frozen=True)
+class Method:
+    reference: Contender  # whose results the others must give
+    device: str
+    seconds: float  # the length of one timed run
+    limit: float  # the seconds that a peer may take to its first result
 
 
 @contextmanager
-def job_folder(workload: Workload) -> Iterator[Path]:
+def job_folder(workload: Workload) -> Iterator[tuple[Path, Graph]]:
     with tempfile.TemporaryDirectory() as folder:
-        workload.write_job(Path(folder))
-        yield Path(folder)
+        yield Path(folder), workload.write_job(Path(folder))
 
 
-def step_times(
-    report: Report, workload: Workload, contenders: Sequence[Contender], device: str, seconds: float
-) -> None:
-    """Time each contender, once its losses agree with those of the first."""
+def step_times(workload: Workload, contenders: Sequence[Contender], method: Method) -> Row:
+    """Time each contender, once its results agree with the reference's."""
     expected: list[float] = []
-    medians: list[float] = []
 
-    def measure(contender: Contender) -> list[str]:
-        with started(contender, job, device) as worker:
-            losses = [worker.train(batch, 1)[1] for batch in CHECKED_BATCHES]
-            if contender is contenders[0]:
-                expected.extend(losses)
-            _check(losses, expected)
+    def measure(contender: Contender, outcome: Outcome) -> None:
+        if contender is not method.reference and not expected:
+            with started(method.reference, job, method.device) as worker:
+                expected.extend(_results(worker, None))
+        with started(contender, job, method.device) as worker:
+            results = _results(worker, None if contender.name.startswith(OURS) else method.limit)
+            expected[:] = expected or results
+            tolerance = max(workload.tolerance, TF32_TOLERANCE if method.device == "gpu" else 0)
+            if not np.allclose(results, expected, rtol=tolerance, atol=0):
+                raise WorkerError(f"its results are {results}, and ours are {expected}")
             process = psutil.Process(worker.pid)
             psutil.cpu_percent(), process.cpu_percent()  # the next readings are averages from now
-            times = _seconds_per_step(worker, seconds)
-            other_load = max(psutil.cpu_percent() - process.cpu_percent() / psutil.cpu_count(), 0)
-        medians.append(statistics.median(times))
-        figures = [f"{value * 1e6:,.0f}" for value in (medians[-1], min(times), max(times))]
-        return [*figures, f"{medians[-1] / medians[0]:,.2f}", f"{other_load:.0f}%"]
+            outcome.seconds = _seconds_per_step(worker, method.seconds)
+            outcome.other_load = max(psutil.cpu_percent() - process.cpu_percent() / psutil.cpu_count(), 0)
+            outcome.peak_bytes = worker.peak_bytes() if computes else None
 
-    title = f"{workload.name}: {workload.summary}. Microseconds a step, over {RUNS} runs"
-    report.table(title, ["median", "least", "most", "median / ours", "other load"])
-    with job_folder(workload) as job:
-        for contender in contenders:
-            if contender.name in workload.beyond:
-                contender = replace(contender, absent=workload.beyond[contender.name])
-            report.row(contender, measure)
+    computes = workload.task in ("train", "evaluate")
+    if not computes:  # the array libraries have no graph to build or keep
+        contenders = [each for each in contenders if each.name.startswith((OURS, "CNTK"))]
+    with job_folder(workload) as (job, graph):
+        summary = workload.summary + ", double" * (workload.sizes.dtype == "float64")
+        row = Row(summary, _floor(workload, graph, method.device) if computes else None)
+        row.outcomes = _outcomes(workload.name, workload, contenders, measure)
+    return row
 
 
-def _check(losses: list[float], expected: list[float]) -> None:
-    if not expected:
-        raise WorkerError("there are no losses of ours to check it against")
-    if not all(math.isclose(a, b, rel_tol=LOSS_TOLERANCE) for a, b in zip(losses, expected, strict=True)):
-        raise WorkerError(f"its losses are {losses}, and ours are {expected}")
+def _outcomes(
+    title: str,
+    workload: Workload,
+    contenders: Sequence[Contender],
+    measure: Callable[[Contender, Outcome], None],
+) -> dict[str, Outcome]:
+    """Measure each contender that suits the workload. A failure is noted, and the run goes on."""
+    outcomes = {}
+    for contender in (each for each in contenders if each.applies(workload)):
+        absent = contender.absent or workload.beyond.get(contender.name, "")
+        outcome = outcomes[contender.name] = Outcome(contender.family or contender.name, note=absent)
+        start, details = time.perf_counter(), ""
+        try:
+            if not absent:
+                measure(contender, outcome)
+        except (WorkerError, OSError) as error:
+            outcome.note, _, details = str(error).partition("\n")
+            outcome.failed = not isinstance(error, TooSlowError)
+        result = outcome.note or f"{statistics.median(outcome.seconds) * 1e3:,.3f} ms"
+        spent = time.perf_counter() - start
+        print(f"{title}, {contender.name}: {result} (took {spent:.0f} s)\n{details}".strip(), file=sys.stderr)
+    return outcomes
+
+
+def _results(worker: Worker, limit: float | None) -> list[float]:
+    first, *others = CHECKED_BATCHES
+    return [worker.run(first, 1, limit)[1], *(worker.run(batch, 1)[1] for batch in others)]
 
 
 def _seconds_per_step(worker: Worker, seconds: float) -> list[float]:
     """Warm up while finding how many steps take about `seconds`, then time that many repeatedly."""
     count = 1
-    while (taken := worker.train(0, count)[0]) < seconds / 4:
+    while (taken := worker.run(0, count)[0]) < seconds / 2:
         count *= 2
+    # A step that outlasts a whole run is repeated less often.
+    runs = max(min(round(2 * RUNS * seconds * count / taken), RUNS), 1)
     count = math.ceil(count * seconds / taken)
-    return [worker.train(run * count, count)[0] / count for run in range(RUNS)]
+    return [worker.run(run * count, count)[0] / count for run in range(runs)]
 
 
-def start_up(report: Report, workload: Workload, contenders: Sequence[Contender], device: str) -> None:
-    def first_step(contender: Contender, cache: str) -> float:
-        start = time.perf_counter()
-        with started(contender, job, device, CNTK_BRIDGE_CACHE=cache, CUPY_CACHE_DIR=cache) as worker:
-            worker.train(0, 1)
-            return time.perf_counter() - start
-
-    def empty_then_full(contender: Contender) -> tuple[float, float]:
-        with tempfile.TemporaryDirectory() as cache:
-            return first_step(contender, cache), first_step(contender, cache)
-
-    def measure(contender: Contender) -> list[str]:
-        runs = [empty_then_full(contender) for _ in range(RUNS)]
-        return [f"{statistics.median(times):.2f}" for times in zip(*runs, strict=True)]
-
-    title = (
-        f"start-up: seconds from process start to the first finished {workload.name} step, median of {RUNS}"
+def _floor(workload: Workload, graph: Graph, device: str) -> float:
+    training = workload.task == "train"
+    # Training has two more products for each one. It writes each parameter, and Adam two averages as well.
+    operations = 2 * graph.multiply_adds * (3 if training else 1)
+    numbers = graph.parameters_read * ((6 if workload.learner == "adam" else 2) if training else 1)
+    numbers += sum(graph.data[node["name"]][0].size for node in graph.nodes if node["op"] == "input")
+    work = [workload.sizes.dtype, str(operations), str(numbers * np.dtype(workload.sizes.dtype).itemsize)]
+    return float(
+        subprocess.check_output([sys.executable, Path(__file__).with_name("floor.py"), device, *work])
     )
-    report.table(title, ["empty kernel cache", "full kernel cache"])
-    with job_folder(workload) as job:
-        for contender in contenders:
-            report.row(contender, measure)
+
+
+def start_up(workload: Workload, contenders: Sequence[Contender], device: str) -> Iterator[tuple[str, Row]]:
+    """Yield the times from a process's start to its first step, with an empty kernel cache and a full one."""
+
+    def measure(contender: Contender, outcome: Outcome) -> None:
+        settings = dict.fromkeys(
+            ("CNTK_BRIDGE_CACHE", "CUPY_CACHE_DIR"), str(job / f"cache of {contender.name}")
+        )
+        start = time.perf_counter()
+        with started(contender, job, device, **settings) as worker:
+            worker.run(0, 1)
+            outcome.seconds = [time.perf_counter() - start]
+
+    # Of the peers, only those that compile nothing: the others would take minutes.
+    chosen = [
+        each for each in contenders if each.name.startswith(OURS) or each.name in ("CNTK", "PyTorch, eager")
+    ]
+    with job_folder(workload) as (job, _):
+        for state in ("empty", "full"):
+            name = f"first-step-{workload.name}-{state}-cache"
+            summary = f"from process start to the first finished `{workload.name}` step, one run"
+            yield name, Row(summary, outcomes=_outcomes(name, workload, chosen, measure))
 
 
 def memory(report: Report, workload: Workload, contender: Contender, device: str, steps: int) -> None:
@@ -103,9 +150,9 @@ def memory(report: Report, workload: Workload, contender: Contender, device: str
 
     def measure(contender: Contender) -> list[str]:
         sizes = []
-        with job_folder(workload) as job, started(contender, job, device) as worker:
+        with job_folder(workload) as (job, _), started(contender, job, device) as worker:
             for done, mark in zip([0, *marks], marks, strict=False):
-                worker.train(done, mark - done)
+                worker.run(done, mark - done)
                 sizes.append(f"{psutil.Process(worker.pid).memory_info().rss / 1e6:,.0f}")
         return sizes
 

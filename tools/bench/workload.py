@@ -1,88 +1,73 @@
 """What a workload is, and how it is handed to the workers."""
 
 import json
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+
+from tools.bench.graph import Graph
 
 BATCHES = 32
 
 
-class Node(NamedTuple):
-    name: str
+class Sizes:
+    """The standard sizes of one workload or, given a seed, others that nobody has tuned for."""
+
+    def __init__(self, name: str, seed: int | None) -> None:
+        self.seed = seed
+        self.fresh = seed is not None
+        self._random = np.random.default_rng([seed or 0, zlib.crc32(name.encode())])
+        self.dtype = "float64" if self.fresh and self._random.random() < 1 / 3 else "float32"
+
+    def __call__(self, *standard: int) -> list[int]:
+        """Return the sizes as they are, or an odd number near each."""
+        if not self.fresh:
+            return list(standard)
+        return [int(size * self._random.uniform(0.6, 1.3)) | 1 for size in standard]
+
+    def indices(self, random: np.random.Generator, count: int, shape: tuple[int, ...]) -> np.ndarray:
+        return zipf(random, count, shape) if self.fresh else random.integers(count, size=shape)
 
 
-class Axis(NamedTuple):
-    axis: int
-
-
-class Graph:
-    """Records a CNTK graph, with its data, so that Python, C# and real CNTK all build the same one.
-
-    Any capitalised method stands for that member of CNTKLib. The last node made is the loss.
-    """
-
-    def __init__(self) -> None:
-        self.nodes: list[dict[str, Any]] = []
-        self.data: dict[str, np.ndarray] = {}
-
-    def input(self, name: str, shape: list[int], batches: np.ndarray) -> Node:
-        """Add an input. `batches` is (batch, sample, ...) in C order; peers get integers as integers."""
-        self.data[name] = batches
-        is_index = batches.dtype.kind == "i"
-        return self._add("input", name, shape=shape, sample_shape=batches.shape[:1:-1], is_index=is_index)
-
-    def parameter(self, name: str, shape: list[int], random: np.random.Generator, scale: float) -> Node:
-        """Add a parameter that starts uniform between -scale and scale."""
-        self.data[name] = (random.random(shape[::-1], np.float32) - 0.5) * (2 * scale)
-        return self._add("parameter", name, shape=shape)
-
-    def constant(self, shape: list[int], value: float) -> Node:
-        return self._add("constant", shape=shape, value=value)
-
-    def __getattr__(self, op: str) -> Callable[..., Node]:
-        if not op[0].isupper():
-            raise AttributeError(op)
-        return lambda *arguments: self._add(op, arguments=[_tagged(argument) for argument in arguments])
-
-    def _add(self, op: str, name: str = "", **details: object) -> Node:
-        node = Node(name or f"node{len(self.nodes)}")
-        self.nodes.append({"op": op, "name": node.name, **details})
-        return node
-
-
-def _tagged(argument: object) -> tuple[str, object]:
-    match argument:
-        case Node(name):
-            return "node", name
-        case Axis(axis):
-            return "axis", axis
-    return "value", argument
+def zipf(random: np.random.Generator, count: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Draw indices so that the k-th most popular has a chance proportional to 1/k."""
+    chances = 1 / np.arange(1, count + 1)
+    return random.choice(random.permutation(count), shape, p=chances / chances.sum())
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A model trained by SGD on the loss summed over each batch."""
+    """A model and one thing to do with it. Training minimises the loss summed over each batch."""
 
     name: str
     summary: str
+    sizes: Sizes
     batch_size: int
     rate: float  # per sample
-    # Fills in the graph, given a random generator and the shape (batches, batch size) of an input's data.
-    build: Callable[[Graph, np.random.Generator, tuple[int, int]], object]
-    # The same loss for the array libraries: (torch or jax.numpy, lookup(table, indices), parameters, inputs).
-    loss: Callable[[Any, Callable[[Any, Any], Any], Sequence[Any], Sequence[Any]], Any]
+    # Records the CNTK graph, given the shape (batches, batch size) of an input's data.
+    # It returns the loss, or the model's output if the task is not to train.
+    build: Callable[[Graph, tuple[int, int]], object]
+    # The same result for the array libraries, from their layers and a batch.
+    formula: Callable[[Any, Sequence[Any]], Any]
+    task: str = "train"  # or evaluate, build, save, load
+    learner: str = "sgd"  # or adam
+    # What the model has, which decides the peers' variants: lookups, images, statistics, recurrence.
+    traits: frozenset[str] = frozenset()
+    tolerance: float = 1e-4
     # The contenders that cannot run it, and why.
     beyond: Mapping[str, str] = field(default_factory=dict)
 
-    def write_job(self, folder: Path) -> None:
-        """Write job.json, and a file of float32 for each parameter and input."""
-        graph = Graph()
-        self.build(graph, np.random.default_rng(0), (BATCHES, self.batch_size))
+    def write_job(self, folder: Path) -> Graph:
+        """Write job.json, and a file of raw numbers for each parameter and input."""
+        graph = Graph(np.random.default_rng(self.sizes.seed or 0))
+        self.build(graph, (BATCHES, self.batch_size))
         for name, values in graph.data.items():
-            values.astype(np.float32, copy=False).tofile(folder / name)
-        job = {"name": self.name, "rate": self.rate, "batch_size": self.batch_size, "nodes": graph.nodes}
+            values.astype(self.sizes.dtype, copy=False).tofile(folder / name)
+        job = {key: getattr(self, key) for key in ("name", "task", "learner", "rate", "batch_size")}
+        job |= {"seed": self.sizes.seed, "dtype": self.sizes.dtype, "nodes": graph.nodes}
         (folder / "job.json").write_text(json.dumps(job))
+        return graph

@@ -1,79 +1,148 @@
+using System.Reflection;
 using System.Runtime.InteropServices;
 using System.Text.Json;
 using CNTK;
 
-/// <summary>A workload as Workload.write_job left it in a folder, built through the C# API.</summary>
-internal sealed class Job
+/// <summary>A workload as Workload.write_job left it in a folder, ready to be built through the C# API.</summary>
+internal sealed class Job<T>
+    where T : unmanaged
 {
-    private readonly Dictionary<string, Variable> nodes = [];
+    private static readonly DataType Type = typeof(T) == typeof(double) ? DataType.Double : DataType.Float;
 
-    public Job(string folder, DeviceDescriptor device)
+    private readonly string folder;
+    private readonly DeviceDescriptor device;
+    private readonly int batchSize;
+    private readonly Dictionary<string, Variable> built = [];
+
+    // Reading and reflection happen once, so that timing Build times the API.
+    private readonly List<(string Name, Func<Variable> Make)> nodes = [];
+
+    public Job(JsonElement job, string folder, DeviceDescriptor device)
     {
-        using var document = JsonDocument.Parse(File.ReadAllText(Path.Combine(folder, "job.json")));
-        JsonElement job = document.RootElement;
-        Rate = job.GetProperty("rate").GetDouble();
+        (this.folder, this.device, batchSize) = (folder, device, job.GetProperty("batch_size").GetInt32());
         foreach (JsonElement node in job.GetProperty("nodes").EnumerateArray())
         {
             string name = node.GetProperty("name").GetString()!;
-            NDShape Shape(string key = "shape") =>
-                NDShape.CreateNDShape(node.GetProperty(key).EnumerateArray().Select(size => size.GetInt32()));
-            float[] Data() => MemoryMarshal.Cast<byte, float>(File.ReadAllBytes(Path.Combine(folder, name))).ToArray();
-
-            switch (node.GetProperty("op").GetString()!)
-            {
-                case "input":
-                    nodes[name] = Variable.InputVariable(Shape(), DataType.Float, name);
-                    NDShape sample = Shape("sample_shape");
-                    int batchLength = sample.TotalSize * job.GetProperty("batch_size").GetInt32();
-                    Inputs.Add((nodes[name], sample, [.. Data().Chunk(batchLength)]));
-                    break;
-                case "parameter":
-                    nodes[name] = new Parameter(new NDArrayView(Shape(), Data(), device), name);
-                    break;
-                case "constant":
-                    nodes[name] = new Constant(Shape(), DataType.Float, node.GetProperty("value").GetDouble(), device);
-                    break;
-                case string op:
-                    nodes[name] = Loss = Call(op, [.. node.GetProperty("arguments").EnumerateArray()]);
-                    break;
-            }
+            nodes.Add((name, Maker(name, node)));
         }
     }
 
-    public double Rate { get; }
+    /// <summary>For each input's name, a function from a batch's number to a new Value.</summary>
+    public Dictionary<string, Func<int, Value>> Feeds { get; } = [];
 
-    public Function Loss { get; } = null!;
-
-    public List<(Variable Variable, NDShape SampleShape, float[][] Batches)> Inputs { get; } = [];
-
-    /// <summary>Calls the overload of a CNTKLib member that these arguments fit.</summary>
-    private Function Call(string op, JsonElement[] arguments)
+    public Function Build()
     {
-        foreach (var method in typeof(CNTKLib).GetMethods().Where(method => method.Name == op))
+        foreach (var (name, make) in nodes)
+        {
+            built[name] = make();
+        }
+
+        return built[nodes[^1].Name].ToFunction();
+    }
+
+    private static int[] Integers(JsonElement list) => [.. list.EnumerateArray().Select(item => item.GetInt32())];
+
+    private Func<Variable> Maker(string name, JsonElement node)
+    {
+        int[] shape = node.TryGetProperty("shape", out var sizes) ? Integers(sizes) : [];
+        switch (node.GetProperty("op").GetString()!)
+        {
+            case "input":
+                string kind = node.GetProperty("kind").GetString()!;
+                Feeds[name] = Feed(name, Integers(node.GetProperty("sample_shape")), kind == "tokens" ? shape[0] : null);
+                Axis[]? axes = kind == "sequence label" ? [Axis.DefaultBatchAxis()] : null;
+                return () => Variable.InputVariable(shape, Type, name, axes, kind == "tokens");
+            case "parameter":
+                T[] data = Read(name, Size(shape))[0];
+                return () => new Parameter(
+                    data is double[] doubles ? new NDArrayView(shape, doubles, device) : new NDArrayView(shape, data as float[], device),
+                    name);
+            case "constant":
+                double value = node.GetProperty("value").GetDouble();
+                return () => new Constant(shape, Type, value, device);
+            case "close":
+                var pairs = node.GetProperty("replacements").Deserialize<Dictionary<string, string>>()!;
+                string root = node.GetProperty("root").GetString()!;
+                return () => built[root].ToFunction()
+                    .ReplacePlaceholders(pairs.ToDictionary(pair => built[pair.Key], pair => built[pair.Value]));
+            case var op:
+                return Call(op, [.. node.GetProperty("arguments").EnumerateArray()]);
+        }
+    }
+
+    private Func<int, Value> Feed(string name, int[] sampleShape, int? vocabulary)
+    {
+        NDShape shape = sampleShape;
+        T[][] batches = Read(name, Size(sampleShape) * batchSize);
+        if (vocabulary is not int words)
+        {
+            return number => Value.CreateBatch(shape, batches[number % batches.Length], device);
+        }
+
+        int[] Unpadded(T[] row) => [.. row.Select(token => Convert.ToInt32(token, null)).Where(token => token >= 0)];
+        int[][][] tokens = [.. batches.Select(batch => batch.Chunk(sampleShape[0]).Select(Unpadded).ToArray())];
+        return number => Value.CreateBatchOfSequences<T>(words, tokens[number % tokens.Length], device);
+    }
+
+    private static int Size(int[] shape) => shape.Aggregate(1, (product, size) => product * size);
+
+    /// <summary>Reads a file as arrays of one length.</summary>
+    private T[][] Read(string name, int length)
+    {
+        using var file = File.OpenRead(Path.Combine(folder, name));
+        var parts = new List<T[]>();
+        while (file.Position < file.Length)
+        {
+            parts.Add(new T[length]);
+            file.ReadExactly(MemoryMarshal.AsBytes(parts[^1].AsSpan()));
+        }
+
+        return [.. parts];
+    }
+
+    /// <summary>Finds the overload of a CNTKLib member that these arguments fit.</summary>
+    private Func<Variable> Call(string op, JsonElement[] arguments)
+    {
+        foreach (MethodInfo method in typeof(CNTKLib).GetMethods().Where(method => method.Name == op))
         {
             var parameters = method.GetParameters();
-            object?[] values = [.. arguments.Zip(parameters, (given, wanted) => Convert(given, wanted.ParameterType))];
+            Func<object>?[] values = [.. arguments.Zip(parameters, (given, wanted) => Argument(given, wanted.ParameterType))];
             if (parameters.Length == arguments.Length && !values.Contains(null))
             {
-                return (Function)method.Invoke(null, values)!;
+                return () => method.Invoke(null, [.. values.Select(value => value!())]) switch
+                {
+                    Function function => function,
+                    var variable => (Variable)variable!,
+                };
             }
         }
 
         throw new MissingMethodException($"No overload of CNTKLib.{op} takes {string.Join(", ", arguments)}.");
     }
 
-    private object? Convert(JsonElement argument, Type type)
+    private Func<object>? Argument(JsonElement argument, Type type)
     {
         JsonElement value = argument[1];
-        return (argument[0].GetString(), value.ValueKind) switch
+        if (argument[0].GetString() == "node")
         {
-            ("node", _) => type == typeof(Variable) ? nodes[value.GetString()!] : null,
-            ("axis", _) => type == typeof(Axis) ? new Axis(value.GetInt32()) : null,
-            (_, JsonValueKind.String) when type == typeof(string) => value.GetString(),
-            (_, JsonValueKind.True or JsonValueKind.False) when type == typeof(bool) => value.GetBoolean(),
+            string name = value.GetString()!;
+            return type == typeof(Variable) ? () => built[name] : null;
+        }
+
+        object given = (argument[0].GetString(), value.ValueKind) switch
+        {
+            ("axis", _) => new Axis(value.GetInt32()),
+            ("axes", _) => new AxisVector(Integers(value).Select(axis => new Axis(axis)).ToArray()),
+            ("shape", _) => NDShape.CreateNDShape(Integers(value)),
+            ("pooling", _) => Enum.Parse<PoolingType>(value.GetString()!),
+            (_, JsonValueKind.Array) when value[0].ValueKind == JsonValueKind.Number => new IntVector(Integers(value)),
+            (_, JsonValueKind.Array) => new BoolVector(value.Deserialize<bool[]>()!),
+            (_, JsonValueKind.String) => value.GetString()!,
             (_, JsonValueKind.Number) when type.IsPrimitive && type != typeof(bool) =>
-                System.Convert.ChangeType(value.GetDouble(), type, null),
-            _ => null,
+                Convert.ChangeType(value.GetDouble(), type, null),
+            (_, JsonValueKind.Number) => value.GetDouble(),
+            _ => value.GetBoolean(),
         };
+        return given.GetType() == type ? () => given : null;
     }
 }

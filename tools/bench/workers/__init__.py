@@ -1,6 +1,7 @@
 """The programs that are timed, one for each framework. Worker.cs is the one for C#.
 
 Each takes a job folder (see `Workload.write_job`) and a device, builds its model and then answers requests.
-A request is a line "FIRST COUNT": train on COUNT batches, starting at batch FIRST and wrapping round, then
-wait for the device. The answer is a line "done SECONDS LOSS", with the last step's loss per sample.
+A request is a line "FIRST COUNT": do the job's task for COUNT batches, starting at batch FIRST and wrapping
+round, then wait for the device. The answer is a line "done SECONDS RESULT". The result is the last step's
+loss per sample in training, and otherwise the `checksum` of the model's output.
 """

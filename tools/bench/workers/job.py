@@ -5,8 +5,11 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+
+ADAM_MOMENTA = 0.9, 0.999
 
 
 class Job:
@@ -15,51 +18,77 @@ class Job:
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
         description = json.loads((self._folder / "job.json").read_text())
-        self.name = description["name"]
-        self.rate = description["rate"]
-        self.batch_size = description["batch_size"]
+        self.name, self.seed, self.task = description["name"], description["seed"], description["task"]
+        self.learner, self.rate = description["learner"], description["rate"]
+        self.batch_size, self.dtype = description["batch_size"], np.dtype(description["dtype"]).type
         self.nodes = description["nodes"]
         self.inputs = [node for node in self.nodes if node["op"] == "input"]
         self.parameters = [node for node in self.nodes if node["op"] == "parameter"]
+        self.model_path = str(self._folder / "saved.model")
 
     def data(self, node: dict) -> np.ndarray:
         """Return a parameter's starting value in C order, or an input's batches, one to a row."""
-        values = np.fromfile(str(self._folder / node["name"]), np.float32)
+        values = np.fromfile(str(self._folder / node["name"]), self.dtype)
         if node["op"] == "parameter":
             return values.reshape(node["shape"][::-1])
         return values.reshape(-1, self.batch_size, *node["sample_shape"][::-1])
 
-    def tables(self) -> list:
-        """Return the starting values as the array libraries keep them: a column vector stays a column."""
-        values = [self.data(node) for node in self.parameters]
-        return [value.reshape(-1, 1) if value.shape[:-1] == (1,) else value for value in values]
+    def weights(self) -> dict:
+        """Return the starting values by name, as the array libraries keep them.
 
-    def batches(self, index_type: type = np.float32) -> list:
-        """Return every batch, as a tuple with an array for each input."""
-        streams = [
-            self.data(node).astype(index_type if node["is_index"] else np.float32) for node in self.inputs
-        ]
-        return [tuple(stream[number] for stream in streams) for number in range(len(streams[0]))]
+        A column vector stays a column, and the parts "name.0", "name.1", ... are joined.
+        """
+        parts = {}
+        for node in self.parameters:
+            value = self.data(node)
+            value = value.reshape(-1, 1) if value.shape[:-1] == (1,) else value
+            parts.setdefault(node["name"].split(".")[0], []).append(value)
+        return {name: np.concatenate(each, -1) if each[1:] else each[0] for name, each in parts.items()}
 
-    def build(self, leaf: Callable, call: Callable, axis: Callable) -> dict:
-        """Replay the graph through a CNTK-like API. Return its nodes by name; the last is the loss."""
-        built = {}
-        convert = {"node": built.__getitem__, "axis": axis, "value": lambda value: value}
-        for node in self.nodes:
-            if "arguments" in node:
-                arguments = [convert[kind](value) for kind, value in node["arguments"]]
-                built[node["name"]] = call(node["op"], arguments)
+    def array_batches(self, index_type: type) -> list:
+        """Return every batch as the array libraries take it. Padded tokens come with their last steps."""
+        streams = []
+        for node in self.inputs:
+            data = self.data(node)
+            if node["kind"] == "tokens":
+                streams += [data.clip(0).astype(index_type), (data >= 0).sum(-1, dtype=index_type) - 1]
+            elif node["kind"] == "dense":
+                streams.append(data)
             else:
-                built[node["name"]] = leaf(node)
-        return built
+                streams.append((data if node["kind"] == "index" else data.argmax(-1)).astype(index_type))
+        return _by_batch(streams)
+
+    def cntk_batches(self, sequence: Callable) -> list:
+        """Return every batch as CNTK takes it. `sequence` converts an array of tokens."""
+        streams = [self.data(node) for node in self.inputs]
+        for number, node in enumerate(self.inputs):
+            if node["kind"] == "tokens":
+                padded = streams[number].astype(np.int32)
+                streams[number] = [[sequence(row[row >= 0]) for row in batch] for batch in padded]
+        return _by_batch(streams)
 
 
-def serve(batches: list, step: Callable, wait_for_loss: Callable) -> None:
-    """Answer requests until standard input ends."""
+def _by_batch(streams: list) -> list:
+    return [tuple(stream[number] for stream in streams) for number in range(len(streams[0]))]
+
+
+def checksum(output: np.ndarray) -> float:
+    """A number that changes if any element is wrong or out of place."""
+    flat = np.abs(np.ravel(output), dtype=np.float64)
+    return float(np.mean(flat * (1 + np.arange(flat.size) % 7)))
+
+
+def serve(batches: list, step: Callable, wait: Callable, result: Callable = float) -> None:
+    """Answer requests until input ends. `wait` gets what the last step returned; `result` is not timed."""
     for request in sys.stdin:
         first, count = map(int, request.split())
         start = time.perf_counter()
         for number in range(first, first + count):
-            step(batches[number % len(batches)])
-        loss = wait_for_loss()
-        print("done", time.perf_counter() - start, loss, flush=True)
+            last = step(batches[number % len(batches)])
+        last = wait(last)
+        print("done", time.perf_counter() - start, result(last), flush=True)
+
+
+def finished(last: Any) -> Any:
+    """The wait after a step that leaves nothing running."""
+    return last

@@ -1,6 +1,10 @@
 """This project, from Python."""
 
 import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from cntk_bridge import (
     Axis,
@@ -8,41 +12,86 @@ from cntk_bridge import (
     Constant,
     DataType,
     DeviceDescriptor,
+    Function,
     NDArrayView,
     Parameter,
+    PoolingType,
     TrainingParameterScheduleDouble,
     Value,
     Variable,
 )
-from tools.bench.workers.job import Job, serve
+from tools.bench.workers.job import ADAM_MOMENTA, Job
+from tools.bench.workers.replay import Replayer
+
+ARGUMENTS = {"axis": Axis, "axes": lambda axes: [*map(Axis, axes)], "pooling": PoolingType.__getitem__}
 
 
-def main(folder: str, device_name: str) -> None:
-    job = Job(folder)
-    device = DeviceDescriptor.GPUDevice(0) if device_name == "gpu" else DeviceDescriptor.CPUDevice
+class Ours(Replayer):
+    def __init__(self, folder: str, device_name: str) -> None:
+        super().__init__(Job(folder), np.asarray)
+        self.device = DeviceDescriptor.GPUDevice(0) if device_name == "gpu" else DeviceDescriptor.CPUDevice
+        self.data_type = DataType.Double if self.job.dtype is np.float64 else DataType.Float
 
-    def leaf(node: dict) -> Variable:
-        if node["op"] == "input":
-            return Variable.InputVariable(node["shape"], DataType.Float, node["name"])
+    def leaf(self, node: dict, data: Any) -> Variable:
         if node["op"] == "parameter":
-            return Parameter(NDArrayView(node["shape"], job.data(node), device), node["name"])
-        return Constant(node["shape"], DataType.Float, node["value"], device)
+            return Parameter(NDArrayView(node["shape"], data, self.device), node["name"])
+        if node["op"] == "constant":
+            return Constant(node["shape"], self.data_type, node["value"], self.device)
+        axes = [Axis.DefaultBatchAxis()] if node["kind"] == "sequence label" else None
+        return Variable.InputVariable(
+            node["shape"], self.data_type, node["name"], axes, node["kind"] == "tokens"
+        )
 
-    nodes = job.build(leaf, lambda op, arguments: getattr(CNTKLib, op)(*arguments), Axis)
-    model = nodes[job.nodes[-1]["name"]]
-    learner = CNTKLib.SGDLearner(model.Parameters(), TrainingParameterScheduleDouble(job.rate, 1))
-    trainer = CNTKLib.CreateTrainer(model, model, model, [learner])
-    inputs = [(nodes[node["name"]], node["sample_shape"]) for node in job.inputs]
+    def argument(self, kind: str, value: Any) -> Any:
+        return ARGUMENTS[kind](value) if kind in ARGUMENTS else value
 
-    def step(batch: tuple) -> None:
-        arguments = {
-            variable: Value.CreateBatch(shape, data, device)
-            for (variable, shape), data in zip(inputs, batch, strict=True)
-        }
-        trainer.TrainMinibatch(arguments, False, device)
+    def call(self, op: str, arguments: list) -> Any:
+        return getattr(CNTKLib, op)(*arguments)
 
-    serve(job.batches(), step, trainer.PreviousMinibatchLossAverage)
+    def close_loop(self, root: Function, replacements: dict) -> Function:
+        return root.ReplacePlaceholders(replacements)
+
+    def feeding(self, model: Function) -> Callable:
+        """Return a function from a batch to the model's arguments."""
+        device, variables = self.device, {variable.Name: variable for variable in model.Arguments}
+        inputs = [(variables[node["name"]], node) for node in self.job.inputs]
+
+        def value(node: dict, data: Any) -> Value:
+            if node["kind"] == "tokens":
+                return Value.CreateBatchOfSequences(node["shape"][0], data, device, dataType=self.data_type)
+            return Value.CreateBatch(node["sample_shape"], data, device)
+
+        return lambda batch: {x: value(node, data) for (x, node), data in zip(inputs, batch, strict=True)}
+
+    def training(self, model: Function) -> tuple:
+        rate = TrainingParameterScheduleDouble(self.job.rate, 1)
+        if self.job.learner == "adam":
+            momentum, variance_momentum = map(TrainingParameterScheduleDouble, ADAM_MOMENTA)
+            learner = CNTKLib.AdamLearner(model.Parameters(), rate, momentum, True, variance_momentum)
+        else:
+            learner = CNTKLib.SGDLearner(model.Parameters(), rate)
+        trainer, feed = CNTKLib.CreateTrainer(model, model, model, [learner]), self.feeding(model)
+        return (
+            lambda batch: trainer.TrainMinibatch(feed(batch), False, self.device),
+            lambda _: trainer.PreviousMinibatchLossAverage(),
+        )
+
+    def evaluation(self, model: Function) -> Callable:
+        feed, output = self.feeding(model), model.Output
+
+        def step(batch: tuple) -> np.ndarray:
+            outputs = {output: None}
+            model.Evaluate(feed(batch), outputs, self.device)
+            return np.asarray(outputs[output])
+
+        return step
+
+    def save(self, model: Function) -> None:
+        model.Save(self.job.model_path)
+
+    def load(self) -> Function:
+        return Function.Load(self.job.model_path, self.device)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    Ours(*sys.argv[1:]).serve()

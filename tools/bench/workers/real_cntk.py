@@ -1,53 +1,113 @@
-"""Microsoft's CNTK 2.7, under its own Python 3.6.
+"""Microsoft's CNTK 2.7, under its own Python 3.6. With the option "gather", lookups avoid their one-hots.
 
-It uses `cntk_py`, the thin wrapper of the C++ API, whose operations and axes are those of C#.
+It uses `cntk_py`, the thin wrapper of the C++ API, whose operations and axes are those of C#. That skips
+the Python API's checks and conversions on every step.
 """
 
 import re
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import cntk
+import numpy as np
 from cntk import cntk_py
 from cntk.internal import map_if_possible
-from job import Job, serve
 
-RENAMED = {"TransposeTimes": "times_transpose"}
+from .job import ADAM_MOMENTA, Job
+from .replay import Replayer
+
+RENAMED = {"TransposeTimes": "times_transpose", "SequenceLast": "last"}
+ARGUMENTS = {
+    "axis": cntk_py.Axis,
+    "axes": lambda axes: [cntk_py.Axis(axis) for axis in axes],
+    "shape": lambda shape: tuple(shape[::-1]),
+    "pooling": {"Max": cntk.MAX_POOLING, "Average": cntk.AVG_POOLING}.get,
+}
 
 
-def call(op: str, arguments: list) -> object:
-    name = RENAMED.get(op) or re.sub("(?<=[a-z])(?=[A-Z])", "_", op).lower()
-    function = getattr(cntk_py, name)(*arguments)
-    map_if_possible(function)  # gives it the class that the rest of the Python API expects
-    return function
+class RealCntk(Replayer):
+    def __init__(self, folder: str, device_name: str, *options: str) -> None:
+        super().__init__(Job(folder), np.ndarray.tolist)
+        self.gather = "gather" in options
+        self.device = cntk.gpu(0) if device_name == "gpu" else cntk.cpu()
+        cntk.try_set_default_device(self.device)
+        ops = {node["op"] for node in self.job.nodes if "arguments" in node}
+        names = {op: RENAMED.get(op) or re.sub("(?<=[a-z])(?=[A-Z])", "_", op).lower() for op in ops}
+        self.functions = {op: getattr(cntk_py, name) for op, name in names.items()}
 
-
-def main(folder: str, device_name: str) -> None:
-    job = Job(folder)
-    device = cntk.gpu(0) if device_name == "gpu" else cntk.cpu()
-    cntk.try_set_default_device(device)
-
-    def leaf(node: dict) -> object:
-        shape = tuple(node["shape"][::-1])
-        if node["op"] == "input":
-            return cntk.sequence.input_variable(shape, name=node["name"])
+    def leaf(self, node: dict, data: Any) -> Any:
+        shape, dtype = tuple(node["shape"][::-1]), self.job.dtype
         if node["op"] == "parameter":
-            return cntk.parameter(shape, job.data(node), name=node["name"])
-        return cntk.constant(float(node["value"]), shape)
+            return cntk.parameter(shape, data, dtype, name=node["name"])
+        if node["op"] == "constant":
+            return cntk.constant(float(node["value"]), shape, dtype)
+        if node["kind"] == "tokens":
+            return cntk.sequence.input_variable(shape, dtype, is_sparse=True, name=node["name"])
+        return cntk.input_variable(shape, dtype, name=node["name"])
 
-    nodes = job.build(leaf, call, cntk_py.Axis)
-    model = nodes[job.nodes[-1]["name"]]
-    learner = cntk.sgd(model.parameters, cntk.learning_parameter_schedule_per_sample(job.rate))
-    trainer = cntk.Trainer(model, (model, model), [learner])
-    inputs = [nodes[node["name"]] for node in job.inputs]
+    def argument(self, kind: str, value: Any) -> Any:
+        return ARGUMENTS[kind](value) if kind in ARGUMENTS else value
 
-    def step(batch: tuple) -> None:
-        # The shape that C#'s Value.CreateBatch gives: a sample, then one step, then the batch.
-        values = [cntk_py.Value(cntk.NDArrayView.from_dense(data[:, None], device)) for data in batch]
-        arguments = {variable: values[number] for number, variable in enumerate(inputs)}
-        cntk_py.Trainer.train_minibatch(trainer, arguments, False, device)
+    def call(self, op: str, arguments: list) -> Any:
+        function = self.functions[op](*arguments)
+        map_if_possible(function)  # gives it the class that the rest of the Python API expects
+        if self.gather and op in ("Times", "TransposeTimes"):
+            table, one_hot = arguments
+            table = table if op == "Times" else cntk.reshape(table, (-1, 1))
+            return cntk.reshape(cntk.gather(table, one_hot.arguments[0]), function.shape)
+        return function
 
-    serve(job.batches(), step, lambda: trainer.previous_minibatch_loss_average)
+    def close_loop(self, root: Any, replacements: dict) -> Any:
+        return root.replace_placeholders({old: new.output for old, new in replacements.items()})
+
+    def feeding(self, model: Any) -> Callable:
+        """Return a function from a batch to the model's arguments."""
+        device, variables = self.device, {variable.name: variable for variable in model.arguments}
+        is_double = self.job.dtype is np.float64
+        one_hots = cntk_py.Value.create_one_hot_double if is_double else cntk_py.Value.create_one_hot_float
+
+        def maker(variable: Any) -> Callable:
+            shape = variable.shape
+            if variable.is_sparse:
+                return lambda data: one_hots(shape, data, [], device, False)
+            # The view borrows the array.
+            return lambda data: cntk_py.Value(
+                cntk_py.NDArrayView(data.reshape(-1, *shape), device, False, True)
+            )
+
+        inputs = [(variables[node["name"]], maker(variables[node["name"]])) for node in self.job.inputs]
+        return lambda batch: {variable: make(batch[number]) for number, (variable, make) in enumerate(inputs)}
+
+    def training(self, model: Any) -> tuple:
+        rate = cntk.learning_parameter_schedule_per_sample(self.job.rate)
+        if self.job.learner == "adam":
+            momentum, variance_momentum = map(cntk.momentum_schedule, ADAM_MOMENTA)
+            learner = cntk.adam(model.parameters, rate, momentum, True, variance_momentum)
+        else:
+            learner = cntk.sgd(model.parameters, rate)
+        trainer, feed = cntk.Trainer(model, (model, model), [learner]), self.feeding(model)
+        return (
+            lambda batch: cntk_py.Trainer.train_minibatch(trainer, feed(batch), False, self.device),
+            lambda _: trainer.previous_minibatch_loss_average,
+        )
+
+    def evaluation(self, model: Any) -> Callable:
+        feed, output = self.feeding(model), model.output
+
+        def step(batch: tuple) -> np.ndarray:
+            outputs = {output: None}
+            cntk_py.Function.evaluate(model, feed(batch), outputs, self.device)
+            return cntk_py.Value.data(outputs[output]).to_ndarray()
+
+        return step
+
+    def save(self, model: Any) -> None:
+        model.save(self.job.model_path)
+
+    def load(self) -> Any:
+        return cntk.load_model(self.job.model_path, self.device)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    RealCntk(*sys.argv[1:]).serve()

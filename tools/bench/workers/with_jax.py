@@ -1,42 +1,75 @@
-"""JAX: the whole step under `jit`, with the parameters donated so that they are updated in place."""
+"""JAX: the whole step under `jit`, with the state donated so that it is updated in place."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 
 import jax
 import numpy as np
+from jax import Array
+from jax import numpy as jnp
 
-from tools.bench.workers.job import Job, serve
-from tools.bench.workloads import WORKLOADS
+from tools.bench.workers.jax_layers import JaxLayers, arranged, starting_statistics
+from tools.bench.workers.job import ADAM_MOMENTA, Job, checksum, finished, serve
+from tools.bench.workloads import all_workloads
 
 
-def lookup(table: jax.Array, indices: jax.Array) -> jax.Array:
-    return table.at[indices].get(mode="promise_in_bounds")
+def adam(weights: dict, gradients: dict, moments: tuple, rate: float) -> tuple[dict, tuple]:
+    (mu, nu), (count, means, squares) = ADAM_MOMENTA, moments
+    count += 1
+    means = jax.tree.map(lambda mean, g: mu * mean + (1 - mu) * g, means, gradients)
+    squares = jax.tree.map(lambda square, g: nu * square + (1 - nu) * g * g, squares, gradients)
+    step = rate * jnp.sqrt(1 - nu**count) / (1 - mu**count)
+    weights = jax.tree.map(lambda w, m, s: w - step * m / (jnp.sqrt(s) + 1e-8), weights, means, squares)
+    return weights, (count, means, squares)
+
+
+def train(job: Job, formula: Callable, batches: list, weights: dict, statistics: dict) -> None:
+    @partial(jax.jit, donate_argnums=0)
+    def update(state: tuple, batch: tuple) -> tuple[tuple, Array]:
+        weights, statistics, moments = state
+
+        def forward(weights: dict) -> tuple[Array, dict]:
+            net = JaxLayers(weights, statistics, training=True)
+            return formula(net, batch), net.statistics
+
+        loss, pull_back, statistics = jax.vjp(forward, weights, has_aux=True)
+        if job.learner == "adam":
+            weights, moments = adam(weights, *pull_back(job.dtype(1)), moments, job.rate)
+        else:  # With the rate inside the gradient, XLA can scatter straight into the tables.
+            weights = jax.tree.map(jnp.add, weights, *pull_back(job.dtype(-job.rate)))
+        return (weights, statistics, moments), loss
+
+    zeros = partial(jax.tree.map, jnp.zeros_like, weights)
+    state = weights, statistics, (jnp.zeros((), job.dtype), zeros(), zeros()) if job.learner == "adam" else ()
+
+    def step(batch: tuple) -> Array:
+        nonlocal state
+        state, loss = update(state, batch)
+        return loss
+
+    def wait_for_loss(loss: Array) -> float:
+        jax.block_until_ready(state)
+        return float(loss) / job.batch_size
+
+    serve(batches, step, wait_for_loss)
 
 
 def main(folder: str, device_name: str) -> None:
-    jax.config.update("jax_platforms", "cuda" if device_name == "gpu" else "cpu")
     job = Job(folder)
-    formula = WORKLOADS[job.name].loss
-    parameters = [jax.numpy.asarray(table) for table in job.tables()]
-    loss = jax.numpy.zeros(())
-
-    @partial(jax.jit, donate_argnums=0)
-    def train(parameters: list[jax.Array], batch: tuple) -> tuple[list[jax.Array], jax.Array]:
-        loss, pull_back = jax.vjp(lambda p: formula(jax.numpy, lookup, p, batch), parameters)
-        # With the rate inside the gradient, XLA can scatter straight into the tables.
-        (changes,) = pull_back(np.float32(-job.rate))
-        return [parameter + change for parameter, change in zip(parameters, changes, strict=True)], loss
-
-    def step(batch: tuple) -> None:
-        nonlocal parameters, loss
-        parameters, loss = train(parameters, batch)
-
-    def wait_for_loss() -> float:
-        jax.block_until_ready(parameters)
-        return float(loss) / job.batch_size
-
-    serve(job.batches(np.int32), step, wait_for_loss)
+    jax.config.update("jax_platforms", "cuda" if device_name == "gpu" else "cpu")
+    jax.config.update("jax_enable_x64", job.dtype is np.float64)
+    formula, weights = all_workloads(job.seed)[job.name].formula, arranged(job.weights())
+    statistics = starting_statistics(weights)
+    batches = [
+        tuple(np.ascontiguousarray(data.transpose(0, 2, 3, 1)) if data.ndim == 4 else data for data in batch)
+        for batch in job.array_batches(np.int32)
+    ]
+    if job.task == "train":
+        train(job, formula, batches, weights, statistics)
+    else:  # The weights are constants here, which XLA may fold.
+        evaluate = jax.jit(partial(formula, JaxLayers(weights, statistics, training=False)))
+        serve(batches, lambda batch: np.asarray(evaluate(batch)), finished, checksum)
 
 
 if __name__ == "__main__":

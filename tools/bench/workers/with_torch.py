@@ -1,35 +1,30 @@
-"""PyTorch. Its options are "dense", "sparse" or "compiled", then "graph" for a CUDA graph."""
+"""PyTorch. Its options are "sparse", "channels last", "compiled" and "graph", for a CUDA graph."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tools.bench.workers.job import Job, serve
-from tools.bench.workloads import WORKLOADS
+from tools.bench.workers.job import ADAM_MOMENTA, Job, checksum, finished, serve
+from tools.bench.workers.torch_layers import Model
+from tools.bench.workloads import all_workloads
 
 Step = Callable[..., Tensor]
 
 
-def dense_lookup(table: Tensor, indices: Tensor) -> Tensor:
-    # The gradient of index_select is one index_add, which is quicker than embedding's.
-    return table.index_select(0, indices)
+def make_optimizer(job: Job, model: Model, options: Sequence[str]) -> torch.optim.Optimizer:
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if job.learner == "adam":
+        return torch.optim.Adam(parameters, job.rate, ADAM_MOMENTA, fused=True, capturable="graph" in options)
+    return torch.optim.SGD(parameters, job.rate, fused="sparse" not in options)
 
 
-def sparse_lookup(table: Tensor, indices: Tensor) -> Tensor:
-    return torch.nn.functional.embedding(indices, table, sparse=True)
-
-
-def eager_step(job: Job, parameters: list[Tensor], sparse: bool) -> Step:
-    formula = WORKLOADS[job.name].loss
-    lookup = sparse_lookup if sparse else dense_lookup
-    optimizer = torch.optim.SGD([p.requires_grad_() for p in parameters], job.rate, fused=not sparse)
-
+def usual_step(forward: Step, optimizer: torch.optim.Optimizer) -> Step:
     def step(*inputs: Tensor) -> Tensor:
         optimizer.zero_grad()
-        loss = formula(torch, lookup, parameters, inputs)
+        loss = forward(*inputs)
         loss.backward()
         optimizer.step()
         return loss.detach()
@@ -37,24 +32,24 @@ def eager_step(job: Job, parameters: list[Tensor], sparse: bool) -> Step:
     return step
 
 
-def compiled_step(job: Job, parameters: list[Tensor]) -> Step:
+def whole_compiled_step(job: Job, model: Model) -> Step:
     """Compile forward, backward and update as one graph, so that they can fuse."""
-    formula = WORKLOADS[job.name].loss
-    differentiate = torch.func.grad_and_value(lambda p, inputs: formula(torch, dense_lookup, p, inputs))
+    parameters = {name: parameter.detach() for name, parameter in model.named_parameters()}
+    differentiate = torch.func.grad_and_value(lambda p, inputs: torch.func.functional_call(model, p, inputs))
 
     def step(*inputs: Tensor) -> Tensor:
         gradients, loss = differentiate(parameters, inputs)
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.sub_(gradient, alpha=job.rate)
+        for name, parameter in parameters.items():
+            parameter.sub_(gradients[name], alpha=job.rate)
         return loss
 
     return torch.compile(step, fullgraph=True, dynamic=False)
 
 
-def captured(step: Step, parameters: list[Tensor], example: list[Tensor]) -> Step:
+def captured(step: Step, model: Model, optimizer_state: dict, example: list[Tensor]) -> Step:
     """Return a step that copies a batch from pinned memory to fixed buffers and replays a CUDA graph."""
     buffers = [data.cuda() for data in example]
-    starting_values = [parameter.detach().clone() for parameter in parameters]
+    starting_values = {name: value.clone() for name, value in model.state_dict().items()}
     warm_up = torch.cuda.Stream()
     warm_up.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(warm_up):
@@ -63,41 +58,64 @@ def captured(step: Step, parameters: list[Tensor], example: list[Tensor]) -> Ste
     torch.cuda.current_stream().wait_stream(warm_up)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        loss = step(*buffers)
-    for parameter, value in zip(parameters, starting_values, strict=True):
-        parameter.detach().copy_(value)  # undo the warm-up's training
+        result = step(*buffers)
+    model.load_state_dict(starting_values)  # undo the warm-up's training
+    for state in optimizer_state.values():
+        for value in filter(torch.is_tensor, state.values()):
+            value.zero_()
 
     def replay(*batch: Tensor) -> Tensor:
         for buffer, data in zip(buffers, batch, strict=True):
             buffer.copy_(data, non_blocking=True)
         graph.replay()
-        return loss
+        return result
 
     return replay
 
 
 def main(folder: str, device_name: str, *options: str) -> None:
-    job = Job(folder)
-    device = torch.device("cuda" if device_name == "gpu" else "cpu")
-    parameters = [torch.from_numpy(table).to(device) for table in job.tables()]
-    batches = [[torch.from_numpy(data) for data in batch] for batch in job.batches(np.int64)]
-    if device_name == "gpu":
-        batches = [[data.pin_memory() for data in batch] for batch in batches]  # as a DataLoader would
+    job, on_gpu = Job(folder), device_name == "gpu"
+    workload, training = all_workloads(job.seed)[job.name], job.task == "train"
+    torch.backends.cudnn.benchmark = True
+    torch.set_grad_enabled(training)
+    model = Model(workload.formula, job.weights(), "sparse" in options).train(training)
+    model.to("cuda" if on_gpu else "cpu")
+    layout = torch.channels_last if "channels last" in options else torch.contiguous_format
+    if "images" in workload.traits:
+        model.to(memory_format=layout)
+
+    def prepared(array: np.ndarray) -> Tensor:  # as a DataLoader would leave it
+        data = torch.from_numpy(array)
+        data = data.contiguous(memory_format=layout) if data.ndim == 4 else data
+        return data.pin_memory() if on_gpu else data
+
+    batches = [[prepared(data) for data in batch] for batch in job.array_batches(np.int64)]
+    run, optimizer_state = model.forward, {}
     if "compiled" in options:
-        train = compiled_step(job, parameters)
+        run = torch.compile(model, dynamic=False, options={"freezing": not training})
+    if training:
+        # torch.func can take neither running statistics nor nn.LSTM.
+        if (
+            "compiled" in options
+            and job.learner == "sgd"
+            and not workload.traits & {"statistics", "recurrence"}
+        ):
+            run = whole_compiled_step(job, model)
+        else:
+            optimizer = make_optimizer(job, model, options)
+            run, optimizer_state = usual_step(run, optimizer), optimizer.state
+    if "graph" in options:
+        run = captured(run, model, optimizer_state, batches[0])
+    upload = on_gpu and "graph" not in options
+
+    def step(batch: list[Tensor]) -> Tensor:
+        return run(*(data.cuda(non_blocking=True) for data in batch)) if upload else run(*batch)
+
+    if training:  # item() waits for the stream, on which the update is already queued.
+        serve(batches, step, lambda loss: loss.item() / job.batch_size)
     else:
-        train = eager_step(job, parameters, "sparse" in options)
-    in_graph = "graph" in options
-    if in_graph:
-        train = captured(train, parameters, batches[0])
-    loss = torch.zeros(())
-
-    def step(batch: list[Tensor]) -> None:
-        nonlocal loss
-        loss = train(*batch) if in_graph else train(*(data.to(device, non_blocking=True) for data in batch))
-
-    # item() waits for the stream, on which the update is already queued.
-    serve(batches, step, lambda: loss.item() / job.batch_size)
+        with torch.inference_mode("compiled" not in options), torch.no_grad():
+            serve(batches, lambda batch: step(batch).cpu().numpy(), finished, checksum)
 
 
 if __name__ == "__main__":

@@ -1,40 +1,42 @@
-"""Matrix factorisation of ratings: sparse one-hots, an odd width, and a few very popular users and items."""
+"""Matrix factorisation of ratings, with a few very popular users and items."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tools.bench.workload import Axis, Graph, Node, Workload
-
-USERS, ITEMS, WIDTH = 70_001, 12_007, 67
-
-
-def zipf(random: np.random.Generator, count: int, shape: tuple[int, ...]) -> np.ndarray:
-    """Draw indices so that the k-th most popular has a chance proportional to 1/k."""
-    chances = 1 / np.arange(1, count + 1)
-    return random.choice(random.permutation(count), shape, p=chances / chances.sum())
+from tools.bench.graph import Argument, Graph, axis
+from tools.bench.workload import Sizes, Workload, zipf
 
 
-def build(g: Graph, random: np.random.Generator, batches: tuple[int, int]) -> Node:
-    user = g.input("user", [1], zipf(random, USERS, (*batches, 1)))
-    item = g.input("item", [1], zipf(random, ITEMS, (*batches, 1)))
-    rating = g.input("rating", [1], random.integers(1, 6, (*batches, 1)).astype(np.float32))
-    users = g.parameter("users", [WIDTH, USERS], random, 0.3)
-    items = g.parameter("items", [WIDTH, ITEMS], random, 0.3)
+def factorisation(name: str, seed: int | None, learner: str, rate: float, *standard: int) -> Workload:
+    sizes = Sizes(name, seed)
+    users, items, width, batch_size = sizes(*standard)
+    # CNTK's Adam refuses sparse gradients on the CPU, so programs that use it have dense one-hots.
+    sparse = learner == "sgd"
 
-    user_vector = g.Times(users, g.OneHotOp(user, USERS, True, Axis(0)))
-    item_vector = g.Times(items, g.OneHotOp(item, ITEMS, True, Axis(0)))
-    prediction = g.ReduceSum(g.ElementTimes(user_vector, item_vector), Axis(0))
-    return g.Square(g.Minus(prediction, rating))
+    def build(g: Graph, batches: tuple[int, int]) -> Argument:
+        def vector(name: str, count: int) -> Argument:
+            index = g.input(name, [1], zipf(g.random, count, (*batches, 1)), "index")
+            table = g.table(f"{name}s", [width, count], 0.3, count, index if sparse else None)
+            return g.Times(table, g.OneHotOp(index, count, sparse, axis(0)))
+
+        prediction = g.ReduceSum(g.ElementTimes(vector("user", users), vector("item", items)), axis(0))
+        rating = g.input("rating", [1], g.random.integers(1, 6, (*batches, 1)).astype(np.float32))
+        g.multiply_adds += batches[1] * width
+        return g.Square(g.Minus(prediction, rating))
+
+    summary = f"{users:,} users, {items:,} items, width {width}, {batch_size:,} ratings, {learner}"
+    traits = frozenset({"lookups"})
+    return Workload(name, summary, sizes, batch_size, rate, build, loss, learner=learner, traits=traits)
 
 
-def loss(xp: Any, lookup: Callable, parameters: Sequence, inputs: Sequence) -> Any:
-    users, items = parameters
+def loss(net: Any, inputs: Sequence) -> Any:
     user, item, rating = (data[:, 0] for data in inputs)
-    prediction = (lookup(users, user) * lookup(items, item)).sum(-1)
+    prediction = (net.lookup("users", user) * net.lookup("items", item)).sum(-1)
     return ((prediction - rating) ** 2).sum()
 
 
-SUMMARY = f"{USERS:,} users, {ITEMS:,} items, width {WIDTH}, 8,192 ratings with Zipf-distributed indices"
-WORKLOADS = [Workload("factorisation", SUMMARY, 8_192, 0.0001, build, loss)]
+def workloads(seed: int | None) -> Iterator[Workload]:
+    yield factorisation("factorisation", seed, "sgd", 0.0001, 70_001, 12_007, 67, 8_192)
+    yield factorisation("collaborative-filtering", seed, "adam", 0.01, 6_040, 3_706, 64, 1_024)

@@ -1,0 +1,76 @@
+"""A recorded CNTK graph with its data, so that Python, C# and real CNTK all build the same one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Argument(NamedTuple):
+    """An argument that each API spells in its own way. Plain numbers, flags and lists need no wrapping."""
+
+    kind: str  # node, axis, axes, shape, pooling or value
+    value: Any
+
+
+class Graph:
+    """Any capitalised method stands for that member of CNTKLib. The last node made is the result."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self.random = random
+        self.nodes: list[dict[str, Any]] = []
+        self.data: dict[str, np.ndarray] = {}
+        # The least work in one forward pass, for the floor.
+        self.multiply_adds = 0.0
+        self.parameters_read = 0.0
+
+    def input(self, name: str, shape: list[int], batches: np.ndarray, kind: str = "dense") -> Argument:
+        """Add an input. `batches` is (batch, sample, ...) in C order.
+
+        Peers get an "index" as an integer, and a one-hot "label" or "sequence label" as its class. "tokens"
+        are sequences of sparse one-hots, given as indices and padded with -1.
+        """
+        self.data[name] = batches
+        return self._add("input", name, shape=shape, sample_shape=batches.shape[:1:-1], kind=kind)
+
+    def parameter(self, name: str, shape: list[int], scale: float, centre: float = 0) -> Argument:
+        """Add a parameter that starts uniform within `scale` of `centre`."""
+        self.data[name] = (self.random.random(shape[::-1], np.float32) - 0.5) * (2 * scale) + centre
+        self.parameters_read += self.data[name].size
+        return self._add("parameter", name, shape=shape)
+
+    def table(
+        self, name: str, shape: list[int], scale: float, rows: int, indices: Argument | None
+    ) -> Argument:
+        """Add a parameter of which a step needs only the rows that an input picks, or all for None."""
+        table = self.parameter(name, shape, scale)
+        if indices:
+            picked = np.mean([np.unique(batch[batch >= 0]).size for batch in self.data[indices.value]])
+            self.parameters_read -= self.data[name].size * (1 - picked / rows)
+        return table
+
+    def constant(self, shape: list[int], value: float) -> Argument:
+        return self._add("constant", shape=shape, value=value)
+
+    def close_loop(self, root: Argument, replacements: dict[Argument, Argument]) -> Argument:
+        names = {placeholder.value: node.value for placeholder, node in replacements.items()}
+        return self._add("close", root=root.value, replacements=names)
+
+    def __getattr__(self, op: str) -> Callable[..., Argument]:
+        if not op[0].isupper():
+            raise AttributeError(op)
+        return lambda *given: self._add(
+            op, arguments=[each if isinstance(each, Argument) else ("value", each) for each in given]
+        )
+
+    def _add(self, op: str, name: str = "", **details: object) -> Argument:
+        self.nodes.append({"op": op, "name": name or f"node{len(self.nodes)}", **details})
+        return Argument("node", self.nodes[-1]["name"])
+
+
+def axis(number: int) -> Argument:
+    return Argument("axis", number)
+
+
+def shape(*sizes: int) -> Argument:
+    return Argument("shape", sizes)

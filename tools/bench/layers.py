@@ -1,0 +1,80 @@
+"""Layers as CNTK graphs. PyTorch's and JAX's workers have the same ones, so a network is written once."""
+
+import math
+
+import numpy as np
+
+from tools.bench.graph import Argument, Graph, shape
+
+
+class GraphLayers:
+    """Each layer makes its parameters, under names that the other workers look them up by."""
+
+    def __init__(self, graph: Graph, batch_size: int) -> None:
+        self.g = graph
+        self._batch_size = batch_size
+        self.sigmoid, self.relu, self.add = graph.Sigmoid, graph.ReLU, graph.Plus
+        self.cross_entropy = graph.CrossEntropyWithSoftmax
+
+    def labels(self, classes: int, batches: tuple[int, int], kind: str = "label") -> Argument:
+        one_hots = np.eye(classes, dtype=np.float32)[self.g.random.integers(classes, size=batches)]
+        return self.g.input("label", [classes], one_hots, kind)
+
+    def dense(self, name: str, x: Argument, inputs: int, outputs: int) -> Argument:
+        g = self.g
+        g.multiply_adds += self._batch_size * inputs * outputs
+        weights = g.parameter(f"{name}_weights", [outputs, inputs], math.sqrt(3 / inputs))
+        return g.Plus(g.Times(weights, x), g.parameter(f"{name}_bias", [outputs], 0.1))
+
+    def convolution(
+        self, name: str, x: Argument, side: int, inputs: int, maps: int, width: int, stride: int, bias: bool
+    ) -> Argument:
+        """A padded convolution whose result is `side` pixels wide."""
+        g, fan_in = self.g, width * width * inputs
+        g.multiply_adds += self._batch_size * side * side * fan_in * maps
+        kernel = g.parameter(f"{name}_kernel", [width, width, inputs, maps], math.sqrt(3 / fan_in))
+        y = g.Convolution(kernel, x, shape(stride, stride, inputs), [True], [width > 1, width > 1, False])
+        return g.Plus(y, g.parameter(f"{name}_bias", [1, 1, maps], 0.1)) if bias else y
+
+    def normalise(self, name: str, x: Argument, maps: int) -> Argument:
+        g = self.g
+        learnt = g.parameter(f"{name}_scale", [maps], 0.1, 1), g.parameter(f"{name}_bias", [maps], 0.1)
+        running = g.constant([maps], 0), g.constant([maps], 1), g.constant([], 0)
+        return g.BatchNormalization(x, *learnt, *running, True, 5000.0, 0.0, 1e-5)
+
+    def max_pool(self, x: Argument) -> Argument:
+        return self.g.Pooling(x, Argument("pooling", "Max"), shape(2, 2), shape(2, 2))
+
+    def average(self, x: Argument, side: int, maps: int) -> Argument:
+        return self.flatten(self.g.Pooling(x, Argument("pooling", "Average"), shape(side, side)), maps)
+
+    def flatten(self, x: Argument, size: int) -> Argument:
+        return self.g.Reshape(x, shape(size))
+
+    def last_lstm_state(
+        self, tokens: Argument, words: int, width: int, units: int, by_gate: bool
+    ) -> Argument:
+        """Embed tokens and run an LSTM. `by_gate` gives each gate its own products, as if hand-built."""
+        g, scale = self.g, 1 / math.sqrt(units)
+        g.multiply_adds += (g.data[tokens.value] >= 0).sum((1, 2)).mean() * 4 * units * (width + units)
+        x = g.Times(g.table("embedding", [width, words], 1, words, tokens), tokens)
+        last_h, last_c = g.PlaceholderVariable(shape(units)), g.PlaceholderVariable(shape(units))
+
+        def project(rows: int, part: str) -> Argument:
+            from_x = g.Times(g.parameter(f"lstm_input{part}", [rows, width], scale), x)
+            from_h = g.Times(g.parameter(f"lstm_recurrent{part}", [rows, units], scale), last_h)
+            return g.Plus(g.Plus(from_x, g.parameter(f"lstm_bias{part}", [rows], scale)), from_h)
+
+        if by_gate:
+            gates = [project(units, f".{k}") for k in range(4)]
+        else:
+            together = project(4 * units, "")
+            gates = [
+                g.Slice(together, Argument("axes", [0]), [k * units], [(k + 1) * units]) for k in range(4)
+            ]
+        enter, keep, candidate, show = gates
+        c = g.Plus(
+            g.ElementTimes(g.Sigmoid(keep), last_c), g.ElementTimes(g.Sigmoid(enter), g.Tanh(candidate))
+        )
+        h = g.ElementTimes(g.Sigmoid(show), g.Tanh(c))
+        return g.SequenceLast(g.close_loop(h, {last_h: g.PastValue(h), last_c: g.PastValue(c)}))

@@ -1,0 +1,63 @@
+"""Results as Markdown."""
+
+from collections.abc import Iterator
+
+from tools.bench.report import heading, line
+from tools.bench.results import OURS, Results, Row, advantage
+
+BUSY = 10  # the percentage of other load that earns a warning
+
+
+def markdown(results: Results) -> str:
+    seed = "" if results.seed is None else f" Sizes drawn from seed {results.seed}."
+    return "\n".join([results.machine + seed, *_times(results), *_memory(results), *_notes(results)])
+
+
+def families(results: Results) -> list[str]:
+    """Return the columns, ours first."""
+    found = dict.fromkeys(each.family for row in results.rows.values() for each in row.outcomes.values())
+    return sorted(found, key=lambda family: not family.startswith(OURS))
+
+
+def _times(results: Results) -> Iterator[str]:
+    columns = families(results)
+    yield "\n### Time\n\nMedian milliseconds. The ratios are to the slower of our two languages.\n"
+    yield heading(["", *columns, "floor", "best peer / ours", "CNTK / ours"])
+    for name, row in results.rows.items():
+        times = row.times()
+        cells = [_milliseconds(times[family]) if family in times else _gap(row, family) for family in columns]
+        floor = _milliseconds(row.floor) if row.floor else ""
+        yield line([name, *cells, floor, _ratio(advantage(times)), _ratio(advantage(times, "CNTK"))])
+
+
+def _memory(results: Results) -> Iterator[str]:
+    rows = {name: peaks for name, row in results.rows.items() if (peaks := row.peaks())}
+    if rows:
+        columns = families(results)
+        yield "\n### Peak memory\n\nResident megabytes of the whole process, on the host.\n"
+        yield heading(["", *columns, "PyTorch / ours"])
+        for name, peaks in rows.items():
+            cells = [f"{peaks[family] / 1e6:,.0f}" if family in peaks else "" for family in columns]
+            yield line([name, *cells, _ratio(advantage(peaks, "PyTorch"))])
+
+
+def _notes(results: Results) -> Iterator[str]:
+    yield "\n### Workloads\n"
+    for name, row in results.rows.items():
+        notes = [f"{who}: {each.note}." for who, each in row.outcomes.items() if each.note]
+        if busy := [who for who, each in row.outcomes.items() if each.other_load > BUSY]:
+            notes.append(f"**Timed on a busy machine**: {'; '.join(busy)}.")
+        yield " ".join([f"- `{name}`: {row.summary}.", *notes])
+
+
+def _gap(row: Row, family: str) -> str:
+    tried = [each for each in row.outcomes.values() if each.family == family]
+    return "failed" if any(each.failed for each in tried) else "no time" if tried else ""
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.0f}" if seconds >= 0.0995 else f"{seconds * 1e3:#.3g}"
+
+
+def _ratio(value: float | None) -> str:
+    return "" if value is None else f"{value:,.2f}" if value < 10 else f"{value:,.0f}"
