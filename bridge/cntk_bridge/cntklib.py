@@ -16,11 +16,15 @@ from cntk_bridge.model.library.pooling import *
 from cntk_bridge.model.library.products import *
 from cntk_bridge.model.library.random import *
 from cntk_bridge.model.library.reductions import *
+from cntk_bridge.model.library.rnn_stack import *
+from cntk_bridge.model.library.sequence_criteria import *
 from cntk_bridge.model.library.sequences import *
 from cntk_bridge.model.library.shaping import *
 from cntk_bridge.model.library.utilities import *
 from cntk_bridge.model.library.variables import *
 from cntk_bridge.readers.library import *
+from cntk_bridge.training.communicator import *
+from cntk_bridge.training.distributed import *
 from cntk_bridge.training.evaluator import *
 from cntk_bridge.training.learners import *
 from cntk_bridge.training.schedule import *

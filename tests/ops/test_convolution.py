@@ -217,12 +217,6 @@ def test_bad_arguments_are_named(name, kernel, arguments, problem):
     assert all(part in str(caught.value) for part in ("Convolution", "'w'", "'x'", "[6 x 5 x 4]"))
 
 
-def test_sequential_is_refused():
-    w, x = Parameter([3, 3, 4, 2], DataType.Float, 0.0), Variable.InputVariable([6, 4], DataType.Float)
-    with pytest.raises(NotImplementedError, match="sequence axis"):
-        CNTKLib.Convolution(w, x, sequential=True)
-
-
 @pytest.mark.parametrize("seed", range(12))
 def test_random_dilated_geometries(device, seed):
     """Every relation of stride, dilation and padding has its own way back to the image."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cntk_bridge.formats.operations import cntk_name
-from cntk_bridge.graph.axis import END_STATIC, Axis
+from cntk_bridge.graph.axis import END_STATIC, OPERAND_SEQUENCE, Axis
 from cntk_bridge.graph.nodes import Node, Op
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, ValueType, value_type
 from cntk_bridge.values.shape import NDShape
@@ -110,6 +110,8 @@ def completed(op_name: str, attributes: dict[str, Any]) -> dict[str, Any]:
     if op_name == "Slice":
         axes = attributes.get("axisVec")
         return ({"sliceStrides": 1} if axes is None else {"sliceStridesVec": [1] * len(axes)}) | attributes
+    if op_name == "ReduceElements" and attributes.get("axis", END_STATIC).IsSequenceAxis():
+        attributes = attributes | {"axis": OPERAND_SEQUENCE}  # CNTK saves the axis that this stood for
     return _DEFAULTS.get(op_name, {}) | attributes
 
 

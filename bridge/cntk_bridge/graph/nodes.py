@@ -77,11 +77,13 @@ class Var:
 class LayOut(NamedTuple):
     """How an operation makes the layout of its output's new dynamic axes.
 
-    `compute` takes the node, the minibatch's facts and the flat host data of the inputs in `needs`.
+    `compute` takes the node, the minibatch's facts and flat host data for the inputs that `needs` lists.
+    `probe` is given such an input's position and tensor, and reduces it to what the host has to see.
     """
 
     compute: Callable[..., Any]
-    needs: tuple[int, ...] = ()
+    needs: Callable[[Node], tuple[int, ...]] = lambda node: ()
+    probe: Callable[[int, Any], Any] = lambda position, tensor: tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +107,8 @@ class Op:
     own_axes: bool = False
     # Whether the first input is read at other steps. In a loop, `lower` is given None for it.
     delays: bool = False
+    # Whether it leaves a state for sequences that go on in the next minibatch.
+    carries: bool = False
     lay_out: LayOut | None = None
     outputs: int = 1  # how many it has while its operands' shapes are unknown
 

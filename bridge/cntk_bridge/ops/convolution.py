@@ -40,8 +40,6 @@ def _infer(site: Site) -> Signature:
         raise site.error("the kernel must have the operand's axes, followed by those of the maps")
     if site.inputs[0].axes not in ((), UNKNOWN_AXES):
         raise site.error("the kernel must not have dynamic axes")
-    if site.node.attributes.get("sequential"):
-        raise NotImplementedError(f"{site.node}: convolution along the sequence axis is not supported.")
     if x[-1] < 0 and (kernel.HasInferredDimension or transposed):  # wait for the number of channels
         return site.result([min(n, INFERRED) for n in x])
     found = arrangement(site)

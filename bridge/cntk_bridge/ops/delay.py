@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from cntk_bridge.backends.base import Array
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import Shape, volume
 from cntk_bridge.compiler.memory import capacity
-from cntk_bridge.compiler.tensor import Tensor, cast, expand, reshape, where
+from cntk_bridge.compiler.tensor import DType, Tensor, cast, expand, reshape, where
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.graph.nodes import Node, Op, Signature
 from cntk_bridge.graph.site import Site
@@ -93,29 +94,35 @@ def _wave_table(layout: Layout, backwards: bool) -> NDArray[Any]:
     return table
 
 
-def _delayed(site: Site, context: Context, reads: Tensor, shift: int) -> Tensor:
-    """The shifted operand, which has yet to be lowered."""
-    output = site.outputs[0]
-    rows, count = (context.rows(output.axes),), context.length(Derived(_wave_count, output.axes))
-    readers = context.derived(Derived(_links, output.axes, (-shift,)), rows)
-    order = context.derived(Derived(_by_step, output.axes), rows)
+def neighbours(context: Context, axes: Axes, shift: int) -> Tensor:
+    return context.derived(Derived(_links, axes, (shift,)), (context.rows(axes),))
+
+
+def delayed(context: Context, key: Hashable, axes: Axes, shape: Shape, dtype: DType, shift: int) -> Tensor:
+    """What the program will define under `key`, `shift` steps on; 0 beyond the end of a sequence."""
+    links = neighbours(context, axes, shift), neighbours(context, axes, -shift)
+    order, count = (
+        context.derived(Derived(_by_step, axes), shape[:1]),
+        context.length(Derived(_wave_count, axes)),
+    )
     directions = (shift > 0, shift < 0)
-    tables = [
-        context.derived(Derived(_wave_table, output.axes, (x,)), (count, 2), "float64") for x in directions
-    ]
-    what = p.Delay(site.node, context.rows((BATCH,)))
-    return p.delay(what, context.shape(output), dtype_name(output.dtype), (reads, readers), (order, *tables))
+    tables = [context.derived(Derived(_wave_table, axes, (x,)), (count, 2), "float64") for x in directions]
+    return p.delay(p.Delay(key, context.rows((BATCH,))), shape, dtype, links, (order, *tables))
 
 
 def _last_samples(layout: Layout) -> Numbers:
-    return layout.starts + layout.lengths - 1
+    return np.where(layout.lengths > 0, layout.starts + layout.lengths - 1, np.int32(-1))
+
+
+def last_rows(context: Context, x: Tensor, axes: Axes) -> Tensor:
+    return p.gather(x, context.derived(Derived(_last_samples, axes), (context.rows((BATCH,)),)))
 
 
 def _initial(site: Site, context: Context, initial: Tensor, shape: Shape) -> Tensor:
     """The initial state with the operand's static shape: one row, or one for each sequence."""
     axes = site.inputs[1].axes
     if len(axes) == 2:
-        initial = p.gather(initial, context.derived(Derived(_last_samples, axes), (context.rows((BATCH,)),)))
+        initial = last_rows(context, initial, axes)
     own = (1,) * len(shape) + initial.shape[1:]
     return expand(
         reshape(initial, (initial.shape[0], *own[len(own) - len(shape) :])), (initial.shape[0], *shape)
@@ -168,6 +175,23 @@ def _unless_missing(index: Tensor, found: Tensor, otherwise: Tensor) -> Tensor:
     )
 
 
+def _carried(context: Context, node: Node, shape: Shape, dtype: DType, offset: int) -> tuple[Tensor, Tensor]:
+    """What the node left in the previous run, and the row of it for each sequence's first `offset` steps."""
+    key, rows = carry_key(node), volume((context.rows((BATCH,)), offset))
+    before = context.length(Derived(_carried_sequences, key)) * offset
+    data = context.derived(Derived(_carried_data, key), (before, *shape), dtype)
+    return data, context.derived(Derived(_carried_rows, key, (offset,)), (rows,))
+
+
+def opening_states(context: Context, node: Node, shape: Shape, dtype: DType) -> Tensor | None:
+    """The state that the node left, at the first step of each continuing sequence, if any; else 0."""
+    axes = node.outputs[0].signature.axes
+    if not context.fixed(Derived(_continues, axes)):
+        return None
+    firsts = context.derived(Derived(_opening_rows, axes, (1,)), (context.rows(axes),))
+    return p.gather(p.gather(*_carried(context, node, shape, dtype, 1)), firsts)
+
+
 def _opening(site: Site, context: Context, initial: Tensor, axes: Axes) -> Tensor:
     """PastValue's first `offset` outputs of each sequence: the initial state, or what was carried."""
     offset, sequences, shape = site["offset"], context.rows((BATCH,)), initial.shape[1:]
@@ -177,10 +201,7 @@ def _opening(site: Site, context: Context, initial: Tensor, axes: Axes) -> Tenso
     )
     if not context.fixed(Derived(_continues, axes)):
         return opening
-    key = carry_key(site.node)
-    before = context.length(Derived(_carried_sequences, key)) * offset
-    data = context.derived(Derived(_carried_data, key), (before, *shape), initial.dtype)
-    index = context.derived(Derived(_carried_rows, key, (offset,)), (rows,))
+    data, index = _carried(context, site.node, shape, initial.dtype, offset)
     return _unless_missing(index, p.gather(data, index), opening)
 
 
@@ -189,7 +210,7 @@ def _lower(site: Site, context: Context, x: Tensor | None, initial: Tensor, past
     if output.shape.IsUnknown or output.shape.HasUnboundDimension:
         raise site.error("the shape of what goes round the loop cannot be worked out")
     axes, shift, rows = output.axes, -offset if past else offset, (context.rows(output.axes),)
-    reads = context.derived(Derived(_links, axes, (shift,)), rows)
+    reads = neighbours(context, axes, shift)
     initial = _initial(site, context, initial, output.shape[::-1])
     edge = context.along_sequences(initial, axes) if site.inputs[1].axes else initial
     opening = _opening(site, context, initial, axes) if past else None
@@ -210,9 +231,11 @@ def _lower(site: Site, context: Context, x: Tensor | None, initial: Tensor, past
             )
 
     context.waiting[site.node] = finish
-    return _unless_missing(
-        reads, _delayed(site, context, reads, shift) if x is None else p.gather(x, reads), edge
-    )
+    if x is None:
+        shifted = delayed(context, site.node, axes, context.shape(output), dtype_name(output.dtype), shift)
+    else:
+        shifted = p.gather(x, reads)
+    return _unless_missing(reads, shifted, edge)
 
 
 PAST_VALUE = Op(
@@ -223,5 +246,8 @@ PAST_VALUE = Op(
     same_axes=False,
     partial=True,
     delays=True,
+    carries=True,
 )
-FUTURE_VALUE = replace(PAST_VALUE, name="FutureValue", code=38, lower=partial(_lower, past=False))
+FUTURE_VALUE = replace(
+    PAST_VALUE, name="FutureValue", code=38, lower=partial(_lower, past=False), carries=False
+)

@@ -97,11 +97,11 @@ def _logistic(x: Tensor) -> Tensor:
 
 
 # The activations' gradients read the result and not the operand, which then need not be kept.
-def _sigmoid(x: Tensor) -> Tensor:
+def sigmoid(x: Tensor) -> Tensor:
     return with_gradient(_logistic(x), [x], lambda g, y, x: [g * y * (1 - y)])
 
 
-def _relu(x: Tensor) -> Tensor:
+def relu(x: Tensor) -> Tensor:
     return with_gradient(where(x <= 0, 0, x), [x], lambda g, y, x: [where(y > 0, g, 0)])
 
 
@@ -151,9 +151,9 @@ def _function(name: str, code: int) -> Op:
 
 
 NEGATE = elementwise("Negate", 0, lambda x: -x)
-SIGMOID = elementwise("Sigmoid", 1, _sigmoid)
+SIGMOID = elementwise("Sigmoid", 1, sigmoid)
 TANH = _function("Tanh", 2)
-RELU = elementwise("ReLU", 3, _relu)
+RELU = elementwise("ReLU", 3, relu)
 EXP = _function("Exp", 4)
 LOG = elementwise("Log", 5, log)
 SQRT = elementwise("Sqrt", 6, sqrt)
@@ -179,7 +179,7 @@ NO_OP = Op("NoOp", 62, lambda site: site.inputs[0], lambda site, context, x: x)
 STOP_GRADIENT = elementwise("StopGradient", 64, detach)
 ELU = elementwise("ELU", 65, _elu)
 POW = elementwise("Pow", 69, power)
-STABLE_SIGMOID = elementwise("StableSigmoid", 75, _sigmoid)
+STABLE_SIGMOID = elementwise("StableSigmoid", 75, sigmoid)
 SINH = _function("Sinh", 77)
 COSH = _function("Cosh", 78)
 ASIN = _function("Asin", 81)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import prod
 
 from cntk_bridge.compiler import primitives as p
@@ -11,7 +12,12 @@ from cntk_bridge.compiler.views import permute
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.sequence_axes import reconciled, without_sequence_axis
+from cntk_bridge.ops.sequence_reductions import sequence_sum
 from cntk_bridge.values.shape import FREE, INFERRED
+
+# The inferInputRankToMap that sums the products over each sequence.
+_OVER_SEQUENCE = -2
 
 
 def _matched(site: Site, inner: tuple[int, ...]) -> tuple[int, ...]:
@@ -33,15 +39,14 @@ def _infer_times(site: Site) -> Signature:
     (left, right), rank, kept = site.shapes, site["outputRank"], site["inferInputRankToMap"]
     if not 1 <= rank <= len(left) or left.IsUnknown or right.IsUnknown:
         raise site.error(f"outputRank must be from 1 to the left operand's rank, not {rank}")
-    if kept < -1:
-        raise NotImplementedError(
-            f"{site.node}: a product that sums over the sequence axis is not supported."
-        )
+    if kept < _OVER_SEQUENCE:
+        raise site.error(f"inferInputRankToMap must not be less than {_OVER_SEQUENCE}")
     inner = left[rank:]
     if kept >= 0 and inner[-1:] == (INFERRED,):  # it stands for as many axes as leave `kept` of the right's
         inner += (INFERRED,) * (len(right) - kept - len(inner))
     site.settle(0, left[:rank] + _matched(site, inner))
-    return site.result(left[:rank] + right[len(inner) :])
+    result = site.result(left[:rank] + right[len(inner) :])
+    return replace(result, axes=without_sequence_axis(site)) if kept == _OVER_SEQUENCE else result
 
 
 def _infer_transpose_times(site: Site) -> Signature:
@@ -65,11 +70,16 @@ def _product(
         matrices = reshape(left, (left.shape[0], 1, *matrix))
         matrices = permute(matrices, (0, 1, 3, 2)) if transposed else matrices
         result = p.reduce("sum", matrices * reshape(right, (right.shape[0], rest, inner, 1)), [2])
-    return reshape(result, context.shape(site.outputs[0]))
+    rows = right.shape[0] if left.shape[0] == 1 else left.shape[0]
+    return reshape(result, (rows, *site.outputs[0].shape[::-1]))
 
 
 def _times(site: Site, context: Context, left: Tensor, right: Tensor) -> Tensor:
-    return _product(site, context, left, right, prod(site.shapes[0][site["outputRank"] :]), False)
+    inner, axes = prod(site.shapes[0][site["outputRank"] :]), site.inputs[0].axes
+    if site["inferInputRankToMap"] != _OVER_SEQUENCE:
+        return _product(site, context, left, right, inner, False)
+    right = reconciled(site, context, right, site.inputs[1].axes, axes)
+    return sequence_sum(context, _product(site, context, left, right, inner, False), axes)
 
 
 def _transpose_times(site: Site, context: Context, left: Tensor, right: Tensor) -> Tensor:

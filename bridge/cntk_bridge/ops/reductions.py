@@ -9,10 +9,12 @@ from math import inf
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import factor, volume
 from cntk_bridge.compiler.tensor import Tensor, apply, const, reshape, where
-from cntk_bridge.graph.axis import ALL, ALL_STATIC, BATCH, UNKNOWN_AXES
+from cntk_bridge.graph.axis import ALL, ALL_STATIC, BATCH, OPERAND_SEQUENCE, UNKNOWN_AXES
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.sequence_axes import without_sequence_axis
+from cntk_bridge.ops.sequence_reductions import sequence_sum
 
 
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -77,7 +79,14 @@ def _reduced(site: Site) -> tuple[set[int], bool]:
     return static if x.shape else set(), ALL in axes or BATCH in axes
 
 
+def _over_sequence(site: Site) -> bool:
+    """Whether this sums each sequence, which is the one thing that the primitive does along them."""
+    return site.node.attributes.get("axis") == OPERAND_SEQUENCE and site["reductionOpName"] == "Sum"
+
+
 def _infer(site: Site) -> Signature:
+    if _over_sequence(site):
+        return site.result(site.shapes[0], without_sequence_axis(site))
     if site["reductionOpName"] not in _FORMULAS:
         raise site.error(f"{site['reductionOpName']!r} is not a reduction")
     (static, dynamic), keep = _reduced(site), site.node.attributes.get("reductionKeepDimensions", True)
@@ -86,6 +95,8 @@ def _infer(site: Site) -> Signature:
 
 
 def _reduce(site: Site, context: Context, x: Tensor) -> Tensor:
+    if _over_sequence(site):
+        return sequence_sum(context, x, site.inputs[0].axes)
     static, dynamic = _reduced(site)
     axes = [0] * dynamic + sorted(len(x.shape) - 1 - axis for axis in static)
     return reshape(_FORMULAS[site["reductionOpName"]](x, axes), context.shape(site.outputs[0]))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
+from math import prod
+
+import numpy as np
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import factor
@@ -12,7 +15,7 @@ from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops.context import Axes, Context, Derived, Together
-from cntk_bridge.values.layout import Layout
+from cntk_bridge.values.layout import Layout, Numbers
 
 # An operation that takes its operands as they are, and works out its dynamic axes for itself.
 sequence_op = partial(Op, same_type=False, same_axes=False, own_axes=True)
@@ -48,6 +51,26 @@ def result_like(site: Site, position: int, axes: Axes) -> Signature:
     """An output with one input's shape and element type, where the others give only a layout."""
     x = site.inputs[position]
     return Signature(x.shape, x.dtype, axes)
+
+
+def check_paired(site: Site) -> None:
+    """Refuse two operands unless they are sequences on the same axes, with samples of one size."""
+    axes, (first, second) = {sequence_axes(site, 0), sequence_axes(site, 1)}, site.shapes
+    if len(axes - {UNKNOWN_AXES}) > 1 or (min((1, *first, *second)) > 0 and prod(first) != prod(second)):
+        raise site.error("the operands must have the same dynamic axes and the same size")
+
+
+def _spans(layout: Layout) -> Numbers:
+    return np.stack([layout.starts, layout.lengths], 1).ravel()
+
+
+def spans(context: Context, subject: Hashable) -> Tensor:
+    """A row for each sequence of a layout: its first sample and its length."""
+    return context.derived(Derived(_spans, subject), (context.rows((BATCH,)), 2))
+
+
+def as_rows(x: Tensor) -> Tensor:
+    return reshape(x, (x.shape[0], p.row_width(x)))
 
 
 def take_rows(x: Tensor, index: Tensor, fill: float = 0) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.compiler.extents import factor, volume
-from cntk_bridge.compiler.tensor import Tensor, cast, reshape
+from cntk_bridge.compiler.tensor import Tensor, cast, const, reshape
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES, Axis
 from cntk_bridge.graph.nodes import LayOut, Node, Signature
 from cntk_bridge.graph.site import Site
@@ -64,13 +64,23 @@ def _infer_to_sequence_like(site: Site) -> Signature:
     return _packed(site, sequence_axes(site, 1))
 
 
+def _needs(node: Node) -> tuple[int, ...]:
+    """The input that gives the lengths. A free axis has its length only once the graph is lowered."""
+    if len(node.inputs) == 2:
+        return (1,)
+    return (0,) if node.inputs[0].signature.shape[-1] < 0 else ()
+
+
+def _probe(position: int, x: Tensor) -> Tensor:
+    return x if position else const(factor(x.shape[1]), x.shape[:1], "int32")
+
+
 def _lay_out(node: Node, facts: Facts, lengths: NDArray[Any] | None = None) -> Layout:
+    sequences = facts[BATCH,].sequences
     if lengths is None:
-        return Layout.uniform(facts[BATCH,].sequences, facts["shape", node.inputs[0]][-1])
-    if len(lengths) != facts[BATCH,].sequences or not (lengths >= 1).all() or lengths.sum() >= 2**31:
-        raise ValueError(
-            f"{node}: {node.inputs[1]} must give each sequence a length of 1 or more: {lengths}."
-        )
+        return Layout.uniform(sequences, node.inputs[0].signature.shape[-1])
+    if len(lengths) != sequences or not (lengths >= 1).all() or lengths.sum(dtype=np.float64) >= 2**31:
+        raise ValueError(f"{node}: {node.inputs[-1]} must give each sequence 1 or more steps, not {lengths}.")
     return Layout(lengths)
 
 
@@ -89,6 +99,6 @@ def _to_sequence(site: Site, context: Context, x: Tensor, *others: Tensor) -> Te
 
 UNPACK = sequence_op("UnpackSequenceOp", 72, _infer_unpack, _unpack)
 TO_SEQUENCE = sequence_op(
-    "ToSequenceOp", 70, _infer_to_sequence, _to_sequence, lay_out=LayOut(_lay_out, (1,))
+    "ToSequenceOp", 70, _infer_to_sequence, _to_sequence, lay_out=LayOut(_lay_out, _needs, _probe)
 )
 TO_SEQUENCE_LIKE = sequence_op("ToSequenceLikeOp", 71, _infer_to_sequence_like, _to_sequence)

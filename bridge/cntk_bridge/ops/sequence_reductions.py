@@ -6,13 +6,13 @@ from functools import cache, partial
 from math import inf
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.tensor import Tensor, const, reshape
+from cntk_bridge.compiler.tensor import Tensor, const, where
 from cntk_bridge.graph.axis import BATCH, Axis
 from cntk_bridge.graph.nodes import Block, Node, Op, Signature
 from cntk_bridge.graph.site import Site
 from cntk_bridge.graph.walk import SHORTCUTS
 from cntk_bridge.ops.context import Axes, Context
-from cntk_bridge.ops.sequence_axes import sequence_op, without_sequence_axis
+from cntk_bridge.ops.sequence_axes import as_rows, sequence_op, spans, without_sequence_axis
 from cntk_bridge.ops.sequence_padding import PADDING, UNPACK
 
 BLOCK_NAME = "Sequence::ReduceElements"
@@ -24,7 +24,16 @@ def sequence_sum(context: Context, x: Tensor, axes: Axes) -> Tensor:
     return p.scatter_add(zeros, (context.owners(axes), x))
 
 
-_FORMULAS = {"Sum": sequence_sum}
+def _sequence_max(context: Context, x: Tensor, axes: Axes) -> Tensor:
+    def gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
+        return [where(x.eq(context.along_sequences(y, axes)), context.along_sequences(g, axes), 0)]
+
+    shape = (context.rows((BATCH,)), *x.shape[1:])
+    largest = p.call(p.Routine("sequence_max"), [spans(context, axes), as_rows(x)], shape, x.dtype)
+    return p.with_gradient(largest, [x], gradient)
+
+
+_FORMULAS = {"Sum": sequence_sum, "Max": _sequence_max}
 
 
 def _infer(site: Site) -> Signature:

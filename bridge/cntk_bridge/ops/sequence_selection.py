@@ -73,7 +73,8 @@ def _infer_where(site: Site) -> Signature:
 def _running_sums(values: NDArray[np.float64], layout: Layout) -> NDArray[np.float64]:
     """Sums that restart with each sequence."""
     sums = np.concatenate([[0], values.cumsum()])
-    return sums[1:] - sums[layout.starts].repeat(layout.lengths)
+    restarted: NDArray[np.float64] = sums[1:] - sums[layout.starts].repeat(layout.lengths)
+    return restarted
 
 
 def _select(node: Node, facts: Facts, condition: NDArray[Any]) -> Selection:
@@ -149,7 +150,7 @@ def _scatter(site: Site, context: Context, x: Tensor, index: Tensor, condition: 
     return p.scatter_add(const(0, context.shape(site.outputs[0]), x.dtype), (_rows(site, index), x))
 
 
-WHERE = sequence_op("Where", 13, _infer_where, _where, lay_out=LayOut(_select, (0,)))
+WHERE = sequence_op("Where", 13, _infer_where, _where, lay_out=LayOut(_select, lambda node: (0,)))
 PACKED_INDEX = sequence_op("PackedIndex", 28, _infer_index, _packed_index)
 GATHER_PACKED = sequence_op("GatherPacked", 29, _infer_gather, _gather)
 SCATTER_PACKED = sequence_op("ScatterPacked", 30, _infer_scatter, _scatter)

@@ -8,14 +8,23 @@ from typing import Any
 
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.model.function import Function, block, operation
+from cntk_bridge.model.library.elementwise import StopGradient
 from cntk_bridge.model.library.operands import shape_of
 from cntk_bridge.model.library.overloads import name_may_come_early
-from cntk_bridge.model.library.shaping import Reshape
+from cntk_bridge.model.library.sequences import SequenceUnpack, ToSequence
+from cntk_bridge.model.library.shaping import Reshape, TransposeAxes
 from cntk_bridge.model.variable import Operand, var_of
 from cntk_bridge.ops.convolution import CONVOLUTION
+from cntk_bridge.ops.sequence_convolution import CONVOLUTION_SEQUENCE_SHAPE
 from cntk_bridge.values.shape import NDShape
 
-__all__ = ["Convolution", "ConvolutionTranspose", "SpatialConvolution"]
+__all__ = [
+    "Convolution",
+    "ConvolutionSequenceShape",
+    "ConvolutionTranspose",
+    "SpatialConvolution",
+    "SpatialConvolutionSequenceShape",
+]
 
 
 def _convolution(
@@ -45,11 +54,12 @@ def _convolution(
         "groups": 1,
         **settings,
     }
+    op = CONVOLUTION_SEQUENCE_SHAPE if attributes["sequential"] else CONVOLUTION
     if reductionRank == 1:
-        return operation(CONVOLUTION, [kernel, operand], name, **attributes)
+        return operation(op, [kernel, operand], name, **attributes)
     op_name = "ConvolutionTranspose" if attributes["transpose"] else "Convolution"
     weights, image = shape_of(kernel), shape_of(operand)
-    rank = len(weights) - 1 if image.IsUnknown else len(image)
+    rank = len(weights) - 1 if image.IsUnknown else len(image) + attributes["sequential"]
     if reductionRank != 0 or len(weights) - rank not in (0, 1):
         raise ValueError(
             f"{op_name} of {var_of(kernel)} and {var_of(operand)}: reductionRank must be 1, or 0 with a "
@@ -58,12 +68,29 @@ def _convolution(
 
     def with_one_channel(kernel: Operand, operand: Operand) -> Function:
         place = Axis(len(weights) if attributes["transpose"] else rank)
-        operands = [Reshape(kernel, [1], place, place), Reshape(operand, [1], Axis(rank), Axis(rank))]
-        return operation(CONVOLUTION, operands, name, **attributes)
+        last = Axis(rank - attributes["sequential"])
+        operands = [Reshape(kernel, [1], place, place), Reshape(operand, [1], last, last)]
+        return operation(op, operands, name, **attributes)
 
     if len(attributes["strides"]) == rank:
         attributes["strides"] = attributes["strides"].AppendShape([1])
+    if attributes["sequential"]:
+        return with_one_channel(kernel, operand)
     return block(op_name, [kernel, operand], with_one_channel, name)
+
+
+def _along_sequence(kernel: Operand, operand: Operand, *settings: Any, groups: int) -> Function:
+    """As CNTK builds it: an ordinary convolution of the padded sequences, cut to their new lengths."""
+    geometry, (rank, memory, name) = [*map(list, settings[:4])], settings[4:]
+
+    def convolved(x: Operand, name: str, sequential: bool) -> Function:
+        arguments: tuple[Any, ...] = (*geometry, rank, memory, name)
+        return _convolution(kernel, x, *arguments, groups=groups, sequential=sequential)
+
+    padded = SequenceUnpack(operand, 0, True)
+    result = convolved(TransposeAxes(padded, Axis(-1), Axis(-2)) if rank else padded, name, False)
+    lengths = StopGradient(convolved(operand, f"{name}_sequence_shape", True))
+    return ToSequence(TransposeAxes(result, Axis(-1), Axis(-2)), lengths, "ConvOverSequenceAxisPrefix")
 
 
 @name_may_come_early
@@ -83,11 +110,11 @@ def Convolution(
     """Slides a kernel of [width, height, channels, maps], not flipped, over the operand.
 
     Strides and padding apply to the channel axis too. With `reductionRank` 0 there is no such axis.
+    With `sequential`, the sequence is one more axis of the operand, just before the channels.
     """
     settings = strides, sharing, autoPadding, dilation, reductionRank, maxTempMemSizeInSamples, name
-    return _convolution(
-        convolutionMap, operand, *settings, groups=operator.index(groups), sequential=bool(sequential)
-    )
+    form = _along_sequence if sequential else _convolution
+    return form(convolutionMap, operand, *settings, groups=operator.index(groups))
 
 
 def SpatialConvolution(
@@ -104,6 +131,42 @@ def SpatialConvolution(
     return _convolution(
         convolutionMap, operand, strides, sharing, autoPadding, dilation, 0, maxTempMemSizeInSamples, name
     )
+
+
+def ConvolutionSequenceShape(
+    convolutionMap: Operand,
+    operand: Operand,
+    strides: Iterable[int],
+    sharing: Iterable[bool],
+    autoPadding: Iterable[bool],
+    dilation: Iterable[int],
+    transpose: bool,
+    outputShape: Iterable[int],
+    groups: int,
+    maxTempMemSizeInSamples: int,
+    name: str = "",
+) -> Function:
+    """The length that each sequence has after a sequential convolution."""
+    settings = strides, sharing, autoPadding, dilation, 1, maxTempMemSizeInSamples, name
+    others: dict[str, Any] = {"transpose": bool(transpose), "outputShape": NDShape(outputShape)}
+    return _convolution(
+        convolutionMap, operand, *settings, sequential=True, groups=operator.index(groups), **others
+    )
+
+
+def SpatialConvolutionSequenceShape(
+    convolutionMap: Operand,
+    operand: Operand,
+    strides: Iterable[int],
+    sharing: Iterable[bool],
+    autoPadding: Iterable[bool],
+    dilation: Iterable[int],
+    maxTempMemSizeInSamples: int,
+    name: str = "",
+) -> Function:
+    """The length that each sequence has after a sequential convolution without a channel axis."""
+    settings = strides, sharing, autoPadding, dilation, 0, maxTempMemSizeInSamples, name
+    return _convolution(convolutionMap, operand, *settings, sequential=True)
 
 
 def _transposed(

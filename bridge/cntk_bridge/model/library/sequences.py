@@ -115,7 +115,7 @@ def SequenceScatter(
 
 
 def SequenceSlice(operand: Operand, beginIndex: int, endIndex: int, name: str = "") -> Function:
-    """A range of steps. Negative indices, and an end of 0, count from the end. One step has no sequence axis."""
+    """A range of steps; a single one loses the axis. Negative indices and an end of 0 count from the end."""
     begin, end = operator.index(beginIndex), operator.index(endIndex)
     if begin == end == 0:
         return as_function(operand)

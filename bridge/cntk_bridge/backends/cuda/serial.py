@@ -1,0 +1,142 @@
+"""Prints a serial routine as a kernel, with a thread or a block of threads for each item."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partialmethod
+from typing import Any
+
+import numpy as np
+
+from cntk_bridge.backends.cuda.launch import C_TYPES, Launch, Product, define
+from cntk_bridge.backends.sequences import SERIAL
+from cntk_bridge.compiler.extents import Dim, Extent
+from cntk_bridge.compiler.kernel import Call
+
+_THREADS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class _Value:
+    """A literal or a variable. Every operator defines a new variable."""
+
+    w: _Writer
+    text: str
+    dtype: str
+
+    def _apply(self, symbol: str, other: _Value | float, dtype: str = "") -> _Value:
+        return self.w.define(f"{self.text} {symbol} {self.w.like(self, other).text}", dtype or self.dtype)
+
+    __add__, __sub__ = partialmethod(_apply, "+"), partialmethod(_apply, "-")
+    __mul__, __truediv__ = partialmethod(_apply, "*"), partialmethod(_apply, "/")
+    __and__, __or__, __mod__ = (
+        partialmethod(_apply, "&"),
+        partialmethod(_apply, "|"),
+        partialmethod(_apply, "%"),
+    )
+    __lt__, __le__ = partialmethod(_apply, "<", dtype="bool"), partialmethod(_apply, "<=", dtype="bool")
+    __gt__, __ge__ = partialmethod(_apply, ">", dtype="bool"), partialmethod(_apply, ">=", dtype="bool")
+    eq, ne = partialmethod(_apply, "==", dtype="bool"), partialmethod(_apply, "!=", dtype="bool")
+
+    def min(self, other: _Value | float) -> _Value:
+        return self.w.select(self > other, other, self)
+
+    def max(self, other: _Value | float) -> _Value:
+        return self.w.select(self < other, other, self)
+
+    def to(self, dtype: str) -> _Value:
+        return self.w.define(self.text, dtype)
+
+
+class _Cell(_Value):
+    def get(self) -> _Value:
+        return self.to(self.dtype)
+
+    def set(self, value: _Value | float) -> None:
+        self.w.lines.append(f"{self.text} = {self.w.like(self, value).text};")
+
+
+class _Array(_Value):
+    def _element(self, index: _Value | int) -> _Cell:
+        return _Cell(self.w, f"{self.text}[{index.text if isinstance(index, _Value) else index}]", self.dtype)
+
+    def __getitem__(self, index: _Value | int) -> _Value:
+        return self._element(index).get()
+
+    def __setitem__(self, index: _Value | int, value: _Value | float) -> None:
+        self._element(index).set(value)
+
+
+class _Writer:
+    def __init__(self, call: Call) -> None:
+        self.lines: list[str] = []
+        self.arrays = {x: _Array(self, f"a{i}", x.dtype) for i, x in enumerate(call.buffers)}
+        self.operands, self.results = ([self.arrays[x] for x in xs] for xs in (call.operands, call.results))
+        self._counts = call.counts
+
+    def define(self, text: str, dtype: str) -> _Value:
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"{C_TYPES[dtype]} {name} = {text};")
+        return _Value(self, name, dtype)
+
+    def const(self, value: float, dtype: str) -> _Value:
+        if math.isinf(value):
+            return self.define(f"__int_as_float({np.float32(value).view(np.int32)})", dtype)
+        return self.define(repr(value), dtype)
+
+    def like(self, model: _Value, value: _Value | float) -> _Value:
+        return value if isinstance(value, _Value) else self.const(value, model.dtype)
+
+    def length(self, extent: Extent) -> _Value:
+        if isinstance(extent, Dim):
+            return self.arrays[self._counts[extent.count]][0].to("int64") * extent.factor
+        return self.const(extent, "int64")
+
+    def cell(self, initial: _Value) -> _Cell:
+        return _Cell(self, initial.to(initial.dtype).text, initial.dtype)
+
+    def select(self, condition: _Value, yes: Any, no: Any) -> _Value:
+        model = yes if isinstance(yes, _Value) else no
+        yes, no = self.like(model, yes), self.like(model, no)
+        return self.define(f"{condition.text} ? {yes.text} : {no.text}", model.dtype)
+
+    def function(self, name: str, x: _Value) -> _Value:
+        return self.define(f"{'fabs' if name == 'abs' else name}({x.text})", x.dtype)
+
+    @contextmanager
+    def _block(self, head: str, value: Any = None) -> Iterator[Any]:
+        self.lines.append(head + " {")
+        yield value
+        self.lines.append("}")
+
+    def when(self, condition: _Value) -> AbstractContextManager[None]:
+        return self._block(f"if ({condition.text})")
+
+    @contextmanager
+    def while_(self, condition: Callable[[], _Value]) -> Iterator[None]:
+        with self._block("for (;;)"):
+            self.lines.append(f"if (!{condition().text}) break;")
+            yield
+
+    def loop(self, begin: Any, end: Any, first: str = "0", step: int = 1) -> AbstractContextManager[_Value]:
+        i = self.define(first, "int64") + begin
+        return self._block(f"for (; {i.text} < {self.like(i, end).text}; {i.text} += {step})", i)
+
+    def spread(self, begin: Any, end: Any) -> AbstractContextManager[_Value]:
+        return self.loop(begin, end, "threadIdx.x", _THREADS)
+
+    def meet(self) -> None:
+        self.lines.append("__syncthreads();")
+
+
+def serial(call: Call) -> list[Launch | Product]:
+    w, routine, items = _Writer(call), SERIAL[call.routine.name], call.shapes[0][0]
+    item = w.define("blockIdx.x" if routine.team else f"(i64)blockIdx.x * {_THREADS} + threadIdx.x", "int64")
+    with w.when(item < w.length(items)):
+        routine.write(w, call, item)
+    parameters = [f"{C_TYPES[x.dtype]}* {x.text}" for x in w.arrays.values()]
+    name, source = define(parameters, "\n".join(w.lines), _THREADS)
+    return [Launch(name, source, [*w.arrays], items, 1 if routine.team else _THREADS, _THREADS)]

@@ -1,0 +1,114 @@
+"""Connectionist temporal classification: the loss of all ways to align labels with a sequence's steps."""
+
+from __future__ import annotations
+
+from math import prod
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.tensor import Tensor, apply, cast, reshape, where
+from cntk_bridge.compiler.views import narrow
+from cntk_bridge.graph.axis import BATCH
+from cntk_bridge.graph.nodes import LayOut, Node, Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Context, Derived, Facts
+from cntk_bridge.ops.elementwise import elementwise
+from cntk_bridge.ops.reductions import first_extreme
+from cntk_bridge.ops.sequence_axes import as_rows, check_paired, spans
+from cntk_bridge.ops.softmax import log_softmax
+from cntk_bridge.values.layout import Layout, Numbers
+
+_MOST_CELLS = 1 << 29
+_LABELS, _DEADLINES, _TABLES, _CELLS, _STATES = map(
+    attrgetter, ("labels", "deadlines", "tables", "cells_in_all", "samples")
+)
+
+
+class States(Layout):
+    """For each sequence, its labels with a blank before, between and after them."""
+
+    labels: Numbers
+    deadlines: Numbers  # the last step at which a path may be in each state
+    tables: Numbers  # where each sequence's table of steps by states begins
+    cells_in_all: int
+
+
+def _infer(site: Site) -> Signature:
+    check_paired(site)
+    blank, delay, shape = site["BlankTokenId"], site["DelayConstraint"], site.shapes[1]
+    if blank < 0 or (not shape.HasUnboundDimension and blank >= prod(shape)):
+        raise site.error(f"the blank token, {blank}, is not one of the classes")
+    if delay < -1:
+        raise site.error(f"the delay constraint must be -1, for none, or a number of steps, not {delay}")
+    return site.result((), ())
+
+
+def _beginnings(position: int, graph: Tensor) -> Tensor:
+    """The label that begins at each step, which a 2 marks, or -1."""
+    rows = as_rows(graph)
+    return where(p.reduce("max", rows, [1]).eq(2), first_extreme("max", rows, [1]), -1)
+
+
+def _states(node: Node, facts: Facts, beginnings: NDArray[Any]) -> States:
+    frames: Layout = facts[node.inputs[0].signature.axes]
+    (rows,) = np.nonzero(beginnings >= 0)
+    owners = frames.owners[rows]
+    states = States(2 * np.bincount(owners, minlength=frames.sequences) + 1)
+    places = 2 * np.arange(len(rows)) + owners + 1
+    states.labels = np.full(states.samples, node.attributes["BlankTokenId"], np.int32)
+    states.labels[places] = beginnings[rows]
+    states.deadlines = np.full(states.samples, frames.steps, np.int32)
+    if 0 <= (delay := node.attributes["DelayConstraint"]) < frames.steps:
+        # A label may last until `delay` steps after the next one begins, and the blank before it one less.
+        followed = np.flatnonzero(owners[1:] == owners[:-1])
+        due = frames.positions[rows[followed + 1]] + delay
+        states.deadlines[places[followed]], states.deadlines[places[followed] - 1] = due, due - 1
+    sizes = frames.lengths.astype(np.int64) * states.lengths
+    states.tables, states.cells_in_all = (sizes.cumsum() - sizes).astype(np.int32), int(sizes.sum())
+    if states.cells_in_all > _MOST_CELLS:
+        raise ValueError(f"{node}: {frames} with {len(rows)} labels are too many to align in one minibatch.")
+    return states
+
+
+def _forward_backward(site: Site, context: Context, graph: Tensor, features: Tensor) -> Tensor:
+    node, axes, sequences = site.node, site.inputs[0].axes, context.rows((BATCH,))
+    x, states = as_rows(features), (context.length(Derived(_STATES, node)),)
+    scores, passes = log_softmax(x, [1]), sequences * 2
+    layouts = [
+        spans(context, axes),
+        spans(context, node),
+        context.derived(Derived(_TABLES, node), (sequences,)),
+        context.derived(Derived(_LABELS, node), states),
+    ]
+    # Doubles, because a long sequence's log probability leaves a float too few digits for the gradient.
+    paths = p.call(
+        p.Routine("alignments", extras=(((sequences, 2), "float64"),)),
+        [
+            reshape(p.coordinate((sequences, 2), 0, "int32"), (passes,)),
+            *layouts,
+            context.derived(Derived(_DEADLINES, node), states),
+            scores,
+        ],
+        (context.length(Derived(_CELLS, node)), 2),
+        "float64",
+    )
+    totals = p.extra(paths, 0)
+
+    def gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
+        operands = [context.owners(axes), *layouts, scores, paths, totals]
+        shares = p.call(p.Routine("occupancy"), operands, x.shape, x.dtype)
+        # Without any alignment the shares are all 0, and so is the gradient.
+        return [g * (apply("exp", scores) * p.reduce("sum", shares, [1]) - shares)]
+
+    loss = cast(-p.total(narrow(totals, 1, 0, 1)), x.dtype)
+    return p.with_gradient(reshape(loss, (1,)), [x], gradient)
+
+
+LABELS_TO_GRAPH = elementwise("LabelsToGraph", 63, lambda x: x)
+FORWARD_BACKWARD = Op(
+    "ForwardBackward", 66, _infer, _forward_backward, lay_out=LayOut(_states, lambda node: (0,), _beginnings)
+)

@@ -1,0 +1,64 @@
+"""Measures of how well scores rank the samples of each group: a run of samples with the same id."""
+
+from __future__ import annotations
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.tensor import Tensor, apply, cast, reshape, zeros_like
+from cntk_bridge.graph.nodes import Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.elementwise import reciprocal
+
+
+def _infer(site: Site) -> Signature:
+    site.result(())  # refuses unrelated dynamic axes
+    if any(not x.axes or max((1, *x.shape)) > 1 for x in site.inputs):
+        raise site.error("each operand must have dynamic axes, and one number for each sample")
+    return site.result((), ())
+
+
+def _operands(site: Site, scores: Tensor, gains: Tensor, ids: Tensor) -> list[Tensor]:
+    """In the order that the routines take them."""
+    if len({x.axes for x in site.inputs}) > 1 or any(p.row_width(x) > 1 for x in (scores, gains, ids)):
+        raise site.error("the operands must have the same dynamic axes, and one number for each sample")
+    return [reshape(x, x.shape[:1]) for x in (apply("floor", ids), scores, gains)]
+
+
+def _mean_over_groups(terms: Tensor, groups: Tensor) -> Tensor:
+    before = p.gather(groups, p.coordinate(groups.shape, 0, "int32") - 1)
+    later = p.coordinate(groups.shape, 0, groups.dtype) > 0
+    return p.total(terms) / (1 + p.total(later * groups.ne(before)))
+
+
+def _as_criterion(share: Tensor, samples: Tensor) -> Tensor:
+    """A trainer divides by the number of samples, which leaves a percentage."""
+    return reshape(share * 100 * p.length(samples.shape[0], share.dtype), (1,))
+
+
+def _lambda_rank(site: Site, context: Context, *inputs: Tensor) -> Tensor:
+    groups, scores, gains = operands = _operands(site, *inputs)
+    ranks = p.call(
+        p.Routine("group_ranks", extras=((groups.shape, "int32"),) * 2), operands, groups.shape, "int32"
+    )
+    discounts, best_discounts = (
+        1 / apply("log", cast(x, gains.dtype) + 2) for x in (ranks, p.extra(ranks, 0))
+    )
+    firsts = p.extra(ranks, 1)
+    scale = reciprocal(p.gather(p.scatter_add(zeros_like(gains), (firsts, gains * best_discounts)), firsts))
+
+    def gradient(g: Tensor, y: Tensor, scores: Tensor) -> list[Tensor]:
+        pulls = p.call(p.Routine("lambdas"), [*operands, discounts], scores.shape, scores.dtype)
+        return [g * pulls * apply("abs", scale)]
+
+    loss = _as_criterion(1 - _mean_over_groups(gains * discounts * scale, groups), groups)
+    return p.with_gradient(loss, [scores], gradient)
+
+
+def _ndcg(site: Site, context: Context, *inputs: Tensor) -> Tensor:
+    groups, _, gains = operands = _operands(site, *inputs)
+    tops = p.call(p.Routine("group_tops"), operands, gains.shape, gains.dtype)
+    return p.detach(_as_criterion(_mean_over_groups(tops, groups), groups))
+
+
+LAMBDA_RANK = Op("LambdaRank", 59, _infer, _lambda_rank)
+NDCG = Op("NDCG", 60, _infer, _ndcg)

@@ -1,0 +1,137 @@
+"""OptimizedRNNStack: layers of recurrent cells, with all their weights in one array as cuDNN lays them out.
+
+First come the matrices, layer by layer and forwards before backwards: the input's, then the state's,
+each with a row for every unit of every gate. Then come the biases, two in the place of each such pair.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import factor
+from cntk_bridge.compiler.tensor import Tensor, apply, reshape
+from cntk_bridge.compiler.views import narrow
+from cntk_bridge.graph.axis import UNKNOWN_AXES
+from cntk_bridge.graph.nodes import Op, Signature
+from cntk_bridge.graph.site import Site
+from cntk_bridge.ops import delay
+from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.elementwise import relu, sigmoid
+from cntk_bridge.ops.sequence_axes import sequence_axes
+from cntk_bridge.values.shape import FREE
+
+_MOST_LAYERS, _MOST_WEIGHTS = 1024, 2**31 - 1
+_tanh = partial(apply, "tanh")
+# From the input's and the state's products, their two biases and the last states, to the next states.
+Step = Callable[[Tensor, Tensor, Sequence[Tensor], Sequence[Tensor]], list[Tensor]]
+
+
+def _gates(x: Tensor, count: int) -> list[Tensor]:
+    size = factor(x.shape[1]) // count
+    return [narrow(x, 1, i * size, size) for i in range(count)]
+
+
+def _summed(x: Tensor, h: Tensor, biases: Sequence[Tensor]) -> Tensor:
+    return x + (biases[0] + biases[1]) + h
+
+
+def _lstm(x: Tensor, h: Tensor, biases: Sequence[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
+    admit, keep, candidate, emit = _gates(_summed(x, h, biases), 4)
+    memory = sigmoid(keep) * states[1] + sigmoid(admit) * _tanh(candidate)
+    return [sigmoid(emit) * _tanh(memory), memory]
+
+
+def _gru(x: Tensor, h: Tensor, biases: Sequence[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
+    """cuDNN resets after the state's product, not before it."""
+    given, own = _gates(x + biases[0], 3), _gates(h + biases[1], 3)
+    candidate = _tanh(given[2] + sigmoid(given[0] + own[0]) * own[2])
+    return [candidate + sigmoid(given[1] + own[1]) * (states[0] - candidate)]
+
+
+class Cell(NamedTuple):
+    gates: int
+    states: int
+    step: Step
+
+
+_CELLS = {
+    "lstm": Cell(4, 2, _lstm),
+    "gru": Cell(3, 1, _gru),
+    "rnnTanh": Cell(1, 1, lambda x, h, biases, states: [_tanh(_summed(x, h, biases))]),
+    "rnnReLU": Cell(1, 1, lambda x, h, biases, states: [relu(_summed(x, h, biases))]),
+}
+
+
+def _shifts(site: Site) -> tuple[int, ...]:
+    """For each direction, where a step finds the one that it follows."""
+    return (-1, 1) if site["bidirectional"] else (-1,)
+
+
+def _widths(site: Site) -> list[int]:
+    """For each matrix, in order, the size of what it multiplies."""
+    hidden, ways = site["hiddenSize"], len(_shifts(site))
+    inputs = [site.shapes[0][0], *[hidden * ways] * (site["numLayers"] - 1)]
+    return [width for size in inputs for width in (size, hidden) * ways]
+
+
+def _infer(site: Site) -> Signature:
+    (x, weights), hidden, axes = site.shapes, site["hiddenSize"], sequence_axes(site)
+    if site["recurrentOp"] not in _CELLS:
+        raise site.error(f"recurrentOp must be one of {', '.join(_CELLS)}, not {site['recurrentOp']!r}")
+    if hidden < 1 or not 1 <= site["numLayers"] <= _MOST_LAYERS:
+        raise site.error(f"there must be hidden units, and from 1 to {_MOST_LAYERS} layers")
+    if len(x) != 1 or x[0] == FREE or site.inputs[1].axes not in ((), UNKNOWN_AXES):
+        raise site.error("the operand must be a vector of fixed size, and the weights have no dynamic axes")
+    if x[0] > 0:
+        columns = _CELLS[site["recurrentOp"]].gates * sum(width + 1 for width in _widths(site))
+        if hidden * columns > _MOST_WEIGHTS:
+            raise site.error(f"{hidden * columns} weights are too many")
+        if weights.IsUnknown or weights.HasInferredDimension:
+            site.settle(1, (hidden * columns,) if weights == (-1,) else (hidden, columns))
+        elif prod(weights) != hidden * columns:
+            raise site.error(f"the weights must have the shape [{hidden} x {columns}], or that size")
+    return site.result((hidden * len(_shifts(site)),), axes)
+
+
+def _pieces(site: Site, weights: Tensor, rows: int) -> list[tuple[Tensor, Tensor]]:
+    """Each matrix with its bias."""
+    widths, flat = _widths(site), reshape(weights, (weights.size,))
+    pieces, start = [], 0
+    for shape in [*((rows, width) for width in widths), *[(1, rows)] * len(widths)]:
+        pieces.append(reshape(narrow(flat, 0, start, prod(shape)), shape))
+        start += prod(shape)
+    return list(zip(pieces[: len(widths)], pieces[len(widths) :], strict=True))
+
+
+def _lower(site: Site, context: Context, x: Tensor, weights: Tensor) -> Tensor:
+    cell, hidden, axes = _CELLS[site["recurrentOp"]], site["hiddenSize"], site.inputs[0].axes
+    pieces, shape = iter(_pieces(site, weights, cell.gates * hidden)), (x.shape[0], hidden)
+    # The forward states lie side by side in what is carried to the next minibatch.
+    opening = delay.opening_states(context, site.node, (site["numLayers"] * cell.states * hidden,), x.dtype)
+    forward: list[Tensor] = []
+
+    def previous(key: Hashable, shift: int, slot: int) -> Tensor:
+        state = delay.delayed(context, key, axes, shape, x.dtype, shift)
+        return state + narrow(opening, 1, slot * hidden, hidden) if opening and shift < 0 else state
+
+    for layer in range(site["numLayers"]):
+        outputs = []
+        for shift in _shifts(site):
+            (w, w_bias), (u, u_bias) = next(pieces), next(pieces)
+            keys = [(site.node, layer, shift, i) for i in range(cell.states)]
+            before = [previous(key, shift, len(forward) + i) for i, key in enumerate(keys)]
+            products = p.matmul(x, w, False, True), p.matmul(before[0], u, False, True)
+            after = cell.step(*products, (w_bias, u_bias), before)
+            context.program.definitions.update(zip(keys, after, strict=True))
+            forward += after if shift < 0 else []
+            outputs.append(after[0])
+        x = p.concat(outputs, 1)
+    context.carried[site.node] = p.concat([delay.last_rows(context, state, axes) for state in forward], 1)
+    return x
+
+
+OPTIMIZED_RNN_STACK = Op("OptimizedRNNStack", 49, _infer, _lower, carries=True)
