@@ -145,7 +145,7 @@ def test_reductions_and_softmaxes(agrees, x):
         C.ReduceL2(x, [A0, A2], False),
     ]
     softmaxes = [C.Softmax(x), C.Softmax(x, A1), C.LogSoftmax(x, A2), C.Hardmax(x)]
-    agrees([kind(x, A1) for kind in kinds] + others + softmaxes, back=not x.DynamicAxes)
+    agrees([kind(x, A1) for kind in kinds] + others + softmaxes)
 
 
 def test_along_the_batch(agrees):
@@ -204,10 +204,9 @@ def test_convolutions(agrees):
             C.Convolution(weights(3, 2, 2, 6), x, [1, 1, 4], shared, [False], [2, 2, 1], 1, 2),
             C.Convolution(weights(3, 3, 2, 2), x, [2, 2, 1]),  # it slides along the channels too
             C.Convolution(weights(3, 7, 2), batched(8, 7), [1, 7], shared, [True, False]),
-            C.Convolution(weights(2, 2, 4, 3), weights(3, 3, 4), [1, 1, 4], shared, [False]),
             C.SpatialConvolution(weights(3, 3, 2), batched(5, 4), [1, 1], shared, [True], [1], 0),
-        ],
-        back=False,
+            C.Convolution(weights(2, 2, 4, 3), weights(3, 3, 4), [1, 1, 4], shared, [False]),
+        ]
     )
 
 
@@ -266,7 +265,7 @@ def normalised(x, spatial=True):
 
 def test_batch_normalization_uses_the_running_statistics(agrees):
     x = batched(3, 2, 4)
-    agrees([normalised(x), normalised(x, False), normalised(batched(5))], back=False)
+    agrees([normalised(x), normalised(x, False), normalised(batched(5))])
 
 
 def test_a_usual_network_has_the_usual_operators(agrees):

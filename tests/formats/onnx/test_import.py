@@ -114,6 +114,15 @@ def test_a_fixed_first_axis_that_is_no_batch(agrees):
     assert agrees(text, 13, random(3, 4)).Arguments[0].DynamicAxes == []
 
 
+def test_a_batch_of_one_that_is_squeezed_away(agrees):
+    text = """(float[1,2,4,3] x) => (float[3,3] y) {
+        c = Conv (x, w)
+        s = Squeeze (c)
+        y = Softmax <axis = 1> (s)
+    }"""
+    agrees(text, 13, random(1, 2, 4, 3), w=random(3, 2, 2, 3))
+
+
 def test_settings_as_attributes_in_old_opsets(agrees):
     text = """(float[N,2,3,4] x) => (float[N,2,3,4] a, float[N,2,3,4] b, float[N,2,3,2] c, float[N,2,4,6] d,
             float[N,2,1,4] e, float[N,2,6,8] f) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import wraps
 from math import prod
 from typing import Any, NamedTuple
 
@@ -265,7 +266,20 @@ def _resize(
     return _enlarged(x, scales, mode)
 
 
-RULES: dict[str, Rule] = {
+def _of_any_image(rule: Rule) -> Rule:
+    """Without a batch axis, a first axis of length 1 is set aside: CNTK's operations see only a sample."""
+
+    @wraps(rule)
+    def adapted(x: Tensor, *operands: Tensor, **attributes: Any) -> Any:
+        if x.lead or x.lengths[:1] != [1]:
+            return rule(x, *operands, **attributes)
+        y = rule(Tensor(x.setting, x.reshaped(x.lengths[1:]).operand, 1), *operands, **attributes)
+        return x.becomes(y.operand).reshaped([1, *y.lengths])
+
+    return adapted
+
+
+_OF_IMAGES: dict[str, Rule] = {
     "AveragePool": _pool(PoolingType.Average),
     "BatchNormalization": _batch_normalization,
     "Conv": _conv,
@@ -276,9 +290,12 @@ RULES: dict[str, Rule] = {
     "ImageScaler": lambda x, bias, scale=1.0: x.then(normalization.ImageScaler, scale, bias),
     "InstanceNormalization": _instance_normalization,
     "LRN": _lrn,
-    "LayerNormalization": _layer_normalization,
     "MaxPool": _pool(PoolingType.Max),
-    "Resize": _resize,
     "SpaceToDepth": lambda x, blocksize: x.then(images.SpaceToDepth, blocksize),
+}
+RULES: dict[str, Rule] = {
+    **{name: _of_any_image(rule) for name, rule in _OF_IMAGES.items()},
+    "LayerNormalization": _layer_normalization,
+    "Resize": _resize,
     "Upsample": lambda x, scales, mode="nearest": _enlarged(x, scales, mode),
 }

@@ -47,6 +47,7 @@ def _flatten(x: Tensor, axis: int = 1) -> Tensor:
 
 def _squeeze(x: Tensor, axes: Any = None) -> Tensor:
     if axes is None:
+        require(not x.lead or (x.lead == 1 and x.setting.batch != 1), "squeezing the batch axis")
         return x.then(shaping.Squeeze)
     return x.then(shaping.Squeeze, [*map(x.axis, whole(axes))])
 
