@@ -1,0 +1,23 @@
+"""Names and shapes as they are shown. A name comes from a file, so it must not steer the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from cntk_bridge.graph.axis import BATCH, SEQUENCE, UNKNOWN_AXES
+from cntk_bridge.graph.nodes import Var
+
+_AXES = {BATCH: "batch", SEQUENCE: "sequence", UNKNOWN_AXES[0]: "unknown"}
+
+
+def printable(text: str) -> str:
+    """With control characters, line breaks included, written as Python's escapes."""
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
+
+
+def shapes(variables: Iterable[Var]) -> str:
+    return ", ".join(str(var.signature.shape) for var in variables)
+
+
+def dynamic_axes(var: Var) -> str:
+    return ", ".join(_AXES.get(axis, axis.Name) for axis in var.signature.axes)
