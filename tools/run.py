@@ -39,9 +39,7 @@ def setup(arguments: list[str]) -> None:
 
 
 def pack(arguments: list[str]) -> None:
-    sdk = Sdk.prepare(venv.prepare())
-    sdk.run(sdk.python, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", ROOT / "dist", ROOT)
-    sdk.run(sdk.dotnet, "pack", ASSEMBLY, "--disable-build-servers", "--output", ROOT / "dist", cwd=ROOT)
+    Sdk.prepare(venv.prepare()).pack(ROOT / "dist")
 
 
 def bench(arguments: list[str]) -> None:

@@ -56,6 +56,11 @@ def flat(numbers: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.ascontiguousarray(numbers, dtype)
 
 
+def same(target: object) -> object:
+    """A second reference, which pythonnet has no public way to make."""
+    return target
+
+
 def are_equal(first: object, second: object) -> bool:
     """Equality for wrappers. Any of them can be a key in .NET, so mutable objects compare by identity."""
     return first is second or (

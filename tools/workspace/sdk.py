@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from . import ROOT, say, venv
+from . import ROOT, programs, say
 
 ASSEMBLY = ROOT / "dotnet" / "CntkBridge"
 
@@ -54,6 +54,15 @@ class Sdk:
         result.check_returncode()
         return folder / "bin" / "Release" / f"net{_MAJOR}.0" / f"{project.stem}.dll"
 
+    def pack(self, folder: Path) -> None:
+        """Leaves the wheel in a folder, and the NuGet package that carries it."""
+        for old in folder.glob("cntk_bridge-*.whl"):
+            old.unlink()
+        self.run(self.python, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ROOT)
+        (wheel,) = folder.glob("cntk_bridge-*.whl")
+        options = ["--disable-build-servers", "--output", folder, f"-property:Wheel={wheel}"]
+        self.run(self.dotnet, "pack", ASSEMBLY, *options, cwd=ROOT)
+
 
 def _find() -> Path | None:
     # conda-forge's package unpacks into the first folder on Linux and macOS, into the second on Windows.
@@ -73,15 +82,7 @@ def _find() -> Path | None:
 
 
 def _install(python: Path) -> Path:
-    say(f"Installing the .NET {_MAJOR} SDK from conda-forge into {_PREFIX}")
-    package = f"dotnet-sdk={_MAJOR}"
-    if micromamba := shutil.which("micromamba"):
-        subprocess.run(
-            [micromamba, "create", "--yes", "--quiet", "-p", _PREFIX, "-c", "conda-forge", package]
-        )
-    else:
-        venv.install(python, "py-rattler")
-        subprocess.run([python, "-m", "tools.workspace.conda", _PREFIX, package], cwd=ROOT)
+    programs.install(python, f"dotnet-sdk={_MAJOR}", _PREFIX)
     return _find() or sys.exit(
         f"The .NET {_MAJOR} SDK could not be installed from conda-forge, which does not have it for every "
         "platform. Install it from Microsoft, and put dotnet on PATH or set DOTNET_ROOT."

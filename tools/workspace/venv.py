@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,6 +12,8 @@ from . import ROOT, say
 
 FOLDER = ROOT / ".venv"
 PYTHON = FOLDER / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+_gpu_extras = runpy.run_path(str(ROOT / "dotnet" / "CntkBridge" / "Embedding" / "install.py"))["gpu_extras"]
 
 
 def prepare(*extras: str) -> Path:
@@ -36,11 +38,3 @@ def prepare(*extras: str) -> Path:
 def install(python: Path, *arguments: str) -> None:
     command = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments]
     subprocess.run(command, cwd=ROOT, check=True)
-
-
-def _gpu_extras() -> list[str]:
-    """The CuPy extra that suits the NVIDIA driver, if there is one."""
-    tool = shutil.which("nvidia-smi")
-    report = subprocess.run([tool], capture_output=True, text=True).stdout if tool else ""
-    found = re.search(r"CUDA (?:\w+ )?Version: *(\d+)", report)
-    return [f"cuda{min(int(found[1]), 13)}"] if found and int(found[1]) >= 12 else []

@@ -45,7 +45,8 @@ internal static partial class Interpreter
         bool embed = !PythonEngine.IsInitialized;
         if (embed)
         {
-            Embed(PythonInstallation.Find());
+            (string executable, string library) = new PythonSearch(PythonEngine.MaxSupportedVersion).Find();
+            Embed(executable, library);
         }
 
         using (Py.GIL())
@@ -58,7 +59,7 @@ internal static partial class Interpreter
                 }
 
                 PyObject interop = Py.Import("cntk_bridge.interop");
-                interop.InvokeMethod("connect", new PyString(PythonInstallation.RequiredVersion), embed.ToPython());
+                interop.InvokeMethod("connect", new PyString(PythonSearch.RequiredVersion), embed.ToPython());
             }
             catch (PythonException error)
             {
@@ -74,13 +75,13 @@ internal static partial class Interpreter
         return embed;
     }
 
-    private static void Embed(PythonInstallation python)
+    private static void Embed(string executable, string library)
     {
-        Utf8Locale.Prepare(python.Library);
-        Runtime.PythonDLL = python.Library;
+        Utf8Locale.Prepare(library);
+        Runtime.PythonDLL = library;
 
         // Python finds a virtual environment from the path of its executable.
-        PythonEngine.ProgramName = python.Executable;
+        PythonEngine.ProgramName = executable;
         PythonEngine.Initialize();
         PythonEngine.BeginAllowThreads();
 

@@ -1,22 +1,26 @@
-"""Prints this interpreter's executable and shared library, or exits saying why it cannot be embedded.
+"""Prints this interpreter's executable and shared library if it can be embedded.
 
-The assembly pipes this script to each candidate, with the version of cntk-bridge that it needs as the
-argument. It runs at every start, so it imports little, and old Pythons must be able to parse it.
+It then fails, saying why, unless it also has the right cntk-bridge. The assembly pipes this script to each
+candidate. It runs at every start, so it imports little, and old Pythons must be able to parse it.
 """
 
 import os
 import sys
 
-if sys.version_info < (3, 11):
+# An embedded interpreter does not search the working directory.
+sys.path[:] = filter(None, sys.path)
+needed, newest_minor, bits = os.environ["CNTK_BRIDGE_SCRIPT_ARGUMENTS"].split("\n")
+if not (3, 11) <= sys.version_info[:2] <= (3, int(newest_minor)):
     sys.exit("it is Python {}.{}".format(*sys.version_info))
+if sys.maxsize != 2 ** (int(bits) - 1) - 1:
+    sys.exit("it cannot be loaded into this " + bits + "-bit process (both must be 64-bit)")
 
 import sysconfig
 from importlib.machinery import PathFinder
 
 
 def installed_version() -> str:
-    # An embedded interpreter does not search the working directory.
-    spec = PathFinder.find_spec("cntk_bridge", [folder for folder in sys.path if folder])
+    spec = PathFinder.find_spec("cntk_bridge")
     if spec is None or spec.origin is None:
         sys.exit("it does not have cntk-bridge")
     names = {}
@@ -30,7 +34,8 @@ def library() -> str:
     if sys.platform == "win32":
         paths = [os.path.join(sys.base_prefix, "python{}{}.dll".format(*sys.version_info))]
     else:
-        version, folder, architecture = sysconfig.get_config_vars("LDVERSION", "LIBDIR", "MULTIARCH")
+        settings = sysconfig.get_config_vars("LDVERSION", "LIBDIR", "MULTIARCH")
+        version, folder, architecture = (setting or "" for setting in settings)
         paths = [
             os.path.join(place, f"libpython{version}{suffix}")
             for place in (os.path.join(sys.base_prefix, "lib"), folder, os.path.join(folder, architecture))
@@ -42,7 +47,7 @@ def library() -> str:
     sys.exit(f"it has no shared library {paths[0]} (on Debian and Ubuntu, install libpython3-dev)")
 
 
-installed = installed_version()
-if installed != sys.argv[1]:
-    sys.exit(f"it has cntk-bridge {installed}, and this assembly needs {sys.argv[1]}")
 print(sys.executable, library(), sep="\n")
+installed = installed_version()
+if installed != needed:
+    sys.exit(f"it has cntk-bridge {installed}, and this assembly needs {needed}")

@@ -1,0 +1,44 @@
+using Python.Runtime;
+
+namespace CNTK.Bridge;
+
+internal static partial class Interpreter
+{
+    private static bool isSharing;
+
+    public static void ShareObjects()
+    {
+        using (TakeGil())
+        {
+            if (!isSharing)
+            {
+                isSharing = true;
+                var codec = new Codec();
+                PyObjectConversions.RegisterEncoder(codec);
+                PyObjectConversions.RegisterDecoder(codec);
+            }
+        }
+    }
+
+    /// <summary>pythonnet asks this about the arguments and results of the .NET members that Python calls.</summary>
+    private sealed class Codec : IPyObjectEncoder, IPyObjectDecoder
+    {
+        public bool CanEncode(Type type) =>
+            type.Assembly == typeof(Codec).Assembly && (type.IsEnum || type.IsSubclassOf(typeof(PythonObject)));
+
+        public PyObject TryEncode(object value) =>
+            (value is Enum member ? MemberOf(member) : ObjectOf((PythonObject)value)).NewReference();
+
+        public bool CanDecode(PyType objectType, Type targetType) =>
+            CanEncode(targetType) && objectType.IsSubclass(ClassOf(targetType));
+
+        public bool TryDecode<T>(PyObject pyObj, out T? value)
+        {
+            value = (T?)Read(pyObj.NewReference(), typeof(T));
+            return true;
+        }
+    }
+
+    // pythonnet disposes of what it lends and of what it is given.
+    private static PyObject NewReference(this PyObject target) => Global("cntk_bridge.interop.same").Invoke(target);
+}

@@ -1,0 +1,110 @@
+"""Creates a private environment from the wheel that came with a program, and prints its interpreter.
+
+Each attempt has a folder of its own, and the marker names it only once it works. So an attempt that is
+killed, even one whose pip lives on, harms no other. Only the standard library may be imported here.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def gpu_extras() -> list[str]:
+    """The CuPy extra that suits the NVIDIA driver, if there is one."""
+    tool = shutil.which("nvidia-smi")
+    report = subprocess.run([tool], capture_output=True, text=True).stdout if tool else ""
+    found = re.search(r"CUDA (?:\w+ )?Version: *(\d+)", report)
+    return [f"cuda{min(int(found[1]), 13)}"] if found and int(found[1]) >= 12 else []
+
+
+def say(message: str) -> None:
+    print(f"cntk-bridge: {message}", file=sys.stderr, flush=True)
+
+
+def run(*command: str | Path) -> bool:
+    return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode == 0
+
+
+def works(python: Path) -> bool:
+    return python.exists() and run(python, "-I", "-c", "import cntk_bridge")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The system releases this lock when its holder dies."""
+
+    def acquire() -> bool:
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    with path.open("ab") as file:
+        if not acquire():
+            say("waiting for another program, which is creating the Python environment")
+            while not acquire():
+                time.sleep(0.2)
+        yield
+
+
+def install(folder: Path, requirement: str, wheels: Path) -> Path | None:
+    """uv is quicker. pip gets its turn all the same, because only it reads the settings in pip.conf."""
+    environment = Path(tempfile.mkdtemp(prefix="env-", dir=folder))
+    python = environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    what = [*(["--no-index", "--find-links", wheels.as_uri()] if wheels.is_dir() else []), requirement]
+    venv = [sys.executable, "-I", "-m", "venv", environment]
+    if uv := shutil.which("uv"):
+        if run(*venv, "--without-pip") and run(uv, "pip", "install", "--quiet", "--python", python, *what):
+            return python
+        say("uv failed, so pip is tried")
+    pip = [python, "-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input"]
+    return python if run(*venv) and run(*pip, *what) else None
+
+
+def create(wheel: Path, wheels: Path, marker: Path) -> Path:
+    folder = marker.parent
+    for abandoned in folder.glob("env-*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    say(f"creating a private Python environment in {folder}. This happens once.")
+    python = None
+    for extra in gpu_extras():
+        say(f"there is an NVIDIA driver, so CuPy ({extra}) is installed too. That is a large download.")
+        if not (python := install(folder, f"{wheel}[{extra}]", wheels)):
+            say(f"going on without CuPy, for the CPU only. To try again, delete {folder}")
+    python = python or install(folder, str(wheel), wheels)
+    if not python or not works(python):
+        sys.exit("cntk-bridge: the installation failed")
+    draft = marker.with_suffix(".new")
+    draft.write_text(str(python), encoding="utf-8")
+    draft.replace(marker)
+    say("the environment is ready")
+    return python
+
+
+def main(wheel: Path, wheels: Path, marker: Path) -> None:
+    try:
+        marker.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with locked(marker.with_name("lock")):
+            ready = Path(marker.read_text(encoding="utf-8")) if marker.exists() else None
+            print(ready if ready and works(ready) else create(wheel, wheels, marker))
+    except OSError as error:
+        sys.exit(f"cntk-bridge: {error}. Set CNTK_BRIDGE_ENVIRONMENTS to a folder that can be written.")
+
+
+if __name__ == "__main__":
+    main(*map(Path, os.environ["CNTK_BRIDGE_SCRIPT_ARGUMENTS"].split("\n")))
