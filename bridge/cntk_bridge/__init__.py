@@ -1,6 +1,8 @@
 """CNTK's C# API, with the same names and column-major shapes, on compiled CPU and GPU kernels."""
 
 from cntk_bridge import cntklib as CNTKLib
+from cntk_bridge import containers
+from cntk_bridge.containers import *  # noqa: F403
 from cntk_bridge.formats.models import ModelFormat
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.graph.clone import ParameterCloningMethod
@@ -23,12 +25,14 @@ from cntk_bridge.training.communicator import DistributedCommunicator, Distribut
 from cntk_bridge.training.distributed import DistributedLearner
 from cntk_bridge.training.evaluator import Evaluator
 from cntk_bridge.training.learner import Learner
+from cntk_bridge.training.minibatch_info import MinibatchInfo
 from cntk_bridge.training.options import AdditionalLearningOptions
 from cntk_bridge.training.progress import ProgressBar
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble
 from cntk_bridge.training.trainer import DataUnit, Trainer
 from cntk_bridge.values.device import DeviceDescriptor, DeviceKind
 from cntk_bridge.values.dictionary import CNTKDictionary, DictionaryValue, SizeT
+from cntk_bridge.values.half import float16
 from cntk_bridge.values.mask import MaskKind, NDMask
 from cntk_bridge.values.mblayout import MBLayout, SequenceInfo
 from cntk_bridge.values.shape import NDShape
@@ -60,6 +64,7 @@ __all__ = [
     "MBLayout",
     "MaskKind",
     "MinibatchData",
+    "MinibatchInfo",
     "MinibatchSource",
     "MinibatchSourceConfig",
     "ModelFormat",
@@ -85,4 +90,6 @@ __all__ = [
     "VariableKind",
     "Vocabulary",
     "WordVectors",
+    "float16",
 ]
+__all__ += containers.__all__

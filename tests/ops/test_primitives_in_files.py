@@ -115,5 +115,5 @@ def test_a_proxy_is_saved_but_cannot_run(same_as_cntk, device):
     x = variable([3])
     proxy = CNTKLib.CustomProxyOp([x], "Foreign", [4, 2], DataType.Double)
     assert same_as_cntk(lambda api, device: api.Function.Load(proxy.Save(), device).Output.Shape) == [4, 2]
-    with pytest.raises(ValueError, match=r"'Foreign'.*cannot be run"):
+    with pytest.raises(NotImplementedError, match=r"'Foreign'.*cannot be run"):
         evaluate(proxy, {x: Value.CreateBatch([3], numbers(3), device)}, device)

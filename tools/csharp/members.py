@@ -65,6 +65,8 @@ def _definition(member: Member, types: dict[str, Type]) -> str:
             return f"{head}({parameters}) => {_conversion(member)};"
     if member.name == "Equals":
         return f"{head}({parameters}) => Equals((object){member.parameters[0].name});"
+    if member.name == "CSharp_SizeTVector_AddExt":  # the vector is a managed one
+        return f"{head}({parameters}) => Argument.NotNull(vectorSizeT, nameof(vectorSizeT)).Add((uint)dim);"
     if member.name == "CopyVariableValueTo":
         getter = "GetDenseData<T>" if member.is_generic else "GetOneHotData"
         call = f"Argument.Refill(sequences, nameof(sequences), {getter}(outputVariable))"

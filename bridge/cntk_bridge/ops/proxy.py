@@ -14,7 +14,10 @@ def _infer(site: Site) -> Signature:
 
 
 def _refuse(site: Site, context: Context, *operands: Tensor) -> Tensor:
-    raise site.error(f"it only stands for {site['customOp']!r} in a saved model, and cannot be run")
+    raise NotImplementedError(
+        f"Custom proxy operations are not supported: {site.node} only stands for {site['customOp']!r} "
+        "in a saved model, and cannot be run."
+    )
 
 
 CUSTOM_PROXY_OP = Op("CustomProxyOp", 93, _infer, _refuse, same_type=False)

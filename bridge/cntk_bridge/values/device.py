@@ -96,6 +96,10 @@ class DeviceDescriptor:
         """Keep devices from becoming the default."""
         cls._excluded = frozenset(map(checked, excluded))
 
+    def IsLocked(self) -> bool:
+        """False: no process reserves a device."""
+        return False
+
     def AsString(self) -> str:
         """Such as "CPU" or "GPU[0]"."""
         return "CPU" if self._kind == DeviceKind.CPU else f"GPU[{self._number}]"

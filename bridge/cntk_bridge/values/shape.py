@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import ClassVar, SupportsIndex
 
 INFERRED, _UNKNOWN, FREE = -1, -2, -3
+_UNSIGNED = 2**32
 _SYMBOLS = {INFERRED: "?", _UNKNOWN: "???", FREE: "*"}
 
 
@@ -37,6 +38,11 @@ class NDShape(tuple[int, ...]):
     def CreateNDShape(dimensions: Iterable[int]) -> NDShape:
         """The shape with these dimensions."""
         return NDShape(dimensions)
+
+    @staticmethod
+    def CSharp_SizeTVector_AddExt(vectorSizeT: list[int], dim: int) -> None:
+        """Append a dimension to a vector of unsigned numbers, where -1, -2 and -3 are the largest ones."""
+        vectorSizeT.append(dim % _UNSIGNED)
 
     @staticmethod
     def Unknown() -> NDShape:
@@ -112,7 +118,7 @@ def _dimension(value: SupportsIndex) -> int:
         raise TypeError(f"A dimension must be a whole number, not {value!r}.") from None
     if length < FREE:
         raise ValueError(f"{length} is not a valid dimension.")
-    return length
+    return length - _UNSIGNED if _UNSIGNED + FREE <= length < _UNSIGNED else length
 
 
 UNKNOWN_SHAPE = NDShape([_UNKNOWN])

@@ -15,6 +15,7 @@ from cntk_bridge.backends.base import Array
 from cntk_bridge.values import random
 from cntk_bridge.values.arrays import whole_numbers
 from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
+from cntk_bridge.values.half import float16
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
@@ -153,7 +154,7 @@ class NDArrayView:
         """Whether writing through this view is refused."""
         return self._read_only
 
-    def SetValue(self, value: float) -> None:
+    def SetValue(self, value: float | float16) -> None:
         """Set every element."""
         if not isinstance(value, Real):
             raise TypeError(f"SetValue takes a number, not {value!r}; CopyFrom takes a view.")

@@ -20,10 +20,14 @@ __all__ = [
     "DataTypeName",
     "DataTypeSize",
     "DeviceKindName",
+    "DisableCPUEvalOptimization",
+    "DisableNodeTimeing",
+    "EnableCPUEvalOptimization",
     "ForceDeterministicAlgorithms",
     "GetMaxNumCPUThreads",
     "GetTraceLevel",
     "IsSparseStorageFormat",
+    "SetMathLibTraceLevel",
     "SetMaxNumCPUThreads",
     "SetTraceLevel",
     "ShouldForceDeterministicAlgorithms",
@@ -54,6 +58,22 @@ def SetTraceLevel(value: TraceLevel) -> None:
 def GetTraceLevel() -> TraceLevel:
     """The level that was last set; at first, Warning."""
     return _trace_level
+
+
+def SetMathLibTraceLevel(traceLevel: int) -> None:
+    """Has no effect: this package logs nothing at any level."""
+
+
+def DisableNodeTimeing() -> None:
+    """Has no effect: nodes are never timed, and CNTK's C# API cannot turn that on either."""
+
+
+def EnableCPUEvalOptimization() -> None:
+    """Has no effect: CNTK chooses MKL's kernels with it, and here every graph is compiled."""
+
+
+def DisableCPUEvalOptimization() -> None:
+    """Has no effect: CNTK avoids MKL's kernels with it, and here every graph is compiled."""
 
 
 def SetMaxNumCPUThreads(numCPUThreads: int) -> None:
