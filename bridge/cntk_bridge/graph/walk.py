@@ -68,12 +68,16 @@ class Flat:
         """The part that the roots, which may lie inside blocks, depend on."""
         return Flat(roots, self._meaning)
 
+    def opens(self, block: Node) -> bool:
+        """Whether a block is looked into."""
+        return not primitive_op(block)
+
     def resolve(self, var: Var) -> Var:
         """The variable that a block's output or placeholder stands for."""
         for _ in range(_MOST_ALIASES):
             if var in self._meaning:
                 var = self._meaning[var]
-            elif var.owner and isinstance(var.owner.op, Block) and not primitive_op(var.owner):
+            elif var.owner and isinstance(var.owner.op, Block) and self.opens(var.owner):
                 self._meaning.update(var.owner.arguments())
                 self._meaning.update(zip(var.owner.outputs, var.owner.op.root.outputs, strict=True))
             else:

@@ -67,7 +67,7 @@ def _sources(crop: Site, graph: Flat, var: Var, axis: int) -> list[tuple[Var, _P
         return [(operands[0], _Place())]
     site = Site(node, node.op, [x.signature for x in operands], operands)
     if node.op is CROP:
-        return [(operands[0], _Place(shift=Fraction(_offset(site, axis))))]
+        return [(operands[0], _Place(shift=Fraction(crop_offset(site, axis))))]
     if node.op is POOLING:
         shape = site.shapes[0]
         return [(operands[0], _under_window(crop, moves_of(site, shape)[axis], shape[axis]))]
@@ -89,7 +89,7 @@ def _ancestors(site: Site, image: Var, axis: int) -> dict[Var, _Place]:
     return found
 
 
-def _offset(site: Site, axis: int) -> int:
+def crop_offset(site: Site, axis: int) -> int:
     if "offset" in site.node.attributes:
         return int(site["offset"][axis])
     image, referent = (_ancestors(site, var, axis) for var in site.operands[:2])
@@ -106,7 +106,7 @@ def _offset(site: Site, axis: int) -> int:
 
 
 def _lower(site: Site, context: Context, x: Tensor, *_: Tensor) -> Tensor:
-    offsets = [_offset(site, axis) for axis in range(2)]
+    offsets = [crop_offset(site, axis) for axis in range(2)]
     _check(site, offsets)
     has_channels = len(site.shapes[0]) > 2
     x = channels_last(x, has_channels)

@@ -16,7 +16,7 @@ from cntk_bridge.ops.context import Context
 from cntk_bridge.values.shape import INFERRED
 from cntk_bridge.values.types import DataType, dtype_name
 
-_LOG_FLOOR, _LOG_OF_FLOOR = 1e-37, -85.1
+LOG_FLOOR, LOG_OF_FLOOR = 1e-37, -85.1
 
 
 def common_length(site: Site, lengths: Iterable[int]) -> int:
@@ -63,9 +63,9 @@ def reciprocal(x: Tensor) -> Tensor:
 
 
 def log(x: Tensor) -> Tensor:
-    low = x < _LOG_FLOOR
-    value = where(low, _LOG_OF_FLOOR, apply("log", x))
-    return with_gradient(value, [x], lambda g, y, x: [g * where(low, math.exp(-_LOG_OF_FLOOR), 1 / x)])
+    low = x < LOG_FLOOR
+    value = where(low, LOG_OF_FLOOR, apply("log", x))
+    return with_gradient(value, [x], lambda g, y, x: [g * where(low, math.exp(-LOG_OF_FLOOR), 1 / x)])
 
 
 def _power(base: Tensor, exponent: Tensor) -> Tensor:

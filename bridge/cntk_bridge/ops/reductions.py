@@ -63,7 +63,7 @@ _FORMULAS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
 }
 
 
-def _reduced(site: Site) -> tuple[set[int], bool]:
+def reduced_axes(site: Site) -> tuple[set[int], bool]:
     """The static axes that are reduced, and whether the dynamic ones are."""
     (x,), static = site.inputs, set[int]()
     axes = site["axisVec"] if "axisVec" in site.node.attributes else [site["axis"]]
@@ -89,7 +89,7 @@ def _infer(site: Site) -> Signature:
         return site.result(site.shapes[0], without_sequence_axis(site))
     if site["reductionOpName"] not in _FORMULAS:
         raise site.error(f"{site['reductionOpName']!r} is not a reduction")
-    (static, dynamic), keep = _reduced(site), site.node.attributes.get("reductionKeepDimensions", True)
+    (static, dynamic), keep = reduced_axes(site), site.node.attributes.get("reductionKeepDimensions", True)
     shape = [1 if i in static else n for i, n in enumerate(site.shapes[0]) if keep or i not in static]
     return site.result(shape, () if dynamic else None)
 
@@ -97,7 +97,7 @@ def _infer(site: Site) -> Signature:
 def _reduce(site: Site, context: Context, x: Tensor) -> Tensor:
     if _over_sequence(site):
         return sequence_sum(context, x, site.inputs[0].axes)
-    static, dynamic = _reduced(site)
+    static, dynamic = reduced_axes(site)
     axes = [0] * dynamic + sorted(len(x.shape) - 1 - axis for axis in static)
     return reshape(_FORMULAS[site["reductionOpName"]](x, axes), context.shape(site.outputs[0]))
 

@@ -71,7 +71,7 @@ def _shifts(site: Site) -> tuple[int, ...]:
     return (-1, 1) if site["bidirectional"] else (-1,)
 
 
-def _widths(site: Site) -> list[int]:
+def layer_widths(site: Site) -> list[int]:
     """For each matrix, in order, the size of what it multiplies."""
     hidden, ways = site["hiddenSize"], len(_shifts(site))
     inputs = [site.shapes[0][0], *[hidden * ways] * (site["numLayers"] - 1)]
@@ -87,7 +87,7 @@ def _infer(site: Site) -> Signature:
     if len(x) != 1 or x[0] == FREE or site.inputs[1].axes not in ((), UNKNOWN_AXES):
         raise site.error("the operand must be a vector of fixed size, and the weights have no dynamic axes")
     if x[0] > 0:
-        columns = _CELLS[site["recurrentOp"]].gates * sum(width + 1 for width in _widths(site))
+        columns = _CELLS[site["recurrentOp"]].gates * sum(width + 1 for width in layer_widths(site))
         if hidden * columns > _MOST_WEIGHTS:
             raise site.error(f"{hidden * columns} weights are too many")
         if weights.IsUnknown or weights.HasInferredDimension:
@@ -99,7 +99,7 @@ def _infer(site: Site) -> Signature:
 
 def _pieces(site: Site, weights: Tensor, rows: int) -> list[tuple[Tensor, Tensor]]:
     """Each matrix with its bias."""
-    widths, flat = _widths(site), reshape(weights, (weights.size,))
+    widths, flat = layer_widths(site), reshape(weights, (weights.size,))
     pieces, start = [], 0
     for shape in [*((rows, width) for width in widths), *[(1, rows)] * len(widths)]:
         pieces.append(reshape(narrow(flat, 0, start, prod(shape)), shape))

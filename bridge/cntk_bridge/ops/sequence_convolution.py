@@ -19,7 +19,7 @@ from cntk_bridge.values.shape import FREE, NDShape
 from cntk_bridge.values.types import dtype_name
 
 
-def _slide(site: Site) -> Slide:
+def sequence_slide(site: Site) -> Slide:
     """How the kernel moves along the sequence, which counts as the axis before the channels."""
     (kernel, x), unpacked = site.shapes, copy(site)
     if site["transpose"] or not 1 <= len(x) < len(kernel) <= 2 * len(x) + 2:
@@ -34,7 +34,7 @@ def _slide(site: Site) -> Slide:
 
 def _infer(site: Site) -> Signature:
     if not any(x.IsUnknown for x in site.shapes) and min(site.shapes[1][-1:], default=1) > 0:
-        _slide(site)
+        sequence_slide(site)
     return site.result((1,), without_sequence_axis(site, 1))
 
 
@@ -44,7 +44,7 @@ def _lengths(layout: Layout, slide: Slide) -> Numbers:
 
 
 def _lower(site: Site, context: Context, kernel: Tensor, x: Tensor) -> Tensor:
-    lengths, output = Derived(_lengths, site.inputs[1].axes, (_slide(site),)), site.outputs[0]
+    lengths, output = Derived(_lengths, site.inputs[1].axes, (sequence_slide(site),)), site.outputs[0]
     return cast(context.derived(lengths, context.shape(output)), dtype_name(output.dtype))
 
 

@@ -64,7 +64,7 @@ def _reshape(site: Site, context: Context, x: Tensor) -> Tensor:
     return reshape(x, context.shape(site.outputs[0]))
 
 
-def _order(site: Site) -> list[int]:
+def axis_order(site: Site) -> list[int]:
     """The operand's axis for each axis of the result."""
     rank = len(site.shapes[0])
     if "axisVec" in site.node.attributes:
@@ -77,13 +77,13 @@ def _order(site: Site) -> list[int]:
 
 
 def _infer_transpose(site: Site) -> Signature:
-    order = _order(site)
+    order = axis_order(site)
     shape = extended(site.shapes[0], len(order))
     return site.result(shape[axis] for axis in order)
 
 
 def _transpose(site: Site, context: Context, x: Tensor) -> Tensor:
-    order = _order(site)
+    order = axis_order(site)
     return permute(aligned(x, len(order)), [0, *(len(order) - axis for axis in reversed(order))])
 
 

@@ -60,12 +60,12 @@ def _slice(site: Site, context: Context, x: Tensor) -> Tensor:
     return x
 
 
-def _spliced_axis(site: Site) -> int:
+def spliced_axis(site: Site) -> int:
     return position(site, site["axis"], max(map(len, site.shapes)))
 
 
 def _infer_splice(site: Site) -> Signature:
-    along = _spliced_axis(site)
+    along = spliced_axis(site)
     rank, shape = max(along + 1, *map(len, site.shapes)), []
     for axis, lengths in enumerate(zip(*(extended(x, rank) for x in site.shapes), strict=True)):
         if axis != along:
@@ -79,7 +79,7 @@ def _infer_splice(site: Site) -> Signature:
 
 def _splice(site: Site, context: Context, *operands: Tensor) -> Tensor:
     shape = context.shape(site.outputs[0])
-    axis = len(shape) - 1 - _spliced_axis(site)
+    axis = len(shape) - 1 - spliced_axis(site)
     parts = [aligned(x, len(shape) - 1) for x in operands]
     parts = [expand(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :])) for x in parts]
     # Images stay in the order that a convolution left them in.

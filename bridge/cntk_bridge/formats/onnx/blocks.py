@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cntk_bridge.graph.axis import Axis
-from cntk_bridge.graph.nodes import Block, Node, Var
+from cntk_bridge.graph.nodes import Block, Node
 from cntk_bridge.graph.walk import Flat
 from cntk_bridge.values.types import DataType
 
@@ -56,13 +56,5 @@ def standard(node: Node) -> Operator | None:
 class Opened(Flat):
     """A graph seen through all blocks but the standard ones."""
 
-    def resolve(self, var: Var) -> Var:
-        while True:
-            node = var.owner
-            if var in self._meaning:
-                var = self._meaning[var]
-            elif node and isinstance(node.op, Block) and not standard(node):
-                self._meaning.update(node.arguments())
-                self._meaning.update(zip(node.outputs, node.op.root.outputs, strict=True))
-            else:
-                return var
+    def opens(self, block: Node) -> bool:
+        return not standard(block)

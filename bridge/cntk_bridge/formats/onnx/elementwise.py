@@ -9,12 +9,12 @@ import numpy as np
 from cntk_bridge.formats.onnx.builder import Term, where
 from cntk_bridge.formats.onnx.context import Context, Rule, broadcastable
 from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.elementwise import _LOG_FLOOR, _LOG_OF_FLOOR
+from cntk_bridge.ops.elementwise import LOG_FLOOR, LOG_OF_FLOOR
 from cntk_bridge.values.types import dtype_name
 
 
 def log(x: Term) -> Term:
-    return where(x < _LOG_FLOOR, _LOG_OF_FLOOR, x.op("Log"))
+    return where(x < LOG_FLOOR, LOG_OF_FLOOR, x.op("Log"))
 
 
 def reciprocal(x: Term) -> Term:

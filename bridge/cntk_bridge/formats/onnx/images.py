@@ -200,7 +200,7 @@ def _batch_normalization(site: Site, context: Context, x: Term, *operands: Term)
 
 
 def _crop(site: Site, context: Context, x: Term, referent: Term, *_: Term) -> Term:
-    starts, lengths = [crop._offset(site, axis) for axis in (1, 0)], site.shapes[1][1::-1]
+    starts, lengths = [crop.crop_offset(site, axis) for axis in (1, 0)], site.shapes[1][1::-1]
     ends = referent.op("Shape", start=-2) if min(lengths) < 0 else x.like(list(lengths))
     y = x.op("Slice", starts, ends + x.like(starts), [-2, -1])
     if site.outputs[0].axes and not site.inputs[0].axes:

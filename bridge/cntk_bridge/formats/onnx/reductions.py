@@ -11,7 +11,7 @@ from cntk_bridge.formats.onnx.context import Context, Rule, broadcastable, rank,
 from cntk_bridge.formats.onnx.elementwise import log, reciprocal
 from cntk_bridge.graph.nodes import Signature
 from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.reductions import _reduced
+from cntk_bridge.ops.reductions import reduced_axes
 
 _KINDS = {"LogSum": "LogSumExp", "Argmax": "ArgMax", "Argmin": "ArgMin"}
 
@@ -21,7 +21,7 @@ def _size(lengths: Sequence[int]) -> int:
 
 
 def _reduce(site: Site, context: Context, x: Term) -> Term:
-    (static, dynamic), (given,), (output,) = _reduced(site), site.inputs, site.outputs
+    (static, dynamic), (given,), (output,) = reduced_axes(site), site.inputs, site.outputs
     kind = _KINDS.get(site["reductionOpName"], site["reductionOpName"])
     rows, axes = [0] * (dynamic and bool(given.axes)), sorted(-1 - axis for axis in static)
     keep = len(output.shape) == len(given.shape)

@@ -8,7 +8,7 @@ from typing import Any
 from cntk_bridge.formats.onnx.builder import Term, concat
 from cntk_bridge.formats.onnx.context import Context, Rule
 from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.rnn_stack import _widths
+from cntk_bridge.ops.rnn_stack import layer_widths
 
 # The operator, the place that each of its gates has in cuDNN's order, and its attributes.
 _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
@@ -21,7 +21,7 @@ _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 
 def _pieces(site: Site, weights: Term, gates: Sequence[int]) -> Iterator[Term]:
     """The matrices, then their biases, each with a first axis for the direction."""
-    flat, hidden, widths, start = weights.op("Reshape", [-1]), site["hiddenSize"], _widths(site), 0
+    flat, hidden, widths, start = weights.op("Reshape", [-1]), site["hiddenSize"], layer_widths(site), 0
     rows = len(gates) * hidden
     for shape, width in [*(([1, rows, n], n) for n in widths), *[([1, rows], 1)] * len(widths)]:
         piece = flat.op("Slice", [start], [start := start + rows * width]).op("Reshape", [len(gates), -1])

@@ -9,7 +9,7 @@ from cntk_bridge.formats.onnx.context import Context, Rule
 from cntk_bridge.formats.onnx.layout import Layout
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.sequence_convolution import _slide
+from cntk_bridge.ops.sequence_convolution import sequence_slide
 from cntk_bridge.ops.sequence_padding import PADDING
 
 
@@ -79,7 +79,7 @@ def _to_sequence(site: Site, context: Context, x: Term, lengths: Term | None = N
 
 
 def _convolved_lengths(site: Site, context: Context, kernel: Term, x: Term) -> Term:
-    move, lengths = _slide(site), context.layouts[site.inputs[1].axes].lengths
+    move, lengths = sequence_slide(site), context.layouts[site.inputs[1].axes].lengths
     counts = (lengths + (move.padding - move.span + move.stride)).op("Max", 0) / move.stride
     return counts.unsqueeze([1]).cast(x.dtype)
 

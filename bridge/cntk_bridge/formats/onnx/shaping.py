@@ -38,7 +38,7 @@ def _squeeze(site: Site, context: Context, x: Term) -> Term:
 
 
 def _transpose(site: Site, context: Context, x: Term) -> Term:
-    (given,), order = site.inputs, shaping._order(site)
+    (given,), order = site.inputs, shaping.axis_order(site)
     rows = int(bool(given.axes))
     x = x.unsqueeze(range(rows, rows + len(order) - len(given.shape)))
     return x.transpose([*range(rows), *(rows + len(order) - 1 - axis for axis in reversed(order))])
@@ -57,7 +57,7 @@ def _slice(site: Site, context: Context, x: Term) -> Term:
 
 
 def _splice(site: Site, context: Context, *operands: Term) -> Term:
-    (output,), along = site.outputs, slicing._spliced_axis(site)
+    (output,), along = site.outputs, slicing.spliced_axis(site)
     parts = [aligned(x, given, len(output.shape)) for x, given in zip(operands, site.inputs, strict=True)]
     shapes = [shaping.extended(x, len(output.shape)) for x in site.shapes]
 
