@@ -13,26 +13,31 @@ from cntk_bridge import (
     Value,
     Variable,
 )
+from cntk_bridge.readers.samples import Dense
+from cntk_bridge.readers.window import Column, Window
 
 CPU = DeviceDescriptor.CPUDevice
 FOR_EVER = MinibatchSource.InfinitelyRepeat
 
 
-class Numbers(MinibatchSource):
+class Sweeps:
     """Five samples a sweep: sample i of sweep s is 10 s + i."""
 
-    def __init__(self, sweeps=FOR_EVER, samples=FOR_EVER):
-        widths = {"number": 1, "pair": 2, "twin": 2}
-        streams = [StreamInformation(name, m_sampleLayout=NDShape([width])) for name, width in widths.items()]
-        super().__init__(streams, sweeps, samples)
+    windows, slow = 1, False
+    streams = tuple(
+        StreamInformation(name, m_sampleLayout=NDShape([width]))
+        for name, width in [("number", 1), ("pair", 2), ("twin", 2)]
+    )
 
-    def _sweep_size(self):
-        return 5
-
-    def _read(self, sweep, start, stop):
-        numbers = 10 * sweep + np.arange(start, stop, dtype=np.float32)
+    def window(self, sweep, index):
+        numbers = 10 * sweep + np.arange(5, dtype=np.float32)
         pairs = np.stack([numbers, -numbers], axis=1)
-        return [numbers, pairs, pairs]
+        return Window(5, [Column(Dense(x)) for x in (numbers, pairs, pairs)])
+
+
+class Numbers(MinibatchSource):
+    def __init__(self, sweeps=FOR_EVER, samples=FOR_EVER):
+        super().__init__(Sweeps(), sweeps, samples)
 
 
 def read(source, *arguments):
@@ -83,7 +88,7 @@ def test_the_smaller_size_counts(sizes):
 def test_workers_share_a_minibatch_and_low_ranks_get_the_remainder():
     sources = [Numbers(sweeps=1) for _ in range(3)]
     shares = [[read(source, 0, 4, 3, rank) for rank, source in enumerate(sources)] for _ in range(2)]
-    assert shares == [[([0, 3], False), ([1], False), ([2], False)], [([4], True), None, None]]
+    assert shares == [[([0, 3], False), ([1], False), ([2], False)], [None, ([4], True), None]]
 
 
 def test_threads_get_every_sample_once():

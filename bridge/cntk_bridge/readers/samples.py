@@ -60,7 +60,7 @@ class Sparse(Samples):
     def __init__(self, data: SparseData) -> None:
         self.data = data
         if data.owners is not None:
-            self._starts = offsets_of(np.bincount(data.owners, minlength=data.columns))
+            self._starts = data.owners.searchsorted(np.arange(data.columns + 1, dtype=np.int32))
 
     def read(self, rows: Rows) -> SparseData:
         height, _, dtype, indices, owners, values = self.data

@@ -36,8 +36,8 @@ from cntk_bridge.values.value import Value
 
 Minibatch = dict[StreamInformation, MinibatchData]
 
-# A minibatch of fewer bytes is copied sooner than a thread is started.
-_WORTH_A_THREAD = 2**23
+# A minibatch of fewer elements is copied sooner than a thread is started.
+_WORTH_A_THREAD = 2**21
 _ELEMENTS_AT_ONCE = 2**20
 
 
@@ -53,7 +53,11 @@ class MinibatchSource:
         if INFINITELY_REPEAT not in limits:
             raise ValueError("Limit a MinibatchSource by maxSweeps or by maxSamples, not by both.")
         self._infinite = min(limits) == INFINITELY_REPEAT
-        self._streams, self._slow = tuple(data.streams), data.slow
+        self._streams = tuple(data.streams)
+        dense = (
+            x.m_sampleLayout.TotalSize for x in self._streams if x.m_storageFormat == StorageFormat.Dense
+        )
+        self._worth_a_thread = 0 if data.slow else _WORTH_A_THREAD // max(sum(dense), 1)  # in samples
         self._timeline = Timeline(data, 1 if FULL_DATA_SWEEP in limits else limits[0], limits[1])
         self._batches = Ahead(partial(_pack, self._timeline, whole_number("truncationLength", truncation, 0)))
         self._position = Position()
@@ -165,9 +169,10 @@ class MinibatchSource:
 
     def _next(self, request: Request) -> Batch:
         with self._lock:
+            before = self._position.samples
             batch = self._batches.get(self._position, self._lanes, request)
             streams, _, self._position, self._lanes = batch
-            if streams and (self._slow or sum([data.nbytes for data, _ in streams]) > _WORTH_A_THREAD):
+            if streams and self._position.samples - before > self._worth_a_thread:
                 self._batches.start(self._position, self._lanes, request)
         return batch
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from cntk_bridge.readers.chunks import Chunk, Errors
 from cntk_bridge.readers.ctf import parser
-from cntk_bridge.readers.ctf.kernels import NO_FAULT, PADDING
+from cntk_bridge.readers.ctf.scanner import NO_FAULT, PADDING
 from cntk_bridge.readers.samples import join, stored
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column

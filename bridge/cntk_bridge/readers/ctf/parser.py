@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.readers.ctf import kernels
-from cntk_bridge.readers.ctf.kernels import FAULTS, NO_FAULT, PADDING, Fault
+from cntk_bridge.readers.ctf.scanner import FAULTS, NO_FAULT, PADDING, POWERS, Fault
 from cntk_bridge.readers.samples import Data, Indices, compact, offsets_of
 from cntk_bridge.values.sparse import SparseData
 
 LONGEST_LINE = 2**27
 _FIELD, _TOKEN = re.compile(rb"[^|\r\n]*"), re.compile(rb"\|?[^ \t|\r\n]{0,40}")
-_LINE = re.compile(rb"[^|\r\n]{0,40}")
+_HEAD, _LINE = re.compile(rb"[^|\r\n]{0,40}"), re.compile(rb"[^\r\n]*")
 
 
 class Field(NamedTuple):
@@ -79,7 +79,7 @@ def _values(
 ) -> Data:
     counts, samples = np.zeros(2, np.int64), len(begins)
     values = np.empty(marks if field.sparse else (samples, field.dimension), dtype)
-    arguments = text, samples, field.dimension, kernels.POWERS, values, begins, owners, faults, counts
+    arguments = text, samples, field.dimension, POWERS, values, begins, owners, faults, counts
     if not field.sparse:
         kernels.read_dense(dtype)(*arguments)
         doubtful = np.flatnonzero(np.isnan(values).any(axis=1)) if counts[0] else ()
@@ -93,7 +93,9 @@ def _values(
     for sample in np.unique(columns[np.isnan(values)]) if counts[0] else ():
         run = slice(*columns.searchsorted(np.array([sample, sample + 1], np.int32)))
         _settle(text, begins[sample], values[run], faults[owners[sample] :], rows[run])
-    return compact(SparseData.from_entries(field.dimension, samples, rows, columns, values))
+    if ((rows[1:] <= rows[:-1]) & (columns[1:] == columns[:-1])).any():
+        return compact(SparseData.from_entries(field.dimension, samples, rows, columns, values))
+    return compact(SparseData(field.dimension, samples, values.dtype, rows, columns, values))
 
 
 def _settle(
@@ -138,8 +140,10 @@ def explain(
     """The position of a sequence's first fault, and its stream, what was expected and what was found."""
     at, kind = divmod(int(parsed.faults[sequence]), FAULTS)
     token = _match(_TOKEN, text, at)
+    if "\0" in _match(_LINE, text, at):
+        return at, ": expected UTF-8 text, found zero bytes, as in UTF-16 or binary data"
     if kind == Fault.LINE_START:
-        found = _match(_LINE, text, at).rstrip()
+        found = _match(_HEAD, text, at).rstrip()
         return (
             at,
             f": expected '|' and a stream's name, after an optional id of up to 18 digits, found {found!r}",
@@ -150,7 +154,7 @@ def explain(
         return at, ": expected a stream's name straight after '|', found none"
     if kind == Fault.ABSENT:
         field = next(x for x, lengths in zip(fields, parsed.lengths, strict=True) if not lengths[sequence])
-        line = _match(re.compile(rb"[^\r\n]*"), text, at)
+        line = _match(_LINE, text, at)
         there = " ".join(re.findall(r"\|[^#\s|][^\s|]{0,40}", line)[:10])
         return at, (
             f", stream '{field.alias}': expected '|{field.alias}' in the sequence that begins here, "

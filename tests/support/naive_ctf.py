@@ -1,0 +1,95 @@
+"""A slow and plain reading of CTF, and random texts to compare it on."""
+
+import re
+from fractions import Fraction
+
+import numpy as np
+
+NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+ODD_NUMBERS = [
+    "-0", "+3", "4.", ".5", "1E2", "1e+009", "0e999", "1e-999", "16777217", "8388608.5", "1e-45",
+    "7.0064923216e-46",
+    "3.4028235e38", "3.40282356779733661637539395458142568447e38", "1.00000005960464477539062500000001",
+    "1.000000059604644775390625", "0.000000000000000000000000000001234", "123456789012345678901234567890",
+    "000000000000000000000007", "99999999", "100000000",
+]  # fmt: skip
+NOISE = [*(bytes([x]) for x in b" \t\r\n|#:,.-+e09ab\0\xff"), b"|a", b"|b", b"1e39", b"nan", b"9" * 20]
+
+
+def nearest_float32(token):
+    if not NUMBER.fullmatch(token):
+        raise ValueError(token)
+    with np.errstate(over="ignore"):
+        guess = np.float32(min(abs(float(token)), 3.4028234e38))
+        around = [guess, np.nextafter(guess, np.float32(0)), np.nextafter(guess, np.float32(np.inf))]
+    if not 1e-60 < abs(float(token)) < 1e60:
+        best = guess if guess < 1 else np.inf
+    else:
+        exact = abs(Fraction(token.decode()))
+        best = min(around, key=lambda x: (abs(Fraction(min(float(x), 2**128)) - exact), x.view(np.int32) % 2))
+    if np.isinf(best):
+        raise ValueError(token)
+    return -best if token.startswith(b"-") else best
+
+
+def sample(tokens, dimension, sparse):
+    row = np.zeros(dimension)
+    for place, token in enumerate(tokens):
+        index, _, number = token.partition(b":") if sparse else (b"%d" % place, b"", token)
+        if not index.isdigit() or int(index) >= dimension:
+            raise ValueError(token)
+        row[int(index)] += nearest_float32(number)
+    return row
+
+
+def read(text, fields, use_ids):
+    """For each sequence, each field's samples, or None if the sequence is malformed."""
+    found, key, fresh = [], None, True
+    for line in re.split(rb"[\r\n]", text):
+        head, *parts = line.split(b"|")
+        digits, rest = re.fullmatch(rb"[ \t]*(\d*)[ \t]*(.*)", head, re.DOTALL).groups()
+        new_key = min(int(digits), 10**18) if digits else key
+        key, fresh = new_key, fresh or not use_ids or new_key != key
+        parts = [re.split(rb"[ \t]+", x.rstrip(b" \t")) for x in parts if not x.startswith(b"#")]
+        bad_start = rest or (digits and key == 10**18)
+        if not (parts or bad_start):
+            continue
+        if fresh:
+            found.append([[] for _ in fields])
+        fresh, names = False, [x[0] for x in parts]
+        try:
+            if bad_start or b"" in names or any(names.count(x.alias.encode()) > 1 for x in fields):
+                raise ValueError(line)
+            for field, samples in zip(fields, found[-1] or (), strict=False):
+                samples += [sample(x[1:], *field[1:]) for x in parts if x[0] == field.alias.encode()]
+        except ValueError:
+            found[-1] = None
+    return [x if x and all(x) else None for x in found]
+
+
+def random_text(random, fields):
+    """Lines of every accepted kind, with a few bytes spoilt."""
+
+    def number():
+        real = random.gauss(0, 1) * 10 ** random.randint(-42, 36)
+        forms = [random.choice(ODD_NUMBERS), repr(real), f"{real:.6g}", f"{random.random():.3f}"]
+        return (
+            random.choice(forms)
+            if random.random() < reals
+            else str(random.randrange(10 ** random.randint(1, 10)))
+        )
+
+    lines, reals = [], random.choice([0, 0.1, 0.9])
+    for _ in range(random.randint(0, 8)):
+        parts = ["|# note", "|other x"][: random.randint(0, 2)]
+        for alias, dimension, sparse in fields:
+            count = random.choice([dimension, random.randint(0, dimension)])
+            values = [f"{random.randrange(dimension)}:" * sparse + number() for _ in range(count)]
+            parts += [random.choice([" ", "\t", "  "]).join([f"|{alias}", *values])] * (random.random() < 0.9)
+        random.shuffle(parts)
+        lines.append(random.choice(["", "1 ", "1", "20\t"]) + random.choice(["", " "]).join(parts))
+    text = bytearray(random.choice(["\n", "\r\n", "\n\n"]).join(lines).encode())
+    for _ in range(random.choice([0, 0, 1, 5])):
+        at = random.randint(0, len(text))
+        text[at : at + random.randint(0, 2)] = random.choice(NOISE)
+    return bytes(text)
