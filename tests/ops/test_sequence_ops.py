@@ -50,7 +50,8 @@ def test_marks(same_as_cntk, name):
     def build(api, x):
         return getattr(api.CNTKLib, name)(x)
 
-    same_as_cntk(operation(build, Operand([3], SEQUENCE, gradient=False), lengths=RAGGED))
+    for dtype in np.float32, np.float64:
+        same_as_cntk(operation(build, Operand([3], SEQUENCE, gradient=False), lengths=RAGGED, dtype=dtype))
 
 
 @pytest.mark.parametrize(
@@ -184,7 +185,7 @@ def test_convolution_along_the_sequence_without_channels(device):
 
 def pooled(x):
     middle = CNTKLib.SequenceSoftmax(CNTKLib.SequenceSlice(x, 1, -1))
-    ends = CNTKLib.SequenceFirst(x) * CNTKLib.SequenceLast(x)
+    ends = CNTKLib.ElementTimes(CNTKLib.SequenceFirst(x), CNTKLib.SequenceLast(x))
     return ends + CNTKLib.SequenceReduceMax(middle) + CNTKLib.SequenceReduceSum(x)
 
 
@@ -198,6 +199,49 @@ def test_changing_lengths_take_one_run_and_compile_nothing(device, monkeypatch):
         data = [*(rng.normal(size=(n, 9)) for n in rng.integers(3, 40, count)), last]
         np.testing.assert_allclose(evaluate(f, {x: batch(x, data, device)}, device)[-1], alone, atol=1e-5)
         assert len(runs) == count
+
+
+def test_the_primitives_give_what_the_blocks_do(device):
+    whole = pooled(Variable.InputVariable([2], DataType.Float))
+    flat, data = whole.CloneFlattened(), [numbers(2 * n, n) for n in LONG]
+    assert not any(f.IsBlock for f in flat.FindAllWithName(""))
+    found = [evaluate(f, {x: batch(x, data, device) for x in f.Arguments}, device) for f in (whole, flat)]
+    np.testing.assert_allclose(*found, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["SequenceLast", "SequenceReduceSum", "SequenceReduceMax"])
+def test_a_loop_cannot_see_its_own_whole_sequence(device, name):
+    x = Variable.InputVariable([1], DataType.Float)
+    before = Variable.PlaceholderVariable([1], x.DynamicAxes)
+    h = x + getattr(CNTKLib, name)(before)
+    h.ReplacePlaceholders({before: CNTKLib.PastValue(h)})
+    with pytest.raises(ValueError, match="cannot pass through"):
+        evaluate(h, {x: batch(x, [[1, 2], [3]], device)}, device)
+
+
+def test_a_continued_sequence_is_sliced_from_the_start_of_its_piece(device):
+    x = Variable.InputVariable([1], DataType.Float)
+    found = evaluate(CNTKLib.SequenceFirst(x), {x: batch(x, [[1, 2], [3]], device, [False, True])}, device)
+    np.testing.assert_array_equal(found, [[1], [3]])
+
+
+def test_a_vector_becomes_a_sequence_of_scalars(device):
+    x = Variable.InputVariable([3], DataType.Float, "x", [Axis.DefaultBatchAxis()])
+    f = CNTKLib.PastValue(CNTKLib.ToSequence(x, "steps"))
+    found = evaluate(f, {x: batch(x, [[1, 2, 3], [4, 5, 6]], device)}, device)
+    np.testing.assert_array_equal(found, [[0, 1, 2], [0, 4, 5]])
+
+
+def test_the_lengths_after_a_convolution(device):
+    x, settings = Variable.InputVariable([2], DataType.Float), ([2], [True], [False], [1])
+    kernel, inputs = (
+        parameter(cntk_bridge, device, [3, 2, 5]),
+        {x: batch(x, [numbers(2 * n) for n in RAGGED], device)},
+    )
+    whole = CNTKLib.ConvolutionSequenceShape(kernel, x, *settings, False, [0], 1, 0)
+    spatial = CNTKLib.SpatialConvolutionSequenceShape(parameter(cntk_bridge, device, [2, 3]), x, *settings, 0)
+    for f in whole, spatial:
+        assert np.ravel(evaluate(f, inputs, device)).tolist() == [1, 0, 3, 0, 3]
 
 
 def test_one_hot_steps_can_be_chosen_and_embedded(device):
@@ -239,6 +283,7 @@ def test_a_sequence_may_lose_all_its_steps_but_not_a_minibatch(device):
         (lambda x, b: CNTKLib.SequenceGather(CNTKLib.SequenceSlice(x, 1, 0), x), "beyond the end"),
         (lambda x, b: CNTKLib.SequenceScatter(x, x), "same lengths"),
         (lambda x, b: CNTKLib.SequenceSlice(x, 2, 3), r"'x'.*gives 0 of sequence 1"),
+        (lambda x, b: CNTKLib.SequenceSlice(x, 0, 2) + CNTKLib.SequenceSlice(x, 1, 3), "on the same axes"),
         (lambda x, b: CNTKLib.ReconcileDynamicAxes(x, b), r"same lengths.*'x'.*'b'"),
         (lambda x, b: CNTKLib.ToSequence(x, "steps"), r"ToSequenceOp.*no sequence axis.*'x'"),
         (lambda x, b: CNTKLib.ToSequence(b, CNTKLib.SequenceLast(x), "steps"), "too short"),

@@ -194,8 +194,8 @@ class _Scan:
                 ]
                 self._outer[node] = self._for_wave(node, sources)
             else:
-                rows = p.gather(self._by_sample(self._operand(node)), self._wave)
-                self._outer[node] = reshape(rows, self._narrowed(node.shape))
+                shape = self._narrowed(node.shape)
+                self._outer[node] = reshape(p.gather(self._by_sample(self._operand(node)), self._wave), shape)
         return self._outer[x]
 
     def _for_wave(self, node: Tensor, sources: Sequence[Tensor]) -> Tensor:

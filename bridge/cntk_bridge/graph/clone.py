@@ -26,9 +26,16 @@ def clone(root: Node, method: ParameterCloningMethod, replacements: Mapping[Var,
     return _inferred(_Cloner(method, replacements).graph(root))
 
 
+class _Opened(Flat):
+    """Looks even into the blocks that are lowered whole."""
+
+    def opens(self, block: Node) -> bool:
+        return True
+
+
 def flattened(root: Node, method: ParameterCloningMethod) -> Node:
     """A clone without blocks."""
-    flat = Flat(root.outputs)
+    flat = _Opened(root.outputs)
     if isinstance(root.op, Block):
         outputs = [*map(flat.resolve, root.outputs)]
         owner = outputs[0].owner

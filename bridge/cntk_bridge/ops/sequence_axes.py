@@ -10,12 +10,13 @@ import numpy as np
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import factor
-from cntk_bridge.compiler.tensor import Tensor, expand, reshape, unshaped
+from cntk_bridge.compiler.tensor import Tensor, cast, expand, reshape, unshaped
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
-from cntk_bridge.graph.nodes import Op, Signature
+from cntk_bridge.graph.nodes import Op, Signature, VariableKind
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops.context import Axes, Context, Derived, Together
 from cntk_bridge.values.layout import Layout, Numbers
+from cntk_bridge.values.types import dtype_name
 
 # An operation that takes its operands as they are, and works out its dynamic axes for itself.
 sequence_op = partial(Op, same_type=False, same_axes=False, own_axes=True)
@@ -103,10 +104,13 @@ def reconciled(site: Site, context: Context, x: Tensor, have: Axes, want: Axes) 
 def _infer(site: Site) -> Signature:
     if not site.inputs[1].axes:
         raise site.error("the second operand has no dynamic axes")
-    return result_like(site, 0, site.inputs[1].axes)
+    x, like = site.inputs
+    dtype = like.dtype if site.operands[0].kind == VariableKind.Constant else x.dtype
+    return Signature(x.shape, dtype, like.axes)
 
 
 def _reconcile(site: Site, context: Context, x: Tensor, like: Tensor) -> Tensor:
+    x = cast(x, dtype_name(site.outputs[0].dtype))
     return reconciled(site, context, x, site.inputs[0].axes, site.inputs[1].axes)
 
 

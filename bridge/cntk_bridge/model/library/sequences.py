@@ -10,6 +10,7 @@ from cntk_bridge.graph.build import checked_name
 from cntk_bridge.model.function import Function, as_function, block, operation
 from cntk_bridge.model.library.delay import FutureValue, PastValue
 from cntk_bridge.model.library.elementwise import ElementDivide, ElementTimes, Exp, Minus
+from cntk_bridge.model.library.operands import whole_numbers
 from cntk_bridge.model.library.overloads import name_may_come_early
 from cntk_bridge.model.parameter import Constant
 from cntk_bridge.model.variable import Operand
@@ -78,7 +79,9 @@ def SequenceWhere(condition: Operand, name: str = "") -> Function:
 def _index(x: Operand, condition: Operand, factors: tuple[int, int] | None) -> Function:
     settings = {}
     if factors is not None:
-        settings[selection.SCALING], settings[selection.ADDITIVE] = map(operator.index, factors)
+        if len(pair := whole_numbers(factors)) != 2:
+            raise ValueError(f"A derived sequence axis takes a scaling and an additive factor, not {pair}.")
+        settings[selection.SCALING], settings[selection.ADDITIVE] = pair
     return operation(selection.PACKED_INDEX, [x, operation(selection.WHERE, [condition], "", **settings)], "")
 
 
