@@ -5,7 +5,7 @@ using CNTK;
 const string Usage = "usage: sequence_classifier [TRAINING.ctf TEST.ctf sparse|dense INPUTS CLASSES]";
 const int EmbeddingSize = 32;
 const int Units = 32;
-const int Epochs = 20;
+const int Epochs = 50;
 const uint MinibatchSize = 200; // samples: as many whole sequences as fit
 var device = DeviceDescriptor.UseDefaultDevice();
 

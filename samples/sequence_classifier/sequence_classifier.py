@@ -23,7 +23,7 @@ from cntk_bridge import (
 USAGE = "usage: sequence_classifier [TRAINING.ctf TEST.ctf sparse|dense INPUTS CLASSES]"
 EMBEDDING_SIZE = 32
 UNITS = 32
-EPOCHS = 20
+EPOCHS = 50
 MINIBATCH_SIZE = 200  # samples: as many whole sequences as fit
 device = DeviceDescriptor.UseDefaultDevice()
 
