@@ -87,8 +87,8 @@ def test_only_a_peer_whose_losses_agree_is_timed():
         pretender("wrong", 2.01, 0.001),
         Contender("broken", [sys.executable, "-c", "raise SystemExit(3)"]),
         Contender("missing", [], absent="needs --cntk"),
-        pretender("slower variant", 2.0, 0.005, "right"),
-        pretender("faster variant", 2.00001, 0.003, "right"),
+        pretender("dense", 2.0, 0.005, "right"),
+        pretender("sparse", 2.00001, 0.003, "right"),
     ]
     row = steps.step_times(SMALL_GLOVE, contenders, steps.Method(contenders[0], "cpu", 1, 600))
     assert row.times() == pytest.approx({"Ours": 0.001, "right": 0.003})
@@ -96,6 +96,7 @@ def test_only_a_peer_whose_losses_agree_is_timed():
     text = markdown(Results("A machine.", None, {"glove": row}))
     assert "| glove | 1.00 | failed | failed | no time | 3.00 |" in text
     assert "| 3.00 |  |\n" in text
+    assert "The slower variant dense: 5.00 ms." in text
     for note in ("wrong: its results are [2.01,", "broken: it exited with status 3", "missing: needs --cntk"):
         assert note in text
 

@@ -1,5 +1,6 @@
 """Results as Markdown."""
 
+import statistics
 from collections.abc import Iterator
 
 from tools.bench.report import heading, line
@@ -45,9 +46,17 @@ def _notes(results: Results) -> Iterator[str]:
     yield "\n### Workloads\n"
     for name, row in results.rows.items():
         notes = [f"{who}: {each.note}." for who, each in row.outcomes.items() if each.note]
+        notes += [f"{who}: {_milliseconds(seconds)} ms." for who, seconds in _beaten_variants(row)]
         if busy := [who for who, each in row.outcomes.items() if each.other_load > BUSY]:
             notes.append(f"**Timed on a busy machine**: {'; '.join(busy)}.")
         yield " ".join([f"- `{name}`: {row.summary}.", *notes])
+
+
+def _beaten_variants(row: Row) -> Iterator[tuple[str, float]]:
+    best = row.times()
+    for who, each in row.outcomes.items():
+        if each.seconds and statistics.median(each.seconds) > best[each.family]:
+            yield f"The slower variant {who}", statistics.median(each.seconds)
 
 
 def _gap(row: Row, family: str) -> str:
