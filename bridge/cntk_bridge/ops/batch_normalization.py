@@ -5,8 +5,8 @@ from __future__ import annotations
 from math import inf, prod
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.extents import fixed
-from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, maximum, reshape, where
+from cntk_bridge.compiler.extents import Dim, fixed
+from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, maximum, reshape, where, zeros_like
 from cntk_bridge.graph.nodes import Op, Signature, VariableKind
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops.context import Context
@@ -39,19 +39,29 @@ def _infer(site: Site) -> Signature:
     return site.result(x.shape)
 
 
-def _statistics(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the biased variance of each channel.
-
-    Each image is centred on its own mean while it is in the cache, so memory is read once.
-    """
+def _of_each_sample(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each image is centred on its own mean while it is in the cache, so memory is read once."""
     space, pixels = range(1, len(x.shape) - 1), prod(fixed(x.shape[1:-1]))
-    samples = p.length(x.shape[0], x.dtype)
     means = p.reduce("sum", x, space) / pixels
-    mean = p.reduce("sum", means, [0]) / samples
-    squares = (means - mean) * (means - mean)
-    if pixels > 1:
-        squares = squares + p.reduce("sum", (x - means) * (x - means), space) / pixels
-    return mean, p.reduce("sum", squares, [0]) / samples
+    return means, p.reduce("sum", (x - means) * (x - means), space) / pixels if pixels > 1 else zeros_like(x)
+
+
+def _average(x: Tensor) -> Tensor:
+    return p.reduce("sum", x, [0]) / p.length(x.shape[0], x.dtype)
+
+
+def _statistics(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance of each channel."""
+    means, variances = _of_each_sample(x)
+    mean = _average(means)
+    return mean, _average((means - mean) * (means - mean) + variances)
+
+
+def _pooled_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The same from plain sums, which the parts of a minibatch can add up. Their difference needs Double."""
+    means, variances = (cast(y, "float64") for y in _of_each_sample(x))
+    mean = _average(means)
+    return cast(mean, x.dtype), cast(maximum(_average(means * means + variances) - mean * mean, 0), x.dtype)
 
 
 def _share(time_constant: float, samples: Tensor, seen: Tensor) -> Tensor:
@@ -88,9 +98,10 @@ def _lower(site: Site, context: Context, x: Tensor, scale: Tensor, bias: Tensor,
     scale, bias, mean, variance = (
         cast(reshape(value, along_channels), dtype) for value in (scale, bias, *running[:2])
     )
+    in_part = context.divided and isinstance(shape[0], Dim)
     if context.training:
         mean, variance = _statistics(x)
-        _remember(site, context, x, [mean, variance], list(running))
+        _remember(site, context, x, [*(_pooled_statistics(x) if in_part else (mean, variance))], [*running])
     inverse = 1 / apply("sqrt", variance + site["epsilon"])
     slope = scale * inverse
     y = x * slope + (bias - mean * slope)
@@ -104,6 +115,8 @@ def _lower(site: Site, context: Context, x: Tensor, scale: Tensor, bias: Tensor,
 
     if context.training:
         y = p.with_gradient(y, [x, scale, bias], gradient)
+    if in_part:
+        context.per_part.add(y)
     return channels_first(y) if spatial else reshape(y, shape)
 
 

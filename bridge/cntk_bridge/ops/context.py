@@ -41,6 +41,11 @@ class Derived:
         return self.compute(facts[self.subject], *self.settings)
 
 
+def before_key(rows: Extent) -> Hashable:
+    """The scalar that says how many of the minibatch's samples come before those of a part."""
+    return "before", rows
+
+
 @dataclass
 class Context:
     """A variable becomes a row-major tensor: a row for each sample, then its static axes reversed.
@@ -58,6 +63,9 @@ class Context:
     waiting: dict[Node, Callable[[Tensor], None]] = field(default_factory=dict)
     # What each node leaves for sequences that go on in the next minibatch.
     carried: dict[Node, Tensor] = field(default_factory=dict)
+    # Whether the samples are only a part of the minibatch, and the results that are meant to differ for it.
+    divided: bool = False
+    per_part: set[Tensor] = field(default_factory=set)
 
     def length(self, number: Derived) -> Dim:
         """An axis length that can change with every minibatch, at no cost."""

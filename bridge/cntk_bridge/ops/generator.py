@@ -9,12 +9,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.extents import Shape, fixed
+from cntk_bridge.compiler.extents import Dim, Shape, fixed
 from cntk_bridge.compiler.tensor import DType, Tensor, apply, cast, reshape
 from cntk_bridge.compiler.views import narrow
 from cntk_bridge.graph.nodes import Node
 from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.context import Context, before_key
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.types import DataType
 from cntk_bridge.values.view import NDArrayView
@@ -53,9 +53,11 @@ def _rekeyed(x: Tensor, key: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
     return _hashed(x, key), _hashed(x, (key[1], key[0]))
 
 
-def positions(shape: Shape) -> tuple[Tensor, Tensor]:
-    """Each sample's place in the minibatch, and each element's place in its sample."""
+def positions(shape: Shape, context: Context) -> tuple[Tensor, Tensor]:
+    """Each sample's place in the whole minibatch, and each element's place in its sample."""
     samples = p.coordinate((shape[0], *(1,) * (len(shape) - 1)), 0, "int32")
+    if context.divided and isinstance(shape[0], Dim):
+        samples = samples + cast(p.scalar(before_key(shape[0])), "int32")
     return samples, reshape(p.coordinate((prod(fixed(shape[1:])),), 0, "int32"), (1, *shape[1:]))
 
 
@@ -63,7 +65,7 @@ class Generator:
     """A node's random numbers for one run. Making it adds the node's step count to the program."""
 
     def __init__(self, site: Site, context: Context) -> None:
-        node = site.node
+        node, self._context = site.node, context
         if node.state is None:
             node.state = NDArrayView((), [float(site["rngOffset"])], CPU, dataType=DataType.Double)
         counter = context.stored(node.state)
@@ -86,7 +88,8 @@ class Generator:
     def uniform(self, shape: Shape, dtype: DType, draw: int = 0) -> Tensor:
         """Between 0 and 1, never equal to either. Each `draw` is independent of the others."""
         result: Tensor | float = 0.5
+        places = positions(shape, self._context)
         for word in range(2 if dtype == "float64" else 1)[::-1]:
-            bits = apply("shr", self._bits(*positions(shape), 2 * draw + word), 32 - _FRACTION_BITS)
+            bits = apply("shr", self._bits(*places, 2 * draw + word), 32 - _FRACTION_BITS)
             result = value = (cast(bits, dtype) + result) * 2.0**-_FRACTION_BITS
         return value

@@ -30,7 +30,7 @@ def _dropout(site: Site, context: Context, x: Tensor) -> Tensor:
     def formula(x: Tensor, samples: Tensor, elements: Tensor) -> Tensor:
         return x * (generator.chance(kept, samples, elements, x.dtype) * (1 / kept))
 
-    return in_stored_order(formula, [x, *positions(x.shape)])
+    return in_stored_order(formula, [x, *positions(x.shape, context)])
 
 
 # Gives the independent uniform numbers with that index.

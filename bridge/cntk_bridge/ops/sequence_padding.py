@@ -25,7 +25,7 @@ from cntk_bridge.values.layout import Layout, Numbers
 from cntk_bridge.values.shape import FREE, NDShape
 
 PADDING, NO_MASK = "sequenceUnpackPaddingValue", "sequenceUnpackSuppressMaskOutput"
-_STEPS = attrgetter("steps")
+_STEPS = attrgetter("longest")
 
 
 def _infer_unpack(site: Site) -> list[Signature]:
@@ -35,8 +35,8 @@ def _infer_unpack(site: Site) -> list[Signature]:
 
 
 def _padded_rows(layout: Layout) -> Numbers:
-    rows = layout.starts[:, None] + np.arange(layout.steps, dtype=np.int32)
-    return np.where(layout.cells(), rows, np.int32(-1)).ravel()
+    steps = np.arange(layout.longest, dtype=np.int32)
+    return np.where(steps < layout.lengths[:, None], layout.starts[:, None] + steps, np.int32(-1)).ravel()
 
 
 def _unpack(site: Site, context: Context, x: Tensor) -> list[Tensor]:

@@ -79,7 +79,9 @@ def describe(
     fed: list[Fed] = []
     facts: dict[Hashable, Any] = {(): Layout.uniform(1, 1)}
     for var in arguments:
-        own, value = var.signature, values[var]
+        own, value = var.signature, values.get(var)
+        if not isinstance(value, Value):
+            raise _bad_argument(var, arguments, values)
         if value.DataType != own.dtype:
             raise ValueError(f"{var} is {own.dtype.name}, but its Value holds {value.DataType.name} data.")
         if not value.Shape.TotalSize:

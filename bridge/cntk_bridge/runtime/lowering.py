@@ -12,7 +12,7 @@ from cntk_bridge.compiler.tensor import DType, Tensor, cast, reshape
 from cntk_bridge.graph.nodes import Node, Op, Signature, Var
 from cntk_bridge.graph.site import Site
 from cntk_bridge.graph.walk import Flat, primitive_op
-from cntk_bridge.ops.context import Context, Derived, Facts
+from cntk_bridge.ops.context import Context, Derived
 from cntk_bridge.runtime.feeding import Encoding, Fed
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import dtype_name
@@ -21,9 +21,8 @@ from cntk_bridge.values.types import dtype_name
 class Lowered:
     """A tensor and a definite signature for each variable, given what the arguments are fed."""
 
-    def __init__(self, graph: Flat, arguments: Mapping[Var, Fed], facts: Facts, training: bool) -> None:
-        self._graph = graph
-        self.context = context = Context(training, facts)
+    def __init__(self, graph: Flat, arguments: Mapping[Var, Fed], context: Context) -> None:
+        self._graph, self.context = graph, context
         self._signatures = {var: fed.signature for var, fed in arguments.items()}
         self._tensors = {var: self._argument(var, *fed) for var, fed in arguments.items()}
         for var in graph.variables:

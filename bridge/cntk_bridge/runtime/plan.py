@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import cast
+from typing import Any, cast
 
 from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.backends.cpu.pool import thread_count
+from cntk_bridge.compiler.memory import plan_arena
 from cntk_bridge.graph.nodes import Signature
 from cntk_bridge.ops.context import Context, Derived, Facts
 from cntk_bridge.values.device import CPU, DeviceDescriptor
@@ -23,8 +24,10 @@ class Plan:
     A run gives the arrays of `outputs`, then what each node of `carriers` leaves for the next one.
     """
 
-    def __init__(self, context: Context, outputs: Sequence[Signature], device: DeviceDescriptor) -> None:
-        program = context.program
+    def __init__(
+        self, context: Context, outputs: Sequence[Signature], device: DeviceDescriptor, extension: Any = None
+    ) -> None:
+        program, self.extension = context.program, extension
         self.outputs, self.carriers = outputs, list(context.carried)
         program.outputs += context.carried.values()
         self._assumed = context.assumed
@@ -60,6 +63,11 @@ class Plan:
     def derive(self, facts: Facts) -> tuple[list[float], list[Array]]:
         """The counts, and the fed arrays that follow from the facts."""
         return [count(facts) for count in self._counts], [array(facts) for array in self._derived]
+
+    def scratch_bytes(self, counts: Sequence[int]) -> int:
+        """The memory that a run with these counts needs for its temporaries."""
+        schedule = self._executable.schedule
+        return plan_arena(schedule, dict(zip(schedule.counts, counts, strict=True)))[1]
 
     def run(self, scalars: Sequence[float], arrays: list[Array]) -> list[Array]:
         """`arrays` are the arguments' data, then the derived ones."""

@@ -11,7 +11,7 @@ from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.graph.build import infer_below
 from cntk_bridge.graph.nodes import Node, Var, VariableKind
 from cntk_bridge.graph.walk import Flat, primitive_op
-from cntk_bridge.ops.context import Axes
+from cntk_bridge.ops.context import Axes, Context
 from cntk_bridge.ops.delay import Carry, carry_key
 from cntk_bridge.runtime.feeding import Fed, add_layout, describe, take
 from cntk_bridge.runtime.lowering import Lowered
@@ -48,43 +48,46 @@ class Batch(NamedTuple):
 class Runner:
     """Hold `lock` from `prepare` to the end of `run`.
 
-    `extend` adds to a lowered graph whatever the run does besides fetching; it is told the variant.
-    Runners that share a `memory` carry on each other's sequences.
+    `extend` adds to a lowered graph whatever the run does besides fetching. It is told the variant, and what
+    it gives is the plan's `extension`. Runners that share a `memory` carry on each other's sequences.
+    `divided` says that each run is on a part of a minibatch.
     """
 
     def __init__(
         self,
         fetched: Sequence[Var],
         others: Sequence[Var] = (),
-        extend: Callable[[Lowered, Hashable], None] | None = None,
+        extend: Callable[[Lowered, Hashable], object] | None = None,
         training: bool = False,
         memory: Memory | None = None,
+        divided: bool = False,
     ) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # a progress writer may call back into its trainer
         self._fetched, self._extend, self._training = list(fetched), extend, training
+        self._divided = divided
         self._memory = {} if memory is None else memory
         self._roots = [*fetched, *others]
-        self._graph = Flat(self._roots)
-        self._arguments = [var for var in self._graph.variables if not var.owner and not var.stored]
-        if open_ := [var for var in self._arguments if var.kind == VariableKind.Placeholder]:
+        self.graph = Flat(self._roots)
+        self.arguments = [var for var in self.graph.variables if not var.owner and not var.stored]
+        if open_ := [var for var in self.arguments if var.kind == VariableKind.Placeholder]:
             raise ValueError(f"The graph cannot run until {', '.join(map(str, open_))} is replaced.")
-        self._graph.check_loops()
-        ops = {var.owner: primitive_op(var.owner) for var in self._graph.variables if var.owner}
-        self._carriers = [node for node, op in ops.items() if op and op.carries]
-        self._makers = {node: op.lay_out for node, op in ops.items() if op and op.lay_out}
+        self.graph.check_loops()
+        ops = {var.owner: primitive_op(var.owner) for var in self.graph.variables if var.owner}
+        self.carriers = [node for node, op in ops.items() if op and op.carries]
+        self.makers = {node: op.lay_out for node, op in ops.items() if op and op.lay_out}
         self._forms: dict[Hashable, Form] = {}
         self._plans: list[tuple[Hashable, Plan]] = []
         self._epoch = Backend.epoch
 
     def prepare(self, values: Mapping[Var, Value], device: DeviceDescriptor) -> Batch:
-        arrays, key = take(self._arguments, values, device)
+        arrays, key = take(self.arguments, values, device)
         if self._epoch != Backend.epoch:
             self._epoch, self._forms = Backend.epoch, {}
             self._plans = [entry for entry in self._plans if not entry[1].stale]
         if form := self._forms.get(key):
             return Batch(form, device, arrays)
-        batch = Batch(Form(*describe(self._arguments, values), {}), checked(device), arrays)
-        if any(var.signature.shape.HasInferredDimension for var in self._arguments):
+        batch = Batch(Form(*describe(self.arguments, values), {}), checked(device), arrays)
+        if any(var.signature.shape.HasInferredDimension for var in self.arguments):
             self._fix_inferred(batch.form.fed)
         if self._complete(batch):
             if len(self._forms) >= _MAX_FORMS:
@@ -94,8 +97,8 @@ class Runner:
 
     def _fix_inferred(self, fed: Sequence[Fed]) -> None:
         """The first Values that fit the graph fix the arguments' inferred dimensions."""
-        before = {var: var.signature for var in self._graph.variables}
-        for var, given in zip(self._arguments, fed, strict=True):
+        before = {var: var.signature for var in self.graph.variables}
+        for var, given in zip(self.arguments, fed, strict=True):
             pairs = zip(var.signature.shape, given.signature.shape, strict=True)
             var.signature = replace(var.signature, shape=NDShape(b if a == INFERRED else a for a, b in pairs))
         try:
@@ -112,9 +115,9 @@ class Runner:
         Where a layout depends on data, the part of the graph that decides it is run first.
         """
         facts, lasting = batch.form.facts, self._recall(batch.form.facts)
-        for node, maker in self._makers.items():
+        for node, maker in self.makers.items():
             needs = maker.needs(node)
-            data = self._execute(batch, node, ())[1][: len(needs)] if needs else []
+            data = self.execute(batch, node, ())[1][: len(needs)] if needs else []
             facts[node] = maker.compute(node, facts, *map(batch.device.backend.to_host, data))
             add_layout(facts, node.outputs[0].signature.axes, facts[node], node.outputs[0])
             lasting &= self._recall(facts) and not needs
@@ -123,7 +126,7 @@ class Runner:
     def _recall(self, facts: dict[Hashable, Any]) -> bool:
         """Add what continuing sequences need from the previous run; true if there are none."""
         fresh = True
-        for node in self._carriers:
+        for node in self.carriers:
             layout = facts.get(node.outputs[0].signature.axes)
             if layout and layout.continued is not None:
                 if node not in self._memory:
@@ -134,7 +137,7 @@ class Runner:
         return fresh
 
     def run(self, batch: Batch, scalars: Sequence[float] = (), variant: Hashable = None) -> list[Value]:
-        plan, results = self._execute(batch, variant, scalars)
+        plan, results = self.execute(batch, variant, scalars)
         if not results:
             return []
         facts, device = batch.form.facts, batch.device
@@ -145,27 +148,39 @@ class Runner:
             for array, x in zip(results, plan.outputs, strict=False)
         ]
 
-    def _execute(self, batch: Batch, variant: Hashable, scalars: Sequence[float]) -> tuple[Plan, list[Array]]:
+    def execute(self, batch: Batch, variant: Hashable, scalars: Sequence[float]) -> tuple[Plan, list[Array]]:
+        """A run's bare results. Unlike `run`, it does not remember what sequences carry."""
         form, device, arrays = batch
-        if (run := form.runs.get((device, variant))) is None:
-            plan = self._plan(form, checked(device), variant)
-            run = form.runs[device, variant] = plan, *plan.derive(form.facts)
-        plan, counts, derived = run
+        plan, counts, derived = form.runs.get((device, variant)) or self.bound(batch, variant)
         return plan, plan.run([*counts, *scalars], arrays + derived)
+
+    def bound(self, batch: Batch, variant: Hashable) -> tuple[Plan, list[float], list[Array]]:
+        """The plan for a batch, with its counts and derived arrays."""
+        form, device, _ = batch
+        if (device, variant) not in form.runs:
+            plan = self._plan(form, checked(device), variant)
+            form.runs[device, variant] = plan, *plan.derive(form.facts)
+        return form.runs[device, variant]
+
+    def lower(self, form: Form, graph: Flat | None = None) -> Lowered:
+        context = Context(self._training, form.facts, divided=self._divided)
+        return Lowered(graph or self.graph, dict(zip(self.arguments, form.fed, strict=True)), context)
+
+    def forget(self) -> None:
+        """Drop the plans, and the memory that they hold."""
+        self._forms, self._plans = {}, []
 
     def _plan(self, form: Form, device: DeviceDescriptor, variant: Hashable) -> Plan:
         key = (form.fed, device, variant)
         for known, plan in self._plans:
             if known == key and plan.fits(form.facts):
                 return plan
-        graph, fetched = self._graph, self._fetched
+        graph, fetched = self.graph, self._fetched
         if isinstance(variant, Node):  # only what that node's layout depends on
-            maker = self._makers[variant]
+            maker = self.makers[variant]
             fetched = [graph.resolve(variant.inputs[i]) for i in maker.needs(variant)]
             graph = graph.below(fetched)
-        lowered = Lowered(
-            graph, dict(zip(self._arguments, form.fed, strict=True)), form.facts, self._training
-        )
+        lowered, extension = self.lower(form, graph), None
         program = lowered.context.program
         program.outputs += map(lowered.tensor, fetched)
         if isinstance(variant, Node):
@@ -173,9 +188,10 @@ class Runner:
             program.updates.clear()  # the full run makes them
             lowered.context.carried.clear()
         elif self._extend:
-            self._extend(lowered, variant)
+            extension = self._extend(lowered, variant)
         if len(self._plans) >= _MAX_PLANS:
             del self._plans[0]
             self._forms = {}  # they would keep the dropped plan's memory
-        self._plans.append((key, Plan(lowered.context, [*map(lowered.signature, fetched)], device)))
-        return self._plans[-1][1]
+        plan = Plan(lowered.context, [*map(lowered.signature, fetched)], device, extension)
+        self._plans.append((key, plan))
+        return plan

@@ -26,6 +26,7 @@ __all__ = ["MPICommunicator"]
 
 T = TypeVar("T")
 _LEAVING = "leaving the job"
+_LARGEST_MESSAGE = 1 << 30  # before version 4, MPI counts in 32 bits
 # A worker's failure is raised on the others as the first of these that it is.
 _ERRORS = (MemoryError, NotImplementedError, FileNotFoundError, OSError, TypeError, ValueError)
 
@@ -51,7 +52,7 @@ class DistributedCommunicator:
         self.world = mpi.COMM_WORLD.Dup()  # keeps our messages apart from the program's own
         self.rank: int = self.world.rank
         self.size: int = self.world.size
-        self._talking = threading.Lock()
+        self.talking = threading.Lock()
         self._open = True
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {*range(os.cpu_count() or 1)}
         places = self.gather((socket.gethostname(), cores), "starting")
@@ -92,7 +93,7 @@ class DistributedCommunicator:
 
     def gather(self, item: T, doing: str = "gather") -> list[T]:
         """Each worker's item, by rank. `doing` names the call, and must be the same on all of them."""
-        with self._talking:
+        with self.talking:
             if not self._open:
                 raise RuntimeError("This worker has left the job: the communicator was finalised.")
             said = self.world.allgather((doing, item))
@@ -123,11 +124,21 @@ class DistributedCommunicator:
         result: T = results[0]
         return result
 
+    def from_main(self, make: Callable[[], bytes], doing: str) -> bytes:
+        """As `on_main`, for a result that may be large."""
+        make = cache(make)
+        size = self.on_main(lambda: len(make()), doing)
+        data = memoryview(bytearray(size if self.rank else make()))
+        with self.talking:
+            for start in range(0, size, _LARGEST_MESSAGE):
+                self.world.Bcast(data[start : start + _LARGEST_MESSAGE])
+        return bytes(data)
+
     def _leave(self) -> None:
         if not self._open or self.mpi.Is_finalized():
             return
         try:
-            if self._talking.locked():
+            if self.talking.locked():
                 raise RuntimeError("Another thread is still waiting for the other workers.")
             self.gather(None, _LEAVING)
         except RuntimeError as error:

@@ -18,12 +18,14 @@ class Layout:
 
     `continued` marks those that began in an earlier minibatch; each carries on from the last sequence
     in its lane there. By default every sequence is new and has a lane of its own.
+    In a part of a minibatch, `longest` is the length to which the whole would be padded.
     """
 
-    def __init__(self, lengths: Any, continued: Any = None, lanes: Any = None) -> None:
+    def __init__(self, lengths: Any, continued: Any = None, lanes: Any = None, longest: int = 0) -> None:
         self.lengths: Numbers = np.array(lengths, np.int32)
         self.sequences, self.samples = len(self.lengths), int(self.lengths.sum())
         self.steps = int(self.lengths.max(initial=0))
+        self.longest = max(longest, self.steps)
         self.continued: NDArray[np.bool_] | None = None
         if continued is not None and np.count_nonzero(continued):
             self.continued = np.array(continued, bool)
@@ -31,11 +33,13 @@ class Layout:
         if lanes is not None and not np.array_equal(lanes, np.arange(self.sequences)):
             self._lanes = np.array(lanes, np.int32)
         self.masked = self.ragged or self.continued is not None  # whether CNTK's form of it has a mask
-        self.regular = not self.masked and self._lanes is None  # whether its dimensions say everything
+        # Whether its dimensions say everything.
+        self.regular = not self.masked and self._lanes is None and self.longest == self.steps
         self._key = (
             self.lengths.tobytes(),
             b"" if self.continued is None else self.continued.tobytes(),
             b"" if self._lanes is None else self._lanes.tobytes(),
+            self.longest,
         )
 
     @staticmethod

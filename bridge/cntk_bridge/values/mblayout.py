@@ -244,7 +244,7 @@ class MBLayout:
         if self.cut:
             # A sequence must come back to the worker that holds its recurrent state.
             return np.equal(packing.lanes % workers, rank)
-        first, end = _even_runs(packing, workers)[rank : rank + 2]
+        first, end = even_runs(packing, workers)[rank : rank + 2]
         kept = np.zeros(packing.sequences, bool)
         kept[first:end] = True
         return kept
@@ -298,7 +298,7 @@ def _by_place(rows: Table) -> Table:
     return rows.take(np.lexsort((rows[:, 2], rows[:, 1])), 0)
 
 
-def _even_runs(layout: Layout, workers: int) -> NDArray[np.int64]:
+def even_runs(layout: Layout, workers: int) -> NDArray[np.int64]:
     """Where to cut the list of sequences. A run is empty only if there are more workers than sequences."""
     ranks = np.arange(workers + 1)
     if layout.sequences <= workers:

@@ -1,0 +1,213 @@
+"""A training step in parts: subdivisions on this worker, and the shares of the others.
+
+Each part is one run that adds to the totals. Then the workers add up their totals, and one more run
+updates the model, which nothing has changed until then.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cntk_bridge.backends.base import Array
+from cntk_bridge.graph.nodes import Node, Var
+from cntk_bridge.ops.context import Axes
+from cntk_bridge.runtime.coupling import check_graph, looks_along_time
+from cntk_bridge.runtime.feeding import describe
+from cntk_bridge.runtime.lowering import Lowered
+from cntk_bridge.runtime.parts import Part, divide, portable, streams_of, values_of
+from cntk_bridge.runtime.runner import Batch, Memory, Runner
+from cntk_bridge.training.carried import CarriedState
+from cntk_bridge.training.communicator import DistributedCommunicator
+from cntk_bridge.training.evaluator import Criterion
+from cntk_bridge.training.exchange import exchange_for, nccl_place
+from cntk_bridge.training.learner import Learner
+from cntk_bridge.training.part import Terms, whole_keys
+from cntk_bridge.training.room import out_of_memory
+from cntk_bridge.training.totals import Effects, Totals
+from cntk_bridge.values.device import DeviceDescriptor
+from cntk_bridge.values.value import Value
+
+T = TypeVar("T")
+Team = DistributedCommunicator | None
+
+
+class Report(NamedTuple):
+    """What a worker tells the others before a step."""
+
+    counts: list[int]  # its samples on each set of axes; none if its share is empty
+    given: tuple[int, ...] | None  # the same for the global minibatch, if it was passed that
+    sweep_end: bool
+    place: Hashable
+
+
+class Outcome(NamedTuple):
+    """Where a part's plan adds its terms, and what the update must write besides the learners'."""
+
+    totals: Totals
+    effects: Effects
+
+
+class Share:
+    """This worker's parts of one minibatch and, once the workers have met, where they lie in it."""
+
+    def __init__(self, device: DeviceDescriptor) -> None:
+        self.device = device
+        self.facts: Mapping[Hashable, Any] = {}  # of what the worker was given
+        self.scattered = False  # whether other workers have parts of that
+        self.parts: list[Part] = []
+        self.batches: list[Batch] = []
+        self.counts: NDArray[np.int64]  # a row for each part
+        self.reports: list[Report] = []
+        self.sample: Batch | None = None  # another worker's part, from which an empty share learns the plan
+
+    @property
+    def sweep_end(self) -> bool:
+        return any(report.sweep_end for report in self.reports)
+
+    @property
+    def whole(self) -> list[int]:
+        """The whole minibatch's samples on each set of axes; nothing if it is empty."""
+        return [*map(sum, zip(*(report.counts for report in self.reports if report.counts), strict=True))]
+
+
+def _together(team: Team, action: Callable[[], T], doing: str) -> list[T]:
+    return team.together(action, doing) if team else [action()]
+
+
+class DividedStep:
+    """`open` a minibatch, then `add_up` its parts, then `update`. Each worker of a team makes each call."""
+
+    def __init__(self, criteria: Sequence[Criterion], memory: Memory, subdivisions: int) -> None:
+        self._criteria, self._subdivisions = criteria, subdivisions
+        self._runner = Runner((), [x.var for x in criteria], self._extend, True, memory, divided=True)
+        check_graph(self._runner.graph)
+        self._carried = CarriedState(memory)
+        self._by_sample: bool | None = None
+        self._totals: dict[Hashable, Totals] = {}
+
+    @cached_property
+    def _axes(self) -> list[Axes]:
+        """In the graph's order, which is the same on all workers, as the names of axes need not be."""
+        return [
+            *dict.fromkeys(var.signature.axes for var in self._runner.graph.variables if var.signature.axes)
+        ]
+
+    def resize(self, subdivisions: int) -> None:
+        self._subdivisions = subdivisions
+        self._runner.forget()
+
+    def samples(self, share: Share) -> int:
+        """The number of samples in the whole minibatch's loss."""
+        axes = self._criteria[0].axes
+        return share.whole[self._axes.index(axes)] if axes else 1
+
+    def open(
+        self, values: Mapping[Var, Any], sweep_end: bool, device: DeviceDescriptor, whole: bool, team: Team
+    ) -> Share:
+        """Divide this worker's share, which is all of `values` unless those are the `whole` minibatch."""
+        share = Share(device)
+
+        def report() -> Report:
+            if any(value is not None for value in values.values()):
+                self._divide(share, values, team if whole else None)
+            share.counts = np.array([[*map(x.form.samples, self._axes)] for x in share.batches], np.int64)
+            given = tuple(share.facts[x].samples for x in self._axes if x in share.facts) if whole else None
+            counts = share.counts.sum(0).tolist() if share.batches else []
+            return Report(counts, given, sweep_end, team and nccl_place(device))
+
+        share.reports = _together(team, report, "starting a minibatch")
+        if len({x.given for x in share.reports}) > 1:
+            raise ValueError("TrainGlobalMinibatch must be called by every worker, on the same minibatch.")
+        if team and share.whole and not all(x.counts for x in share.reports):
+            donor = next(rank for rank, x in enumerate(share.reports) if x.counts)
+            part = team.gather(portable(share.parts[0]) if team.rank == donor else [], "lending a part")[
+                donor
+            ]
+            if not share.batches:
+                share.sample = self._runner.prepare(values_of(self._runner.arguments, part, device), device)
+        return share
+
+    def _divide(self, share: Share, values: Mapping[Var, Value], team: Team) -> None:
+        runner, device = self._runner, share.device
+        share.facts, share.scattered = describe(runner.arguments, values)[1], team is not None
+        streams = streams_of(runner.arguments, values)
+        if team and any(x.layout.continued is not None for x in streams):
+            self._carried.collect(team, runner.carriers)
+        if self._by_sample is None:
+            self._by_sample = (
+                len(self._axes) == 1
+                and not runner.makers
+                and not looks_along_time(runner.lower(runner.prepare(values, device).form))
+            )
+        own = divide(streams, team.size, self._by_sample)[team.rank :][:1] if team else [streams]
+        share.parts = [part for x in own for part in divide(x, self._subdivisions, self._by_sample)]
+        try:
+            share.batches = [
+                runner.prepare(values_of(runner.arguments, x, device), device) for x in share.parts
+            ]
+        except MemoryError as error:
+            raise out_of_memory(error, None, self._subdivisions) from error
+
+    def add_up(self, share: Share, learners: tuple[Learner, ...], team: Team) -> Outcome:
+        """The totals of the whole minibatch, over all workers."""
+        outcomes: list[Outcome] = []
+        carried: list[dict[Node, Array]] = []
+
+        def run() -> tuple[Hashable, list[int]]:
+            batch = share.sample
+            try:
+                for batch in filter(None, [share.sample, *share.batches]):
+                    outcomes.append(self._runner.bound(batch, (learners, share.device))[0].extension)
+                (totals,) = {x.totals for x in outcomes}
+                totals.clear()
+                for batch, scalars in zip(share.batches, self._scalars(share, team), strict=True):
+                    carried.append(self._run(batch, scalars, learners, totals))
+                for columns in totals.columns if team else ():
+                    columns.merge()
+            except MemoryError as error:
+                raise out_of_memory(error, batch, self._subdivisions) from error
+            return totals.form, [columns.count for columns in totals.columns]
+
+        forms, counts = zip(*_together(team, run, "adding up a minibatch"), strict=True)
+        if len(set(forms)) > 1:
+            raise ValueError(
+                "The workers' gradients differ in form: each input must be sparse on all, or none."
+            )
+        if team:
+            places = tuple(x.place for x in share.reports)
+            outcomes[0].totals.share(exchange_for(team, share.device, places), counts)
+        self._carried.keep(carried, share.facts, share.device, share.scattered)
+        return outcomes[0]
+
+    def _scalars(self, share: Share, team: Team) -> list[list[float]]:
+        earlier = [x.counts for x in share.reports[: team.rank if team else 0] if x.counts]
+        before = np.sum(earlier, 0) + share.counts.cumsum(0) - share.counts if share.batches else share.counts
+        whole = share.whole
+        return [[not earlier and i == 0, *row, *whole] for i, row in enumerate(before.tolist())]
+
+    def _run(
+        self, batch: Batch, scalars: list[float], learners: tuple[Learner, ...], totals: Totals
+    ) -> dict[Node, Array]:
+        """Add one part to the totals, and give the state that it carries."""
+        plan, results = self._runner.execute(batch, (learners, batch.device), scalars)
+        for i, columns in enumerate(totals.columns):
+            columns.add(*results[3 * i : 3 * i + 3])
+        return dict(zip(plan.carriers, results[3 * len(totals.columns) :], strict=True))
+
+    def update(self, share: Share, outcome: Outcome, scalars: Sequence[float]) -> None:
+        """`scalars` are the learners'."""
+        outcome.totals.update(outcome.effects, whole_keys(self._axes), [*share.whole, *scalars])
+
+    def _extend(self, lowered: Lowered, variant: Hashable) -> Outcome:
+        learners, device = cast(tuple[tuple[Learner, ...], DeviceDescriptor], variant)
+        for criterion in self._criteria:
+            criterion.record(lowered)
+        terms = Terms(self._runner.graph, lowered, self._criteria[0].var, self._axes, learners)
+        if (key := (variant, terms.form)) not in self._totals:
+            self._totals[key] = Totals(terms.form, learners, device)
+        return Outcome(self._totals[key], terms.add_to(self._totals[key]))

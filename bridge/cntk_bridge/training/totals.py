@@ -1,0 +1,183 @@
+"""What the parts of a minibatch add up to, and the update that is made from it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from cntk_bridge.backends.base import Array
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import factor
+from cntk_bridge.compiler.sparse import Touched, touched
+from cntk_bridge.compiler.tensor import DType, Tensor, const, reshape
+from cntk_bridge.ops.context import Context, Derived
+from cntk_bridge.runtime.plan import Plan
+from cntk_bridge.training.exchange import MpiExchange
+from cntk_bridge.training.learner import Learner
+from cntk_bridge.values.device import DeviceDescriptor
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.storage import Storage
+from cntk_bridge.values.view import NDArrayView
+
+_ALIGNMENT = 64  # elements; each sum starts where vector loads are quickest
+_SIZE = attrgetter("size")
+# What a graph itself writes, such as the loss's sum and running statistics: each array and its new value.
+Effects = tuple[tuple[Tensor, Tensor], ...]
+
+
+def joined(arrays: Sequence[Array], dtype: DType | np.dtype, device: DeviceDescriptor) -> Array:
+    """Flat arrays of a device, end to end."""
+    if len(arrays) == 1:
+        return arrays[0]
+    result, start = device.backend.empty(sum(x.size for x in arrays), dtype), 0
+    for array in filter(_SIZE, arrays):
+        device.backend.assign(result[start : start + array.size], array)
+        start += array.size
+    return result
+
+
+def listed(rows: Touched) -> list[Tensor]:
+    """The outputs from which `Columns.add` takes a sparse gradient."""
+    return [reshape(p.length(rows.index.shape[0], "int32"), (1,)), rows.index, rows.sums]
+
+
+def _same(array: Array) -> Array:
+    return array
+
+
+class Table(NamedTuple):
+    """The form of a sparse gradient: `height` columns of the parameter, each of `width` elements."""
+
+    height: int
+    width: int
+    dtype: DType
+    declared: bool  # whether the input was declared sparse, so that learners skip untouched columns
+
+
+class Columns:
+    """A sparse gradient so far: lists of touched columns and their sums."""
+
+    def __init__(self, table: Table, device: DeviceDescriptor) -> None:
+        self.table, self._device = table, device
+        self._lists: list[tuple[Array, Array]] = []
+        self._merger: Plan | None = None
+
+    @property
+    def count(self) -> int:
+        return sum(index.size for index, _ in self._lists)
+
+    def clear(self) -> None:
+        self._lists = []
+
+    def add(self, count: Array, index: Array, sums: Array) -> None:
+        used = int(self._device.backend.to_host(count)[0])
+        self._lists.append((index[:used], sums[: used * self.table.width]))
+        if self.count > 2 * self.table.height:  # so that memory does not grow with the minibatch
+            self.merge()
+
+    def merge(self) -> None:
+        """Sum the columns that several lists have."""
+        if len(self._lists) > 1:
+            if self._merger is None:
+                context = Context(True)
+                rows = touched(self.gradient(context))
+                assert rows
+                context.program.outputs += listed(rows)
+                self._merger = Plan(context, (), self._device)
+            results = self._merger.run(*self._merger.derive(self.facts()))
+            self.clear()
+            self.add(*results)
+
+    def share(self, exchange: MpiExchange, counts: Sequence[int]) -> None:
+        """Take in the lists of the other workers, which have that many columns."""
+        index, sums = self._joined()
+        widths = [count * self.table.width for count in counts]
+        self._lists = [(exchange.join(index, counts), exchange.join(sums, widths))]
+
+    def _joined(self) -> tuple[Array, Array]:
+        index, sums = ([pair[i] for pair in self._lists] for i in (0, 1))
+        return joined(index, "int32", self._device), joined(sums, self.table.dtype, self._device)
+
+    def facts(self) -> dict[Hashable, Array]:
+        """What a plan that uses `gradient` is fed."""
+        nothing = np.full(1, -1, np.int32), np.zeros(self.table.width, self.table.dtype)
+        index, sums = self._joined() if self.count else nothing  # a plan needs a row, and drops this one
+        return {(self, "index"): index, (self, "sums"): sums}
+
+    def gradient(self, context: Context) -> Tensor:
+        height, width, dtype, _ = self.table
+        count = context.length(Derived(_SIZE, (self, "index")))
+        index = context.derived(Derived(_same, (self, "index")), (count,))
+        sums = context.derived(Derived(_same, (self, "sums")), (count, width), dtype)
+        return p.scatter_add(const(0, (height, width), dtype), (index, sums))
+
+
+class Form(NamedTuple):
+    """Parts add to the same totals if this is equal."""
+
+    tables: tuple[Table | None, ...]  # for each parameter; None for a dense gradient
+    sums: tuple[tuple[int, DType], ...]  # the size and type of each dense gradient, then of the other sums
+
+    @staticmethod
+    def of(tables: Sequence[Table | None], summands: Sequence[Tensor]) -> Form:
+        return Form(tuple(tables), tuple((factor(x.size), x.dtype) for x in summands))
+
+
+class Totals:
+    """Dense sums lie side by side, in one array for each type, so that workers add them up in one call."""
+
+    def __init__(self, form: Form, learners: Sequence[Learner], device: DeviceDescriptor) -> None:
+        self.form, self._learners, self._device = form, learners, device
+        self.columns = [Columns(table, device) for table in form.tables if table]
+        ends: dict[DType, int] = {}
+        starts = []
+        for size, dtype in form.sums:
+            starts.append(ends.get(dtype, 0))
+            ends[dtype] = starts[-1] + -(-size // _ALIGNMENT) * _ALIGNMENT
+        self._blocks = {dtype: Storage(device.backend.empty(n, dtype), device) for dtype, n in ends.items()}
+        self.sums = [
+            p.array(NDArrayView.over(self._blocks[dtype], NDShape([size]), offset=start), (1, size), dtype)
+            for (size, dtype), start in zip(form.sums, starts, strict=True)
+        ]
+        self._plans: dict[Effects, Plan] = {}
+
+    def clear(self) -> None:
+        for block in self._blocks.values():
+            self._device.backend.assign(block.array, 0)
+        for columns in self.columns:
+            columns.clear()
+
+    def share(self, exchange: MpiExchange, counts: Sequence[Sequence[int]]) -> None:
+        """Add the other workers' totals. `counts` has each one's number of columns in each table."""
+        for block in self._blocks.values():
+            exchange.add_up(block.array)
+        for columns, own in zip(self.columns, zip(*counts, strict=True), strict=True):
+            columns.share(exchange, own)
+
+    def update(self, effects: Effects, keys: Sequence[Hashable], scalars: Sequence[float]) -> None:
+        """`scalars` are those that the effects know by `keys`, then the learners'."""
+        if (plan := self._plans.get(effects)) is None or plan.stale:
+            plan = self._plans[effects] = Plan(self._lower(effects, keys), (), self._device)
+        facts = {key: array for columns in self.columns for key, array in columns.facts().items()}
+        counts, arrays = plan.derive(facts)
+        plan.run([*counts, *scalars], arrays)
+
+    def _lower(self, effects: Effects, keys: Sequence[Hashable]) -> Context:
+        context = Context(True)
+        context.scalars(keys)
+        context.program.updates.update(effects)
+        tables, sums, columns = iter(self.form.tables), iter(self.sums), iter(self.columns)
+        for learner in self._learners:
+            gradients = []
+            for parameter in learner.Parameters():
+                value, table = context.stored(parameter.Value()), next(tables)
+                if table:
+                    context.looked_up(value, table.declared)
+                gradients.append(
+                    reshape(next(columns).gradient(context) if table else next(sums), value.shape)
+                )
+            learner.lower(context, gradients)
+        return context
