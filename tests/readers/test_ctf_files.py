@@ -21,7 +21,7 @@ SAVED = {
     "no final newline": CLEAN.strip(),
     "comments": "|# r\u00e9sum\u00e9\n" + CLEAN.replace("|x", "|# a |# b |x") + "|# end",
     "numbers": "7 |x .5 -2. |y 3:1.0\n7 |x 1E+002 +4\n2 |x 3e0 0 |y 0:25e-2 2:1\n",
-    "loose": "7 |y 3:1 |z what |x 0.5 -2\n|x 100 4\n2 |x 3 |y 2:0.5 0:0.25 2:0.5\n",
+    "loose": "7 |y 3:1 |z what |x 0.5 -2\n|x 100 4\n2 |x 3 0 |y 2:0.5 0:0.25 2:0.5\n",
 }
 
 
@@ -72,6 +72,19 @@ def test_an_error_says_where_and_what(corpus, line, message, newline):
 def test_a_file_without_samples_is_refused(corpus, text):
     with pytest.raises(ValueError, match=r"corpus\.txt holds no samples"):
         text_source(corpus(text), STREAMS)
+
+
+def test_a_short_row_is_padded_with_one_warning(corpus):
+    with pytest.warns(UserWarning, match="line 2, stream 'x': fewer than 2 values") as caught:
+        assert numbers_of(text_source(corpus("|x 1 2\n|x 3\n|x"), [("x", 2)]), "x").tolist() == [
+            1,
+            2,
+            3,
+            0,
+            0,
+            0,
+        ]
+    assert len(caught) == 1
 
 
 def test_utf16_is_refused_by_name(corpus):

@@ -71,6 +71,7 @@ def test_pixels_and_labels(same_as_cntk, listing, steps):
     [
         "image {i}.bmp\t{i}\r\n",
         "\n{i}\t.../image {i}.bmp\t{i} \t\n",
+        '"image {i}.bmp"\t"{i}.0"\r',
         "all.zip@/inner/{i}.bmp\t{i}\n",
     ],
 )
@@ -158,6 +159,8 @@ def test_colour_changes_stay_within_their_radii(listing, corpus):
     [
         ("image 1.bmp 1", ValueError, "expected an optional id, a path and a label, separated by tabs"),
         ("image 1.bmp\t3", ValueError, "expected a label from 0 to 2, found '3'"),
+        ("image 1.bmp\t1.5", ValueError, "expected a label from 0 to 2, found '1.5'"),
+        ("image 1.bmp\tNaN", ValueError, "expected a label from 0 to 2, found 'NaN'"),
         ("absent.bmp\t1", FileNotFoundError, "cannot use 'absent.bmp'"),
         ("mean.xml\t1", ValueError, "cannot use 'mean.xml': it is in no image format"),
         ("small.png\t1", ValueError, ".*size, 8 x 6 x 3, found 2 x 2 x 3; add ReaderScale"),

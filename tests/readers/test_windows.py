@@ -35,6 +35,7 @@ def large(corpus):
 @pytest.mark.parametrize("chunk", [1, 37, 500, 10**6])
 def test_chunks_never_cut_a_sequence(large, monkeypatch, chunk):
     monkeypatch.setattr(file, "CHUNK_BYTES", chunk)
+    large.write_bytes(large.read_bytes().replace(b"\r\n", b"\r", 400))
     batches = drain(text_source(large, STREAMS, sweeps=2), "a", 33)
     assert [x for batch in batches for x in batch] == EXPECTED * 2
     assert all(29 <= sum(map(len, batch)) <= 33 for batch in batches[:-1])

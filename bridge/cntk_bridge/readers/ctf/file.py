@@ -5,7 +5,9 @@ from __future__ import annotations
 import codecs
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 from cntk_bridge.readers.chunks import Chunk, Errors
 from cntk_bridge.readers.ctf import parser
 from cntk_bridge.readers.ctf.scanner import NO_FAULT, PADDING
+from cntk_bridge.readers.lines import lines_from
 from cntk_bridge.readers.samples import join, stored
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column
@@ -22,6 +25,7 @@ from cntk_bridge.values.types import StorageFormat, dtype_name
 
 CHUNK_BYTES = 32 * 2**20
 _ID = re.compile(rb"[ \t]*0*(\d+)")
+_NO_SAMPLE = re.compile(rb"[ \t]*+\d*+\s*+(?:\|#[^|]*+)*+")
 
 
 class TextFile:
@@ -44,39 +48,33 @@ class TextFile:
         with self._path.open("rb") as file:
             self._version = _version(file)
             self._edges = [len(codecs.BOM_UTF8) * (file.read(3) == codecs.BOM_UTF8)]
-            file.seek(self._edges[0])
-            self._use_ids = self._begins_with_id(file)
-            while self._edges[-1] < self._version[0]:
-                self._edges.append(self._edge_after(file, self._edges[-1] + CHUNK_BYTES))
+        self._use_ids = self._begins_with_id()
+        while self._edges[-1] < self._version[0]:
+            self._edges.append(self._edge_after(self._edges[-1] + CHUNK_BYTES))
         self.chunks = len(self._edges) - 1
+        self._warned: set[parser.Field] = set()
 
-    def _lines(self, file: BinaryIO) -> Iterator[bytes]:
-        while line := file.readline(parser.LONGEST_LINE + 2):
-            if len(line) > parser.LONGEST_LINE and len(line.rstrip(b"\r\n")) > parser.LONGEST_LINE:
-                raise ValueError(self._message(file.tell() - len(line), parser.too_long()))
-            yield line
+    def _lines(self, position: int) -> Iterator[tuple[int, bytes]]:
+        """Each line from a position on, and where it begins."""
+        for line in lines_from(self._path, position, parser.LONGEST_LINE + 2):
+            if len(line.rstrip(b"\r\n")) > parser.LONGEST_LINE:
+                raise ValueError(self._message(position, parser.too_long()))
+            yield position, line
+            position += len(line)
 
-    def _begins_with_id(self, file: BinaryIO) -> bool:
-        for line in self._lines(file):
-            for part in line.split(b"\r"):
-                head, *fields = part.split(b"|")
-                if any(not x.startswith(b"#") for x in fields) or (
-                    head.strip() and not head.strip().isdigit()
-                ):
-                    return bool(_ID.match(head))
+    def _begins_with_id(self) -> bool:
+        for _, line in self._lines(self._edges[0]):
+            if not _NO_SAMPLE.fullmatch(line):
+                return bool(_ID.match(line))
         raise ValueError(f"{self.name} holds no samples.")
 
-    def _edge_after(self, file: BinaryIO, position: int) -> int:
+    def _edge_after(self, position: int) -> int:
         """The start of a sequence soon after a position, or the end of the file."""
-        if position >= self._version[0]:
-            return self._version[0]
-        file.seek(position)
-        lines, current = self._lines(file), None
-        next(lines, None)
-        for line in lines:
+        current = None
+        for begin, line in islice(self._lines(position), 1, None):
             found = _ID.match(line)
             if not self._use_ids or (found and current not in (None, found[1])):
-                return file.tell() - len(line)
+                return begin
             current = found[1] if found else current
         return self._version[0]
 
@@ -110,15 +108,22 @@ class TextFile:
             return self._message(begin + at, problem)
 
         self._errors.note((self.name, chunk), len(faulty), describe)
+        for field, at in zip(self._fields, parsed.short_rows, strict=True):
+            if at and field not in self._warned:
+                self._warned.add(field)
+                problem = (
+                    f", stream '{field.alias}': fewer than {field.dimension} values; the rest are taken as 0"
+                )
+                warnings.warn(self._message(begin + at, problem), stacklevel=1)
         return parsed
 
     def _message(self, position: int, problem: str) -> str:
-        # Lines are counted only when there is something to report. Latin-1 makes a character of each byte.
+        # Lines are counted only when there is something to report.
         line = 1
-        with self._path.open(encoding="latin-1", newline="") as file:
-            while position > 0 and (text := file.readline(parser.LONGEST_LINE + 2)):
-                position -= len(text)
-                line += position >= 0 and text.endswith(("\r", "\n"))
+        for text in lines_from(self._path, 0, parser.LONGEST_LINE + 2):
+            if (position := position - len(text)) < 0:
+                break
+            line += text.endswith((b"\r", b"\n"))
         return f"{self.name}, line {line}{problem}."
 
 

@@ -88,7 +88,10 @@ def split_fields() -> Callable[..., None]:
 
 @cache
 def read_dense(dtype: str) -> Callable[..., None]:
-    """(text, fields, dimension, powers, values, fields' begins and sequences, faults, count of NaNs)"""
+    """(text, fields, dimension, powers, values, fields' begins and sequences, faults, result)
+
+    The result is the number of NaNs, and where the first short row begins.
+    """
     s = Scanner("int64", "int64", *["ptr"] * 6)
     f, (fields, dimension) = s.f, s.parameters[:2]
     powers, values = Memory(s.parameters[2], "float64"), Memory(s.parameters[3], dtype)
@@ -107,6 +110,8 @@ def read_dense(dtype: str) -> Callable[..., None]:
             row[filled.get()] = s.value(powers, dtype, faults, sequence, doubts, s.at.get())
             filled.set(filled.get() + 1)
         s.fault(s.on(FIELD_ENDS) ^ 1, faults, sequence, Fault.SURPLUS, s.at.get())
+        with f.when((filled.get() < dimension) & result[1].eq(0) & faults[sequence].eq(NO_FAULT)):
+            result[1] = begins[field]
         with f.loop(filled.get(), dimension) as i:
             row[i] = 0
     result[0] = doubts.get()
@@ -115,7 +120,7 @@ def read_dense(dtype: str) -> Callable[..., None]:
 
 @cache
 def read_sparse(dtype: str) -> Callable[..., None]:
-    """As `read_dense`, and then the entries' rows and fields, and their count after that of NaNs."""
+    """As `read_dense`, then the entries' rows and fields. The result counts NaNs and entries."""
     s = Scanner("int64", "int64", *["ptr"] * 8)
     f, (fields, dimension) = s.f, s.parameters[:2]
     powers, values = Memory(s.parameters[2], "float64"), Memory(s.parameters[3], dtype)

@@ -35,6 +35,7 @@ class Parsed(NamedTuple):
     faults: Indices
     data: list[Data]
     lengths: list[Indices]
+    short_rows: list[int]  # where a dense stream first has too few values, or 0
 
 
 def new_text(size: int) -> NDArray[np.uint8]:
@@ -56,16 +57,18 @@ def parse(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool, dtype
     kernels.split_fields()(text, size, use_ids, LONGEST_LINE, len(fields), *names, last_lines, *found, counts)
     kinds, begins, owners = (x[: counts[0]] for x in found[:3])
     ids, places, faults = (x[: counts[1]] for x in found[3:])
-    data, lengths = [], []
+    data, lengths, short_rows = [], [], []
     for stream, field in enumerate(fields):
         own = np.flatnonzero(kinds == stream)
         sequences = owners.take(own)
-        data.append(_values(text, field, dtype, marks, begins.take(own), sequences, faults))
+        values, short_row = _values(text, field, dtype, marks, begins.take(own), sequences, faults)
+        data.append(values)
+        short_rows.append(short_row)
         lengths.append(np.bincount(sequences, minlength=len(ids)))
     for length in lengths:
         absent = np.flatnonzero((length == 0) & (faults == NO_FAULT))
         faults[absent] = places[absent] * FAULTS + Fault.ABSENT
-    return Parsed(ids, faults, data, lengths)
+    return Parsed(ids, faults, data, lengths, short_rows)
 
 
 def _values(
@@ -76,7 +79,7 @@ def _values(
     begins: Indices,
     owners: Indices,
     faults: Indices,
-) -> Data:
+) -> tuple[Data, int]:
     counts, samples = np.zeros(2, np.int64), len(begins)
     values = np.empty(marks if field.sparse else (samples, field.dimension), dtype)
     arguments = text, samples, field.dimension, POWERS, values, begins, owners, faults, counts
@@ -85,7 +88,7 @@ def _values(
         doubtful = np.flatnonzero(np.isnan(values).any(axis=1)) if counts[0] else ()
         for sample in doubtful:
             _settle(text, begins[sample], values[sample], faults[owners[sample] :])
-        return values
+        return values, int(counts[1])
     rows, columns = np.empty(marks, np.int32), np.empty(marks, np.int32)
     kernels.read_sparse(dtype)(*arguments, rows, columns)
     for array in values, rows, columns:
@@ -94,8 +97,8 @@ def _values(
         run = slice(*columns.searchsorted(np.array([sample, sample + 1], np.int32)))
         _settle(text, begins[sample], values[run], faults[owners[sample] :], rows[run])
     if ((rows[1:] <= rows[:-1]) & (columns[1:] == columns[:-1])).any():
-        return compact(SparseData.from_entries(field.dimension, samples, rows, columns, values))
-    return compact(SparseData(field.dimension, samples, values.dtype, rows, columns, values))
+        return compact(SparseData.from_entries(field.dimension, samples, rows, columns, values)), 0
+    return compact(SparseData(field.dimension, samples, values.dtype, rows, columns, values)), 0
 
 
 def _settle(
@@ -155,7 +158,7 @@ def explain(
     if kind == Fault.ABSENT:
         field = next(x for x, lengths in zip(fields, parsed.lengths, strict=True) if not lengths[sequence])
         line = _match(_LINE, text, at)
-        there = " ".join(re.findall(r"\|[^#\s|][^\s|]{0,40}", line)[:10])
+        there = " ".join(re.findall(r"\|[^#\s|][^\s|]{0,40}", line, re.ASCII)[:10])
         return at, (
             f", stream '{field.alias}': expected '|{field.alias}' in the sequence that begins here, "
             f"found only {there!r} on its first line"
@@ -167,7 +170,7 @@ def explain(
         expected, found = "one sample on a line", "a second one"
     elif kind == Fault.SURPLUS:
         expected = f"at most {field.dimension} value(s)"
-        found = f"{field.dimension + len(_match(_FIELD, text, at).split())}"
+        found = f"{field.dimension + len(_match(_FIELD, text, at).split())}, going on with {token!r}"
     elif kind == Fault.RANGE:
         expected = "a number within the range of the stream's type"
     elif kind == Fault.INDEX:

@@ -7,6 +7,8 @@ import codecs
 import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +17,10 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from cntk_bridge.readers.chunks import Chunk, Errors
+from cntk_bridge.readers.ctf.kernels import LARGEST_ID
 from cntk_bridge.readers.images.resampling import Pixels
 from cntk_bridge.readers.images.transforms import VIEWS, size_text, transform_of
+from cntk_bridge.readers.lines import lines_from
 from cntk_bridge.readers.samples import Data, Rows, Samples, Sparse
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column
@@ -61,29 +65,23 @@ class ImageFile:
 
     def _read_lines(self, problems: list[str]) -> Iterator[_Entry]:
         position, count = 0, 0
-        with (self._folder / self.name).open("rb") as file:
-            for number, line in enumerate(file, 1):
-                if line.removeprefix(codecs.BOM_UTF8).strip():
-                    try:
-                        yield self._entry(line, number, count, position)
-                    except ValueError as error:
-                        problems.append(f"{self.name}, line {number}: {error}.")
-                    count += 1
-                position += len(line)
+        for number, line in enumerate(lines_from(self._folder / self.name, 0), 1):
+            if any(cells := _cells(line)):
+                try:
+                    yield self._entry(cells, number, count, position)
+                except ValueError as error:
+                    problems.append(f"{self.name}, line {number}: {error}.")
+                count += 1
+            position += len(line)
 
-    def _entry(self, line: bytes, number: int, count: int, position: int) -> _Entry:
-        cells = [cell.strip() for cell in line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")]
+    def _entry(self, cells: list[bytes], number: int, count: int, position: int) -> _Entry:
         if len(cells) not in (2, 3):
             form = "a label and Base64 data" if self._embedded else "a path and a label"
-            raise ValueError(
-                f"expected an optional id, {form}, separated by tabs, found {_shown(line.strip())}"
-            )
-        key, label = cells[0] if len(cells) == 3 else b"%d" % count, cells[-2 if self._embedded else -1]
-        if not key.isdigit() or len(key) > 18:
-            raise ValueError(f"expected an id of up to 18 digits, found {_shown(key)}")
-        if not label.isdigit() or len(label) > 18 or int(label) >= self._labels:
-            raise ValueError(f"expected a label from 0 to {self._labels - 1}, found {_shown(label)}")
-        return _Entry(number, int(key), int(label), position if self._embedded else os.fsdecode(cells[-2]))
+            found = _shown(b"\t".join(cells))
+            raise ValueError(f"expected an optional id, {form}, separated by tabs, found {found}")
+        key = _whole(cells[0], "an id", LARGEST_ID) if len(cells) == 3 else count
+        label = _whole(cells[-2 if self._embedded else -1], "a label", self._labels - 1)
+        return _Entry(number, key, label, position if self._embedded else os.fsdecode(cells[-2]))
 
     def load(self, chunks: Sequence[int]) -> Chunk:
         keys, labels = np.array([(x.key, x.label) for x in self._entries]).repeat(self._views, 0).T
@@ -110,11 +108,11 @@ class ImageFile:
         return image
 
     def _bytes(self, place: str | int) -> bytes:
-        own = self._folder / self.name
         if isinstance(place, int):
-            with own.open("rb") as file:
-                file.seek(place)
-                return base64.b64decode(file.readline().split()[-1], validate=True)
+            return base64.b64decode(
+                _cells(next(lines_from(self._folder / self.name, place), b""))[-1], validate=True
+            )
+        own = self._folder / self.name
         # Three dots stand for the map file's folder.
         path = own.parent / place[3:].lstrip("/\\") if place.startswith("...") else self._folder / place
         archive, marker, member = str(path).partition(".zip@")
@@ -153,6 +151,19 @@ def _decode(data: bytes, grey: bool) -> Pixels:
     if image.mode.startswith("I;16"):  # Pillow would clip these at 255
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))[:, :, ::-1]
+
+
+def _cells(line: bytes) -> list[bytes]:
+    return [cell.strip(b' "') for cell in line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")]
+
+
+def _whole(cell: bytes, what: str, most: int) -> int:
+    """Spreadsheets and data frames may have written it as 3.0."""
+    with suppress(InvalidOperation):
+        number = Decimal(cell.decode(errors="replace"))
+        if 0 <= number <= most and number == int(number):
+            return int(number)
+    raise ValueError(f"expected {what} from 0 to {most}, found {_shown(cell)}")
 
 
 def _shown(text: bytes) -> str:

@@ -85,7 +85,8 @@ class _Blocks(Samples):
     def read(self, rows: Rows) -> Data:
         size = self._blocks.shape[1]
         if not isinstance(rows, slice):
-            return self._blocks.take(self._order[rows // size] * size + rows % size)
+            places: Indices = self._order[rows // size] * size + rows % size
+            return self._blocks.take(places)
         first, skipped = divmod(rows.start, size)
         chosen = self._blocks.take(self._order[first : -(-rows.stop // size)], axis=0)
         return chosen.ravel()[skipped : skipped + rows.stop - rows.start]
