@@ -3,17 +3,20 @@
 import atexit
 import ctypes
 import io
+import signal
 import sys
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .training import writers
 from .values.arrays import Joined as Joined
 from .version import __version__
 
-_NUMPY_TYPES = {"Single": "float32", "Double": "float64", "Int32": "int32", "Byte": "uint8"}
+_NUMPY_TYPES = {"Single": "float32", "Double": "float64", "Int32": "int32", "Int64": "int64", "Byte": "uint8"}
 
 # One ctypes type serves every array, because making one for each length takes longer than a small copy.
 _memory_at: Callable[[int], Any] = (ctypes.c_char * sys.maxsize).from_address
@@ -23,8 +26,13 @@ def connect(assembly_version: str, embedded: bool) -> None:
     """Runs once, before any other call from .NET."""
     if assembly_version != __version__:
         raise RuntimeError(f"it has version {__version__}, and the assembly needs {assembly_version}")
+    if not embedded:
+        return
+    # Importing `signal` takes Ctrl+C wherever Python sees no handler, as on Windows and under mono.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Keeps Python's lines in order with the program's own when the output is a pipe.
-    if embedded and isinstance(sys.stdout, io.TextIOWrapper):
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
 
 
@@ -50,15 +58,26 @@ def view(address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def flat(numbers: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A result as one block of memory that .NET can copy."""
+    """A result as one axis of adjacent numbers, which .NET can copy."""
     if isinstance(numbers, bytes):
         return np.frombuffer(numbers, dtype)
-    return np.ascontiguousarray(numbers, dtype)
+    return np.asarray(numbers, dtype).ravel()
 
 
 def same(target: object) -> object:
     """A second reference, which pythonnet has no public way to make."""
     return target
+
+
+def override(writer: writers.ProgressWriter, names: list[str], call: Callable[..., None]) -> None:
+    """Send these methods to a C# subclass, as call(method's name, key, numbers)."""
+
+    def forward(name: str, *arguments: Any) -> None:
+        key, numbers = (arguments[0], arguments[1:]) if name == "Write" else ("", arguments)
+        call(name, key, [float(x) for each in numbers for x in (each if isinstance(each, tuple) else [each])])
+
+    for name in names:
+        writers.override(writer, name, partial(forward, name))
 
 
 def are_equal(first: object, second: object) -> bool:

@@ -32,6 +32,26 @@ internal static class LifetimeChecks
         Elements([3f, 6f], Numbers<float>(Evaluate(product, x, Value.CreateBatch(Shape(2), [1f, 2f], Cpu)), product));
     }
 
+    public static void AKeptMinibatchSurvivesCollectionsAndLaterMinibatches()
+    {
+        string path = Path.GetTempFileName();
+        File.WriteAllLines(path, Enumerable.Range(0, 100).Select(i => $"|x {i}"));
+        var source = MinibatchSource.TextFormatMinibatchSource(path, [new StreamConfiguration("x", 1)], MinibatchSource.InfinitelyRepeat, false);
+        Value kept = source.GetNextMinibatch(3, Cpu)[source.StreamInfo("x")].data;
+        for (int i = 0; i < 100; i++)
+        {
+            source.GetNextMinibatch(3, Cpu);
+            if (i % 20 == 0)
+            {
+                GC.Collect();
+                GC.WaitForPendingFinalizers();
+            }
+        }
+
+        File.Delete(path);
+        Elements([0f, 1f, 2f], Numbers<float>(kept, Input(1)));
+    }
+
     public static void AKeptValueSurvivesSweepsAndLaterEvaluations()
     {
         Variable x = Input(2);

@@ -22,10 +22,10 @@ internal static class Make
         return CNTKLib.CreateTrainer(loss, loss, loss, new LearnerVector { Sgd(ratePerSample, w) });
     }
 
-    public static Value Evaluate(Function function, Variable input, Value value)
+    public static Value Evaluate(Function function, Variable input, Value value, DeviceDescriptor? device = null)
     {
         var outputs = new Dictionary<Variable, Value?> { [function.Output] = null };
-        function.Evaluate(new Dictionary<Variable, Value> { [input] = value }, outputs, Cpu);
+        function.Evaluate(new Dictionary<Variable, Value> { [input] = value }, outputs, device ?? Cpu);
         return outputs[function.Output]!;
     }
 

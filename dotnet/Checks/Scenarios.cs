@@ -9,6 +9,12 @@ internal static class Scenarios
         return 0;
     }
 
+    public static int ServeTimings()
+    {
+        Timings.Serve();
+        return 0;
+    }
+
     public static int PrintDevice()
     {
         try
@@ -34,26 +40,76 @@ internal static class Scenarios
     {
         Variable x = Input(1, "größe 数 😀");
         Equal("größe 数 😀", x.Name);
-        Function square = CNTKLib.Square(x);
-        Elements([9f], Numbers<float>(Evaluate(square, x, Value.CreateBatch(Shape(1), [3f], Cpu)), square));
+        CNTKLib.Square(x).Save("größe 数 😀.model");
+        True(File.Exists("größe 数 😀.model"));
+        Function square = Function.Load("größe 数 😀.model", Cpu);
+        Equal(x.Name, square.Arguments[0].Name);
+        Elements([9f], Numbers<float>(Evaluate(square, square.Arguments[0], Value.CreateBatch(Shape(1), [3f], Cpu)), square));
         return 0;
     }
 
-    public static int ReturnWhileAThreadIsInPython()
+    public static int ReturnWhileThreadsWork()
     {
-        using var started = new ManualResetEventSlim();
-        new Thread(() =>
-        {
-            Equal(1, Shape(1).Rank);
-            started.Set();
-            while (true)
-            {
-                CNTKLib.Square(Input(1));
-            }
-        })
-        { IsBackground = true }.Start();
-        started.Wait();
+        StartBusyThreads();
+        Console.WriteLine("ready");
         return 7;
+    }
+
+    public static int ThrowWhileThreadsWork()
+    {
+        StartBusyThreads();
+        Console.WriteLine("ready");
+        return Shape(2)[5];
+    }
+
+    public static int TrainUntilInterrupted()
+    {
+        StartBusyThreads();
+        TrainForever(() => Console.WriteLine("ready"));
+        return 0;
+    }
+
+    public static int HandleTheInterrupt()
+    {
+        Console.CancelKeyPress += (_, _) => Environment.Exit(9);
+        return TrainUntilInterrupted();
+    }
+
+    /// <summary>Of 4 bytes, 40 KB and 4 MB, 6 GB in all. Prints the peak megabytes after a fifth and at the end.</summary>
+    public static int DropAMillionValues()
+    {
+        (NDShape shape, DeviceDescriptor cpu) = (Shape(1), Cpu);
+        float[][] data = [[1], new float[10_000], new float[1 << 20]];
+        Value kept = Value.CreateBatch(shape, [3f, 4f], cpu);
+        for (int i = 1; i <= 1_000_000; i++)
+        {
+            Value.CreateBatch(shape, data[i % 2000 == 0 ? 2 : i % 10 == 0 ? 1 : 0], cpu);
+            if (i is 200_000 or 1_000_000)
+            {
+                PrintPeak();
+            }
+        }
+
+        Elements([3f, 4f], Numbers<float>(kept, Input(1)));
+        return 0;
+    }
+
+    /// <summary>Each graph has a parameter of 4 MB, and a trainer that has run.</summary>
+    public static int DropModels()
+    {
+        float[] data = new float[1 << 20];
+        for (int i = 1; i <= 150; i++)
+        {
+            Variable x = Input(data.Length);
+            Fit(Weights(size: data.Length), x, 0.1)
+                .TrainMinibatch(new Dictionary<Variable, Value> { [x] = Value.CreateBatch(x.Shape, data, Cpu) }, false, Cpu);
+            if (i is 50 or 150)
+            {
+                PrintPeak();
+            }
+        }
+
+        return 0;
     }
 
     /// <summary>A gigabyte of Values in 100,000 steps. Prints the peak megabytes after 20,000 and at the end.</summary>
@@ -89,6 +145,37 @@ internal static class Scenarios
         }
 
         return 0;
+    }
+
+    /// <summary>One builds graphs, which is all Python, and one is mostly in kernels.</summary>
+    private static void StartBusyThreads()
+    {
+        using var started = new CountdownEvent(2);
+        new Thread(() => TrainForever(() => started.Signal())) { IsBackground = true }.Start();
+        new Thread(() =>
+        {
+            CNTKLib.Square(Input(1));
+            started.Signal();
+            while (true)
+            {
+                CNTKLib.Square(Input(1));
+            }
+        })
+        { IsBackground = true }.Start();
+        started.Wait();
+    }
+
+    private static void TrainForever(Action afterTheFirstStep)
+    {
+        (Parameter w, Variable x) = (Weights(size: 1000), Input(1000));
+        Trainer trainer = Fit(w, x, 1e-4);
+        var batch = new Dictionary<Variable, Value> { [x] = Value.CreateBatch(x.Shape, new float[1_000_000], Cpu) };
+        trainer.TrainMinibatch(batch, false, Cpu);
+        afterTheFirstStep();
+        while (true)
+        {
+            trainer.TrainMinibatch(batch, false, Cpu);
+        }
     }
 
     private static void PrintPeak() => Console.WriteLine(System.Diagnostics.Process.GetCurrentProcess().PeakWorkingSet64 >> 20);

@@ -14,12 +14,20 @@ internal static class Signatures
         ["Single"] = "float", ["Double"] = "double", ["op_Addition"] = "operator +", ["op_Multiply"] = "operator *",
     };
 
-    /// <summary>Lines of type, whether the type declares or inherits the member, and signature.</summary>
+    /// <summary>Lines of type, relation (supertype, declared, inherited or virtual) and signature.</summary>
     public static IEnumerable<string> Of(Assembly assembly) =>
         from type in assembly.GetExportedTypes()
         where !type.IsAbstract && !type.IsGenericType
         from line in Supertypes(type).Concat(Members(type))
         select $"{Name(type)}\t{line}";
+
+    /// <summary>The members by their type and signature, with a tab between.</summary>
+    public static Dictionary<string, MemberInfo> Declared(Assembly assembly) => (
+        from type in assembly.GetExportedTypes()
+        from member in type.GetMembers(Visible | BindingFlags.DeclaredOnly)
+        let signature = Describe(member)
+        where signature is not null
+        select ($"{Name(type)}\t{signature}", member)).ToDictionary();
 
     private static IEnumerable<string> Supertypes(Type type) =>
         type.GetInterfaces().Append(type.BaseType!).Select(supertype => $"supertype\t{Name(supertype)}");
@@ -28,7 +36,11 @@ internal static class Signatures
         from member in type.GetMembers(Visible)
         let signature = Describe(member)
         where signature is not null
-        select $"{(member.DeclaringType == type ? "declared" : "inherited")}\t{signature}";
+        from relation in Relations(type, member)
+        select $"{relation}\t{signature}";
+
+    private static string[] Relations(Type type, MemberInfo member) =>
+        [member.DeclaringType == type ? "declared" : "inherited", .. member is MethodInfo { IsVirtual: true, IsFinal: false } ? ["virtual"] : Array.Empty<string>()];
 
     private static string? Describe(MemberInfo member) => member switch
     {
@@ -59,6 +71,7 @@ internal static class Signatures
         bool truth => truth ? "true" : "false",
         string text => $"\"{text}\"",
         Enum member => $"{Name(member.GetType())}.{member}",
+        ulong.MaxValue => "ulong.MaxValue",
         _ => $"{value}",
     };
 

@@ -56,6 +56,9 @@ internal static class WrapperChecks
         Elements([2, 3, 4], shape.Dimensions);
         Elements([], Shape().Dimensions);
         Elements([-1, -3], Shape(NDShape.InferredDimension, NDShape.FreeDimension).Dimensions);
+        var unsigned = new SizeTVector { 2 };
+        NDShape.CSharp_SizeTVector_AddExt(unsigned, unchecked((ulong)NDShape.FreeDimension));
+        Equal(Shape(2, NDShape.FreeDimension), new NDShape(unsigned));
     }
 
     public static void TheInitialValuesTypeChoosesTheElementType()

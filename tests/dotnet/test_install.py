@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from cntk_bridge.version import __version__
+from tests.dotnet.processes import INTERRUPTED, PATIENCE, finish, interrupt
 from tools.workspace import ROOT, programs
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="makes a PATH out of links and shell scripts")
@@ -20,7 +21,6 @@ SOURCES = Path(__file__).with_name("consumer")
 TRAINED = "21.00\n"
 CREATING = "creating a private Python environment"
 BASE_PYTHON = Path(sys.executable).resolve()
-PATIENCE = 600
 
 
 @dataclass
@@ -55,11 +55,11 @@ class Machine:
         )
 
     def run(self, *command, succeeds=True, **settings):
-        return finish(self.start(*command, **settings), succeeds)
+        return outcome(self.start(*command, **settings), succeeds)
 
 
-def finish(process, succeeds=True):
-    output, errors = process.communicate(timeout=PATIENCE)
+def outcome(process, succeeds=True):
+    output, errors = finish(process)
     assert (process.returncode == 0) == succeeds, output + errors
     return output, errors
 
@@ -166,7 +166,10 @@ def test_net_framework_461_under_mono(with_pip, new_project):
         f"<FrameworkPathOverride>{mono}/lib/mono/4.6.1-api</FrameworkPathOverride>"
     )
     folder = new_project("Program.cs", "publish", "--output", "out", framework="net461", properties=properties)
-    assert with_pip[0].run(mono / "bin" / "mono", folder / "out" / "App.exe") == (TRAINED, "")
+    machine, command = with_pip[0], [mono / "bin" / "mono", folder / "out" / "App.exe"]
+    assert machine.run(*command) == (TRAINED, "")
+    # mono has no handler for Ctrl+C, so Python would put in its own.
+    assert interrupt(lambda: machine.start(*command, "wait"), TRAINED) in INTERRUPTED
 
 
 def test_fsharp(with_pip, new_project):
@@ -183,11 +186,11 @@ def test_offline_two_programs_start_at_once_after_a_third_was_killed(new_machine
         assert doomed.poll() is None, doomed.communicate()
         time.sleep(0.05)
     os.killpg(doomed.pid, signal.SIGKILL)
-    finish(doomed, succeeds=False)
+    outcome(doomed, succeeds=False)
     (abandoned,) = machine.environments
 
     machine.provide("uv")
-    results = [finish(process) for process in [machine.start(offline), machine.start(offline)]]
+    results = [outcome(process) for process in [machine.start(offline), machine.start(offline)]]
 
     assert [output for output, _ in results] == [TRAINED, TRAINED]
     assert sum(CREATING in errors for _, errors in results) == 1

@@ -1,11 +1,14 @@
 """Finding Python, starting, exiting and memory, each in a process of its own."""
 
+import os
+import signal
 import sys
 import venv
 
 import pytest
 
 from cntk_bridge.version import __version__
+from tests.dotnet.processes import INTERRUPTED, finish, interrupt
 
 
 def test_an_active_environment_is_found(run_program):
@@ -40,6 +43,11 @@ def test_another_version_of_the_package_is_refused(run_program, tmp_path):
     assert f"it has cntk-bridge 0.0.1, and this assembly needs {__version__}" in message
 
 
+def test_files_in_the_working_directory_do_not_shadow_modules(run_program, tmp_path):
+    (tmp_path / "sysconfig.py").write_text("raise SystemExit(1)")
+    assert run_program("Checks", "PrintDevice", cwd=tmp_path) == "CPU\n"
+
+
 def test_a_wrong_python_home_is_an_exception_and_not_a_crash(run_program, tmp_path):
     assert "No usable Python" in run_program("Checks", "PrintDevice", expected_code=1, PYTHONHOME=tmp_path)
 
@@ -50,16 +58,33 @@ def test_a_setting_made_by_the_program_reaches_python(run_program):
 
 def test_non_ascii_names_and_paths_need_no_locale(run_program, tmp_path):
     cache = tmp_path / "größe"
-    run_program("Checks", "UseNonAsciiText", LANG=None, LC_CTYPE=None, LC_ALL="C", CNTK_BRIDGE_CACHE=cache)
+    locale = {"LANG": None, "LC_CTYPE": None, "LC_ALL": "C"}
+    run_program("Checks", "UseNonAsciiText", cwd=tmp_path, CNTK_BRIDGE_CACHE=cache, **locale)
     assert any(cache.iterdir())
 
 
-def test_the_exit_code_survives_a_thread_that_is_still_in_python(run_program):
-    assert run_program("Checks", "ReturnWhileAThreadIsInPython", expected_code=7) == ""
+def test_returning_from_main_ends_busy_threads(run_program):
+    assert run_program("Checks", "ReturnWhileThreadsWork", expected_code=7) == "ready\n"
 
 
-@pytest.mark.parametrize("scenario", ["TrainWithoutDisposing", "KeepTheLatestLargeValues"])
-def test_undisposed_values_keep_memory_flat(run_program, scenario):
-    # Between the two readings the scenarios drop 800 MB and 2,800 MB of Values.
+def test_an_unhandled_exception_ends_the_process(start_program, tmp_path):
+    process = start_program("Checks", "ThrowWhileThreadsWork", cwd=tmp_path)
+    assert "Unhandled exception. System.ArgumentOutOfRangeException" in finish(process)[1]
+    assert process.returncode == (0xE0434352 if os.name == "nt" else -signal.SIGABRT)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends a signal")
+@pytest.mark.parametrize(
+    ("scenario", "codes"), [("TrainUntilInterrupted", INTERRUPTED), ("HandleTheInterrupt", {9})]
+)
+def test_ctrl_c_is_left_to_dotnet(start_program, scenario, codes):
+    assert interrupt(lambda: start_program("Checks", scenario), "ready\n") in codes
+
+
+@pytest.mark.parametrize(
+    "scenario", ["DropAMillionValues", "TrainWithoutDisposing", "KeepTheLatestLargeValues", "DropModels"]
+)
+def test_undisposed_objects_keep_memory_flat(run_program, scenario):
+    # Between the two readings each scenario drops at least 800 MB.
     early_megabytes, final_megabytes = map(int, run_program("Checks", scenario).split())
     assert final_megabytes - early_megabytes < 100

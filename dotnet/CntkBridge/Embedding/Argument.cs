@@ -1,4 +1,5 @@
 using System.Collections;
+using System.Reflection;
 
 namespace CNTK.Bridge;
 
@@ -21,9 +22,17 @@ internal static class Argument
 
     public static object? OrNone(object? value, string name) => value is null ? null : Of(value, name);
 
-    /// <summary>Numbers for a NumPy array. An array is not copied here.</summary>
-    public static object Data<T>(IEnumerable<T> numbers, string name) =>
-        new Numbers(NotNull(numbers, name) as T[] ?? [.. numbers]);
+    /// <summary>Numbers for a NumPy array. An array or a list is not copied here.</summary>
+    public static object Data<T>(IEnumerable<T> numbers, string name)
+    {
+        if (NotNull(numbers, name).GetType() == typeof(List<T>) && Backing<T>.Field?.GetValue(numbers) is T[] items)
+        {
+            return new Numbers(items, Math.Min(((List<T>)numbers).Count, items.Length));
+        }
+
+        T[] array = numbers as T[] ?? [.. numbers];
+        return new Numbers(array, array.Length);
+    }
 
     public static object Flags(IEnumerable<bool> flags, string name) =>
         Data(NotNull(flags, name).Select(flag => flag ? (byte)1 : (byte)0), name);
@@ -84,10 +93,18 @@ internal static class Argument
     // netstandard2.0 has no interface that all tuples share.
     private static object Property(object tuple, string name) => tuple.GetType().GetProperty(name).GetValue(tuple);
 
+    /// <summary>netstandard2.0 has no public way to a list's array. If a runtime renames it, lists are copied.</summary>
+    private static class Backing<T>
+    {
+        public static readonly FieldInfo? Field = typeof(List<T>).GetField("_items", BindingFlags.Instance | BindingFlags.NonPublic);
+    }
+
     /// <summary>Becomes a NumPy array over the pinned memory, valid until the call returns.</summary>
-    internal sealed class Numbers(Array array)
+    internal sealed class Numbers(Array array, int count)
     {
         public Array Array { get; } = array;
+
+        public int Count { get; } = count;
     }
 
     /// <summary>Becomes a pair of such arrays: the elements of all the sequences, and how many each has.</summary>

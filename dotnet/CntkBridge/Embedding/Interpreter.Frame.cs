@@ -94,7 +94,7 @@ internal static partial class Interpreter
             bool truth => Global(truth ? "builtins.True" : "builtins.False"),
             int number => Own(new PyInt(number)),
             string text => Own(new PyString(text)),
-            Argument.Numbers numbers => ViewOf(numbers.Array),
+            Argument.Numbers numbers => ViewOf(numbers.Array, numbers.Count),
             Argument.Joined joined => Own(Global("cntk_bridge.interop.Joined").Invoke(ViewOf(joined.Flat), ViewOf(joined.Lengths))),
             Argument.Entries entries => DictOf(entries),
             object?[] list => Own(new PyList(ToPython(list, list.Length))),
@@ -105,24 +105,26 @@ internal static partial class Interpreter
             _ => Own(value.ToPython()),
         };
 
-        private PyObject ViewOf(Array array)
+        private PyObject ViewOf(Array array) => ViewOf(array, array.Length);
+
+        private PyObject ViewOf(Array array, int length)
         {
             var pin = GCHandle.Alloc(array, GCHandleType.Pinned);
             (pins ??= []).Add(pin);
             long address = pin.AddrOfPinnedObject().ToInt64();
-            if (Views.TryGetValue(address, out View view) && view.Length == array.Length && view.Type == array.GetType())
+            if (Views.TryGetValue(address, out View view) && view.Length == length && view.Type == array.GetType())
             {
                 return view.Array;
             }
 
             PyObject created = Global("cntk_bridge.interop.view").Invoke(
-                Own(new PyInt(address)), Own(new PyInt(array.Length)), NumPyTypeOf(array.GetType().GetElementType()));
+                Own(new PyInt(address)), Own(new PyInt(length)), NumPyTypeOf(array.GetType().GetElementType()));
             if (Views.Count >= MostViews)
             {
                 Views.Clear(); // Left to the finalizer, because a call may be about to use one.
             }
 
-            Views[address] = new View(created, array.Length, array.GetType());
+            Views[address] = new View(created, length, array.GetType());
             return created;
         }
 

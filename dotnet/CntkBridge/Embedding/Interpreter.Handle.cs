@@ -27,7 +27,7 @@ internal static partial class Interpreter
     private static long BytesOf(PyObject data)
     {
         using PyObject bytes = data.GetAttr(Name("nbytes"));
-        return bytes.As<long>();
+        return Integer(bytes);
     }
 
     /// <summary>As a result type, asks for the bare handle that a constructor of <typeparamref name="T"/> needs.</summary>

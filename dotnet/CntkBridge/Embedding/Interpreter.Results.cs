@@ -53,13 +53,13 @@ internal static partial class Interpreter
 
     private static Func<PyObject, object> CopierFor(Type type) => Type.GetTypeCode(type) switch
     {
-        _ when type.IsEnum => result => Enum.ToObject(type, Integer<int>(result)),
+        _ when type.IsEnum => result => Enum.ToObject(type, Integer(result)),
         TypeCode.Boolean => result => result.IsTrue(),
         TypeCode.String => result => result.As<string>(),
-        TypeCode.Int32 => result => Integer<int>(result),
-        TypeCode.Int64 => result => Integer<long>(result),
-        TypeCode.UInt32 => result => unchecked((uint)Integer<ulong>(result)), // CNTK's counts wrap round too.
-        TypeCode.UInt64 => result => Integer<ulong>(result),
+        TypeCode.Int32 => result => checked((int)Integer(result)),
+        TypeCode.Int64 => result => Integer(result),
+        TypeCode.UInt32 => result => unchecked((uint)Unsigned(result)), // CNTK's counts wrap round too.
+        TypeCode.UInt64 => result => Unsigned(result),
         TypeCode.Single => result => (float)Real(result),
         TypeCode.Double => result => Real(result),
         _ => CollectionCopierFor(type),
@@ -102,16 +102,22 @@ internal static partial class Interpreter
     }
 
     // Through int() and float(), because pythonnet does not convert NumPy's scalars.
-    private static T Integer<T>(PyObject result)
+    private static long Integer(PyObject result)
     {
         using PyInt number = PyInt.AsInt(result);
-        return number.As<T>();
+        return number.ToInt64();
+    }
+
+    private static ulong Unsigned(PyObject result)
+    {
+        using PyInt number = PyInt.AsInt(result);
+        return number.As<ulong>();
     }
 
     private static double Real(PyObject result)
     {
         using PyFloat number = PyFloat.AsFloat(result);
-        return number.As<double>();
+        return number.ToDouble();
     }
 
     private static Array ReadObjects(PyObject result, Type element)
@@ -158,15 +164,20 @@ internal static partial class Interpreter
         where T : unmanaged
     {
         using PyObject flat = result.GetItem(0), lengths = result.GetItem(1);
-        int[] counts = ReadArray<int>(lengths);
+        long[] counts = ReadArray<long>(lengths);
         return ReadNumbers(flat, (UnmanagedNumbers<T> numbers) => numbers.Split(counts));
     }
 
-    private static TCopy ReadNumbers<T, TCopy>(PyObject result, Func<UnmanagedNumbers<T>, TCopy> copy)
+    private static unsafe TCopy ReadNumbers<T, TCopy>(PyObject result, Func<UnmanagedNumbers<T>, TCopy> copy)
         where T : unmanaged
     {
         using PyObject array = Global("cntk_bridge.interop.flat").Invoke(result, NumPyTypeOf(typeof(T)));
-        using PyBuffer buffer = array.GetBuffer();
-        return copy(new UnmanagedNumbers<T>(buffer.Buffer, buffer.Length));
+
+        // NumPy's ABI has the data pointer right after the object's two words. pythonnet's PyBuffer costs
+        // microseconds, and reports the bytes to the collector as if they were new.
+#pragma warning disable CS0612 // The reference is held until the copy is made.
+        IntPtr data = ((IntPtr*)array.Handle)[2];
+#pragma warning restore CS0612
+        return copy(new UnmanagedNumbers<T>(data, array.Length() * sizeof(T)));
     }
 }

@@ -12,13 +12,13 @@ internal sealed unsafe class UnmanagedNumbers<T>(IntPtr start, long bytes) : Col
     int ICollection<T>.Count => checked((int)(bytes / sizeof(T)));
 
     /// <summary>Copies consecutive runs of these lengths, each into a list.</summary>
-    public List<IList<T>> Split(int[] lengths)
+    public List<IList<T>> Split(long[] lengths)
     {
         var lists = new List<IList<T>>(lengths.Length);
         var next = (T*)start;
-        foreach (int length in lengths)
+        foreach (long length in lengths)
         {
-            lists.Add(new List<T>(new UnmanagedNumbers<T>((IntPtr)next, (long)length * sizeof(T))));
+            lists.Add(new List<T>(new UnmanagedNumbers<T>((IntPtr)next, length * sizeof(T))));
             next += length;
         }
 

@@ -6,7 +6,7 @@ using CNTK;
 
 internal static class Program
 {
-    private static void Main()
+    private static void Main(string[] args)
     {
         var device = DeviceDescriptor.CPUDevice;
         var x = Variable.InputVariable(new[] { 1 }, DataType.Float, "größe");
@@ -31,5 +31,6 @@ internal static class Program
         var outputs = new Dictionary<Variable, Value> { { model.Output, null } };
         model.Evaluate(inputs, outputs, device);
         Console.WriteLine(outputs[model.Output].GetDenseData<float>(model.Output)[0][0].ToString("F2", CultureInfo.InvariantCulture));
+        System.Threading.Thread.Sleep(args.Length > 0 ? System.Threading.Timeout.Infinite : 0);
     }
 }
