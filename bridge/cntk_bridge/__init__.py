@@ -15,6 +15,7 @@ from cntk_bridge.ops.pooling import PoolingType
 from cntk_bridge.ops.slicing import PaddingMode
 from cntk_bridge.readers.arrays import ArrayMinibatchSource
 from cntk_bridge.readers.config import MinibatchSourceConfig, StreamConfiguration
+from cntk_bridge.readers.ratings.interactions import Interactions
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
 from cntk_bridge.readers.unsupported import HTKFeatureConfiguration
@@ -29,7 +30,11 @@ from cntk_bridge.training.minibatch_info import MinibatchInfo
 from cntk_bridge.training.options import AdditionalLearningOptions
 from cntk_bridge.training.progress import ProgressBar
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble
+from cntk_bridge.training.session import StopReason, TrainingSession
+from cntk_bridge.training.tensorboard import TensorBoardProgressWriter
 from cntk_bridge.training.trainer import DataUnit, Trainer
+from cntk_bridge.training.validation import Validation
+from cntk_bridge.training.writers import ProgressWriter
 from cntk_bridge.values.device import DeviceDescriptor, DeviceKind
 from cntk_bridge.values.dictionary import CNTKDictionary, DictionaryValue, SizeT
 from cntk_bridge.values.half import float16
@@ -60,6 +65,7 @@ __all__ = [
     "Evaluator",
     "Function",
     "HTKFeatureConfiguration",
+    "Interactions",
     "Learner",
     "MBLayout",
     "MaskKind",
@@ -76,15 +82,20 @@ __all__ = [
     "ParameterCloningMethod",
     "PoolingType",
     "ProgressBar",
+    "ProgressWriter",
     "SequenceInfo",
     "SizeT",
+    "StopReason",
     "StorageFormat",
     "StreamConfiguration",
     "StreamInformation",
+    "TensorBoardProgressWriter",
     "TraceLevel",
     "Trainer",
     "TrainingParameterScheduleDouble",
+    "TrainingSession",
     "Utils",
+    "Validation",
     "Value",
     "Variable",
     "VariableKind",

@@ -27,6 +27,7 @@ from cntk_bridge.training.communicator import *
 from cntk_bridge.training.distributed import *
 from cntk_bridge.training.evaluator import *
 from cntk_bridge.training.learners import *
+from cntk_bridge.training.ranking import *
 from cntk_bridge.training.schedule import *
 from cntk_bridge.training.trainer import *
 from cntk_bridge.values.initializers import *

@@ -3,7 +3,7 @@
 import json
 from xml.sax.saxutils import escape
 
-from . import introspection
+from . import callbacks, introspection
 from .forms import Form, form_of
 from .surface import OPERATORS, type_argument
 from .table import Member, Parameter, Type
@@ -51,7 +51,7 @@ def _definition(member: Member, types: dict[str, Type]) -> str:
     match member.kind:
         case "ctor":
             handle = f"Interpreter.Create<{member.owner}>({', '.join(arguments)})"
-            return f"{head}({parameters}) : base({handle}) {{ }}"
+            return f"{head}({parameters}) : base({handle}) {callbacks.constructor_body(member)}"
         case "static field":
             # Read now: a static constructor that waited for the GIL could deadlock.
             return f"{head} = {json.dumps(introspection.find(f'{member.owner}.{member.name}'))};"
@@ -80,12 +80,15 @@ def _definition(member: Member, types: dict[str, Type]) -> str:
     if outputs:
         call = _call(f"Tuple<{', '.join(output.type for output in outputs)}>", target, name, arguments)
         return f"{head}({parameters}) => ({', '.join(output.name for output in outputs)}) = {call};"
-    return f"{head}({parameters}) => {_call(member.result, target, name, arguments)};"
+    call = _call(member.result, target, name, arguments)
+    return f"{head}({parameters}) {callbacks.method_body(member, call)}"
 
 
 def _argument(parameter: Parameter, member: Member, types: dict[str, Type]) -> str:
     form = form_of(parameter, member, types)
     name = parameter.name
+    if parameter.type == "Action":
+        return f"Callbacks.Weak({name}, nameof({name}))"
     return name if form == Form.SCALAR else f"Argument.{form.value}({name}, nameof({name}))"
 
 

@@ -104,4 +104,4 @@ def _class_of(parameter: Parameter, member: Member, types: dict[str, Type]) -> A
         return find(parameter.type)
     if re.match(r"Tuple<|Pair|\w+Pair$", parameter.type):
         return tuple
-    return (SCALARS | {"string": str, "byte[]": bytes}).get(parameter.type, list)
+    return (SCALARS | {"string": str, "byte[]": bytes, "Action": Any}).get(parameter.type, list)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import glob
 import os
 import shutil
 import tempfile
@@ -44,6 +45,15 @@ def write(path: FilePath, parts: Iterable[Any]) -> None:
     """Whatever happens, the file is either as it was or complete."""
     with draft_of(path, parts) as draft:
         draft.replace(Path(path).resolve())
+
+
+def prepare_to_write(path: FilePath) -> None:
+    """Raise now if `path` cannot be written, and remove the drafts of it that killed processes left."""
+    with draft_of(path, []):
+        target = Path(path).resolve()
+    for draft in list(target.parent.glob(f".saving-*/{glob.escape(target.name)}*")):
+        if draft.name in (target.name, f"{target.name}.ckp"):
+            shutil.rmtree(draft.parent, ignore_errors=True)
 
 
 @contextmanager

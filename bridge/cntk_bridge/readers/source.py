@@ -59,7 +59,8 @@ class MinibatchSource:
         )
         self._worth_a_thread = 0 if data.slow else _WORTH_A_THREAD // max(sum(dense), 1)  # in samples
         self._timeline = Timeline(data, 1 if FULL_DATA_SWEEP in limits else limits[0], limits[1])
-        self._batches = Ahead(partial(_pack, self._timeline, whole_number("truncationLength", truncation, 0)))
+        self._truncation = whole_number("truncationLength", truncation, 0)
+        self._batches = Ahead(partial(_pack, self._timeline, self._truncation))
         self._position = Position()
         self._lanes: Lanes = ()
         self._lock = Lock()
@@ -175,6 +176,16 @@ class MinibatchSource:
             if streams and self._position.samples - before > self._worth_a_thread:
                 self._batches.start(self._position, self._lanes, request)
         return batch
+
+    def first_sweep(self) -> MinibatchSource:
+        """Another source of the same data, which starts at the beginning and ends within one sweep."""
+        source = MinibatchSource(self._timeline.data, 1, INFINITELY_REPEAT, self._truncation)
+        source._timeline.max_samples = self._timeline.max_samples
+        return source
+
+    def sweeps_done(self) -> float:
+        """The sweeps before the next minibatch. The fraction is an estimate."""
+        return self._timeline.sweeps_before(self._position)
 
     def GetCheckpointState(self) -> CNTKDictionary:
         """Return the position of the next minibatch, for RestoreFromCheckpoint."""

@@ -43,7 +43,7 @@ class Timeline:
     """Positions are values that the caller keeps, so a minibatch that fails or is not used costs nothing."""
 
     def __init__(self, data: DataSet, max_sweeps: int, max_samples: int) -> None:
-        self.data, self._max_sweeps, self._max_samples = data, max_sweeps, max_samples
+        self.data, self._max_sweeps, self.max_samples = data, max_sweeps, max_samples
         self._loader = Ahead(data.window)
         self._current: tuple[int, int, Window] | None = None
 
@@ -58,6 +58,11 @@ class Timeline:
                 self._loader.start(*following)
         return self._current[2]
 
+    def sweeps_before(self, at: Position) -> float:
+        """It loads nothing, and so takes all windows to be as large as the one at hand."""
+        size = max(current[2].count if (current := self._current) else 0, at.offset + 1)
+        return at.sweep + (at.window + at.offset / size) / self.data.windows
+
     def take(self, at: Position, request: Request) -> tuple[list[Run], Position]:
         """A worker's next sequences, as many as fit but at least one, and the position after them."""
         sequences, samples, workers, rank = request
@@ -66,11 +71,11 @@ class Timeline:
         sweep, index, offset, samples_before, sequences_before = at
         runs: list[Run] = []
         while (
-            sequences > 0 and samples > 0 and sweep < self._max_sweeps and samples_before < self._max_samples
+            sequences > 0 and samples > 0 and sweep < self._max_sweeps and samples_before < self.max_samples
         ):
             window = self.window(sweep, index)
             starts, end = window.starts, window.count
-            allowed = starts[offset] + self._max_samples - samples_before
+            allowed = starts[offset] + self.max_samples - samples_before
             if allowed < starts[end]:
                 end = bisect_left(starts, allowed, offset, end)
             # Sequence i of the timeline belongs to worker i mod workers.

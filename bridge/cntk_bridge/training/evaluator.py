@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
-import numpy as np
-
 from cntk_bridge.compiler.primitives import total
-from cntk_bridge.compiler.tensor import reshape
+from cntk_bridge.compiler.tensor import cast
 from cntk_bridge.graph.nodes import Var
 from cntk_bridge.graph.walk import Flat
 from cntk_bridge.model.function import Function, as_function, by_var, check_outputs, deliver
@@ -18,9 +16,11 @@ from cntk_bridge.ops.context import Axes
 from cntk_bridge.readers.streams import MinibatchData
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.runner import Runner
-from cntk_bridge.values.device import CPU, DeviceDescriptor, or_default
+from cntk_bridge.training.communicator import MPICommunicator
+from cntk_bridge.training.sums import Sums
+from cntk_bridge.training.writers import ProgressWriter, Writers
+from cntk_bridge.values.device import DeviceDescriptor, or_default
 from cntk_bridge.values.value import Value
-from cntk_bridge.values.view import NDArrayView
 
 __all__ = ["CreateEvaluator"]
 
@@ -33,14 +33,18 @@ class Criterion:
         # Samples are counted on the nearest variable that has any.
         below = [self.var] if self.var.signature.axes else _nearest_first(self.var)
         self.axes: Axes = next((var.signature.axes for var in below if var.signature.axes), ())
-        self._sum = NDArrayView(self.var.signature.dtype, (), CPU)
+        # Progress writers and sessions read these: each minibatch must be recorded in them exactly once.
+        self.sums = Sums()
 
     def record(self, lowered: Lowered) -> None:
-        context = lowered.context
-        context.program.updates[context.stored(self._sum)] = reshape(total(lowered.tensor(self.var)), (1,))
+        self.sums.record(lowered.context, total(lowered.tensor(self.var)))
+
+    def record_exactly(self, lowered: Lowered) -> None:
+        """Sum in double, so that how the samples are divided into minibatches does not show."""
+        self.sums.record(lowered.context, total(cast(lowered.tensor(self.var), "float64")))
 
     def sum(self) -> float:
-        return float(np.asarray(self._sum))
+        return self.sums.last()
 
 
 def _nearest_first(root: Var) -> list[Var]:
@@ -68,11 +72,14 @@ def unpack(arguments: Mapping[Any, Value | MinibatchData]) -> tuple[dict[Var, An
 class Evaluator:
     """Measures a model without changing it. CNTKLib.CreateEvaluator makes one."""
 
-    def __init__(self, evaluation: Operand | None, *others: Function) -> None:
+    def __init__(
+        self, evaluation: Operand | None, *others: Function, writers: Iterable[ProgressWriter] | None = None
+    ) -> None:
+        self.writers, self._tested = Writers(writers), 0.0
         self._test = None if evaluation is None else Criterion(evaluation)
         self._others = others
         self._tests: dict[tuple[Var, ...], Runner] = {}
-        self._testing = threading.Lock()
+        self._testing = threading.RLock()
 
     def EvaluationFunction(self) -> Function | None:
         """The metric, if there is one."""
@@ -81,7 +88,7 @@ class Evaluator:
     def TestMinibatch(
         self, arguments: Mapping[Any, Value | MinibatchData], *rest: Any, **named: Any
     ) -> float:
-        """The metric's sum divided by its number of samples.
+        """The metric's sum divided by its number of samples; with `distributed`, those of all workers.
 
         TestMinibatch(arguments, [outputsToFetch,] computeDevice=None, distributed=False)
         """
@@ -99,19 +106,51 @@ class Evaluator:
         metric, outputs = self._test, outputsToFetch or {}
         if metric is None:
             raise ValueError("TestMinibatch needs an evaluation function, and this Trainer was given none.")
-        if distributed:
-            raise NotImplementedError("Distributed evaluation is not supported.")
-        wanted = tuple(map(var_of, outputs))
+
+        def own_share() -> tuple[float, int]:
+            if distributed and not arguments:
+                return 0.0, 0
+            return self._measure(metric, arguments, outputs, or_default(computeDevice))
+
         with self._testing:
-            if wanted not in self._tests:
-                check_outputs(wanted, [x.node for x in (metric.function, *self._others)])
-                self._tests[wanted] = Runner(wanted, [metric.var], lambda lowered, _: metric.record(lowered))
-            runner = self._tests[wanted]
-            batch = runner.prepare(unpack(arguments)[0], or_default(computeDevice))
-            deliver(runner.run(batch), outputs)
-            return metric.sum() / batch.form.samples(metric.axes)
+            shares = MPICommunicator().together(own_share, "TestMinibatch") if distributed else [own_share()]
+            amount, samples = map(sum, zip(*shares, strict=True))
+            if not samples:
+                raise ValueError("TestMinibatch has nothing to average: no worker was given a sample.")
+            self._tested += amount
+            self.writers.tested(samples, self._tested)
+            return float(amount / samples)
+
+    def _measure(
+        self,
+        metric: Criterion,
+        arguments: Mapping[Any, Value | MinibatchData],
+        outputs: MutableMapping[Any, Value | None],
+        device: DeviceDescriptor,
+    ) -> tuple[float, int]:
+        wanted = tuple(map(var_of, outputs))
+        if wanted not in self._tests:
+            check_outputs(wanted, [x.node for x in (metric.function, *self._others)])
+            self._tests[wanted] = Runner(
+                wanted, [metric.var], lambda lowered, _: metric.record_exactly(lowered)
+            )
+        runner = self._tests[wanted]
+        batch = runner.prepare(unpack(arguments)[0], device)
+        deliver(runner.run(batch), outputs)
+        return metric.sum(), batch.form.samples(metric.axes)
+
+    def SummarizeTestProgress(self) -> None:
+        """Give the progress writers the totals of TestMinibatch since the last summary."""
+        with self._testing:
+            amount, self._tested = self._tested, 0.0
+            self.writers.summarize_test(amount)
+
+    def PrintNodeTiming(self) -> None:
+        """Prints nothing: operations are fused, so none has a time of its own."""
 
 
-def CreateEvaluator(evaluationFunction: Operand) -> Evaluator:
+def CreateEvaluator(
+    evaluationFunction: Operand, progressWriters: Iterable[ProgressWriter] | None = None
+) -> Evaluator:
     """An Evaluator for a metric."""
-    return Evaluator(as_function(evaluationFunction))
+    return Evaluator(as_function(evaluationFunction), writers=progressWriters)

@@ -18,6 +18,7 @@ from cntk_bridge.training.learner_checkpoint import Saved
 from cntk_bridge.training.options import AdditionalLearningOptions, checked_copy, clipped, shrunk
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, checked_count, copy_of
 from cntk_bridge.training.supplied import SuppliedGradients
+from cntk_bridge.training.writers import ProgressWriter, Writers
 from cntk_bridge.values.dictionary import CNTKDictionary
 from cntk_bridge.values.random import next_seed
 from cntk_bridge.values.view import NDArrayView
@@ -71,6 +72,7 @@ class Learner(ABC):
         if self.MinibatchSizeKey in self._options.dictOptions:
             self.SetMinibatchSize(self._options.dictOptions[self.MinibatchSizeKey])
         self._supplied = SuppliedGradients()
+        self._writers = Writers()
 
     @abstractmethod
     def _rule(self, step: Step) -> Sequence[Tensor]:
@@ -79,6 +81,10 @@ class Learner(ABC):
     def _numbers(self, samples: int) -> Sequence[float]:
         """The rule's further numbers for a minibatch of this size."""
         return ()
+
+    def _reported(self) -> dict[str, TrainingParameterScheduleDouble]:
+        """The schedules whose changes progress writers are told of."""
+        return {"Learning rate": self._rate}
 
     def _next_count(self, samples: int) -> float:
         """The rule's count once it includes a minibatch of this size."""
@@ -117,6 +123,10 @@ class Learner(ABC):
     def Parameters(self) -> list[Parameter]:
         """The parameters that it updates."""
         return list(self._parameters)
+
+    def AddProgressWriters(self, progressWriters: Iterable[ProgressWriter]) -> None:
+        """Have these writers told whenever the learning rate or the momentum changes."""
+        self._writers.add(progressWriters)
 
     def LearningRate(self) -> float:
         """The schedule's value at this point of training."""
@@ -223,6 +233,10 @@ class Learner(ABC):
 
     def scalars(self, samples: int) -> list[float]:
         """The run-time numbers of the next update; none if the rate is 0, when there is no update."""
+        if self._writers:
+            for name, schedule in self._reported().items():
+                value = schedule.at(self._samples, self._sweeps)
+                self._writers.write_change(name, value, schedule.minibatch_size)
         rate = self._rate.at(self._samples, self._sweeps) / (self._rate.minibatch_size or samples)
         if not rate:
             return []

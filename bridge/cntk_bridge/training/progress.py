@@ -9,40 +9,69 @@ if TYPE_CHECKING:
     from cntk_bridge.training.trainer import Trainer
 
 _SECONDS_BETWEEN_DRAWINGS = 0.25
-_SECONDS_BETWEEN_DRAWINGS_IN_A_LOG = 5.0
+_SECONDS_BETWEEN_LINES = 5.0
+_LINE = "{percentage:.0f}% {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]"
+
+
+class Display:
+    """Progress on standard error: a bar on a terminal, and anywhere else a plain line now and then."""
+
+    def __init__(self, unit: str, done: int = 0, total: int | None = None) -> None:
+        from tqdm import tqdm  # slow to import, and most programs draw no bar
+
+        # The default lock is a semaphore, which leaks in a .NET process, where Python never shuts down.
+        tqdm.set_lock(RLock())
+        self._format, self._unit = tqdm.format_meter, f" {unit}"
+        self._began, self._initial, self._shown = time.monotonic(), done, done
+        self.next_drawing = 0.0  # by time.monotonic
+        self._bar = None
+        if sys.stderr.isatty():
+            self._bar = tqdm(
+                total=total, initial=done, unit=self._unit, unit_scale=True, mininterval=0, miniters=1
+            )
+
+    def draw(self, done: int, total: int, text: str) -> None:
+        now, total = time.monotonic(), max(total, done)
+        self.next_drawing = now + (_SECONDS_BETWEEN_LINES if self._bar is None else _SECONDS_BETWEEN_DRAWINGS)
+        if self._bar is not None:
+            self._bar.total = total
+            self._bar.set_postfix_str(text, refresh=False)
+            self._bar.update(done - self._shown)
+        elif done > self._shown:
+            style = {"unit": self._unit, "unit_scale": True, "bar_format": _LINE, "postfix": text}
+            self.say(self._format(done, total, now - self._began, initial=self._initial, **style))  # type: ignore[arg-type]
+        self._shown = done
+
+    def say(self, line: str) -> None:
+        """Print a line that stays, above the bar."""
+        if self._bar is None:
+            print(line, file=sys.stderr, flush=True)
+        else:
+            self._bar.write(line, sys.stderr)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
 
 class ProgressBar:
     """Shows on standard error how far a Trainer is through `totalSamples`, its speed and its latest loss."""
 
     def __init__(self, trainer: "Trainer", totalSamples: int, unit: str = "samples") -> None:
-        from tqdm import tqdm  # slow to import, and most programs draw no bar
-
-        # The default lock is a semaphore, which leaks in a .NET process, where Python never shuts down.
-        tqdm.set_lock(RLock())
-        self._trainer = trainer
+        self._trainer, self._total = trainer, totalSamples
         self._samples_before = trainer.TotalNumberOfSamplesSeen()
-        self._interval = (
-            _SECONDS_BETWEEN_DRAWINGS if sys.stderr.isatty() else _SECONDS_BETWEEN_DRAWINGS_IN_A_LOG
-        )
-        self._next_drawing = 0.0
-        self._bar = tqdm(total=totalSamples, unit=f" {unit}", unit_scale=True, mininterval=0, miniters=1)
+        self._display = Display(unit, total=totalSamples)
 
     def Update(self) -> None:
         """Call after each minibatch. It seldom reads the loss, because that makes a GPU wait."""
-        if time.monotonic() >= self._next_drawing:
+        if time.monotonic() >= self._display.next_drawing:
             self._draw()
-            self._next_drawing = time.monotonic() + self._interval
 
     def Close(self) -> None:
         """Draw the final state and end the line."""
         self._draw()
-        self._bar.close()
+        self._display.close()
 
     def _draw(self) -> None:
-        new_samples = self._trainer.TotalNumberOfSamplesSeen() - self._samples_before - self._bar.n
-        if new_samples > 0:
-            self._bar.set_postfix_str(
-                f"loss {self._trainer.PreviousMinibatchLossAverage():.4f}", refresh=False
-            )
-            self._bar.update(new_samples)
+        if (done := self._trainer.TotalNumberOfSamplesSeen() - self._samples_before) > 0:
+            self._display.draw(done, self._total, f"loss {self._trainer.PreviousMinibatchLossAverage():.4f}")

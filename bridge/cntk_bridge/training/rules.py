@@ -108,6 +108,9 @@ class WithMomentum(Learner):
 
 
 class Momentum(WithMomentum):
+    def _reported(self) -> dict[str, Schedule]:
+        return super()._reported() | {"Momentum": self.momentum}
+
     def _skips_untouched(self, sparse: bool) -> bool:
         return sparse
 

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from enum import IntEnum
 from functools import partial
 from typing import Any, cast
 
 from cntk_bridge.compiler.gradients import gradients
 from cntk_bridge.formats.files import FilePath
+from cntk_bridge.graph.nodes import Var
 from cntk_bridge.graph.walk import leaves
 from cntk_bridge.model.function import Function, as_function
 from cntk_bridge.model.variable import Operand
 from cntk_bridge.readers.streams import MinibatchData
 from cntk_bridge.runtime.lowering import Lowered
-from cntk_bridge.runtime.runner import Runner
+from cntk_bridge.runtime.runner import Memory, Runner
 from cntk_bridge.training import checkpoint
 from cntk_bridge.training.distributed import team_of
+from cntk_bridge.training.divided import DividedStep
 from cntk_bridge.training.evaluator import Criterion, Evaluator, unpack
 from cntk_bridge.training.learner import Learner
+from cntk_bridge.training.replicas import Replicas
+from cntk_bridge.training.room import out_of_memory
 from cntk_bridge.training.schedule import checked_count
-from cntk_bridge.values.device import DeviceDescriptor
+from cntk_bridge.training.sums import Tally
+from cntk_bridge.training.writers import ProgressWriter
+from cntk_bridge.values.device import DeviceDescriptor, checked
 from cntk_bridge.values.dictionary import CNTKDictionary
 from cntk_bridge.values.value import Value
 
@@ -40,11 +46,16 @@ class Trainer(Evaluator):
     """Minimises the sum of all the elements of a loss. CreateTrainer makes one."""
 
     def __init__(
-        self, model: Operand | None, loss: Operand, evaluation: Operand | None, learners: Iterable[Learner]
+        self,
+        model: Operand | None,
+        loss: Operand,
+        evaluation: Operand | None,
+        learners: Iterable[Learner],
+        writers: Iterable[ProgressWriter] | None = None,
     ) -> None:
         self._model = None if model is None else as_function(model)
         self._loss = Criterion(loss)
-        super().__init__(evaluation, *filter(None, (self._model, self._loss.function)))
+        super().__init__(evaluation, *filter(None, (self._model, self._loss.function)), writers=writers)
         same = self._test and self._test.var is self._loss.var
         self._metric = self._loss if same else None if evaluation is None else Criterion(evaluation)
         if not isinstance(learners, Iterable):
@@ -52,10 +63,19 @@ class Trainer(Evaluator):
         self._learners = list(learners)
         _check_learners(self._learners, self._loss.function)
         criteria = list(dict.fromkeys(filter(None, (self._loss, self._metric))))
-        self._runner = Runner((), [x.var for x in criteria], partial(_add_step, criteria), training=True)
+        memory: Memory = {}
+        self._runner = Runner((), [x.var for x in criteria], partial(_add_step, criteria), True, memory)
+        self._make_divided = partial(DividedStep, criteria, memory)
         self._samples = 0
+        self.samples_in_loss = 0  # over all steps of this process
+        self._unsummarized = [Tally(x.sums, self._runner.lock) for x in (self._loss, self._metric) if x]
+        for learner in self._learners:
+            learner.AddProgressWriters(self.writers)
         self._subdivisions = 1
-        self.communicator, self._alone_until = team_of(self._learners)  # None when there is one worker
+        team, alone_until = team_of(self._learners)
+        self.communicator = team  # None when there is one worker
+        self._divided = self._make_divided(1) if team else None
+        self._replicas = Replicas(team, alone_until, self._saved_graph, self._learners) if team else None
 
     @staticmethod
     def CreateTrainer(
@@ -63,7 +83,7 @@ class Trainer(Evaluator):
         lossFunction: Operand,
         evaluationFunction: Operand | None,
         parameterLearners: Iterable[Learner],
-        progressWriters: None = None,
+        progressWriters: Iterable[ProgressWriter] | None = None,
     ) -> Trainer:
         """The same as CNTKLib.CreateTrainer."""
         return CreateTrainer(model, lossFunction, evaluationFunction, parameterLearners, progressWriters)
@@ -78,14 +98,22 @@ class Trainer(Evaluator):
 
     @property
     def Subdivisions(self) -> int:
-        """In how many parts each minibatch is processed before its one update. More parts need less memory."""
+        """In how many parts a minibatch is processed before its one update. More parts need less memory."""
         return self._subdivisions
 
     @Subdivisions.setter
     def Subdivisions(self, parts: int) -> None:
         if not checked_count("Subdivisions", parts):
             raise ValueError("Subdivisions must be at least 1.")
-        self._subdivisions = int(parts)
+        with self._runner.lock:
+            if parts != self._subdivisions:
+                # Either way the old plans are dropped, and with them the memory of their larger parts.
+                if self._divided and self.communicator:
+                    self._divided.resize(int(parts))
+                else:
+                    self._divided = self._make_divided(int(parts)) if parts > 1 else None
+                self._runner.forget()
+                self._subdivisions = int(parts)
 
     def TrainGlobalMinibatch(
         self,
@@ -94,7 +122,7 @@ class Trainer(Evaluator):
         computeDevice: DeviceDescriptor | None = None,
     ) -> bool:
         """As TrainMinibatch, but every worker passes the same whole minibatch and trains on its share."""
-        return self.TrainMinibatch(arguments, isSweepEndInarguments, computeDevice)
+        return self._train(arguments, isSweepEndInarguments, computeDevice, True)
 
     def TrainMinibatch(
         self,
@@ -106,38 +134,91 @@ class Trainer(Evaluator):
 
         TrainMinibatch(arguments, [isSweepEndInarguments,] computeDevice)
         """
-        if len(arguments) == 0:
-            return False
+        return self._train(arguments, isSweepEndInarguments, computeDevice, False)
+
+    def _train(self, arguments: Mapping[Any, Any], sweep_flag: Any, device: Any, whole: bool) -> bool:
         values, sweep_end = unpack(arguments)
-        if isinstance(isSweepEndInarguments, DeviceDescriptor):
-            computeDevice = isSweepEndInarguments
-        elif isSweepEndInarguments:
+        if isinstance(sweep_flag, DeviceDescriptor):
+            device = sweep_flag
+        elif sweep_flag:
             sweep_end = True
-        runner = self._runner
-        with runner.lock:
-            batch = runner.prepare(values, cast(DeviceDescriptor, computeDevice))
-            samples = batch.form.samples(self._loss.axes)
-            active: list[Learner] = []
-            scalars: list[float] = []
-            for learner in self._learners:
-                if numbers := learner.scalars(samples):
-                    active.append(learner)
-                    scalars += numbers
-            runner.run(batch, scalars, tuple(active))
+        if not values and not self.communicator:
+            return False
+        with self._runner.lock:
+            if self._divided:
+                samples, sweep_end, active = self._step_in_parts(
+                    self._divided, values, sweep_end, device, whole
+                )
+                if not samples:
+                    return False
+            else:
+                batch = None
+                try:
+                    batch = self._runner.prepare(values, device)
+                    samples = batch.form.samples(self._loss.axes)
+                    active, scalars = _updating(self._learners, samples)
+                    self._runner.run(batch, scalars, active)
+                except MemoryError as error:
+                    raise out_of_memory(error, batch, 1) from error
             self._samples = samples
             for learner in active:
                 learner.advance(samples, sweep_end)
+            self.samples_in_loss += samples
+            if self.writers:
+                self.writers.trained(samples, self._sums_since_summary)
         return bool(active)
+
+    def _step_in_parts(
+        self, step: DividedStep, values: Mapping[Var, Any], sweep_end: bool, device: Any, whole: bool
+    ) -> tuple[int, bool, tuple[Learner, ...]]:
+        """The whole minibatch's samples, whether it ends a sweep, and the learners that updated."""
+        begin, replicas = partial(step.open, values, sweep_end, checked(device), whole), self._replicas
+        team = replicas.team_for_step(lambda: bool(begin(self.communicator).whole)) if replicas else None
+        if not (share := begin(team)).whole:
+            return 0, False, ()
+        samples = step.samples(share)
+        active, scalars = _updating(self._learners, samples)
+        outcome = step.add_up(share, active, team)
+        try:
+            step.update(share, outcome, scalars)
+        except BaseException:
+            if replicas:
+                replicas.doubt()
+            raise
+        return samples, share.sweep_end, active
+
+    def _sums_since_summary(self, read: Callable[[Tally], float] = Tally.read) -> tuple[float, ...]:
+        return (*map(read, self._unsummarized), 0.0)[:2]
+
+    def SummarizeTrainingProgress(self) -> None:
+        """Give the progress writers the totals of training since the last summary."""
+        with self._runner.lock:
+            self.writers.summarize_training(self._sums_since_summary(Tally.take))
+
+    def tally(self) -> Tally:
+        """The sum of the loss over all steps from now on."""
+        return Tally(self._loss.sums, self._runner.lock)
+
+    def ParameterLearners(self) -> list[Learner]:
+        """The learners."""
+        return list(self._learners)
 
     def SaveCheckpoint(self, filePath: FilePath, externalState: Mapping[str, Any] | None = None) -> None:
         """Write the model to filePath, and the learners' state and externalState to filePath + ".ckp"."""
         with self._runner.lock:
-            checkpoint.save(filePath, self._saved_graph(), self._learners, externalState or {})
+            save = partial(
+                checkpoint.save, filePath, self._saved_graph(), self._learners, externalState or {}
+            )
+            if self.communicator:
+                self.communicator.on_main(save, "SaveCheckpoint")
+            else:
+                save()
 
     def RestoreFromCheckpoint(self, filePath: FilePath) -> CNTKDictionary:
         """Resume from an equal trainer's checkpoint; gives its external state. Failing changes nothing."""
         with self._runner.lock:
-            return checkpoint.restore(filePath, self._saved_graph(), self._learners)
+            restore = partial(checkpoint.restore, filePath, self._saved_graph(), self._learners)
+            return self._replicas.copy_from_main(restore) if self._replicas else restore()
 
     def _saved_graph(self) -> Function:
         return checkpoint.combined(self._model, self._loss.function, self.EvaluationFunction())
@@ -189,6 +270,17 @@ def _check_learners(learners: list[Learner], loss: Function) -> None:
         raise ValueError(f"The loss {loss.Output} does not depend on {names}, which a learner updates.")
 
 
+def _updating(learners: list[Learner], samples: int) -> tuple[tuple[Learner, ...], list[float]]:
+    """The learners whose rate is not 0, and their numbers for a minibatch of this size."""
+    active: list[Learner] = []
+    scalars: list[float] = []
+    for learner in learners:
+        if numbers := learner.scalars(samples):
+            active.append(learner)
+            scalars += numbers
+    return tuple(active), scalars
+
+
 def _add_step(criteria: list[Criterion], lowered: Lowered, active: Hashable) -> None:
     for criterion in criteria:
         criterion.record(lowered)
@@ -211,8 +303,6 @@ def _create(
     loss: Operand,
     evaluationFunction: Operand | None,
     parameterLearners: Iterable[Learner],
-    progressWriters: Iterable[object] | None = None,
+    progressWriters: Iterable[ProgressWriter] | None = None,
 ) -> Trainer:
-    if progressWriters:
-        raise NotImplementedError("Progress writers are not supported.")
-    return Trainer(model, loss, evaluationFunction, parameterLearners)
+    return Trainer(model, loss, evaluationFunction, parameterLearners, progressWriters)

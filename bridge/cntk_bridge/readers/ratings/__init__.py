@@ -1,0 +1,1 @@
+"""Who rated what, as data for recommenders."""
