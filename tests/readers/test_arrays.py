@@ -43,6 +43,12 @@ def test_sparse_and_one_hot_streams():
     assert sequences(minibatch, "g") == [[0, 1, 0, 1], [0, 1, 1, 0]]
 
 
+def test_a_large_sparse_matrix_is_shuffled_with_its_labels():
+    matrix = sparse.random_array((1500, 6), density=0.3, rng=0).toarray()
+    minibatch = ArrayMinibatchSource({"x": sparse.csr_array(matrix), "y": range(1500)}).GetNextMinibatch(1500)
+    assert sequences(minibatch, "x") == [matrix[int(y)].tolist() for (y,) in sequences(minibatch, "y")]
+
+
 def test_a_value_is_copied():
     value = Value.CreateBatch([1], [1, 2], CPU)
     source = ArrayMinibatchSource({"x": value}, 1, False)

@@ -18,7 +18,7 @@ from tools.bench.report import Report
 WORKER = str(Path(__file__).parent / "workers" / "ctf.py")
 MEGABYTES = 30  # one chunk, so both readers give the same minibatches
 SIZES = (32, 4096)
-SWEEPS = 4
+SWEEPS, RUNS = 2, 3
 SMALL_WINDOW = 2
 
 
@@ -65,7 +65,7 @@ def ctf_reading(report: Report, cntk_python: Sequence[str]) -> None:
     for name in FILES:
         with tempfile.TemporaryDirectory() as folder:
             job = _job(Path(folder), name, MEGABYTES) | {"window": 128, "sweeps": SWEEPS}
-            report.table(f"ctf: {name}, {MEGABYTES} MB, shuffled; milliseconds (of CPU)", columns)
+            report.table(f"ctf: {name}, {MEGABYTES} MB, shuffled; median ms (of CPU)", columns)
             checksums: dict[int, int] = {}
             for contender in contenders:
                 report.row(contender, partial(_sweeps, job, checksums))
@@ -113,11 +113,11 @@ def _run(contender: Contender, job: dict[str, Any]) -> dict[str, Any]:
 def _sweeps(job: dict[str, Any], checksums: dict[int, int], contender: Contender) -> list[str]:
     cells = []
     for size in SIZES:
-        result = _run(contender, job | {"size": size})
-        if checksums.setdefault(size, result["checksum"]) != result["checksum"]:
+        runs = [_run(contender, job | {"size": size}) for _ in range(RUNS)]
+        if checksums.setdefault(size, runs[0]["checksum"]) != runs[0]["checksum"]:
             raise WorkerError("its minibatches differ from ours")
-        for part in (slice(1), slice(1, None)):
-            wall, cpu = (statistics.mean(result[clock][part]) * 1000 for clock in ("wall", "cpu"))
+        for sweep in range(SWEEPS):
+            wall, cpu = (statistics.median(x[clock][sweep] for x in runs) * 1000 for clock in ("wall", "cpu"))
             cells.append(f"{wall:,.0f} ({cpu:,.0f})")
     return cells
 

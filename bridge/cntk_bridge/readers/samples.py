@@ -13,6 +13,7 @@ from cntk_bridge.values.sparse import SparseData
 Indices = NDArray[np.int64]
 Rows = slice | Indices  # a slice has a start and a stop, and no step
 Data = NDArray[Any] | SparseData  # an array has a sample to a row
+_BLOCK = 512
 
 
 class Samples(ABC):
@@ -71,9 +72,16 @@ class Sparse(Samples):
             run = slice(self._starts[rows.start], self._starts[rows.stop])
             entries = indices[run].copy(), owners[run] - rows.start, values[run].copy()
             return SparseData(height, rows.stop - rows.start, dtype, *entries)
-        places, counts = members(self._starts, rows)
+        begins = self._starts.take(rows)
+        counts = self._starts[1:].take(rows) - begins
         owners = np.arange(len(rows), dtype=np.int32).repeat(counts)
-        return SparseData(height, len(rows), dtype, indices.take(places), owners, values.take(places))
+        new_indices, new_values, done = np.empty_like(owners), np.empty(len(owners), dtype), 0
+        # A block at a time, as the places of all the entries would take more memory than the entries.
+        for first in range(0, len(rows), _BLOCK):
+            places = runs_from(begins[first : first + _BLOCK], counts[first : first + _BLOCK])
+            run, done = slice(done, done + len(places)), done + len(places)
+            new_indices[run], new_values[run] = indices.take(places), values.take(places)
+        return SparseData(height, len(rows), dtype, new_indices, owners, new_values)
 
     def reordered(self, rows: Indices) -> Samples:
         # One large gather costs much less than one for each minibatch.
