@@ -17,6 +17,7 @@ from cntk_bridge.readers.config import StreamConfiguration
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
 from cntk_bridge.readers.unsupported import HTKFeatureConfiguration
 from cntk_bridge.training.learner import Learner
+from cntk_bridge.training.writers import ProgressWriter
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.dictionary import CNTKDictionary, DictionaryValue
 from cntk_bridge.values.value import Value
@@ -291,7 +292,7 @@ IntVector = _Vector[int]
 LearnerVector = _Vector[Learner]
 NDArrayViewPtrVector = _Vector[NDArrayView]
 ParameterVector = _Vector[Parameter]
-ProgressWriterVector = _Vector[Any]
+ProgressWriterVector = _Vector[ProgressWriter]
 SizeTVector = _Vector[int]
 SizeTVectorVector = _Vector[SizeTVector]
 StreamConfigurationVector = _Vector[StreamConfiguration]

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import io
+import math
 import signal
 import sys
 from collections.abc import Callable, Hashable
@@ -12,7 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .model.function import Function
 from .training import writers
+from .training.trainer import Trainer
 from .values.arrays import Joined as Joined
 from .version import __version__
 
@@ -62,6 +65,12 @@ def flat(numbers: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if isinstance(numbers, bytes):
         return np.frombuffer(numbers, dtype)
     return np.asarray(numbers, dtype).ravel()
+
+
+def weigh(model: Function | Trainer) -> int:
+    """Roughly the bytes that a loaded model or a new trainer keeps alive."""
+    function = model.LossFunction() if isinstance(model, Trainer) else model
+    return sum(4 * abs(math.prod(x.Shape)) for x in function.Inputs if x.IsParameter or x.IsConstant)
 
 
 def same(target: object) -> object:

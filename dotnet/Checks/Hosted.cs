@@ -46,6 +46,10 @@ public static class Hosted
         return Plain((result, given));
     }
 
+    private static void Nothing()
+    {
+    }
+
     private static object? Managed(PyObject value, Type type)
     {
         if (value.IsNone() || type.IsValueType || type == typeof(string) || type.IsSubclassOf(typeof(CNTK.Bridge.PythonObject)))
@@ -53,12 +57,17 @@ public static class Hosted
             return value.IsNone() ? null : value.AsManagedObject(type);
         }
 
+        if (type == typeof(Action))
+        {
+            return (Action)Nothing;
+        }
+
         Type[] parts = type.IsArray ? [type.GetElementType()!] : (type.IsGenericType ? type : type.BaseType!).GenericTypeArguments;
-        if (PyDict.IsDictType(value))
+        if (value.HasAttr("keys"))
         {
             object map = Activator.CreateInstance(type.IsInterface ? typeof(Dictionary<,>).MakeGenericType(parts) : type)!;
             MethodInfo add = map.GetType().GetMethod("Add", parts)!;
-            foreach (PyObject key in new PyDict(value).Keys())
+            foreach (PyObject key in new PyIterable(value))
             {
                 add.Invoke(map, [Managed(key, parts[0]), Managed(value[key], parts[1])]);
             }

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cntk_bridge import Axis, DataType, NDShape
-from tools.csharp import surface, table
+from tools.csharp import support, surface
 from tools.csharp.introspection import takes
 
 
@@ -52,7 +52,5 @@ def test_what_python_lacks_is_left_out(monkeypatch):
     assert not {"Learner", "LearnerVector"} & types.keys()
 
 
-def test_every_pending_row_names_something_in_the_table():
-    known = {(name, member.signature) for name, type_ in table.read().items() for member in type_.members}
-    known |= {(name, "*") for name, _ in known}
-    assert {(row["type"], row["signature"]) for row in table.rows(table.FOLDER / "pending.tsv")} <= known
+def test_the_page_on_coverage_is_current():
+    assert support.PAGE.read_text(encoding="utf-8") == support.page(), "run python -m tools.csharp.support"

@@ -41,7 +41,9 @@ class Machine:
             path.write_text(f"#!/bin/sh\n{script}\n")
             path.chmod(0o755)
         else:
-            path.symlink_to(target or shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name))
+            path.symlink_to(
+                target or shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name)
+            )
 
     def start(self, *command, cwd=None, **settings):
         return subprocess.Popen(
@@ -69,7 +71,15 @@ def new_machine(sdk, tmp_path_factory):
     def create(python=True, uv=False):
         folder = tmp_path_factory.mktemp("machine") / "größe und 数"
         (folder / "path").mkdir(parents=True)
-        ours = ("CNTK_BRIDGE_PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "LANG", "LC_CTYPE", "LC_ALL")
+        ours = (
+            "CNTK_BRIDGE_PYTHON",
+            "VIRTUAL_ENV",
+            "CONDA_PREFIX",
+            "PYTHONPATH",
+            "LANG",
+            "LC_CTYPE",
+            "LC_ALL",
+        )
         settings = {name: value for name, value in sdk.environment.items() if name not in ours} | {
             "PATH": str(folder / "path"),
             "CNTK_BRIDGE_ENVIRONMENTS": str(folder / "environments"),
@@ -165,7 +175,9 @@ def test_net_framework_461_under_mono(with_pip, new_project):
         "<AutomaticallyUseReferenceAssemblyPackages>false</AutomaticallyUseReferenceAssemblyPackages>"
         f"<FrameworkPathOverride>{mono}/lib/mono/4.6.1-api</FrameworkPathOverride>"
     )
-    folder = new_project("Program.cs", "publish", "--output", "out", framework="net461", properties=properties)
+    folder = new_project(
+        "Program.cs", "publish", "--output", "out", framework="net461", properties=properties
+    )
     machine, command = with_pip[0], [mono / "bin" / "mono", folder / "out" / "App.exe"]
     assert machine.run(*command) == (TRAINED, "")
     # mono has no handler for Ctrl+C, so Python would put in its own.
@@ -265,7 +277,10 @@ def run_sample(machine, **settings):
 def test_the_wheel_runs_the_glove_sample_and_the_doctor(with_pip):
     machine = with_pip[0]
     assert run_sample(machine).is_relative_to(machine.environments[0])
-    assert "CPU: a training step works" in machine.run(machine.environments[0] / "bin" / "cntk-bridge", "doctor")[0]
+    assert (
+        "CPU: a training step works"
+        in machine.run(machine.environments[0] / "bin" / "cntk-bridge", "doctor")[0]
+    )
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")

@@ -5,9 +5,10 @@ from collections import defaultdict
 
 import pytest
 
-from tools.csharp import surface, table
+from tools.csharp import table
 
 ROWS = table.rows(table.FOLDER / "cntk.tsv") + table.rows(table.FOLDER / "bridge.tsv")
+MEMBERS = [row for row in ROWS if row["kind"] not in ("class", "enum")]
 
 
 def plain(signature):
@@ -21,51 +22,36 @@ def built(run_program):
     for line in run_program("Checks", "PrintSignatures").splitlines():
         name, relation, text = line.split("\t")
         types[name][relation].add(text)
-    return dict(types)
+    return types
 
 
-def test_every_declared_member_is_in_the_table(built):
-    allowed = defaultdict(set)
-    for row in ROWS:
-        signature = plain(row["signature"])
-        # A setter or trailing optional parameters may be left out while Python lacks them.
-        allowed[row["type"]] |= {signature, signature.replace(" set;", "")}
-        while (shorter := re.sub(r"(, )?[^,(]+ = [^,]+\)$", ")", signature)) != signature:
-            allowed[row["type"]].add(signature := shorter)
-    strangers = {name: found["declared"] - allowed[name] for name, found in built.items()}
-    assert {name: signatures for name, signatures in strangers.items() if signatures} == {}
-
-
-def test_every_member_that_python_has_is_built(built):
-    def name_of(signature):
-        return re.sub(r"\(.*| \{.*", "", plain(signature))
-
-    for name, type_ in surface.select().items():
-        found = [name_of(signature) for signature in built[name]["declared"]]
-        wanted = [name_of(member.signature) for member in type_.members if not type_.is_container]
-        assert [member for member in wanted if found.count(member) < wanted.count(member)] == []
-
-
-def test_containers_and_their_enumerators_are_complete(built):
-    containers = {name for name, type_ in surface.select().items() if type_.is_container}
-    assert {
-        "LearnerVector",
-        "ParameterVector",
-        "PairSizeTDouble",
-        "UnorderedMapVariableValuePtr",
-    } <= containers
+def test_every_member_of_the_tables_is_built(built):
     missing = [
         (row["type"], row["signature"])
-        for row in ROWS
-        if row["type"].split(".")[0] in containers and row["kind"] != "class"
+        for row in MEMBERS
         if plain(row["signature"]) not in built[row["type"]]["declared"] | built[row["type"]]["inherited"]
     ]
+    assert len(MEMBERS) > 2200
     assert missing == []
 
 
+def test_nothing_else_is_public(built):
+    allowed = {(row["type"], plain(row["signature"])) for row in MEMBERS}
+    declared = {(name, signature) for name, found in built.items() for signature in found["declared"]}
+    assert declared - allowed == set()
+
+
+def test_what_could_be_overridden_still_can(built):
+    methods = [
+        row for row in MEMBERS if row["kind"] == "method" and plain(row["signature"]) != row["signature"]
+    ]
+    assert len(methods) > 100
+    assert [row for row in methods if plain(row["signature"]) not in built[row["type"]]["virtual"]] == []
+
+
 def test_base_classes_and_interfaces_are_the_tables(built):
-    declarations = [row for row in ROWS if row["kind"] == "class" and row["type"] in built]
-    assert len(declarations) > 40
+    declarations = [row for row in ROWS if row["kind"] == "class"]
+    assert len(declarations) >= 100
     for row in declarations:
         wanted = set(table.split(row["signature"].partition(" : ")[2])) - {"object"}
         assert wanted <= built[row["type"]]["supertype"], row["type"]

@@ -22,7 +22,9 @@ def test_two_workers_train_as_one(job, ending):
     assert result.stdout.splitlines() == ["from 0: 4.000000 7 3"] * 2
 
 
-@pytest.mark.parametrize(("ending", "message"), [("throw", "last worker fails"), ("leave", "leaving the job")])
+@pytest.mark.parametrize(
+    ("ending", "message"), [("throw", "last worker fails"), ("leave", "leaving the job")]
+)
 def test_a_worker_that_ends_early_stops_the_job(job, ending, message):
     result = job(ending)
     assert result.returncode != 0

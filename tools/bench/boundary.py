@@ -105,7 +105,9 @@ def _exits(report: Report, program: Contender, folder: str) -> None:
 
 def _start(program: Contender, scenario: str, folder: str) -> subprocess.Popen[str]:
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen([*program.command, scenario], cwd=folder, env=program.environment, text=True, **pipes)
+    return subprocess.Popen(
+        [*program.command, scenario], cwd=folder, env=program.environment, text=True, **pipes
+    )
 
 
 def _medians(*timers: Timer) -> list[float]:
@@ -153,4 +155,6 @@ def _training(loss: Function) -> Callable[[], object]:
     learner = CNTKLib.SGDLearner(loss.Parameters(), TrainingParameterScheduleDouble(1e-6, 1))
     trainer, inputs = CNTKLib.CreateTrainer(loss, loss, loss, [learner]), loss.Arguments
     shape, data = inputs[0].Shape, np.zeros(10_000, np.float32)
-    return lambda: trainer.TrainMinibatch({x: Value.CreateBatch(shape, data, CPU) for x in inputs}, False, CPU)
+    return lambda: trainer.TrainMinibatch(
+        {x: Value.CreateBatch(shape, data, CPU) for x in inputs}, False, CPU
+    )

@@ -52,7 +52,8 @@ def constructor(cls: type) -> Callable[..., Any]:
 
 def summary(target: object) -> str:
     """The first paragraph of a docstring that the package wrote."""
-    ours = isinstance(target, property) or getattr(target, "__module__", "").startswith("cntk_bridge")
+    module = target.__name__ if inspect.ismodule(target) else getattr(target, "__module__", "")
+    ours = isinstance(target, property) or module.startswith("cntk_bridge")
     text = inspect.getdoc(target) if ours else None
     return " ".join((text or "").split("\n\n")[0].split())
 

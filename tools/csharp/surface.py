@@ -26,7 +26,6 @@ _INHERITED = {"Dispose", "Equals", "GetHashCode"}
 def select() -> dict[str, Type]:
     """The table, cut down to what exists."""
     types = table.read()
-    pending = {(row["type"], row["signature"]) for row in table.rows(table.FOLDER / "pending.tsv")}
 
     def exists(text: str) -> bool:
         return all(has(types[name]) for name in re.findall(r"[\w.]+", text) if name in types)
@@ -34,30 +33,14 @@ def select() -> dict[str, Type]:
     def has(type_: Type) -> bool:
         if type_.is_container:
             return exists(" ".join(type_.elements))
-        return (
-            find(type_.name) is not MISSING and (type_.name, "*") not in pending and exists(type_.base or "")
-        )
+        return find(type_.name) is not MISSING and exists(type_.base or "")
 
-    def usable(member: Member) -> Member | None:
-        if (member.owner, member.signature) in pending or not exists(member.result):
-            return None
-        if exists(" ".join(p.type for p in member.parameters)) and _python_has(member, types):
-            return replace(
-                member,
-                has_setter=member.has_setter and introspection.can_set(find(member.owner), member.name),
-            )
-        # An optional parameter that Python lacks does not hold back the calls that leave it out.
-        if member.parameters and member.parameters[-1].default:
-            return usable(replace(member, parameters=member.parameters[:-1]))
-        return None
-
-    def members(type_: Type) -> list[Member]:
-        # A shortened overload gives way to a full one with the same parameters.
-        found = [member for member in map(usable, type_.members) if member]
-        return list({_identity(member): member for member in found}.values())
+    def usable(member: Member) -> bool:
+        mentioned = " ".join([member.result, *(parameter.type for parameter in member.parameters)])
+        return exists(mentioned) and _python_has(member, types)
 
     return {
-        name: type_ if type_.is_container else replace(type_, members=members(type_))
+        name: type_ if type_.is_container else replace(type_, members=[*filter(usable, type_.members)])
         for name, type_ in types.items()
         if has(type_)
     }
@@ -72,16 +55,14 @@ def type_argument(member: Member) -> str | None:
     return given.get("initValue") if "dataType" not in given else None
 
 
-def _identity(member: Member) -> tuple[object, ...]:
-    return member.name, member.is_generic, *(parameter.type for parameter in member.parameters)
-
-
 def _python_has(member: Member, types: dict[str, Type]) -> bool:
     cls = find(member.owner)
     if member.name in _INHERITED:
         return member.name == "Equals" and member.parameters[0].type != "object"
     if member.kind in ("enum value", "static field", "static property"):
         return find(f"{member.owner}.{member.name}") is not MISSING
+    if member.has_setter and not introspection.can_set(cls, member.name):
+        return False
     if member.kind == "property" or member.name in OPERATORS:
         return introspection.has_attribute(cls, OPERATORS.get(member.name, member.name))
     if member.kind == "ctor":

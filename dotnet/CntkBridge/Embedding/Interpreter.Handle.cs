@@ -4,7 +4,13 @@ namespace CNTK.Bridge;
 
 internal static partial class Interpreter
 {
+    private const long ModelAllowance = 64 << 20;
+
+    // For what a model has besides its parameters.
+    private const long ModelOverhead = 256 << 10;
+
     private static readonly ByteBudget Budget = new();
+    private static long modelBytes;
 
     /// <summary>Calls the Python class that <typeparamref name="T"/> wraps.</summary>
     public static Handle Create<T>(params object?[] arguments)
@@ -17,6 +23,23 @@ internal static partial class Interpreter
         "MinibatchData" => HoldMinibatch,
         _ => result => new Handle(result),
     };
+
+    /// <summary>
+    /// A model lives long enough to reach the oldest generation of both collectors, which see too little of it to
+    /// look there. Each round frees the wrappers that the round before found dead, so that it waits for no finalizer.
+    /// </summary>
+    private static void CountModel(PythonObject model)
+    {
+        using PyObject bytes = Global("cntk_bridge.interop.weigh").Invoke(ObjectOf(model));
+        modelBytes += Integer(bytes) + ModelOverhead;
+        if (modelBytes > ModelAllowance)
+        {
+            modelBytes = 0;
+            Finalizer.Instance.Collect();
+            Global("gc.collect").Invoke().Dispose();
+            GC.Collect();
+        }
+    }
 
     private static Handle HoldMinibatch(PyObject minibatch)
     {

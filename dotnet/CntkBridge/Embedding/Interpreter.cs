@@ -46,6 +46,10 @@ internal static partial class Interpreter
             {
                 PyObject callee = self is null ? Global(name) : frame.Own(ObjectOf(self).GetAttr(Name(name)));
                 result = Read(frame.Invoke(callee, arguments), resultType);
+                if (result is Trainer || name == "cntk_bridge.Function.Load")
+                {
+                    CountModel((PythonObject)result!);
+                }
             }
             catch (PythonException error)
             {

@@ -31,6 +31,8 @@ __all__ = [
     "SetMaxNumCPUThreads",
     "SetTraceLevel",
     "ShouldForceDeterministicAlgorithms",
+    "ShouldUseSparseGradientAggregationInDataParallelSGD",
+    "UseSparseGradientAggregationInDataParallelSGD",
     "VariableKindName",
 ]
 
@@ -47,6 +49,7 @@ class TraceLevel(IntEnum):
 
 
 _trace_level = TraceLevel.Warning
+_sparse_aggregation = True
 
 
 def SetTraceLevel(value: TraceLevel) -> None:
@@ -74,6 +77,17 @@ def EnableCPUEvalOptimization() -> None:
 
 def DisableCPUEvalOptimization() -> None:
     """Has no effect: CNTK avoids MKL's kernels with it, and here every graph is compiled."""
+
+
+def UseSparseGradientAggregationInDataParallelSGD(enable: bool) -> None:
+    """Has no effect but on what is read back: workers exchange a gradient in the form that it has."""
+    global _sparse_aggregation
+    _sparse_aggregation = bool(enable)
+
+
+def ShouldUseSparseGradientAggregationInDataParallelSGD() -> bool:
+    """The setting that was last made; at first, true."""
+    return _sparse_aggregation
 
 
 def SetMaxNumCPUThreads(numCPUThreads: int) -> None:
