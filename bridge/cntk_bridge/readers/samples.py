@@ -69,7 +69,7 @@ class Sparse(Samples):
             chosen = indices[rows].copy()
             return SparseData(height, len(chosen), dtype, chosen)
         if isinstance(rows, slice):
-            run = slice(self._starts[rows.start], self._starts[rows.stop])
+            run = slice(self._starts.item(rows.start), self._starts.item(rows.stop))
             entries = indices[run].copy(), owners[run] - rows.start, values[run].copy()
             return SparseData(height, rows.stop - rows.start, dtype, *entries)
         begins = self._starts.take(rows)

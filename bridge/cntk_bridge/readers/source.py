@@ -115,7 +115,7 @@ class MinibatchSource:
         if unknown := [stream for stream in streams if stream not in source._streams]:
             raise ValueError(f"The source has no stream {unknown[0]!r}.")
         if source.IsInfinite():
-            source = MinibatchSource(source._timeline.data, 1, INFINITELY_REPEAT)
+            source = source.first_sweep()
         totals = {stream: Moments(stream) for stream in streams}
         request = Request(
             ANY, max(_ELEMENTS_AT_ONCE // sum(x.m_sampleLayout.TotalSize for x in source._streams), 256)
