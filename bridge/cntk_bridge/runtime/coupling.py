@@ -77,11 +77,11 @@ class Dependence:
     `lead` is 1 in one part of the minibatch, and 0 in the others.
     """
 
-    def __init__(self, graph: Flat, lowered: Lowered, whole: Mapping[Tensor, Tensor], lead: Tensor) -> None:
+    def __init__(self, lowered: Lowered, whole: Mapping[Tensor, Tensor], lead: Tensor) -> None:
         self._context, self._whole, self._lead = lowered.context, whole, lead
         self._kinds: dict[Tensor, Kind] = {}
         self._makers: dict[Tensor, Node | None] = {}
-        for var in graph.variables:
+        for var in lowered.graph.variables:
             self._classify([lowered.tensor(var)], var.owner)
         self._classify(self._context.program.updates.values(), None)
 
@@ -179,11 +179,10 @@ class Dependence:
 
 
 def _is_additive(x: Tensor) -> bool:
-    return (
-        x.op in _ADDITIVE
-        or (x.op, x.attr[-1] if x.op == "view" else None) == ("view", 0)
-        or (x.op == "reduce" and x.attr[0] == "sum")
-    )
+    """Whether a primitive gives the sum of its results when it is given the sum of its operands."""
+    if x.op == "view":
+        return not x.attr[1]  # what it pads with
+    return x.op in _ADDITIVE or (x.op == "reduce" and x.attr[0] == "sum")
 
 
 def _passes_gradient(x: Tensor) -> bool:

@@ -22,7 +22,7 @@ class Lowered:
     """A tensor and a definite signature for each variable, given what the arguments are fed."""
 
     def __init__(self, graph: Flat, arguments: Mapping[Var, Fed], context: Context) -> None:
-        self._graph, self.context = graph, context
+        self.graph, self.context = graph, context
         self._signatures = {var: fed.signature for var, fed in arguments.items()}
         self._tensors = {var: self._argument(var, *fed) for var, fed in arguments.items()}
         for var in graph.variables:
@@ -34,10 +34,10 @@ class Lowered:
             finish(self.tensor(node.inputs[0]))
 
     def tensor(self, var: Var) -> Tensor:
-        return self._tensors[self._graph.resolve(var)]
+        return self._tensors[self.graph.resolve(var)]
 
     def signature(self, var: Var) -> Signature:
-        return self._signatures[self._graph.resolve(var)]
+        return self._signatures[self.graph.resolve(var)]
 
     def _argument(self, var: Var, signature: Signature, encoding: Encoding) -> Tensor:
         context, dtype = self.context, dtype_name(signature.dtype)
@@ -59,7 +59,7 @@ class Lowered:
     def _lower(self, node: Node, op: Op, operands: list[Var]) -> None:
         # In a loop, a delay's first operand may have yet to be lowered.
         site = Site(node, op, [self._signatures.get(var, var.signature) for var in operands], operands)
-        later = [None] * (op.delays and node.outputs[0] in self._graph.looped)
+        later = [None] * (op.delays and node.outputs[0] in self.graph.looped)
         tensors = (self._operand(site, op, var) for var in operands[len(later) :])
         results = op.lower(site, self.context, *later, *tensors)
         results = [results] if isinstance(results, Tensor) else results

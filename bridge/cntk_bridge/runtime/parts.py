@@ -36,8 +36,9 @@ class Stream(NamedTuple):
         else:
             run, first = slice(begin, end), int(layout.starts[begin])
             # Lanes keep their numbers, by which a continuing sequence finds its state.
-            carried = (None, None) if layout.continued is None else (layout.continued[run], layout.lanes[run])
-            part = Layout(layout.lengths[run], *carried, layout.longest)
+            continued = None if layout.continued is None else layout.continued[run]
+            lanes = None if continued is None else layout.lanes[run]
+            part = Layout(layout.lengths[run], continued, lanes, layout.longest)
         if isinstance(data, SparseData):
             width = data.columns // layout.samples
             return self._replace(layout=part, data=data.part(first * width, part.samples * width))

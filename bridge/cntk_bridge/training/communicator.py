@@ -94,7 +94,7 @@ class DistributedCommunicator:
     def gather(self, item: T, doing: str = "gather") -> list[T]:
         """Each worker's item, by rank. `doing` names the call, and must be the same on all of them."""
         with self.talking:
-            if not self._open:
+            if not self._open or self.mpi.Is_finalized():
                 raise RuntimeError("This worker has left the job: the communicator was finalised.")
             said = self.world.allgather((doing, item))
         for rank, (theirs, _) in enumerate(said):

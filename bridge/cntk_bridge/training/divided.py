@@ -7,18 +7,16 @@ updates the model, which nothing has changed until then.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, cast
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.backends.base import Array
 from cntk_bridge.graph.nodes import Node, Var
-from cntk_bridge.ops.context import Axes
 from cntk_bridge.runtime.coupling import check_graph, looks_along_time
 from cntk_bridge.runtime.feeding import describe
-from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.parts import Part, divide, portable, streams_of, values_of
 from cntk_bridge.runtime.runner import Batch, Memory, Runner
 from cntk_bridge.training.carried import CarriedState
@@ -26,9 +24,9 @@ from cntk_bridge.training.communicator import DistributedCommunicator
 from cntk_bridge.training.evaluator import Criterion
 from cntk_bridge.training.exchange import exchange_for, nccl_place
 from cntk_bridge.training.learner import Learner
-from cntk_bridge.training.part import Terms, whole_keys
+from cntk_bridge.training.part import Outcome, add_terms, axes_of, whole_keys
 from cntk_bridge.training.room import out_of_memory
-from cntk_bridge.training.totals import Effects, Totals
+from cntk_bridge.training.totals import Totals
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.value import Value
 
@@ -43,13 +41,6 @@ class Report(NamedTuple):
     given: tuple[int, ...] | None  # the same for the global minibatch, if it was passed that
     sweep_end: bool
     place: Hashable
-
-
-class Outcome(NamedTuple):
-    """Where a part's plan adds its terms, and what the update must write besides the learners'."""
-
-    totals: Totals
-    effects: Effects
 
 
 class Share:
@@ -82,28 +73,23 @@ def _together(team: Team, action: Callable[[], T], doing: str) -> list[T]:
 class DividedStep:
     """`open` a minibatch, then `add_up` its parts, then `update`. Each worker of a team makes each call."""
 
-    def __init__(self, criteria: Sequence[Criterion], memory: Memory, subdivisions: int) -> None:
-        self._criteria, self._subdivisions = criteria, subdivisions
-        self._runner = Runner((), [x.var for x in criteria], self._extend, True, memory, divided=True)
+    def __init__(self, criteria: Sequence[Criterion], memory: Memory) -> None:
+        self._loss, self._subdivisions = criteria[0], 1
+        extend = partial(add_terms, criteria, {})
+        self._runner = Runner((), [x.var for x in criteria], extend, True, memory, divided=True)
         check_graph(self._runner.graph)
+        self._axes = axes_of(self._runner.graph)
         self._carried = CarriedState(memory)
         self._by_sample: bool | None = None
-        self._totals: dict[Hashable, Totals] = {}
-
-    @cached_property
-    def _axes(self) -> list[Axes]:
-        """In the graph's order, which is the same on all workers, as the names of axes need not be."""
-        return [
-            *dict.fromkeys(var.signature.axes for var in self._runner.graph.variables if var.signature.axes)
-        ]
 
     def resize(self, subdivisions: int) -> None:
+        """The plans are dropped, as they would keep the memory of larger parts."""
         self._subdivisions = subdivisions
         self._runner.forget()
 
     def samples(self, share: Share) -> int:
         """The number of samples in the whole minibatch's loss."""
-        axes = self._criteria[0].axes
+        axes = self._loss.axes
         return share.whole[self._axes.index(axes)] if axes else 1
 
     def open(
@@ -125,9 +111,8 @@ class DividedStep:
             raise ValueError("TrainGlobalMinibatch must be called by every worker, on the same minibatch.")
         if team and share.whole and not all(x.counts for x in share.reports):
             donor = next(rank for rank, x in enumerate(share.reports) if x.counts)
-            part = team.gather(portable(share.parts[0]) if team.rank == donor else [], "lending a part")[
-                donor
-            ]
+            offer = portable(share.parts[0]) if team.rank == donor else []
+            part = team.gather(offer, "lending a part")[donor]
             if not share.batches:
                 share.sample = self._runner.prepare(values_of(self._runner.arguments, part, device), device)
         return share
@@ -202,12 +187,3 @@ class DividedStep:
     def update(self, share: Share, outcome: Outcome, scalars: Sequence[float]) -> None:
         """`scalars` are the learners'."""
         outcome.totals.update(outcome.effects, whole_keys(self._axes), [*share.whole, *scalars])
-
-    def _extend(self, lowered: Lowered, variant: Hashable) -> Outcome:
-        learners, device = cast(tuple[tuple[Learner, ...], DeviceDescriptor], variant)
-        for criterion in self._criteria:
-            criterion.record(lowered)
-        terms = Terms(self._runner.graph, lowered, self._criteria[0].var, self._axes, learners)
-        if (key := (variant, terms.form)) not in self._totals:
-            self._totals[key] = Totals(terms.form, learners, device)
-        return Outcome(self._totals[key], terms.add_to(self._totals[key]))

@@ -34,7 +34,7 @@ class MpiExchange:
         """All the workers' arrays, which have those sizes, end to end."""
         joined = np.empty(sum(sizes), array.dtype)
         with self._team.talking:
-            self._team.world.Allgatherv(self._backend.to_host(array), [joined, sizes])
+            self._team.world.Allgatherv(self._backend.to_host(array), [joined, list(sizes)])
         return joined
 
 

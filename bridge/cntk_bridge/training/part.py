@@ -3,20 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import factor
 from cntk_bridge.compiler.gradients import gradients
 from cntk_bridge.compiler.sparse import touched
 from cntk_bridge.compiler.tensor import Tensor, reshape
-from cntk_bridge.graph.nodes import Var
 from cntk_bridge.graph.walk import Flat
 from cntk_bridge.ops.context import Axes, Context, before_key
 from cntk_bridge.runtime.coupling import Dependence
 from cntk_bridge.runtime.lowering import Lowered
+from cntk_bridge.training.evaluator import Criterion
 from cntk_bridge.training.learner import Learner
 from cntk_bridge.training.totals import Effects, Form, Table, Totals, listed
+from cntk_bridge.values.device import DeviceDescriptor
+
+Variant = tuple[tuple[Learner, ...], DeviceDescriptor]
+
+
+class Outcome(NamedTuple):
+    """Where a part's plan adds its terms, and what the update must write besides the learners'."""
+
+    totals: Totals
+    effects: Effects
+
+
+def axes_of(graph: Flat) -> list[Axes]:
+    """Each set of dynamic axes in the graph's order, which all workers have, as their names need not be."""
+    return [*dict.fromkeys(var.signature.axes for var in graph.variables if var.signature.axes)]
 
 
 def whole_keys(axes: Sequence[Axes]) -> list[Hashable]:
@@ -24,53 +39,48 @@ def whole_keys(axes: Sequence[Axes]) -> list[Hashable]:
     return [("whole", x) for x in axes]
 
 
-class Terms:
-    """Adds the gradients to a lowered part. The graph's own writes wait for the end of the minibatch.
+def add_terms(
+    criteria: Sequence[Criterion], known: dict[Hashable, Totals], lowered: Lowered, variant: Hashable
+) -> Outcome:
+    """Make a lowered part add to the totals, which all parts share, and write nothing else.
 
-    The part's scalars are whether it is the minibatch's first, then for each set of axes the number of
-    samples before it, then for each the number in the whole minibatch.
+    Its scalars are whether it is the minibatch's first, then for each set of axes the number of samples
+    before it, then for each the number in the whole minibatch. Its outputs are the sparse gradients.
     """
-
-    def __init__(
-        self, graph: Flat, lowered: Lowered, loss: Var, axes: Sequence[Axes], learners: Sequence[Learner]
-    ) -> None:
-        self._context = context = lowered.context
-        rows = [*map(context.rows, axes)]
-        lead, *_ = context.scalars(["lead", *map(before_key, rows)])
-        whole = dict(
-            zip((p.length(n, "float64") for n in rows), context.scalars(whole_keys(axes)), strict=True)
-        )
-        self._dependence = Dependence(graph, lowered, whole, lead)
-        self._others = self._dependence.summands(context.program.updates.values())
-        targets = [context.stored(x.Value()) for learner in learners for x in learner.Parameters()]
-        objective = self._dependence.objective(lowered.tensor(loss), set(targets))
-        found = [
-            _sorted(context, *x)
-            for x in zip(targets, gradients(objective, targets, context.program), strict=True)
-        ]
-        self._dense = [x.tensors[0] for x in found if not x.table]
-        context.program.outputs += [tensor for x in found if x.table for tensor in x.tensors]
-        self.form = Form.of([x.table for x in found], [*self._dense, *self._others.values()])
-
-    def add_to(self, totals: Totals) -> Effects:
-        """Gives the writes that were put off, in terms of the totals."""
-        program, sums = self._context.program, totals.sums[len(self._dense) :]
-        known = {x: reshape(total, x.shape) for x, total in zip(self._others, sums, strict=True)}
-        effects = [(old, self._dependence.from_totals(new, known)) for old, new in program.updates.items()]
-        terms = zip(totals.sums, [*self._dense, *self._others.values()], strict=True)
-        program.updates = {total: total + reshape(term, total.shape) for total, term in terms}
-        return tuple(effects)
+    context, program, (learners, device) = lowered.context, lowered.context.program, cast(Variant, variant)
+    for criterion in criteria:
+        criterion.record(lowered)
+    dependence = _dependence(lowered)
+    targets = [context.stored(x.Value()) for learner in learners for x in learner.Parameters()]
+    objective = dependence.objective(lowered.tensor(criteria[0].var), set(targets))
+    found = gradients(objective, targets, program)
+    tables = [_output_if_sparse(context, *pair) for pair in zip(targets, found, strict=True)]
+    dense = [gradient for gradient, table in zip(found, tables, strict=True) if not table]
+    others = dependence.summands(program.updates.values())
+    terms = [*dense, *others.values()]
+    form = Form(tuple(tables), tuple((factor(x.size), x.dtype) for x in terms))
+    if (variant, form) not in known:
+        known[variant, form] = Totals(form, learners, device)
+    totals = known[variant, form]
+    summed = {x: reshape(total, x.shape) for x, total in zip(others, totals.sums[len(dense) :], strict=True)}
+    effects = tuple((old, dependence.from_totals(new, summed)) for old, new in program.updates.items())
+    program.updates = {x: x + reshape(term, x.shape) for x, term in zip(totals.sums, terms, strict=True)}
+    return Outcome(totals, effects)
 
 
-class _Gradient(NamedTuple):
-    table: Table | None
-    tensors: list[Tensor]
+def _dependence(lowered: Lowered) -> Dependence:
+    context, axes = lowered.context, axes_of(lowered.graph)
+    rows = [*map(context.rows, axes)]
+    lead, *_ = context.scalars(["lead", *map(before_key, rows)])
+    counts = (p.length(n, "float64") for n in rows)
+    return Dependence(lowered, dict(zip(counts, context.scalars(whole_keys(axes)), strict=True)), lead)
 
 
-def _sorted(context: Context, target: Tensor, gradient: Tensor) -> _Gradient:
-    """A gradient as it leaves the part: whole, or as its touched columns."""
+def _output_if_sparse(context: Context, target: Tensor, gradient: Tensor) -> Table | None:
     if (rows := touched(gradient)) is None:
-        return _Gradient(None, [gradient])
+        return None
+    context.program.outputs += listed(rows)
     width = p.row_width(rows.sums)
-    declared = context.sparse_tables.get(target, False)
-    return _Gradient(Table(factor(target.size) // width, width, gradient.dtype, declared), listed(rows))
+    return Table(
+        factor(target.size) // width, width, gradient.dtype, context.sparse_tables.get(target, False)
+    )

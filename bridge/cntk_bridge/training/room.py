@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cntk_bridge.graph.axis import BATCH
 from cntk_bridge.runtime.runner import Batch
 
 # Besides its activations a step needs room for its data, and for the gradients' sums.
@@ -14,7 +15,7 @@ def out_of_memory(error: MemoryError, batch: Batch | None, subdivisions: int) ->
     advice = (
         f"Try trainer.Subdivisions = {subdivisions * factor}, which gives the same update in less memory."
         if factor
-        else "Subdivisions cannot help, as even one sample needs more than there is."
+        else "Subdivisions cannot help: even one sample, or one sequence if it cannot be cut, needs too much."
     )
     cause = f" ({error})" * bool(str(error))
     return MemoryError(f"The step ran out of memory{cause}, and has changed nothing. {advice}")
@@ -24,8 +25,9 @@ def _further_parts(batch: Batch) -> int | None:
     """The least power of two that brings the step's scratch memory down to what can be had."""
     if not batch.form.runs:
         return 2
-    plan, counts, _ = [*batch.form.runs.values()][-1]
-    for power in range(1, int(max(counts, default=1)).bit_length() + 1):
+    plan, counts, layouts = [*batch.form.runs.values()][-1]
+    most = batch.form.samples((BATCH,)) if layouts else int(max(counts, default=1))
+    for power in range(1, (most - 1).bit_length() + 1):
         size = plan.scratch_bytes([-(-int(count) >> power) for count in counts])
         try:
             batch.device.backend.empty(int(size * _MARGIN), "uint8")

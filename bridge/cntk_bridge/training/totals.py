@@ -10,7 +10,6 @@ import numpy as np
 
 from cntk_bridge.backends.base import Array
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.extents import factor
 from cntk_bridge.compiler.sparse import Touched, touched
 from cntk_bridge.compiler.tensor import DType, Tensor, const, reshape
 from cntk_bridge.ops.context import Context, Derived
@@ -64,6 +63,7 @@ class Columns:
         self.table, self._device = table, device
         self._lists: list[tuple[Array, Array]] = []
         self._merger: Plan | None = None
+        self._index, self._sums = object(), object()  # their keys among the facts
 
     @property
     def count(self) -> int:
@@ -81,7 +81,7 @@ class Columns:
     def merge(self) -> None:
         """Sum the columns that several lists have."""
         if len(self._lists) > 1:
-            if self._merger is None:
+            if self._merger is None or self._merger.stale:
                 context = Context(True)
                 rows = touched(self.gradient(context))
                 assert rows
@@ -105,13 +105,13 @@ class Columns:
         """What a plan that uses `gradient` is fed."""
         nothing = np.full(1, -1, np.int32), np.zeros(self.table.width, self.table.dtype)
         index, sums = self._joined() if self.count else nothing  # a plan needs a row, and drops this one
-        return {(self, "index"): index, (self, "sums"): sums}
+        return {self._index: index, self._sums: sums}
 
     def gradient(self, context: Context) -> Tensor:
         height, width, dtype, _ = self.table
-        count = context.length(Derived(_SIZE, (self, "index")))
-        index = context.derived(Derived(_same, (self, "index")), (count,))
-        sums = context.derived(Derived(_same, (self, "sums")), (count, width), dtype)
+        count = context.length(Derived(_SIZE, self._index))
+        index = context.derived(Derived(_same, self._index), (count,))
+        sums = context.derived(Derived(_same, self._sums), (count, width), dtype)
         return p.scatter_add(const(0, (height, width), dtype), (index, sums))
 
 
@@ -120,10 +120,6 @@ class Form(NamedTuple):
 
     tables: tuple[Table | None, ...]  # for each parameter; None for a dense gradient
     sums: tuple[tuple[int, DType], ...]  # the size and type of each dense gradient, then of the other sums
-
-    @staticmethod
-    def of(tables: Sequence[Table | None], summands: Sequence[Tensor]) -> Form:
-        return Form(tuple(tables), tuple((factor(x.size), x.dtype) for x in summands))
 
 
 class Totals:
@@ -164,6 +160,8 @@ class Totals:
         facts = {key: array for columns in self.columns for key, array in columns.facts().items()}
         counts, arrays = plan.derive(facts)
         plan.run([*counts, *scalars], arrays)
+        for columns in self.columns:
+            columns.clear()
 
     def _lower(self, effects: Effects, keys: Sequence[Hashable]) -> Context:
         context = Context(True)

@@ -74,7 +74,7 @@ class Trainer(Evaluator):
         self._subdivisions = 1
         team, alone_until = team_of(self._learners)
         self.communicator = team  # None when there is one worker
-        self._divided = self._make_divided(1) if team else None
+        self._divided = self._make_divided() if team else None
         self._replicas = Replicas(team, alone_until, self._saved_graph, self._learners) if team else None
 
     @staticmethod
@@ -107,13 +107,13 @@ class Trainer(Evaluator):
             raise ValueError("Subdivisions must be at least 1.")
         with self._runner.lock:
             if parts != self._subdivisions:
-                # Either way the old plans are dropped, and with them the memory of their larger parts.
-                if self._divided and self.communicator:
-                    self._divided.resize(int(parts))
-                else:
-                    self._divided = self._make_divided(int(parts)) if parts > 1 else None
+                divided = self._divided or self._make_divided()
+                divided.resize(int(parts))
                 self._runner.forget()
-                self._subdivisions = int(parts)
+                self._divided, self._subdivisions = (
+                    divided if parts > 1 or self.communicator else None,
+                    int(parts),
+                )
 
     def TrainGlobalMinibatch(
         self,

@@ -1,0 +1,170 @@
+"""What the ranks of tests/training/test_workers.py do: `python -m tests.support.ranks FOLDER NAME...`.
+
+Each rank leaves what the named functions returned in FOLDER.
+"""
+
+import os
+import pickle
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from cntk_bridge import CNTKLib, DeviceDescriptor, NDArrayView, TrainingParameterScheduleDouble
+from cntk_bridge.training.distributed import team_of
+from tests.support import divisible
+
+SIZES = [2, 7, 7, 1]  # some workers have no share of the first and the last
+device = CPU = DeviceDescriptor.CPUDevice
+
+
+def job_of(build, after=0, **settings):
+    """Only the main worker has the seeds of the test's own job."""
+    wrap = partial(CNTKLib.CreateDataParallelDistributedLearner, team, distributeAfterSamples=after)
+    return divisible.Job(build, device, seed=team.rank, wrap=wrap, **settings)
+
+
+def failure(action):
+    try:
+        action()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+def global_minibatches(builds=divisible.JOBS):
+    results = {}
+    for build in builds:
+        job = job_of(build)
+        job.trainer.Subdivisions = 1 + team.rank % 2
+        results[build.__name__] = job.run(SIZES)
+    return results
+
+
+def own_shares():
+    job = job_of(divisible.dropout)
+
+    def train(batch, *rest):
+        return job.trainer.TrainMinibatch(
+            {x: v.Decimate(team.rank, team.size) for x, v in batch.items()}, *rest
+        )
+
+    return job.trainer.TrainMinibatch({}, False, CPU), job.run(SIZES, train=train)
+
+
+def running_statistics():
+    job = job_of(divisible.normalized)
+    job.run([7])
+    return job.state()
+
+
+def warm_up():
+    job = job_of(divisible.dropout, after=9)
+    job.run(SIZES[:1])
+    for parameter in job.loss.Parameters() if team.rank else ():
+        parameter.Value().SetValue(0)
+    job.run(SIZES[1:2], 1)
+    alone = job.state()
+    job.run(SIZES[2:], 2)
+    return alone, job.state()
+
+
+def columns_sent():
+    from cntk_bridge.training.exchange import MpiExchange
+
+    job, join, sizes = job_of(divisible.tables), MpiExchange.join, []
+    MpiExchange.join = lambda self, array, counts: sizes.append(array.size) or join(self, array, counts)
+    job.run([team.size])
+    MpiExchange.join = join
+    return sizes
+
+
+def supplied_gradients():
+    w = divisible.Job(divisible.weighted, CPU).loss.Parameters()[0]
+    before = np.array(w.Value())
+    sgd = CNTKLib.SGDLearner([w], TrainingParameterScheduleDouble(1))
+    learner = CNTKLib.CreateDataParallelDistributedLearner(team, sgd)
+    learner.Update({w: NDArrayView(w.Shape, np.full(3, team.rank + 1.0), CPU)}, team.rank)
+    return np.ravel(before - np.array(w.Value())), sgd.TotalNumberOfSamplesSeen()
+
+
+def messages():
+    worker = team.CurrentWorker()
+    team.Barrier()
+    return {
+        "worker": (worker.m_globalRank, worker.m_localRank, worker.IsMain(), len(team.Workers())),
+        "sum": team.Sum([1, team.rank]).tolist(),
+        "broadcast": team.Broadcast({"from": team.rank}),
+        "threads": CNTKLib.GetMaxNumCPUThreads(),
+    }
+
+
+def mistakes():
+    job = job_of(divisible.dropout)
+    job.run(SIZES[:1])
+    trainer, batch = job.trainer, job.minibatch(0, 4)
+    incomplete = dict([*batch.items()][: 1 if team.rank == 1 else 2])
+    plain = divisible.Job(divisible.weighted, CPU).learner
+    other = job_of(divisible.weighted if team.rank else divisible.dropout)
+    errors = [
+        failure(lambda: trainer.TrainMinibatch(incomplete, CPU)),
+        failure(lambda: trainer.TrainGlobalMinibatch(job.minibatch(0, 4 + team.rank), CPU)),
+        failure(lambda: team.Barrier() if team.rank else trainer.TrainMinibatch(batch, CPU)),
+        failure(lambda: trainer.RestoreFromCheckpoint(folder / "absent")),
+        failure(lambda: other.run([4])),
+        failure(lambda: team_of([job.learner, plain])),
+    ]
+    job.run(SIZES[1:], 1)
+    return errors, job.state()
+
+
+def save():
+    job = job_of(divisible.dropout)
+    job.run(SIZES[:2])
+    job.trainer.SaveCheckpoint(folder / f"checkpoint{team.rank}", {"rank": team.rank})
+
+
+def resume():
+    job = job_of(divisible.dropout)
+    external = job.trainer.RestoreFromCheckpoint(folder / f"checkpoint{team.rank}")
+    job.run(SIZES[2:], 2)
+    return external["rank"], job.state()
+
+
+def simulated_gpus():
+    """Through host memory, and then through a stand-in for NCCL."""
+    from cntk_bridge.training import exchange
+    from tests.support.simulated_gpu import nccl, plugin
+
+    global device
+    plugin.install()
+    device, builds = DeviceDescriptor.GPUDevice(0), [divisible.tables, divisible.truncated]
+    staged = global_minibatches(builds)
+    nccl.install(team.rank)
+    exchange.nccl_place.cache_clear()
+    return staged, global_minibatches(builds), sorted(nccl.called)
+
+
+def _end_early(end):
+    if team.rank == 1:
+        end()
+    job_of(divisible.dropout).run(SIZES)
+
+
+def raises():
+    _end_early(lambda: 1 / 0)
+
+
+def exits():
+    _end_early(sys.exit)
+
+
+def is_killed():
+    _end_early(lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+if __name__ == "__main__":
+    team, folder = CNTKLib.MPICommunicator(), Path(sys.argv[1])
+    results = {name: globals()[name]() for name in sys.argv[2:]}
+    (folder / f"results{team.rank}").write_bytes(pickle.dumps(results))
