@@ -1,5 +1,6 @@
 import pytest
 
+from cntk_bridge.backends.cpu.printer import print_kernel
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler import target
 from cntk_bridge.compiler.extents import Count, Dim, volume
@@ -10,6 +11,7 @@ from cntk_bridge.compiler.memory import capacity, plan_arena
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.sparse import touched
 from cntk_bridge.compiler.tensor import apply, cast
+from tests.support.random_programs import RandomProgram
 
 N = Count("samples")
 
@@ -67,3 +69,13 @@ def test_memory_does_not_grow_with_depth():
 def test_capacities_waste_at_most_an_eighth():
     assert all(n <= capacity(n) <= n * 9 / 8 for n in range(1, 5000))
     assert len({capacity(n) for n in range(1, 5000)}) < 90
+
+
+def test_kernels_are_described_alike_only_if_they_print_alike():
+    printed = {}
+    for seed in range(25):
+        for step in schedule(RandomProgram(seed, "float32").program, target.CPU).steps:
+            if isinstance(step, Kernel):
+                printed.setdefault(step.describe(), []).append(print_kernel(step).text())
+    assert max(map(len, printed.values())) > 1
+    assert all(len(set(texts)) == 1 for texts in printed.values())

@@ -50,6 +50,7 @@ def _phases(lowering: Lowering, target: Target) -> list[list[Kernel | Call]]:
             step.body = _repeat(step, target)
     steps = [*lowering.steps, *untangle(lowering.updates)]
     links = link_steps(steps)
+    steps = _updates_last(steps, links)
     users: dict[Buffer, set[Step | None]] = defaultdict(set)
     for step in steps:
         for buffer in (*reads(step), *writes(step)):
@@ -69,6 +70,15 @@ def _phases(lowering: Lowering, target: Target) -> list[list[Kernel | Call]]:
             first if isinstance(first, Call) else build_kernel(stages, links, users, _serial(first, target))
         )
     return phases
+
+
+def _updates_last(steps: list[Step], links: dict[Step, dict[Step, Link]]) -> list[Step]:
+    """What can share a loop with an update waits with it, until others have read the old values."""
+    late = {step for step in steps if writes(step)[0].kind == "array"}
+    for step in reversed(steps):
+        if step in late:
+            late.update(earlier for earlier, link in links[step].items() if link is Link.SAME_ELEMENT)
+    return sorted(steps, key=late.__contains__)
 
 
 def _serial(stage: Stage, target: Target) -> bool:

@@ -107,8 +107,14 @@ class Loop:
         for _, begin, end in self.reduction.ranges if self.reduction else ():
             yield from (begin, end)
 
+    @cached_property
+    def parts(self) -> list[Expr]:
+        """Every expression of the finished loop."""
+        spans = self.reduction.ranges if self.reduction else ()
+        return parts([*self.roots(), *self.axes, *(span.var for span in spans)])
+
     def loads(self) -> list[Expr]:
-        return [node for node in parts(self.roots()) if node.op == "load"]
+        return [node for node in self.parts if node.op == "load"]
 
 
 @dataclass(eq=False)
@@ -130,6 +136,33 @@ class Kernel:
         for loop in self.loops:
             used += [node.attr for node in loop.loads()] + [store.buffer for store in loop.stores]
         return [x for x in dict.fromkeys(used) if x not in self.private and x not in self.unstored]
+
+    def describe(self) -> str:
+        """A text that is the same for two kernels only if the same code will do for both."""
+        names: dict[Buffer, object] = {x: (i, x.dtype, x.kind) for i, x in enumerate(self.buffers)}
+        order = parts([*self.row, *(x for loop in self.loops for x in loop.parts)])
+        place: dict[Expr | None, int] = {node: i for i, node in enumerate(order)}
+
+        def name(x: Buffer) -> object:
+            return names.setdefault(x, (len(names), x.dtype, self.private.get(x)))
+
+        formulas = [
+            (x.op, x.dtype, name(x.attr) if x.op == "load" else x.attr, [place[y] for y in x.args])
+            for x in order
+        ]
+        loops = [
+            (
+                [place[x] for x in loop.axes],
+                [
+                    (name(x.buffer), place[x.index], place[x.value], place.get(x.guard), x.add)
+                    for x in loop.stores
+                ],
+                (how := loop.reduction)
+                and (how.reducer, how.vertical, [place[x] for r in how.ranges for x in r]),
+            )
+            for loop in self.loops
+        ]
+        return repr((self.serial, [place[x] for x in self.row], formulas, loops))
 
 
 @dataclass(eq=False)

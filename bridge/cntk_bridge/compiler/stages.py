@@ -20,6 +20,8 @@ from cntk_bridge.compiler.tensor import Tensor, nodes, unshaped
 
 # A vertical reduction keeps this many results side by side, however long it is.
 _SIDE_BY_SIDE = 64
+# The most multiplications in a row of a product, so that even one sample has work for several threads.
+_PRODUCT_ROW = 1 << 19
 
 
 @dataclass(eq=False)
@@ -142,7 +144,8 @@ class Lowering:
         if reduction.vertical and p.is_product(node):
             # Each factor serves a block of results, so a row holds many; but few rows cannot be shared out.
             size = node.size
-            room = ROW_WORK if isinstance(size, Dim) else min(ROW_WORK, max(size // 8, 4 * _SIDE_BY_SIDE))
+            share = _PRODUCT_ROW // reduction.work if isinstance(size, Dim) else size // 8
+            room = min(ROW_WORK, max(share, 4 * _SIDE_BY_SIDE))
         stage = self._reduced(node, buffer, value, room)
         stage.loop.reduction = reduction
         return stage

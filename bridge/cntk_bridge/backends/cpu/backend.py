@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.base import Array, Backend, Executable
 from cntk_bridge.backends.cpu import blas, indexing, jit, pool, ranking
-from cntk_bridge.backends.cpu.printer import print_kernel
+from cntk_bridge.backends.cpu.printer import kernel_cost, print_kernel
 from cntk_bridge.backends.cpu.serial import serial
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native
-from cntk_bridge.compiler import target
 from cntk_bridge.backends.sequences import SERIAL
+from cntk_bridge.compiler import target
 from cntk_bridge.compiler.extents import Count
 from cntk_bridge.compiler.fusion import schedule
 from cntk_bridge.compiler.kernel import Buffer, Call, Kernel, Schedule
@@ -61,8 +61,11 @@ class CpuExecutable(Executable[_Binding]):
         super().__init__(backend, schedule, resident)
         self._code = {}
         for step in schedule.all_steps:
-            native = print_kernel(step) if isinstance(step, Kernel) else ROUTINES[step.routine.name](step)
-            self._code[step] = jit.load(native.function), native.cost
+            if isinstance(step, Kernel):
+                self._code[step] = jit.load_kernel(step, print_kernel), kernel_cost(step)
+            else:
+                native = ROUTINES[step.routine.name](step)
+                self._code[step] = jit.load(native.function), native.cost
         self._scalars: Any = (ctypes.c_double * len(schedule.scalars))()
         self._scratch = pool.aligned(SCRATCH_BYTES)
 

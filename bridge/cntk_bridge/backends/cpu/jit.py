@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from cntk_bridge.backends.cache import cached, digest
 from cntk_bridge.backends.cpu.ir import NAME, Function
+from cntk_bridge.compiler.kernel import Kernel
+from cntk_bridge.version import __version__
 
 
 @cache
 def _features() -> str:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return str(llvm.get_host_cpu_features().flatten())
+    # SSE4a has no AVX encoding, and one such instruction among AVX ones costs hundreds of cycles.
+    return str(llvm.get_host_cpu_features().flatten()).replace("+sse4a", "-sse4a")
 
 
 def vector_bytes() -> int:
@@ -47,10 +52,10 @@ class _Loader:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._engine))
         self._addresses: dict[str, int] = {}
 
-    def load(self, text: str) -> int:
-        name = "k" + digest(self._identity, text)
+    def load(self, key: str, text: Callable[[], str]) -> int:
+        name = "k" + digest(self._identity, key)
         if name not in self._addresses:
-            code = cached(name, lambda: self._compile(text.replace(NAME, name)))
+            code = cached(name, lambda: self._compile(text().replace(NAME, name)))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
             self._addresses[name] = self._engine.get_function_address(name)
@@ -78,7 +83,24 @@ def load(function: Function) -> int:
     """The address of the function's code, which stays loaded until the process ends."""
     text = function.text()
     with _lock:
-        return _loader().load(text)
+        return _loader().load(text, lambda: text)
+
+
+def load_kernel(kernel: Kernel, print_: Callable[[Kernel], Function]) -> int:
+    """The same for a kernel, which is printed only if no equal one has been."""
+    key = _printer_version() + kernel.describe()
+    with _lock:
+        return _loader().load(key, lambda: print_(kernel).text())
+
+
+@cache
+def _printer_version() -> str:
+    """Covers all the source that has a say in how a kernel is printed."""
+    package = Path(__file__).parents[2]
+    files = sorted(
+        x for folder in ("compiler", "backends", "backends/cpu") for x in (package / folder).glob("*.py")
+    )
+    return digest(__version__, *(x.read_text("utf-8") for x in files))
 
 
 def export(name: str, address: int) -> None:

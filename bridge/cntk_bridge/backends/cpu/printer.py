@@ -11,7 +11,7 @@ from math import prod
 from cntk_bridge.backends.cpu.ir import Cell, Memory, Val
 from cntk_bridge.backends.cpu.jit import vector_bytes, vector_registers
 from cntk_bridge.backends.cpu.nests import Nests, halves
-from cntk_bridge.backends.cpu.task import Native
+from cntk_bridge.backends.cpu.task import Cost, Task
 from cntk_bridge.compiler import expr as e
 from cntk_bridge.compiler.expr import Expr
 from cntk_bridge.compiler.extents import resolve
@@ -26,7 +26,11 @@ _BLOCK_ROWS = 4
 _SHORTEST_PART = 32
 
 
-def print_kernel(kernel: Kernel) -> Native:
+def print_kernel(kernel: Kernel) -> Task:
+    return _Printer(kernel).f
+
+
+def kernel_cost(kernel: Kernel) -> Cost:
     weight = int(sum(loop.work * _cost(loop, kernel) for loop in kernel.loops))
     uneven = any(loop.reduction and loop.reduction.segmented for loop in kernel.loops)
     # Each task of a sum over the batch reads the whole batch, so those are few.
@@ -36,13 +40,13 @@ def print_kernel(kernel: Kernel) -> Native:
         for x in kernel.loops
     )
     shares = 0 if kernel.serial or kernel.rows == 1 else 16 if uneven else 1 if streams else 2
-    return Native(_Printer(kernel).f, lambda counts: (resolve(kernel.rows, counts) * weight, shares))
+    return lambda counts: (resolve(kernel.rows, counts) * weight, shares)
 
 
 def _cost(loop: Loop, kernel: Kernel) -> float:
     if _sharing_axis(loop, kernel):
         return 0.25
-    return 1 + sum(8 if node.op in FUNCTIONS else node.op == "load" for node in e.parts(loop.roots())) // 2
+    return 1 + sum(8 if node.op in FUNCTIONS else node.op == "load" for node in loop.parts) // 2
 
 
 def _ranges(loop: Loop, kernel: Kernel) -> list[Range]:
@@ -95,7 +99,7 @@ class _Printer(Nests):
 
     def _print(self, loop: Loop) -> None:
         self.roots = list(loop.roots())
-        wide = any(node.dtype == "float64" and node.vars for node in e.parts(self.roots))
+        wide = any(node.dtype == "float64" and node.vars for node in loop.parts)
         self.lanes = vector_bytes() // (8 if wide else 4)
         ranges = _ranges(loop, self.kernel)
         if loop.reduction and (shared := _sharing_axis(loop, self.kernel)):
@@ -110,7 +114,8 @@ class _Printer(Nests):
                 self._stores(loop)
         else:
             with self._nest(ranges[:-1]):
-                self._across(ranges[-1], 2 * self.lanes, lambda: self._stores(loop))
+                masked = any(len(load.args) > 1 for load in loop.loads())  # masks of odd widths are slow
+                self._across(ranges[-1], 2 * self.lanes, lambda: self._stores(loop), halving=masked)
 
     def _stores(self, loop: Loop) -> None:
         for store in loop.stores:

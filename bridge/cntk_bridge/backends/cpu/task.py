@@ -11,6 +11,8 @@ from cntk_bridge.compiler.kernel import Buffer
 
 # Each thread lends its tasks this much memory.
 SCRATCH_BYTES = 1 << 20
+# Gives a step's work, in elements of a simple loop, and its most tasks for each thread; 0 means one in all.
+Cost = Callable[[Mapping[Count, int]], tuple[int, int]]
 
 
 class Task(Function):
@@ -35,10 +37,7 @@ class Task(Function):
 
 
 class Native(NamedTuple):
-    """A step's code, and how to divide it: `cost` gives its work and its most tasks for each thread.
-
-    Work is in elements of a simple loop. No tasks for each thread means one task in all.
-    """
+    """A routine's code, and how to divide it."""
 
     function: Task
-    cost: Callable[[Mapping[Count, int]], tuple[int, int]]
+    cost: Cost
