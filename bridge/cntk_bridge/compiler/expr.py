@@ -137,8 +137,8 @@ def _divide(index: Expr, divisor: int) -> tuple[Expr, Expr]:
     if divisor == 1:
         return index, number(0)
     if index.high < math.inf and index.low // divisor == index.high // divisor:
-        quotient = int(index.low // divisor)
-        return number(quotient), index + -quotient * divisor
+        same = int(index.low // divisor)
+        return number(same), index + -same * divisor
     steps, offset = terms(index)
     whole = [(x, n // divisor) for x, n in steps.items() if n % divisor == 0]
     rest = affine([(x, n) for x, n in steps.items() if n % divisor], offset)

@@ -13,7 +13,7 @@ from cntk_bridge.backends.base import Array, Backend, Executable
 from cntk_bridge.backends.cpu import blas, indexing, jit, pool, ranking
 from cntk_bridge.backends.cpu.printer import kernel_cost, print_kernel
 from cntk_bridge.backends.cpu.serial import serial
-from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native
+from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
 from cntk_bridge.backends.sequences import SERIAL
 from cntk_bridge.compiler import target
 from cntk_bridge.compiler.extents import Count
@@ -59,7 +59,7 @@ class _Binding(NamedTuple):
 class CpuExecutable(Executable[_Binding]):
     def __init__(self, backend: Backend, schedule: Schedule, resident: Callable[[Hashable], Array]) -> None:
         super().__init__(backend, schedule, resident)
-        self._code = {}
+        self._code: dict[Kernel | Call, tuple[int, Cost]] = {}
         for step in schedule.all_steps:
             if isinstance(step, Kernel):
                 self._code[step] = jit.load_kernel(step, print_kernel), kernel_cost(step)
