@@ -15,6 +15,7 @@ import psutil
 from tools.bench import steps
 from tools.bench.contenders import Contender, ours_in_csharp, ours_in_python, peers
 from tools.bench.ctf_reading import ctf_reading, ctf_scaling
+from tools.bench.dividing import subdivisions, workers
 from tools.bench.report import Report
 from tools.bench.results import Results, Row
 from tools.bench.tables import markdown
@@ -23,7 +24,7 @@ from tools.bench.workloads import all_workloads
 
 TABLE = [*all_workloads(), "start-up"]
 # These print tables of their own, and some take minutes, so they run only when named.
-EXTRAS = ["memory", "text-to-vectors", "ctf", "ctf-scaling"]
+EXTRAS = ["boundary", "memory", "text-to-vectors", "ctf", "ctf-scaling", "session", "subdivisions", "workers"]
 PACKAGES = ("cupy", "jaxlib", "llvmlite", "numpy", "torch")
 
 
@@ -113,10 +114,22 @@ def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, 
                 yield from steps.start_up(workloads[workload], contenders, device)
         elif name == "memory":
             steps.memory(report, workloads["glove"], ours_in_csharp(), device, options.memory_steps)
+        elif name == "boundary":
+            from tools.bench.boundary import boundary  # the others keep the package out of this process
+
+            boundary(report)
+        elif name == "session":
+            from tools.bench.session import session_cost
+
+            session_cost(report, device)
         elif name == "ctf":
             ctf_reading(report, options.cntk)
         elif name == "ctf-scaling":
             ctf_scaling(report)
+        elif name == "subdivisions":
+            subdivisions(report, device)
+        elif name == "workers":
+            workers(report)
         elif name == "text-to-vectors":
             text_to_vectors(report, options.corpus, device, options.stanford)
         else:

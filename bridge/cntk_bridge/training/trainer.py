@@ -110,10 +110,8 @@ class Trainer(Evaluator):
                 divided = self._divided or self._make_divided()
                 divided.resize(int(parts))
                 self._runner.forget()
-                self._divided, self._subdivisions = (
-                    divided if parts > 1 or self.communicator else None,
-                    int(parts),
-                )
+                self._divided = divided if parts > 1 or self.communicator else None
+                self._subdivisions = int(parts)
 
     def TrainGlobalMinibatch(
         self,
