@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import errno
-import glob
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 FilePath = str | os.PathLike[str]
+
+
+def _draft_prefix(target: Path) -> str:
+    return f".saving-{zlib.crc32(os.fsencode(target.name)):08x}-"
 
 
 @contextmanager
@@ -27,7 +31,7 @@ def draft_of(path: FilePath, parts: Iterable[Any]) -> Iterator[Path]:
         if not target.parent.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(
-            prefix=".saving-", dir=target.parent, ignore_cleanup_errors=True
+            prefix=_draft_prefix(target), dir=target.parent, ignore_cleanup_errors=True
         ) as folder:
             draft = Path(folder, target.name)
             with draft.open("wb") as file:
@@ -51,9 +55,8 @@ def prepare_to_write(path: FilePath) -> None:
     """Raise now if `path` cannot be written, and remove the drafts of it that killed processes left."""
     with draft_of(path, []):
         target = Path(path).resolve()
-    for draft in list(target.parent.glob(f".saving-*/{glob.escape(target.name)}*")):
-        if draft.name in (target.name, f"{target.name}.ckp"):
-            shutil.rmtree(draft.parent, ignore_errors=True)
+    for folder in list(target.parent.glob(f"{_draft_prefix(target)}*")):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

@@ -73,6 +73,7 @@ class Learner(ABC):
             self.SetMinibatchSize(self._options.dictOptions[self.MinibatchSizeKey])
         self._supplied = SuppliedGradients()
         self._writers = Writers()
+        self._key = object()  # not self: the compiler's table of formulas would keep the writers alive
 
     @abstractmethod
     def _rule(self, step: Step) -> Sequence[Tensor]:
@@ -254,7 +255,7 @@ class Learner(ABC):
 
     def lower(self, context: Context, gradients: Sequence[Tensor]) -> None:
         """Add the update of each parameter to a program."""
-        scalars = context.scalars((self, i) for i in range(3 + self._number_count))
+        scalars = context.scalars((self._key, i) for i in range(3 + self._number_count))
         updates = context.program.updates
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
             value, *state = kept = [*map(context.stored, (parameter.Value(), *self._state_of(parameter)))]

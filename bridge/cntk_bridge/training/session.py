@@ -41,6 +41,7 @@ class StopReason(IntEnum):
     NoImprovement = 2
     Requested = 3
     ZeroLearningRate = 4
+    Suspended = 5
 
 
 class _Validating(NamedTuple):
@@ -73,7 +74,7 @@ class TrainingSession:
         self._checkpoints: _Checkpoints | None = None
         self._callbacks: list[tuple[Callable[[], object], Period]] = []
         self._progress: SessionProgress | None = None
-        self._running = False
+        self._running = self._suspended = False
         self._up_to_date = False  # whether what is in memory is as good as the checkpoint
         self.ShowProgress = True
 
@@ -96,7 +97,8 @@ class TrainingSession:
 
     def CheckpointEvery(self, count: int, unit: DataUnit, path: FilePath) -> None:
         """Save a checkpoint that often, and at the end. If `path` has one, Train carries on from it."""
-        self._checkpoints = _Checkpoints(Period(count, unit), os.fspath(path))
+        before, self._checkpoints = self._checkpoints, _Checkpoints(Period(count, unit), os.fspath(path))
+        self._up_to_date &= bool(before and before.path == self._checkpoints.path)
 
     def CallEvery(self, count: int, unit: DataUnit, callback: Callable[[], object]) -> None:
         """Call a function that often: after any validation, and before any checkpoint."""
@@ -107,6 +109,10 @@ class TrainingSession:
     def Stop(self) -> None:
         """From a callback, end training, also for a program that is started again on the checkpoint."""
         self._state.stopped = True
+
+    def Suspend(self) -> None:
+        """From a callback, save a checkpoint and return from Train, to go on later as if without a break."""
+        self._suspended = True
 
     @property
     def Epochs(self) -> int:
@@ -177,7 +183,7 @@ class TrainingSession:
             self._progress = SessionProgress(self._trainer, self._source, self._state.counts, limit)
             if resumed:
                 self._progress.display.say(f"Resumed from the checkpoint of iteration {self.Iterations:,}")
-        self._running, self._up_to_date = True, False
+        self._running, self._up_to_date, self._suspended = True, False, False
         try:
             reason = self._run(limit, device)
             if self._progress:
@@ -193,8 +199,9 @@ class TrainingSession:
         """A fault in them should show now, and not after hours of training."""
         given = (x.path for x in (self._checkpoints, self._validating) if x)
         paths = [path for path in given if path is not None]
+        paths += [f"{self._checkpoints.path}.ckp"] if self._checkpoints else []
         if len({Path(path).resolve() for path in paths}) < len(paths):
-            raise ValueError(f"The best model would overwrite the checkpoint: both are '{paths[0]}'.")
+            raise ValueError(f"The best model would overwrite the checkpoint '{paths[0]}'.")
         for path in paths:
             prepare_to_write(path)
 
@@ -217,8 +224,7 @@ class TrainingSession:
     def _steps(self, pauses: list[int], last_sample: int, device: DeviceDescriptor) -> StopReason | None:
         """Train until a count reaches its pause. Only this runs on every step, so it does little."""
         trainer, source, size, counts = self._trainer, self._source, self._size, self._state.counts
-        train = trainer.TrainGlobalMinibatch if trainer.communicator else trainer.TrainMinibatch
-        streams, progress = list(self._streams.items()), self._progress
+        progress, places = self._progress, None
         sizing = next((stream for stream in self._streams.values() if stream.m_definesMbSize), None)
         sweep, (sweep_pause, sample_pause, minibatch_pause) = int(source.sweeps_done()), pauses
         while True:
@@ -226,12 +232,15 @@ class TrainingSession:
             minibatch = source.GetNextMinibatch(size if size < left else left, device)
             if not minibatch:
                 return StopReason.EndOfData
-            arguments, samples = {}, 0
-            for variable, stream in streams:
-                arguments[variable] = data = minibatch[stream]
+            if places is None:  # a stream's place is found sooner than its hash
+                places = [(x.var, [*minibatch].index(stream)) for x, stream in self._streams.items()]
+            values, samples, streams = {}, 0, [*minibatch.values()]
+            for var, place in places:
+                data = streams[place]
+                values[var] = data.data
                 if data.numberOfSamples > samples:
                     samples = data.numberOfSamples
-            if not train(arguments, device):
+            if not trainer.step(values, data.sweepEnd, device, True):
                 return StopReason.ZeroLearningRate
             counts[_SAMPLES] += minibatch[sizing].numberOfSamples if sizing else samples
             counts[_MINIBATCHES] += 1
@@ -259,9 +268,12 @@ class TrainingSession:
         if validating and validating.period in due:
             self._validate(validating, device, last=False)
         if callbacks := [callback for callback, period in self._callbacks if period in due]:
-            state.stopped = any(self._on_all(lambda: self._call(callbacks)))
+            wishes = self._on_all(lambda: self._call(callbacks))
+            state.stopped, self._suspended = map(any, zip(*wishes, strict=True))
         reason = self._reason(limit) if reason is None else reason
-        if reason is not None:
+        if reason is None and self._suspended:
+            reason = StopReason.Suspended
+        elif reason is not None:
             self._summarize()
             if validating and state.validated_at != self.Iterations:
                 self._validate(validating, device, last=True)
@@ -289,10 +301,10 @@ class TrainingSession:
             self._summarized_at = self.Iterations
             self._trainer.SummarizeTrainingProgress()
 
-    def _call(self, callbacks: list[Callable[[], object]]) -> bool:
+    def _call(self, callbacks: list[Callable[[], object]]) -> tuple[bool, bool]:
         for callback in callbacks:
             callback()
-        return self._state.stopped
+        return self._state.stopped, self._suspended
 
     def _validate(self, validating: _Validating, device: DeviceDescriptor, last: bool) -> None:
         self._check_loss()

@@ -36,6 +36,7 @@ class SessionProgress:
         self.display.draw(samples, samples if last else self._expected_samples(), text)
 
     def validated(self, names: list[str], figures: list[float], best: bool) -> None:
+        self._for_bar.text()  # so that the bar never shows an older loss than this line
         place = f"Epoch {self._epoch():.1f}, iteration {self._counts[DataUnit.Minibatch]:,}"
         parts = [self._for_line.text(), *(f"{name} {x:.5g}" for name, x in zip(names, figures, strict=True))]
         self.display.say(f"{place}: {', '.join(filter(None, parts))}{' (best)' * best}")

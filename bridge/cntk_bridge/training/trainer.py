@@ -120,7 +120,7 @@ class Trainer(Evaluator):
         computeDevice: DeviceDescriptor | None = None,
     ) -> bool:
         """As TrainMinibatch, but every worker passes the same whole minibatch and trains on its share."""
-        return self._train(arguments, isSweepEndInarguments, computeDevice, True)
+        return self.step(*_step_arguments(arguments, isSweepEndInarguments, computeDevice), True)
 
     def TrainMinibatch(
         self,
@@ -132,14 +132,10 @@ class Trainer(Evaluator):
 
         TrainMinibatch(arguments, [isSweepEndInarguments,] computeDevice)
         """
-        return self._train(arguments, isSweepEndInarguments, computeDevice, False)
+        return self.step(*_step_arguments(arguments, isSweepEndInarguments, computeDevice))
 
-    def _train(self, arguments: Mapping[Any, Any], sweep_flag: Any, device: Any, whole: bool) -> bool:
-        values, sweep_end = unpack(arguments)
-        if isinstance(sweep_flag, DeviceDescriptor):
-            device = sweep_flag
-        elif sweep_flag:
-            sweep_end = True
+    def step(self, values: Mapping[Var, Any], sweep_end: bool, device: Any, whole: bool = False) -> bool:
+        """`whole` says that every worker is given the whole minibatch."""
         if not values and not self.communicator:
             return False
         with self._runner.lock:
@@ -266,6 +262,14 @@ def _check_learners(learners: list[Learner], loss: Function) -> None:
     if unreached := [x for x in counts if x.var not in reached]:
         names = ", ".join(map(str, unreached))
         raise ValueError(f"The loss {loss.Output} does not depend on {names}, which a learner updates.")
+
+
+def _step_arguments(arguments: Mapping[Any, Any], flag: Any, device: Any) -> tuple[dict[Var, Any], bool, Any]:
+    """The values, whether they end a sweep, and the device, which may stand in the flag's place."""
+    values, sweep_end = unpack(arguments)
+    if isinstance(flag, DeviceDescriptor):
+        return values, sweep_end, flag
+    return values, bool(sweep_end or flag), device
 
 
 def _updating(learners: list[Learner], samples: int) -> tuple[tuple[Learner, ...], list[float]]:
