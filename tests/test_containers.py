@@ -15,6 +15,7 @@ from cntk_bridge import (
     float16,
 )
 from tools.csharp import introspection, surface, table
+from tools.workspace import ROOT
 
 # Python has its own spelling of these.
 LANGUAGE = {"Dispose", "Equals", "GetHashCode", "ToString", *surface.OPERATORS}
@@ -116,3 +117,10 @@ def test_an_unsigned_vector_carries_open_dimensions():
 def test_float16_says_that_it_is_not_supported():
     with pytest.raises(NotImplementedError, match="float16"):
         float16.create(1.0)
+
+
+def test_the_porting_guides_example_gives_what_it_says():
+    guide = (ROOT / "docs" / "porting.md").read_text(encoding="utf-8")
+    names = {}
+    exec(guide.partition("```python")[2].partition("```")[0], names)
+    assert names["result"].tolist() == [2, 2, 2]

@@ -156,7 +156,7 @@ class _Vector(list[_T]):
         return max((i for i, element in enumerate(self) if element == value), default=-1)
 
     def CopyTo(self, *arguments: Any) -> None:
-        """CopyTo(array, arrayIndex=0) copies every element, CopyTo(index, array, arrayIndex, count) a range."""
+        """CopyTo(array, arrayIndex=0) copies all, and CopyTo(index, array, arrayIndex, count) a range."""
         if len(arguments) < 3:
             arguments = 0, arguments[0], arguments[1] if len(arguments) > 1 else 0, len(self)
         index, array, at, count = arguments

@@ -47,6 +47,11 @@ def finish() -> None:
             stream.flush()
 
 
+def address_of(function: str) -> int | None:
+    """Where a function of Python's C API is."""
+    return ctypes.cast(getattr(ctypes.pythonapi, function), ctypes.c_void_p).value
+
+
 def numpy_type(name: str) -> np.dtype[Any]:
     """The NumPy type for the name of a .NET one."""
     if name not in _NUMPY_TYPES:
@@ -71,11 +76,6 @@ def weigh(model: Function | Trainer) -> int:
     """Roughly the bytes that a loaded model or a new trainer keeps alive."""
     function = model.LossFunction() if isinstance(model, Trainer) else model
     return sum(4 * abs(math.prod(x.Shape)) for x in function.Inputs if x.IsParameter or x.IsConstant)
-
-
-def same(target: object) -> object:
-    """A second reference, which pythonnet has no public way to make."""
-    return target
 
 
 def override(writer: writers.ProgressWriter, names: list[str], call: Callable[..., None]) -> None:

@@ -32,6 +32,19 @@ internal static class LifetimeChecks
         Elements([3f, 6f], Numbers<float>(Evaluate(product, x, Value.CreateBatch(Shape(2), [1f, 2f], Cpu)), product));
     }
 
+    public static void AProgramsFinalizerMayDisposeWhileSweepsRun()
+    {
+        float[] megabyte = new float[1 << 18];
+        for (int i = 0; i < 100; i++)
+        {
+            _ = new Holder(Value.CreateBatch(Shape(1), megabyte, Cpu));
+        }
+
+        GC.Collect();
+        GC.WaitForPendingFinalizers();
+        True(Holder.Intact >= 99, $"{Holder.Intact} of 100 were intact");
+    }
+
     public static void AKeptMinibatchSurvivesCollectionsAndLaterMinibatches()
     {
         string path = Path.GetTempFileName();
@@ -64,5 +77,16 @@ internal static class LifetimeChecks
         }
 
         Elements([4f, 9f], Numbers<float>(kept, square));
+    }
+
+    private sealed class Holder(Value value)
+    {
+        ~Holder()
+        {
+            Intact += value.IsValid ? 1 : 0;
+            value.Dispose();
+        }
+
+        public static int Intact { get; private set; }
     }
 }

@@ -146,7 +146,7 @@ def offline(project, tmp_path_factory):
     folder = shutil.copytree(project / "published", tmp_path_factory.mktemp("offline") / "my app")
     (wheel,) = folder.glob("*.whl")
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", folder / "cntk-bridge-wheels"]
-    subprocess.run([*download, wheel], check=True)
+    subprocess.run([*download, f"{wheel}[onnx]"], check=True)
     return folder / "App"
 
 

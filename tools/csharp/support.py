@@ -13,7 +13,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "api.md"
 _IN_VAIN = {
     r"\bfloat16\b": "float16",
     r"\bHTKFeatureConfiguration": "HTK readers",
-    r"\bCustomProxyOp\b": "custom proxy operations: one can be built, saved and loaded, and throws when it is run",
+    r"\bCustomProxyOp\b": "to build, save and load a custom proxy operation, which throws when it is run",
 }
 
 

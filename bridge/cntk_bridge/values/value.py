@@ -98,7 +98,7 @@ class Value:
         value._axes = dynamic_axes
         if layout.regular and type(data) is not SparseData:
             shape = tuple.__new__(NDShape, sample_shape + layout.dimensions(dynamic_axes))
-            value.plain = NDArrayView.over(storage, shape)
+            value.plain, value.nbytes = NDArrayView.over(storage, shape), data.nbytes
         else:
             view = NDArrayView.over(storage, tuple.__new__(NDShape, (*sample_shape, layout.samples)))
             value.plain, value._contents = None, Tight(view, layout, dynamic_axes)

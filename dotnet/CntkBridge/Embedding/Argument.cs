@@ -128,9 +128,9 @@ internal static class Argument
         private static readonly ElementType Float = new(DataType.Float);
         private static readonly ElementType Double = new(DataType.Double);
 
-        private ElementType(DataType dataType) => DataType = dataType;
+        private ElementType(DataType dataType) => Member = dataType;
 
-        public DataType DataType { get; }
+        public Enum Member { get; }
 
         public static ElementType Of<T>() =>
             typeof(T) == typeof(float) ? Float

@@ -9,21 +9,17 @@ internal static partial class Interpreter
     private const int MostViews = 1024;
 
     private static readonly Dictionary<Enum, PyObject> EnumMembers = [];
-    private static readonly Dictionary<Argument.ElementType, PyDict> Keywords = [];
     private static readonly Dictionary<Type, PyObject> NumPyTypes = [];
 
     // Programs refill the same buffers, and making a NumPy view costs about as much as copying 10,000 floats.
     private static readonly Dictionary<long, View> Views = [];
 
+    private static PyObject? typeKeyword;
+
     private static PyObject MemberOf(Enum value) =>
         EnumMembers.TryGetValue(value, out PyObject member)
             ? member
             : EnumMembers[value] = ClassOf(value.GetType()).Invoke(new PyInt(Convert.ToInt32(value, CultureInfo.InvariantCulture)));
-
-    private static PyDict KeywordsFor(Argument.ElementType type) =>
-        Keywords.TryGetValue(type, out PyDict keywords)
-            ? keywords
-            : Keywords[type] = new PyDict { ["dataType"] = MemberOf(type.DataType) };
 
     private static PyObject NumPyTypeOf(Type element) =>
         NumPyTypes.TryGetValue(element, out PyObject type)
@@ -43,67 +39,90 @@ internal static partial class Interpreter
     /// <summary>One call: it converts the arguments, and holds their Python objects and pins until it is disposed.</summary>
     private sealed class Frame : IDisposable
     {
-        private readonly List<PyObject> owned = new(8);
+        // Even a wrapper's object is held here, because another thread may dispose of the wrapper meanwhile.
+        private readonly List<IntPtr> owned = new(8);
         private List<GCHandle>? pins;
-        private (Argument.Entries Entries, PyDict Dict)? outputs;
+        private (Argument.Entries Entries, IntPtr Dict)? outputs;
 
         /// <summary>Writes the results into the caller's outputs map. It may take locks, so it runs without the GIL.</summary>
         public Action? Deliver { get; private set; }
 
-        public PyObject Invoke(PyObject callee, object?[] arguments)
+        /// <summary>Calls a function or, given an object, its method of that name.</summary>
+        public unsafe IntPtr Invoke(PythonObject? self, PyObject callee, object?[] arguments)
         {
-            var type = arguments.Length > 0 ? arguments[arguments.Length - 1] as Argument.ElementType : null;
-            PyObject[] positional = ToPython(arguments, arguments.Length - (type is null ? 0 : 1));
-            PyObject result = callee.Invoke(positional, type is null ? null : KeywordsFor(type));
+            IntPtr* converted = stackalloc IntPtr[arguments.Length + 1];
+            int count = 0;
+            if (self is not null)
+            {
+                converted[count++] = ToPython(self);
+            }
+
+            foreach (object? argument in arguments)
+            {
+                converted[count++] = ToPython(argument);
+            }
+
+            bool typed = arguments.Length > 0 && arguments[arguments.Length - 1] is Argument.ElementType;
+            PyObject? keywords = typed ? typeKeyword ??= new PyTuple([Name("dataType")]) : null;
+            IntPtr result = Own(Native.Call(callee, self is not null, converted, typed ? count - 1 : count, keywords));
+            GC.KeepAlive(keywords);
             if (outputs is var (entries, dict))
             {
                 ReadOutputs(entries, dict);
             }
 
-            return result;
-        }
-
-        public T Own<T>(T temporary)
-            where T : PyObject
-        {
-            owned.Add(temporary);
-            return temporary;
+            return Native.Retain(result);
         }
 
         public void Dispose()
         {
-            owned.ForEach(temporary => temporary.Dispose());
+            foreach (IntPtr each in owned)
+            {
+                Native.Release(each);
+            }
+
             pins?.ForEach(pin => pin.Free());
         }
 
-        private PyObject[] ToPython(object?[] values, int count)
+        private IntPtr Own(IntPtr reference)
         {
-            var converted = new PyObject[count];
-            for (int i = 0; i < count; i++)
-            {
-                converted[i] = ToPython(values[i]);
-            }
-
-            return converted;
+            owned.Add(reference);
+            return reference;
         }
 
-        private PyObject ToPython(object? value) => value switch
+        private IntPtr Own(PyObject temporary)
         {
-            PythonObject wrapper => ObjectOf(wrapper),
-            null => Global("builtins.None"),
-            bool truth => Global(truth ? "builtins.True" : "builtins.False"),
-            int number => Own(new PyInt(number)),
-            string text => Own(new PyString(text)),
-            Argument.Numbers numbers => ViewOf(numbers.Array, numbers.Count),
-            Argument.Joined joined => Own(Global("cntk_bridge.interop.Joined").Invoke(ViewOf(joined.Flat), ViewOf(joined.Lengths))),
+            using (temporary)
+            {
+                return Own(Native.Retain(temporary));
+            }
+        }
+
+        private IntPtr ToPython(object? value) => value switch
+        {
+            PythonObject wrapper => Own(Retain(wrapper)),
+            null => Native.None,
+            bool truth => Native.Peek(Global(truth ? "builtins.True" : "builtins.False")),
+            int number => Own(Native.FromInteger(number)),
+            Argument.Numbers numbers => Own(Native.Retain(ViewOf(numbers.Array, numbers.Count))),
+            Argument.ElementType type => Native.Peek(MemberOf(type.Member)),
             Argument.Entries entries => DictOf(entries),
-            object?[] list => Own(new PyList(ToPython(list, list.Length))),
-            Tuple<object?, object?> pair => Own(new PyTuple([ToPython(pair.Item1), ToPython(pair.Item2)])),
+            Identifier name => Native.Peek(Name(name.Text)),
+            string text => Own(new PyString(text)),
+            Argument.Joined joined => Own(Global("cntk_bridge.interop.Joined").Invoke(ViewOf(joined.Flat), ViewOf(joined.Lengths))),
+            object?[] list => Own(Native.NewList(Array.ConvertAll(list, ToPython))),
+            Tuple<object?, object?> pair => TupleOf([pair.Item1, pair.Item2]),
             byte[] bytes => Own(ViewOf(bytes).InvokeMethod("tobytes")),
-            Enum member => MemberOf(member),
-            Type type => ClassOf(type),
+            Enum member => Native.Peek(MemberOf(member)),
+            Type type => Native.Peek(ClassOf(type)),
             _ => Own(value.ToPython()),
         };
+
+        private unsafe IntPtr TupleOf(object?[] elements)
+        {
+            IntPtr list = ToPython(elements);
+            return Own(Native.Call(Global("builtins.tuple"), isMethod: false, &list, 1));
+        }
 
         private PyObject ViewOf(Array array) => ViewOf(array, array.Length);
 
@@ -117,8 +136,8 @@ internal static partial class Interpreter
                 return view.Array;
             }
 
-            PyObject created = Global("cntk_bridge.interop.view").Invoke(
-                Own(new PyInt(address)), Own(new PyInt(length)), NumPyTypeOf(array.GetType().GetElementType()));
+            using PyInt start = new(address), count = new(length);
+            PyObject created = Global("cntk_bridge.interop.view").Invoke(start, count, NumPyTypeOf(array.GetType().GetElementType()));
             if (Views.Count >= MostViews)
             {
                 Views.Clear(); // Left to the finalizer, because a call may be about to use one.
@@ -128,12 +147,12 @@ internal static partial class Interpreter
             return created;
         }
 
-        private PyDict DictOf(Argument.Entries entries)
+        private IntPtr DictOf(Argument.Entries entries)
         {
-            PyDict dict = Own(new PyDict());
+            IntPtr dict = Own(Native.NewDict());
             foreach ((object key, object? value) in entries)
             {
-                dict.SetItem(ToPython(key), ToPython(value));
+                Native.SetItem(dict, ToPython(key), ToPython(value));
             }
 
             if (entries.Result is not null)
@@ -144,19 +163,15 @@ internal static partial class Interpreter
             return dict;
         }
 
-        private void ReadOutputs(Argument.Entries entries, PyDict dict)
+        private void ReadOutputs(Argument.Entries entries, IntPtr dict)
         {
             (Type type, Action<object, object?> store) = entries.Result!.Value;
             foreach ((object key, object? before) in entries)
             {
-                PyObject after = dict.GetItem(ToPython(key));
-                if (PythonReferenceComparer.Instance.Equals(after, ToPython(before)))
+                IntPtr after = Own(Native.GetItem(dict, ToPython(key)));
+                if (after != ToPython(before))
                 {
-                    after.Dispose();
-                }
-                else
-                {
-                    object? result = Read(after, type);
+                    object? result = Read(Native.Retain(after), type);
                     Deliver += () => store(key, result);
                 }
             }

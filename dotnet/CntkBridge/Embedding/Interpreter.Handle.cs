@@ -9,7 +9,7 @@ internal static partial class Interpreter
     // For what a model has besides its parameters.
     private const long ModelOverhead = 256 << 10;
 
-    private static readonly ByteBudget Budget = new();
+    private static readonly ByteBudget Budget = new(Native.Release);
     private static long modelBytes;
 
     /// <summary>Calls the Python class that <typeparamref name="T"/> wraps.</summary>
@@ -17,12 +17,20 @@ internal static partial class Interpreter
         where T : PythonObject => (Handle)Run(null, "cntk_bridge." + typeof(T).Name, arguments, typeof(Unwrapped<T>))!;
 
     /// <summary>Makes handles on objects of one class, and counts those that hold data against the budget.</summary>
-    private static Func<PyObject, object?> HolderFor(Type wrapper) => wrapper.Name switch
+    private static Func<IntPtr, Handle> HolderFor(Type wrapper) => wrapper.Name switch
     {
         "Value" or "NDArrayView" => result => new Handle(result, BytesOf(result)),
         "MinibatchData" => HoldMinibatch,
         _ => result => new Handle(result),
     };
+
+    private static IntPtr Retain(PythonObject wrapper)
+    {
+        IntPtr target = wrapper.Handle.Pointer;
+        Native.Retain(target != IntPtr.Zero ? target : throw new ObjectDisposedException(wrapper.GetType().Name));
+        GC.KeepAlive(wrapper);
+        return target;
+    }
 
     /// <summary>
     /// A model lives long enough to reach the oldest generation of both collectors, which see too little of it to
@@ -30,8 +38,8 @@ internal static partial class Interpreter
     /// </summary>
     private static void CountModel(PythonObject model)
     {
-        using PyObject bytes = Global("cntk_bridge.interop.weigh").Invoke(ObjectOf(model));
-        modelBytes += Integer(bytes) + ModelOverhead;
+        long bytes = Call<long>("cntk_bridge.interop.weigh", model);
+        modelBytes += bytes + ModelOverhead;
         if (modelBytes > ModelAllowance)
         {
             modelBytes = 0;
@@ -41,16 +49,16 @@ internal static partial class Interpreter
         }
     }
 
-    private static Handle HoldMinibatch(PyObject minibatch)
+    private static Handle HoldMinibatch(IntPtr minibatch)
     {
-        using PyObject value = minibatch.GetAttr(Name("data"));
-        return new Handle(minibatch, value.IsNone() ? 0 : BytesOf(value));
+        using var value = new Native.Owned(Native.GetAttr(minibatch, Name("data")));
+        return new Handle(minibatch, value.Pointer == Native.None ? 0 : BytesOf(value.Pointer));
     }
 
-    private static long BytesOf(PyObject data)
+    private static long BytesOf(IntPtr data)
     {
-        using PyObject bytes = data.GetAttr(Name("nbytes"));
-        return Integer(bytes);
+        using var bytes = new Native.Owned(Native.GetAttr(data, Name("nbytes")));
+        return Native.ToInteger(bytes.Pointer);
     }
 
     /// <summary>As a result type, asks for the bare handle that a constructor of <typeparamref name="T"/> needs.</summary>
@@ -61,28 +69,27 @@ internal static partial class Interpreter
     /// <summary>One wrapper's reference to a Python object. Its members need the GIL.</summary>
     internal sealed class Handle
     {
+        // If this handle is dropped, one of these two frees the object.
+        private readonly PyObject? finalizable;
         private readonly ByteBudget.Lease? lease;
 
-        // If this handle is dropped, pythonnet's finalizer frees the object.
-        public Handle(PyObject target) => Object = target;
+        public Handle(IntPtr target) => finalizable = Native.Adopt(target);
 
-        public Handle(PyObject target, long bytes)
-            : this(target) => lease = Budget.Lend(this, target, bytes);
+        public Handle(IntPtr target, long bytes) => lease = Budget.Lend(this, target, bytes);
 
-        public PyObject? Object { get; private set; }
+        /// <summary>Zero once it is released.</summary>
+        public IntPtr Pointer => lease is null ? Native.Peek(finalizable!) : lease.IsReturned ? IntPtr.Zero : lease.Resource;
 
-        public bool IsA<T>() => Object!.IsInstance(ClassOf(typeof(T)));
+        public bool IsA<T>() => finalizable!.IsInstance(ClassOf(typeof(T)));
 
         public void Release()
         {
-            PyObject? target = Object;
-            Object = null;
-            if (lease is not null)
+            finalizable?.Dispose();
+            if (lease is { IsReturned: false })
             {
                 Budget.Return(lease);
+                Native.Release(lease.Resource);
             }
-
-            target?.Dispose();
         }
     }
 }

@@ -6,18 +6,20 @@ namespace CNTK.Bridge;
 
 internal static partial class Interpreter
 {
-    private static readonly Dictionary<Type, Func<PyObject, object?>> Readers = [];
+    private static readonly Dictionary<Type, Func<IntPtr, object?>> Readers = [];
+
+    private delegate object Copier(IntPtr result);
 
     /// <summary>Converts a result to the type that the C# member declares, and takes over the reference.</summary>
-    private static object? Read(PyObject result, Type type)
+    private static object? Read(IntPtr result, Type type)
     {
-        if (type == typeof(void) || (result.IsNone() && !type.IsValueType))
+        if (type == typeof(void) || (result == Native.None && !type.IsValueType))
         {
-            result.Dispose();
+            Native.Release(result);
             return null;
         }
 
-        if (!Readers.TryGetValue(type, out Func<PyObject, object?> read))
+        if (!Readers.TryGetValue(type, out Func<IntPtr, object?> read))
         {
             Readers[type] = read = ReaderFor(type);
         }
@@ -25,15 +27,15 @@ internal static partial class Interpreter
         return read(result);
     }
 
-    private static Func<PyObject, object?> ReaderFor(Type type)
+    private static Func<IntPtr, object?> ReaderFor(Type type)
     {
         if (type.IsSubclassOf(typeof(PythonObject)))
         {
             // The generated Wrap picks the subclass that matches the Python object.
             MethodInfo method = type.GetMethod("Wrap", BindingFlags.Static | BindingFlags.NonPublic);
             var wrap = (Func<Handle, PythonObject>)method.CreateDelegate(typeof(Func<Handle, PythonObject>));
-            Func<PyObject, object?> hold = HolderFor(type);
-            return result => wrap((Handle)hold(result)!);
+            Func<IntPtr, Handle> hold = HolderFor(type);
+            return result => wrap(hold(result));
         }
 
         if (type.IsSubclassOf(typeof(Unwrapped)))
@@ -41,31 +43,35 @@ internal static partial class Interpreter
             return HolderFor(type.GenericTypeArguments[0]);
         }
 
-        Func<PyObject, object> copy = CopierFor(type);
+        Copier copy = CopierFor(type);
         return result =>
         {
-            using (result)
-            {
-                return copy(result);
-            }
+            using var owned = new Native.Owned(result);
+            return copy(result);
         };
     }
 
-    private static Func<PyObject, object> CopierFor(Type type) => Type.GetTypeCode(type) switch
+    private static Copier CopierFor(Type type) => Type.GetTypeCode(type) switch
     {
-        _ when type.IsEnum => result => Enum.ToObject(type, Integer(result)),
-        TypeCode.Boolean => result => result.IsTrue(),
-        TypeCode.String => result => result.As<string>(),
-        TypeCode.Int32 => result => checked((int)Integer(result)),
-        TypeCode.Int64 => result => Integer(result),
-        TypeCode.UInt32 => result => unchecked((uint)Unsigned(result)), // CNTK's counts wrap round too.
-        TypeCode.UInt64 => result => Unsigned(result),
-        TypeCode.Single => result => (float)Real(result),
-        TypeCode.Double => result => Real(result),
+        _ when type.IsEnum => result => Enum.ToObject(type, Native.ToInteger(result)),
+        TypeCode.Boolean => ByPythonnet(result => result.IsTrue()),
+        TypeCode.String => ByPythonnet(result => result.As<string>()),
+        TypeCode.Int32 => result => checked((int)Native.ToInteger(result)),
+        TypeCode.Int64 => result => Native.ToInteger(result),
+        TypeCode.UInt32 => ByPythonnet(result => unchecked((uint)Unsigned(result))), // CNTK's counts wrap round too.
+        TypeCode.UInt64 => ByPythonnet(result => Unsigned(result)),
+        TypeCode.Single => ByPythonnet(result => (float)Real(result)),
+        TypeCode.Double => ByPythonnet(result => Real(result)),
         _ => CollectionCopierFor(type),
     };
 
-    private static Func<PyObject, object> CollectionCopierFor(Type type)
+    private static Copier ByPythonnet(Func<PyObject, object> copy) => result =>
+    {
+        using PyObject adopted = Native.Adopt(Native.Retain(result));
+        return copy(adopted);
+    };
+
+    private static Copier CollectionCopierFor(Type type)
     {
         if (type.IsArray)
         {
@@ -76,12 +82,12 @@ internal static partial class Interpreter
         Type[] parts = (type.IsGenericType ? type : type.BaseType).GenericTypeArguments;
         if (typeof(IMap).IsAssignableFrom(type))
         {
-            return result => ReadMap(result, (IMap)Activator.CreateInstance(type), parts[0], parts[1]);
+            return ByPythonnet(result => ReadMap(result, (IMap)Activator.CreateInstance(type), parts[0], parts[1]));
         }
 
         if (typeof(IPair).IsAssignableFrom(type) || !typeof(IEnumerable).IsAssignableFrom(type))
         {
-            return result => Activator.CreateInstance(type, [.. parts.Select((part, i) => Read(result.GetItem(i), part))]);
+            return result => Activator.CreateInstance(type, [.. parts.Select((part, i) => Read(Native.Element(result, i), part))]);
         }
 
         Type item = parts[parts.Length - 1];
@@ -102,12 +108,6 @@ internal static partial class Interpreter
     }
 
     // Through int() and float(), because pythonnet does not convert NumPy's scalars.
-    private static long Integer(PyObject result)
-    {
-        using PyInt number = PyInt.AsInt(result);
-        return number.ToInt64();
-    }
-
     private static ulong Unsigned(PyObject result)
     {
         using PyInt number = PyInt.AsInt(result);
@@ -120,12 +120,12 @@ internal static partial class Interpreter
         return number.ToDouble();
     }
 
-    private static Array ReadObjects(PyObject result, Type element)
+    private static Array ReadObjects(IntPtr result, Type element)
     {
-        var array = Array.CreateInstance(element, result.Length());
+        var array = Array.CreateInstance(element, Native.Length(result));
         for (int i = 0; i < array.Length; i++)
         {
-            array.SetValue(Read(result.GetItem(i), element), i);
+            array.SetValue(Read(Native.Element(result, i), element), i);
         }
 
         return array;
@@ -139,7 +139,7 @@ internal static partial class Interpreter
         {
             using (item)
             {
-                map.Entries.Add(Read(item.GetItem(0), key), Read(item.GetItem(1), value));
+                map.Entries.Add(Read(Native.Element(Native.Peek(item), 0), key), Read(Native.Element(Native.Peek(item), 1), value));
             }
         }
 
@@ -149,35 +149,39 @@ internal static partial class Interpreter
     private static bool IsNumber(Type type) =>
         type == typeof(float) || type == typeof(double) || type == typeof(int) || type == typeof(byte);
 
-    private static Func<PyObject, object> NumberCopierFor(string method, Type element) =>
-        (Func<PyObject, object>)typeof(Interpreter).GetMethod(method, BindingFlags.Static | BindingFlags.NonPublic)
-            .MakeGenericMethod(element).CreateDelegate(typeof(Func<PyObject, object>));
+    private static Copier NumberCopierFor(string method, Type element) =>
+        (Copier)typeof(Interpreter).GetMethod(method, BindingFlags.Static | BindingFlags.NonPublic)
+            .MakeGenericMethod(element).CreateDelegate(typeof(Copier));
 
-    private static T[] ReadArray<T>(PyObject result)
+    private static T[] ReadArray<T>(IntPtr result)
         where T : unmanaged => ReadNumbers(result, (UnmanagedNumbers<T> numbers) => numbers.ToArray());
 
-    private static List<T> ReadList<T>(PyObject result)
+    private static List<T> ReadList<T>(IntPtr result)
         where T : unmanaged => ReadNumbers(result, (UnmanagedNumbers<T> numbers) => new List<T>(numbers));
 
     /// <summary>From the elements of all the sequences, and how many each has.</summary>
-    private static List<IList<T>> ReadSequences<T>(PyObject result)
+    private static List<IList<T>> ReadSequences<T>(IntPtr result)
         where T : unmanaged
     {
-        using PyObject flat = result.GetItem(0), lengths = result.GetItem(1);
-        long[] counts = ReadArray<long>(lengths);
-        return ReadNumbers(flat, (UnmanagedNumbers<T> numbers) => numbers.Split(counts));
+        using Native.Owned flat = new(Native.Element(result, 0)), lengths = new(Native.Element(result, 1));
+        using Native.Owned numbers = Flat<T>(flat.Pointer), counts = Flat<long>(lengths.Pointer);
+        return NumbersOf<T>(numbers.Pointer).Split(NumbersOf<long>(counts.Pointer).ToArray());
     }
 
-    private static unsafe TCopy ReadNumbers<T, TCopy>(PyObject result, Func<UnmanagedNumbers<T>, TCopy> copy)
+    private static TCopy ReadNumbers<T, TCopy>(IntPtr result, Func<UnmanagedNumbers<T>, TCopy> copy)
         where T : unmanaged
     {
-        using PyObject array = Global("cntk_bridge.interop.flat").Invoke(result, NumPyTypeOf(typeof(T)));
-
-        // NumPy's ABI has the data pointer right after the object's two words. pythonnet's PyBuffer costs
-        // microseconds, and reports the bytes to the collector as if they were new.
-#pragma warning disable CS0612 // The reference is held until the copy is made.
-        IntPtr data = ((IntPtr*)array.Handle)[2];
-#pragma warning restore CS0612
-        return copy(new UnmanagedNumbers<T>(data, array.Length() * sizeof(T)));
+        using Native.Owned array = Flat<T>(result);
+        return copy(NumbersOf<T>(array.Pointer));
     }
+
+    private static unsafe Native.Owned Flat<T>(IntPtr result)
+    {
+        IntPtr* arguments = stackalloc[] { result, Native.Peek(NumPyTypeOf(typeof(T))) };
+        return new(Native.Call(Global("cntk_bridge.interop.flat"), isMethod: false, arguments, 2));
+    }
+
+    // NumPy's ABI has an array's data pointer right after the two words that every object starts with.
+    private static unsafe UnmanagedNumbers<T> NumbersOf<T>(IntPtr flat)
+        where T : unmanaged => new(((IntPtr*)flat)[2], Native.Length(flat) * sizeof(T));
 }

@@ -27,18 +27,15 @@ internal static partial class Interpreter
             type.Assembly == typeof(Codec).Assembly && (type.IsEnum || type.IsSubclassOf(typeof(PythonObject)));
 
         public PyObject TryEncode(object value) =>
-            (value is Enum member ? MemberOf(member) : ObjectOf((PythonObject)value)).NewReference();
+            Native.Adopt(value is Enum member ? Native.Retain(MemberOf(member)) : Retain((PythonObject)value));
 
         public bool CanDecode(PyType objectType, Type targetType) =>
             CanEncode(targetType) && objectType.IsSubclass(ClassOf(targetType));
 
         public bool TryDecode<T>(PyObject pyObj, out T? value)
         {
-            value = (T?)Read(pyObj.NewReference(), typeof(T));
+            value = (T?)Read(Native.Retain(pyObj), typeof(T));
             return true;
         }
     }
-
-    // pythonnet disposes of what it lends and of what it is given.
-    private static PyObject NewReference(this PyObject target) => Global("cntk_bridge.interop.same").Invoke(target);
 }

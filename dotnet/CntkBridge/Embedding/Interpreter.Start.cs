@@ -12,14 +12,14 @@ internal static partial class Interpreter
     [ThreadStatic]
     private static bool threadIsReady;
 
-    private static Py.GILState TakeGil()
+    private static Native.Gil TakeGil()
     {
         if (!threadIsReady)
         {
             PrepareThread();
         }
 
-        return Py.GIL();
+        return new Native.Gil();
     }
 
     /// <summary>
@@ -60,6 +60,7 @@ internal static partial class Interpreter
 
                 PyObject interop = Py.Import("cntk_bridge.interop");
                 interop.InvokeMethod("connect", new PyString(PythonSearch.RequiredVersion), embed.ToPython());
+                Native.Connect(interop);
             }
             catch (PythonException error)
             {

@@ -23,7 +23,7 @@ internal static partial class Interpreter
         Run(self, name, arguments, typeof(void));
 
     /// <summary>Reads an attribute of a wrapped object, or of the Python class of a <see cref="Type"/>.</summary>
-    public static T Get<T>(object owner, string name) => Call<T>("builtins.getattr", owner, name);
+    public static T Get<T>(object owner, string name) => Call<T>("builtins.getattr", owner, new Identifier(name));
 
     public static void Set(object owner, string name, object? value) => Call("builtins.setattr", owner, name, value);
 
@@ -44,8 +44,7 @@ internal static partial class Interpreter
         {
             try
             {
-                PyObject callee = self is null ? Global(name) : frame.Own(ObjectOf(self).GetAttr(Name(name)));
-                result = Read(frame.Invoke(callee, arguments), resultType);
+                result = Read(frame.Invoke(self, self is null ? Global(name) : Name(name), arguments), resultType);
                 if (result is Trainer || name == "cntk_bridge.Function.Load")
                 {
                     CountModel((PythonObject)result!);
@@ -55,20 +54,11 @@ internal static partial class Interpreter
             {
                 throw Translate(error);
             }
-            finally
-            {
-                // The byte budget frees the objects of unreachable wrappers, perhaps from another thread.
-                GC.KeepAlive(self);
-                GC.KeepAlive(arguments);
-            }
         }
 
         frame.Deliver?.Invoke();
         return result;
     }
-
-    private static PyObject ObjectOf(PythonObject wrapper) =>
-        wrapper.Handle.Object ?? throw new ObjectDisposedException(wrapper.GetType().Name);
 
     private static PyObject Global(string path)
     {
@@ -85,6 +75,12 @@ internal static partial class Interpreter
     private static PyObject ClassOf(Type type) =>
         Global("cntk_bridge." + type.FullName.Substring(type.Namespace.Length + 1).Replace('+', '.'));
 
+    // Python finds an interned name by its address.
     private static PyObject Name(string text) =>
-        Names.TryGetValue(text, out PyObject name) ? name : Names[text] = new PyString(text);
+        Names.TryGetValue(text, out PyObject name) ? name : Names[text] = Global("sys.intern").Invoke(new PyString(text));
+
+    private sealed class Identifier(string text)
+    {
+        public string Text { get; } = text;
+    }
 }

@@ -15,6 +15,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+# What CNTK's own package could do, a program may expect.
+EXTRAS = "onnx"
+
 
 def gpu_extras() -> list[str]:
     """The CuPy extra that suits the NVIDIA driver, if there is one."""
@@ -67,13 +70,17 @@ def install(folder: Path, requirement: str, wheels: Path) -> Path | None:
     environment = Path(tempfile.mkdtemp(prefix="env-", dir=folder))
     python = environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     what = [*(["--no-index", "--find-links", wheels.as_uri()] if wheels.is_dir() else []), requirement]
-    venv = [sys.executable, "-I", "-m", "venv", environment]
+    # This script may be running in the damaged environment that it has just removed.
+    venv = [sys._base_executable, "-I", "-m", "venv", environment]
     if uv := shutil.which("uv"):
         if run(*venv, "--without-pip") and run(uv, "pip", "install", "--quiet", "--python", python, *what):
             return python
         say("uv failed, so pip is tried")
     pip = [python, "-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input"]
-    return python if run(*venv) and run(*pip, *what) else None
+    if run(*venv) and run(*pip, *what):
+        return python
+    shutil.rmtree(environment, ignore_errors=True)
+    return None
 
 
 def create(wheel: Path, wheels: Path, marker: Path) -> Path:
@@ -84,9 +91,9 @@ def create(wheel: Path, wheels: Path, marker: Path) -> Path:
     python = None
     for extra in gpu_extras():
         say(f"there is an NVIDIA driver, so CuPy ({extra}) is installed too. That is a large download.")
-        if not (python := install(folder, f"{wheel}[{extra}]", wheels)):
+        if not (python := install(folder, f"{wheel}[{EXTRAS},{extra}]", wheels)):
             say(f"going on without CuPy, for the CPU only. To try again, delete {folder}")
-    python = python or install(folder, str(wheel), wheels)
+    python = python or install(folder, f"{wheel}[{EXTRAS}]", wheels)
     if not python or not works(python):
         sys.exit("cntk-bridge: the installation failed")
     draft = marker.with_suffix(".new")

@@ -194,7 +194,9 @@ BY_TYPE = {
 }
 
 SAME_AS = {
-    "IDictionary<StreamInformation, Tuple<NDArrayView, NDArrayView>>": "UnorderedMapStreamInformationPairNDArrayViewPtrNDArrayViewPtr",
+    "IDictionary<StreamInformation, Tuple<NDArrayView, NDArrayView>>": (
+        "UnorderedMapStreamInformationPairNDArrayViewPtrNDArrayViewPtr"
+    ),
     "IDictionary<Variable, MinibatchData>": "UnorderedMapVariableMinibatchData",
     "IDictionary<Variable, Value>": "UnorderedMapVariableValuePtr",
     "IDictionary<Variable, Variable>": "UnorderedMapVariableVariable",
@@ -218,7 +220,8 @@ BY_NAME = {
     r".*Conv.*SequenceShape\(convolutionMap": lambda e: parameter(3, 1, 2, 2),
     r".*Conv.*\(convolutionMap": lambda e: parameter(3, 3, 2, 2),
     r".*Conv.*SequenceShape\(operand": lambda e: variable(4, 2),
-    r".*(Conv|Pooling|Unpooling|Crop|ImageScaler|LocalResponse|SpaceToDepth).*\((operand|poolingInput|nodeInput|nodeReferent)": IMAGE,
+    r".*(Conv|ooling|ImageScaler|LocalResponse|SpaceToDepth).*\((operand|poolingInput)": IMAGE,
+    r".*Crop\(node.*": IMAGE,
     r".*Conv.*\(strides": NDShape([1, 1, 2]),
     r".*Conv.*\(sharing": [True],
     r".*Conv.*\(autoPadding": [True, True, False],
