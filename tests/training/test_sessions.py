@@ -6,17 +6,22 @@ import sys
 import numpy as np
 import pytest
 
+import cntk_bridge
 from cntk_bridge import (
     ArrayMinibatchSource,
     CNTKLib,
+    DataType,
     DataUnit,
+    Parameter,
     ProgressWriter,
     StopReason,
     TrainingParameterScheduleDouble,
     TrainingSession,
     Validation,
+    Variable,
 )
 from cntk_bridge.training import progress
+from tests.ops.test_recurrence import plain
 from tests.support.sessions import CPU, SAMPLES, SIZE, Job, groups, training_data, weights_in
 
 SWEEP, SAMPLE, MINIBATCH = DataUnit
@@ -113,6 +118,28 @@ def test_truncated_sequences_are_counted_by_what_was_dealt_out():
     job.train(2, SWEEP)
     assert (job.session.Epochs, job.session.Samples) == (2, job.trainer.TotalNumberOfSamplesSeen())
     assert job.trainer.TotalNumberOfUnitsSeen(SWEEP) == 2
+
+
+@pytest.mark.parametrize("subdivisions", [1, 2])
+def test_truncated_sequences_resume_with_their_recurrent_state(tmp_path, device, subdivisions):
+    def train(suspend=False, path=None):
+        x = Variable.InputVariable([3], DataType.Double, "x")
+        u = Parameter([3, 3], DataType.Double, CNTKLib.UniformInitializer(1, 1), device)
+        h = plain(cntk_bridge, x, u, "PastValue", 2)
+        trainer = CNTKLib.CreateTrainer(h, h, [CNTKLib.SGDLearner([u], TrainingParameterScheduleDouble(0.1))])
+        trainer.Subdivisions = subdivisions
+        session = TrainingSession(trainer, ArrayMinibatchSource({"x": groups()["x"]}, truncationLength=3), 9)
+        session.ShowProgress = False
+        if path:
+            session.CheckpointEvery(100, MINIBATCH, path)
+        if suspend:
+            session.CallEvery(3, MINIBATCH, session.Suspend)
+        session.Train(10, MINIBATCH, device)
+        return np.array(u.Value())
+
+    pieces = [train(True, tmp_path / "checkpoint") for _ in range(4)]
+    np.testing.assert_array_equal(pieces[-1], train())
+    assert not np.array_equal(pieces[0], pieces[-1])
 
 
 def test_a_loss_that_was_infinite_for_one_step_never_reaches_a_checkpoint(tmp_path, device):

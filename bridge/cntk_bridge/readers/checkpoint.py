@@ -11,6 +11,8 @@ from cntk_bridge.readers.truncation import next_sequence
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, copied, entry
 
 _SAMPLES = "minibatchSourcePosition"  # CNTK's only entry
+# Set by whoever also restores the recurrent state. Without that, the rest of a cut sequence starts afresh.
+STATE_KEPT = "recurrentStateKept"
 
 
 def save(position: Position, lanes: Lanes) -> CNTKDictionary:
@@ -18,7 +20,9 @@ def save(position: Position, lanes: Lanes) -> CNTKDictionary:
     return CNTKDictionary(
         {_SAMPLES: SizeT(position.samples)},
         place=[*map(SizeT, position)],
-        lanes=[[[*map(SizeT, (*x.origin, x.workers, x.rank, x.done))] for x in lane] for lane in lanes],
+        lanes=[
+            [[*map(SizeT, (*x.origin, x.workers, x.rank, x.done, x.begun))] for x in lane] for lane in lanes
+        ],
     )
 
 
@@ -31,7 +35,8 @@ def restore(timeline: Timeline, state: Mapping[str, Any]) -> tuple[Position, Lan
     samples, saved = int(entry(state, _SAMPLES, int)), copied(state)
     if "place" not in saved or saved["place"][3] != samples:
         return timeline.locate(samples), ()
-    lanes = tuple(tuple(_rest(timeline, [*map(int, numbers)]) for numbers in lane) for lane in saved["lanes"])
+    kept = bool(saved.get(STATE_KEPT))
+    lanes = tuple(tuple(_rest(timeline, [*map(int, x)], kept) for x in lane) for lane in saved["lanes"])
     return _position(timeline, [*map(int, saved["place"])]), lanes
 
 
@@ -42,13 +47,12 @@ def _position(timeline: Timeline, numbers: list[int]) -> Position:
     return at
 
 
-def _rest(timeline: Timeline, numbers: list[int]) -> Rest:
-    *origin, workers, rank, done = numbers
+def _rest(timeline: Timeline, numbers: list[int], state_kept: bool) -> Rest:
+    *origin, workers, rank, done, begun = numbers
     rest, _ = next_sequence(timeline, _position(timeline, origin), Request(ANY, ANY, workers, rank))
     if rest is None or done >= rest.length:
         raise _other_data()
-    # A restored model has no recurrent state to carry on from, so the remainder starts afresh.
-    return rest._replace(done=done, begun=done)
+    return rest._replace(done=done, begun=begun if state_kept else done)
 
 
 def _other_data() -> ValueError:

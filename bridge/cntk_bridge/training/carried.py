@@ -1,4 +1,4 @@
-"""Recurrent state that goes from one divided minibatch to the next."""
+"""Recurrent state that goes from one minibatch to the next, across parts, workers and restarts."""
 
 from __future__ import annotations
 
@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 
 from cntk_bridge.backends.base import Array
+from cntk_bridge.formats.reader import items
 from cntk_bridge.graph.nodes import Node
 from cntk_bridge.runtime.runner import Memory
 from cntk_bridge.training.communicator import DistributedCommunicator
 from cntk_bridge.training.totals import joined
-from cntk_bridge.values.device import DeviceDescriptor
+from cntk_bridge.values.device import CPU, DeviceDescriptor
+from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, entry
+from cntk_bridge.values.layout import Layout
+from cntk_bridge.values.view import NDArrayView
 
 
 class CarriedState:
     """Kept as an undivided step keeps it, so a sequence may go on in any part, and on any worker."""
 
     def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+        self.memory = memory
         # This worker's pieces of it. Most models never continue a sequence, so they are sent only on need.
         self._scattered: (
             tuple[Sequence[Mapping[Node, Array]], Mapping[Hashable, Any], DeviceDescriptor] | None
@@ -38,7 +42,7 @@ class CarriedState:
         for node in parts[0] if parts and not scattered else ():
             if layout := facts.get(node.outputs[0].signature.axes):
                 arrays = [part[node] for part in parts]
-                self._memory[node] = joined(arrays, arrays[0].dtype, device), layout
+                self.memory[node] = joined(arrays, arrays[0].dtype, device), layout
 
     def collect(self, team: DistributedCommunicator, nodes: Sequence[Node]) -> None:
         """Fetch the other workers' pieces, if they have any."""
@@ -49,3 +53,22 @@ class CarriedState:
                 *(part for theirs in team.gather(own, "carrying state") for part in theirs), strict=True
             )
             self.keep([dict(zip(nodes, map(np.concatenate, pieces), strict=True))], facts, device, False)
+
+    def saved(self, team: DistributedCommunicator | None, nodes: Sequence[Node]) -> list[CNTKDictionary]:
+        """The state of each node, for a checkpoint. Every worker must ask."""
+        if team:
+            self.collect(team, nodes)
+        records = []
+        for data, layout in (self.memory[node] for node in nodes if node in self.memory):
+            lengths, lanes = ([*map(SizeT, x.tolist())] for x in (layout.lengths, layout.lanes))
+            records.append(
+                CNTKDictionary(data=NDArrayView([data.size], data, CPU), lengths=lengths, lanes=lanes)
+            )
+        return records
+
+    def restore(self, records: Sequence[CNTKDictionary], nodes: Sequence[Node]) -> None:
+        self._scattered = None
+        self.memory.clear()
+        for node, record in zip(nodes, records, strict=False):
+            layout = Layout(items(record, "lengths", int), None, items(record, "lanes", int))
+            self.memory[node] = entry(record, "data", NDArrayView).flat, layout

@@ -18,7 +18,7 @@ from cntk_bridge.graph.nodes import Node, Var
 from cntk_bridge.runtime.coupling import check_graph, looks_along_time
 from cntk_bridge.runtime.feeding import describe
 from cntk_bridge.runtime.parts import Part, divide, portable, streams_of, values_of
-from cntk_bridge.runtime.runner import Batch, Memory, Runner
+from cntk_bridge.runtime.runner import Batch, Runner
 from cntk_bridge.training.carried import CarriedState
 from cntk_bridge.training.communicator import DistributedCommunicator
 from cntk_bridge.training.evaluator import Criterion
@@ -73,13 +73,13 @@ def _together(team: Team, action: Callable[[], T], doing: str) -> list[T]:
 class DividedStep:
     """`open` a minibatch, then `add_up` its parts, then `update`. Each worker of a team makes each call."""
 
-    def __init__(self, criteria: Sequence[Criterion], memory: Memory) -> None:
+    def __init__(self, criteria: Sequence[Criterion], carried: CarriedState) -> None:
         self._loss, self._subdivisions = criteria[0], 1
         extend = partial(add_terms, criteria, {})
-        self._runner = Runner((), [x.var for x in criteria], extend, True, memory, divided=True)
+        self._runner = Runner((), [x.var for x in criteria], extend, True, carried.memory, divided=True)
         check_graph(self._runner.graph)
         self._axes = axes_of(self._runner.graph)
-        self._carried = CarriedState(memory)
+        self._carried = carried
         self._by_sample: bool | None = None
 
     def resize(self, subdivisions: int) -> None:

@@ -13,7 +13,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cntk_bridge.formats.files import FilePath, prepare_to_write, reading
+from cntk_bridge.formats.reader import items
 from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.readers.checkpoint import STATE_KEPT
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.training.feed import Streams, match_streams
 from cntk_bridge.training.session_progress import SessionProgress
@@ -166,6 +168,7 @@ class TrainingSession:
                 raise ValueError("no session wrote it, so it has no position in the data")
             state = SessionState.restored(entry(external, "session", CNTKDictionary))
             self._source.RestoreFromCheckpoint(entry(external, "source", CNTKDictionary))
+            self._trainer.restore_recurrent_state(items(external, "carried", CNTKDictionary))
         state.user = self._state.user.Equal(state.user)  # callbacks may hold on to it
         self._state = state
         self._trainer.writers.resume(self.Iterations, self.Epochs)
@@ -282,7 +285,10 @@ class TrainingSession:
             self._check_loss()
             self._check_parameters()
             if checkpoints:
-                external = {"session": state.saved(), "source": self._source.GetCheckpointState()}
+                position = CNTKDictionary(self._source.GetCheckpointState() | {STATE_KEPT: True})
+                # Only a source that cuts sequences has lanes, and sequences that go on.
+                carried = self._trainer.recurrent_state() if position.get("lanes") else []
+                external = {"session": state.saved(), "source": position, "carried": carried}
                 self._trainer.SaveCheckpoint(checkpoints.path, external)
             self._keep_if_best()
         elif self._progress and monotonic() >= self._progress.display.next_drawing:

@@ -16,8 +16,9 @@ from cntk_bridge.model.function import Function, as_function
 from cntk_bridge.model.variable import Operand
 from cntk_bridge.readers.streams import MinibatchData
 from cntk_bridge.runtime.lowering import Lowered
-from cntk_bridge.runtime.runner import Memory, Runner
+from cntk_bridge.runtime.runner import Runner
 from cntk_bridge.training import checkpoint
+from cntk_bridge.training.carried import CarriedState
 from cntk_bridge.training.distributed import team_of
 from cntk_bridge.training.divided import DividedStep
 from cntk_bridge.training.evaluator import Criterion, Evaluator, unpack
@@ -63,9 +64,10 @@ class Trainer(Evaluator):
         self._learners = list(learners)
         _check_learners(self._learners, self._loss.function)
         criteria = list(dict.fromkeys(filter(None, (self._loss, self._metric))))
-        memory: Memory = {}
+        self._carried = CarriedState({})
+        memory = self._carried.memory
         self._runner = Runner((), [x.var for x in criteria], partial(_add_step, criteria), True, memory)
-        self._make_divided = partial(DividedStep, criteria, memory)
+        self._make_divided = partial(DividedStep, criteria, self._carried)
         self._samples = 0
         self.samples_in_loss = 0  # over all steps of this process
         self._unsummarized = [Tally(x.sums, self._runner.lock) for x in (self._loss, self._metric) if x]
@@ -213,6 +215,15 @@ class Trainer(Evaluator):
         with self._runner.lock:
             restore = partial(checkpoint.restore, filePath, self._saved_graph(), self._learners)
             return self._replicas.copy_from_main(restore) if self._replicas else restore()
+
+    def recurrent_state(self) -> list[CNTKDictionary]:
+        """What sequences that go on need of the last minibatch. CNTK's checkpoints have no place for it."""
+        with self._runner.lock:
+            return self._carried.saved(self.communicator, self._runner.carriers)
+
+    def restore_recurrent_state(self, records: list[CNTKDictionary]) -> None:
+        with self._runner.lock:
+            self._carried.restore(records, self._runner.carriers)
 
     def _saved_graph(self) -> Function:
         return checkpoint.combined(self._model, self._loss.function, self.EvaluationFunction())
