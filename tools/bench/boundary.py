@@ -74,7 +74,12 @@ def _copies(report: Report, csharp: Callable[..., float]) -> None:
         "fetch-sequence": "GetDenseData, one sequence",
         "fetch": "GetDenseData, 10,000 sequences",
     }
-    times = _medians(*(partial(csharp, name, 3) for name in titles))
+
+    def timer(name: str) -> float:
+        csharp(name, 2)  # these calls pay for collecting what the one before left
+        return csharp(name, 4)
+
+    times = _medians(*(partial(timer, name) for name in titles))
     for title, seconds in zip(titles.values(), times, strict=True):
         print(line([title, f"{seconds * 1e3:.1f}", f"{seconds / times[0]:.2f}"]))
 

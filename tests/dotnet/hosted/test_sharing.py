@@ -1,5 +1,7 @@
 """Objects pass between Python and C#; and what only Python can see of a C# call."""
 
+import gc
+import importlib
 import sys
 import threading
 import time
@@ -47,6 +49,27 @@ def test_storage_is_shared_and_disposing_in_csharp_takes_nothing_from_python(hos
 def test_an_object_of_another_class_is_refused(hosted):
     with pytest.raises(TypeError):
         hosted.Release(CPU)
+
+
+def test_calls_that_succeed_or_fail_leave_no_reference_behind(hosted):
+    w, x = Parameter([2], DataType.Float, 1.0, CPU), Variable.InputVariable([3], DataType.Float)
+    add = "CNTKLib\tstatic Function Plus(Variable leftOperand, Variable rightOperand)"
+    combine = 'Function\tstatic Function Combine(IList<Variable> operands, string name = "")'
+    system, runtime = importlib.import_module("System"), importlib.import_module("Python.Runtime")
+
+    def references(calls):
+        for _ in range(calls):
+            hosted.Call(combine, None, [[w, x], "both"])
+            with pytest.raises(system.ArgumentOutOfRangeException):
+                hosted.Call(add, None, [w, x])
+        for _ in range(3):  # an exception holds frames, which hold wrappers
+            gc.collect()
+            system.GC.Collect()
+            system.GC.WaitForPendingFinalizers()
+            runtime.Finalizer.Instance.Collect()
+        return sys.getrefcount(w), sys.getrefcount(x)
+
+    assert references(1) == references(100)
 
 
 def test_the_number_of_calls_does_not_grow_with_the_data(hosted):
