@@ -131,7 +131,9 @@ class NDArrayView:
     @property
     def nbytes(self) -> int:
         array = self.storage.array
-        size: int = array.nbytes if type(array) is SparseData else array.dtype.itemsize * math.prod(self._shape)
+        size: int = (
+            array.nbytes if type(array) is SparseData else array.dtype.itemsize * math.prod(self._shape)
+        )
         return size
 
     @property
