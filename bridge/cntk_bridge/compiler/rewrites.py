@@ -12,13 +12,15 @@ from cntk_bridge.compiler.kernel import ROW_WORK
 from cntk_bridge.compiler.placement import ALWAYS_STORED
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.recurrence import close_loops
-from cntk_bridge.compiler.sparse import Touched, added_in_place
+from cntk_bridge.compiler.sparse import Touched, added_in_place, uniform
 from cntk_bridge.compiler.target import Target
 from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, cast, reshape, unshaped, with_sources
 from cntk_bridge.compiler.views import permute, without_padding
 
 # With more weights than this, in a convolution or in another product, BLAS's own blocking wins.
 _DIRECT_WEIGHTS, _SMALL_WEIGHTS = 1 << 17, 1 << 15
+# From this many rows of weights on, adding two partial results costs next to nothing.
+_TALL = 512
 
 
 def simplify(program: Program, target: Target) -> Program:
@@ -27,7 +29,7 @@ def simplify(program: Program, target: Target) -> Program:
     program = close_loops(_rewrite(program, _plain, *[_untransposed] * direct))
     updates = {old: _in_place(old, new, target) for old, new in program.updates.items() if new is not old}
     program = replace(program, updates=updates)
-    program = _rewrite(program, partial(_sorted_scatter, target), *[_direct_product] * direct)
+    program = _rewrite(program, partial(_sorted_scatter, target), *[_direct_product, _halved] * direct)
     return _rewrite(program, _two_level)
 
 
@@ -59,7 +61,9 @@ def _plain(node: Tensor) -> Tensor:
 
 
 def _in_place(old: Tensor, new: Tensor, target: Target) -> Tensor:
-    """Turn `old - rate * scattered rows` into an update of those rows alone."""
+    """Turn `old - rate * gradient` into an addition of scattered rows, or of a product, in place."""
+    if target.direct_products and (added := _added_product(old, new)):
+        return added
     part = added_in_place(old, new)
     if part is None or isinstance(part.height, Dim):
         return new
@@ -68,6 +72,22 @@ def _in_place(old: Tensor, new: Tensor, target: Target) -> Tensor:
         return reshape(p.scatter_add(reshape(old, (part.height, width)), *part.pairs), old.shape)
     rows = Touched(part, part.height)
     return rows.write(old, rows.read(old) + rows.sums)
+
+
+def _added_product(old: Tensor, new: Tensor) -> Tensor | None:
+    if new.op != "sub" or new.sources[0] is not old or new.sources[1].op != "mul":
+        return None
+    rate, gradient = uniform(new.sources[1].sources[0]), unshaped(new.sources[1].sources[1])
+    if rate is None or gradient.op != "call" or gradient.attr != p.Routine("matmul", (True, False)):
+        return None
+    samples = gradient.sources[0]  # so neither operand is an array that is being updated
+    if not isinstance(samples.size, Dim) or unshaped(samples).op == "view":
+        return None
+    routine = replace(gradient.attr, name="add_matmul")
+    return reshape(
+        p.call(routine, (reshape(old, gradient.shape), *gradient.sources, -rate), gradient.shape, old.dtype),
+        old.shape,
+    )
 
 
 def _sorted_scatter(target: Target, node: Tensor) -> Tensor:
@@ -92,6 +112,22 @@ def _two_level(node: Tensor) -> Tensor:
         return node
     near = [axis for axis in axes[1:] if factor(volume(x.shape[axis:])) <= ROW_WORK] or axes[1:][-1:]
     return p.reduce(reducer, p.reduce(reducer, x, near), axes) if near else node
+
+
+def _halved(node: Tensor) -> Tensor:
+    """Multiply tall weights as two halves of their rows.
+
+    Their gradient and update are divided by rows too, so each row stays in one core's cache.
+    """
+    if node.op != "call" or node.attr != p.Routine("matmul", (False, False)):
+        return node
+    terms, columns = node.sources[1].shape
+    if isinstance(terms, Dim) or terms < max(_TALL, factor(columns)):
+        return node
+    first = p.call(
+        replace(node.attr, extras=((node.shape, node.dtype),)), node.sources, node.shape, node.dtype
+    )
+    return first + p.extra(first, 0)
 
 
 def _small(weights: Tensor) -> bool:
@@ -138,7 +174,8 @@ def _direct_product(node: Tensor) -> Tensor:
     )
 
 
-def changes_rows(old: Tensor, new: Tensor) -> bool:
-    """Whether an update only writes some rows of the array that it replaces."""
+def amends(old: Tensor, new: Tensor) -> bool:
+    """Whether an update changes the array that it replaces where it lies, instead of writing it anew."""
     new = unshaped(new)
-    return new.op in ("put", "scatter_add") and unshaped(new.sources[0]) is old
+    kind = new.attr.name if new.op == "call" else new.op
+    return kind in ("put", "scatter_add", "add_matmul") and unshaped(new.sources[0]) is old

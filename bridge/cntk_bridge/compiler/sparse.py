@@ -18,7 +18,7 @@ class RowSum(NamedTuple):
     pairs: tuple[tuple[Tensor, Tensor], ...]
 
 
-def _uniform(x: Tensor) -> Tensor | None:
+def uniform(x: Tensor) -> Tensor | None:
     """The one number that fills a tensor, if it plainly is one number."""
     if x.op == "const":
         return const(x.attr, (), x.dtype)
@@ -47,7 +47,7 @@ def _combine(node: Tensor, known: dict[Tensor, RowSum]) -> RowSum | None:
         return RowSum(first.rest + second.rest, height, first.pairs + second.pairs)
     if node.op == "mul":
         for part, other in zip(sums, node.sources[::-1], strict=True):
-            if part and (scale := _uniform(other)):
+            if part and (scale := uniform(other)):
                 return _scaled(part, scale)
     return None
 

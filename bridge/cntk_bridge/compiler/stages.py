@@ -15,7 +15,7 @@ from cntk_bridge.compiler.inlining import Coords, Inliner
 from cntk_bridge.compiler.kernel import ROW_WORK, Buffer, Call, Loop, Range, Reduction, Store
 from cntk_bridge.compiler.placement import in_memory
 from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.rewrites import changes_rows
+from cntk_bridge.compiler.rewrites import amends
 from cntk_bridge.compiler.tensor import Tensor, nodes, unshaped
 
 # A vertical reduction keeps this many results side by side, however long it is.
@@ -79,12 +79,13 @@ class Lowering:
     def __init__(self, program: Program) -> None:
         self.steps: list[Stage | Call] = []
         self.updates: list[Stage] = []
-        partial = {old: unshaped(new) for old, new in program.updates.items() if changes_rows(old, new)}
+        partial = {old: unshaped(new) for old, new in program.updates.items() if amends(old, new)}
         whole = {old: new for old, new in program.updates.items() if old not in partial}
         written = [*whole.values(), *(x for new in partial.values() for x in new.sources[1:])]
         # An output must not be an outside array itself, which an update may overwrite.
         outputs = [_copy(x) if unshaped(x).op in ("array", "scalar") else x for x in program.outputs]
-        stored = in_memory(outputs, written)
+        operands = [x for new in partial.values() if new.op == "call" for x in new.sources[1:]]
+        stored = in_memory([*outputs, *operands], written)
         self.inline = Inliner(stored)
         for node in nodes([*outputs, *written]):
             if node in stored and node.op not in ("array", "scalar", "extra"):
@@ -92,12 +93,15 @@ class Lowering:
         for old, new in whole.items():
             self.updates.append(self._fill(self.inline.buffer(old), new))
         for old, new in partial.items():
-            self.updates += self._write_rows(self.inline.buffer(old), new)
+            if new.op == "call":
+                self.steps.append(self._call(new, new.sources[1:], old))
+            else:
+                self.updates += self._write_rows(self.inline.buffer(old), new)
         self.outputs = [(self.inline.buffer(x), x.shape) for x in outputs]
 
     def _compute(self, node: Tensor, buffer: Buffer) -> Sequence[Stage | Call]:
         if node.op == "call":
-            return [self._call(node)]
+            return [self._call(node, node.sources, node)]
         if node.op == "reduce":
             return [self._reduce(node, buffer)]
         if node.op == "segment_sum":
@@ -197,13 +201,14 @@ class Lowering:
             )
         return stages
 
-    def _call(self, node: Tensor) -> Call:
-        results = [node, *(p.extra(node, i) for i in range(len(node.attr.extras)))]
-        sizes = [x.size for x in (*node.sources, *results)]
-        counts = {n.count: self.inline.buffer(p.scalar(n.count)) for n in sizes if isinstance(n, Dim)}
-        operands = [self.inline.buffer(x) for x in node.sources]
+    def _call(self, node: Tensor, operands: Sequence[Tensor], first: Tensor) -> Call:
+        """`first` says where the first result goes."""
+        results = [first, *(p.extra(node, i) for i in range(len(node.attr.extras)))]
+        sizes = [x.size for x in (*operands, *results)]
+        buffer = self.inline.buffer
+        counts = {n.count: buffer(p.scalar(n.count)) for n in sizes if isinstance(n, Dim)}
         return Call(
-            node.attr, operands, [*map(self.inline.buffer, results)], [x.shape for x in node.sources], counts
+            node.attr, [*map(buffer, operands)], [*map(buffer, results)], [x.shape for x in operands], counts
         )
 
 

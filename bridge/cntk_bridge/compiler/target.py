@@ -12,7 +12,7 @@ class Target:
     sorted_width: float
     # Whether threads can add to one address at once. If not, one thread adds all the unsorted rows.
     atomics: bool
-    # Whether the printer makes good code of a sum of products, so that small ones need no BLAS.
+    # Whether small products are printed, tall ones halved, and weight gradients added in place.
     direct_products: bool
 
 

@@ -264,11 +264,12 @@ class NDArrayView:
     __repr__ = AsString
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        on_gpu = self.Device.Type.name == "GPU"
-        if (on_gpu or self.IsSparse) and copy is False:
+        on_gpu = self.storage.device is not CPU
+        if copy is False and (on_gpu or self.IsSparse):
             raise ValueError(f"{self} cannot become a NumPy array without a copy.")
         array = self.host.reshape(self._shape[::-1])
-        array.flags.writeable = not self._read_only
+        if self._read_only:
+            array.flags.writeable = False
         # Data that still waits on the host is copied too, so that a GPU's view never shares.
         return np.array(
             array, dtype, copy=True if on_gpu and isinstance(self.storage.array, np.ndarray) else copy

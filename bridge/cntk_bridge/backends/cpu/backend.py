@@ -23,6 +23,7 @@ from cntk_bridge.compiler.program import Program
 
 ROUTINES: dict[str, Callable[[Call], Native]] = {
     "matmul": blas.matmul,
+    "add_matmul": blas.matmul,
     "distinct": indexing.distinct,
     "buckets": indexing.buckets,
     "top_k": ranking.top_k,

@@ -18,6 +18,7 @@ import numpy as np
 from cntk_bridge.backends.cpu import jit
 from cntk_bridge.backends.cpu.ir import Cell, Function, Memory, Val
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
+from cntk_bridge.backends.cpu.trials import Trials
 
 # A task is four words: code, arguments, its number, and how many its step has.
 # A phase is five: its first task, the end of its tasks, whether it is worth sharing, the address of a
@@ -131,11 +132,18 @@ class Job:
         )
         self._address = self._header.ctypes.data
         self._lead = _leader()
+        self._trials = Trials()
 
     def run(self) -> None:
+        if self.helpers:
+            self._trials.run(self._run)
+        else:
+            self._lead(self._address, 0)
+
+    def _run(self, helped: bool) -> None:
         team = _pool
         # The helpers serve one caller at a time; another one has a core of its own to use.
-        if self.helpers and team.threads > 1 and team.owner.acquire(blocking=False):
+        if helped and team.threads > 1 and team.owner.acquire(blocking=False):
             try:
                 team.wake(self.helpers)
                 self._lead(self._address, team.address)
