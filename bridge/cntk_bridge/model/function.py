@@ -257,11 +257,11 @@ class Function(Operand):
 
         Evaluate(inputs, outputs, [createPersistentOutputValues,] computeDevice); results always persist.
         """
-        device = named.get("computeDevice", rest[-1] if rest else None)
+        device: Any = named["computeDevice"] if "computeDevice" in named else rest[-1] if rest else None
         wanted = tuple(map(var_of, outputs))
         runner = self.node.runners.get(wanted) or self._runner(wanted)
         with runner.lock:
-            results = runner.run(runner.prepare(by_var(inputs), cast(DeviceDescriptor, device)))
+            results = runner.run(runner.prepare(by_var(inputs), device))
         deliver(results, outputs)
 
     def _runner(self, wanted: tuple[Var, ...]) -> Runner:

@@ -85,7 +85,7 @@ class Runner:
             self._epoch, self._forms = Backend.epoch, {}
             self._plans = [entry for entry in self._plans if not entry[1].stale]
         if form := self._forms.get(key):
-            return Batch(form, device, arrays)
+            return tuple.__new__(Batch, (form, device, arrays))  # half the cost of Batch(...)
         batch = Batch(Form(*describe(self.arguments, values), {}), checked(device), arrays)
         if any(var.signature.shape.HasInferredDimension for var in self.arguments):
             self._fix_inferred(batch.form.fed)
@@ -141,12 +141,11 @@ class Runner:
         if not results:
             return []
         facts, device = batch.form.facts, batch.device
-        for node, array in zip(plan.carriers, results[len(plan.outputs) :], strict=True):
-            self._memory[node] = array, facts[node.outputs[0].signature.axes]
-        return [
-            Value.from_packed(array, x.shape, facts[x.axes], len(x.axes), device)
-            for array, x in zip(results, plan.outputs, strict=False)
-        ]
+        for node in reversed(plan.carriers):
+            self._memory[node] = results.pop(), facts[node.outputs[0].signature.axes]
+        for i, x in enumerate(plan.outputs):
+            results[i] = Value.from_packed(results[i], x.shape, facts[x.axes], len(x.axes), device)
+        return results
 
     def execute(self, batch: Batch, variant: Hashable, scalars: Sequence[float]) -> tuple[Plan, list[Array]]:
         """A run's bare results. Unlike `run`, it does not remember what sequences carry."""

@@ -169,12 +169,11 @@ class Memory:
     def load(self, index: Number, lanes: int, mask: Val | None = None) -> Val:
         """Consecutive elements, or those at a vector of indices. Lanes that the mask leaves out are 0."""
         f, address = self.pointer.f, self.at(index)
-        if mask is None and address.lanes == 1:
+        if address.lanes == 1 and (mask is None or mask.lanes == 1):
+            address = address if mask is None else f.select(mask, address, f.zeros(lanes))
             return f.define(f"load {_type(self.dtype, lanes)}, {address}, align 4", self.dtype, lanes)
         zero = f.const(0, self.dtype, lanes)
         mask = f.const(1, "bool", lanes) if mask is None else mask.widen(lanes)
-        if lanes == 1:
-            return Memory(f.select(mask, address, f.cell(zero).pointer), self.dtype)[0]
         name = f"llvm.masked.{'load' if address.lanes == 1 else 'gather'}.{zero.suffix}.{address.suffix}"
         return f.call(name, [address, f.const(4, "int32"), mask, zero], zero)
 
@@ -240,6 +239,12 @@ class Function:
         else:
             text = str(int(value))
         return Val(self, text if lanes == 1 else f"splat ({_TYPES[dtype]} {text})", dtype, lanes)
+
+    def zeros(self, count: int) -> Val:
+        """The address of that many zeros, of any type."""
+        name = f"@zeros{count}"
+        self._declarations[name] = f"{name} = private constant [{count} x i64] zeroinitializer, align 64"
+        return Val(self, name, "ptr")
 
     def vector(self, values: Sequence[int], dtype: str) -> Val:
         return Val(self, f"<{', '.join(f'{_TYPES[dtype]} {x}' for x in values)}>", dtype, len(values))

@@ -14,7 +14,7 @@ from cntk_bridge.backends.cpu.task import Task
 from cntk_bridge.backends.emitter import Emitter
 from cntk_bridge.compiler import expr as e
 from cntk_bridge.compiler.expr import Expr
-from cntk_bridge.compiler.kernel import Kernel, Range, Store
+from cntk_bridge.compiler.kernel import Buffer, Kernel, Range, Store
 from cntk_bridge.compiler.tensor import COMPARISONS, FUNCTIONS, ITEM_SIZE
 
 # How far ahead gathered rows are asked for.
@@ -145,16 +145,25 @@ class Nests(Emitter[Val]):
             return self.value(index + var * -1) + first, lanes
         return self.value(index), lanes
 
+    def _load(self, buffer: Buffer, position: Expr, guard: Expr | None = None) -> Val:
+        index, lanes = self._address(position)
+        mask = self.value(guard) if guard else None
+        if mask and mask.lanes > lanes:
+            index, lanes = index.widen(mask.lanes), mask.lanes
+        return self.memory[buffer].load(index, lanes, mask)
+
     def emit(self, node: Expr) -> Val:
         f, op = self.f, node.op
         if op == "const":
             return f.const(node.attr, node.dtype)
         if op == "load":
-            index, lanes = self._address(node.args[0])
-            mask = self.value(node.args[1]) if len(node.args) > 1 else None
-            if mask and mask.lanes > lanes:
-                index, lanes = index.widen(mask.lanes), mask.lanes
-            return self.memory[node.attr].load(index, lanes, mask)
+            return self._load(node.attr, *node.args)
+        if op == "where" and node.args[2] is e.number(0, node.dtype):
+            # A gathered row or zeros: choosing the address saves choosing in every vector.
+            condition, value, _ = node.args
+            plain = value.op == "load" and value not in self.known and value.args[1:] in ((), (condition,))
+            if plain and self.value(condition).lanes == 1:
+                return self._load(value.attr, value.args[0], condition)
         if op == "affine":
             scaled = (x if step == 1 else x * step for x, step in self.summands(node))
             return f.binary("add", reduce(Val.__add__, scaled), node.attr[1])
