@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from cntk_bridge.formats.files import FilePath
 from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.samples import Data, Indices, Rows, Samples
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column, Window
 from cntk_bridge.readers.words.counting import WIDEST_WINDOW, count_pairs
-from cntk_bridge.readers.words.text import FilePath
 from cntk_bridge.readers.words.vocabulary import Vocabulary, read_indices
 from cntk_bridge.values.shape import NDShape
 

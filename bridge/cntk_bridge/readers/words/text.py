@@ -1,14 +1,13 @@
 """Splits a text file into words, a piece at a time, so that no line need fit in memory."""
 
 import gzip
-import os
 import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-FilePath = str | os.PathLike[str]
+from cntk_bridge.formats.files import FilePath
 
 # Stands among the words for a line break. No word can equal it, because it is punctuation.
 LINE_END = "."

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.formats import files
+from cntk_bridge.formats.files import FilePath
 from cntk_bridge.readers.arguments import whole_number
-from cntk_bridge.readers.words.text import FilePath
 from cntk_bridge.readers.words.vocabulary import Vocabulary
 from cntk_bridge.values.view import NDArrayView
 

@@ -7,8 +7,9 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import NDArray
 
+from cntk_bridge.formats.files import FilePath
 from cntk_bridge.readers.arguments import whole_number
-from cntk_bridge.readers.words.text import LINE_END, FilePath, read_words
+from cntk_bridge.readers.words.text import LINE_END, read_words
 
 # Indices travel as float32, which holds every whole number only up to 2**24.
 INDEX_BITS = 24
