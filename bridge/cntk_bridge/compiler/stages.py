@@ -129,9 +129,9 @@ class Lowering:
         self, buffer: Buffer, node: Tensor, read: Callable[[Tensor, Coords], Expr] | None = None
     ) -> Stage:
         value = read or self.inline.value
-        return self._stage(node.shape, lambda at: Store(buffer, e.flatten(at, node.shape), value(node, at)))
+        return self._store_all(node, buffer, lambda at: value(node, at), ROW_WORK)
 
-    def _reduced(self, node: Tensor, buffer: Buffer, value: Callable[[Coords], Expr], room: int) -> Stage:
+    def _store_all(self, node: Tensor, buffer: Buffer, value: Callable[[Coords], Expr], room: int) -> Stage:
         return self._stage(node.shape, lambda at: Store(buffer, e.flatten(at, node.shape), value(at)), room)
 
     def _reduce(self, node: Tensor, buffer: Buffer) -> Stage:
@@ -150,7 +150,7 @@ class Lowering:
             size = node.size
             share = _PRODUCT_ROW // reduction.work if isinstance(size, Dim) else size // 8
             room = min(ROW_WORK, max(share, 4 * _SIDE_BY_SIDE))
-        stage = self._reduced(node, buffer, value, room)
+        stage = self._store_all(node, buffer, value, room)
         stage.loop.reduction = reduction
         return stage
 
@@ -165,7 +165,7 @@ class Lowering:
             return self.inline.value(rows, (e.convert(self.inline.value(order, (var,)), "int64"), *at[1:]))
 
         # A loop has one range for all its points, so it must not span several rows of the result.
-        stage = self._reduced(node, buffer, value, min(ROW_WORK, p.row_width(node)))
+        stage = self._store_all(node, buffer, value, min(ROW_WORK, p.row_width(node)))
         stage.loop.reduction = Reduction("sum", tuple(ranges), True)
         return stage
 
