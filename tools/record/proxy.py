@@ -14,13 +14,11 @@ from tools.record.connection import Connection, Remote
 from tools.record.conversion import ENUMS, TYPES, Dictionary, bind, from_binding, is_a, to_binding
 
 _CSHARP_NAMES = {binding: name for name, binding in CLASSES.items()}
-# Written as in C#, where CNTK has it only in C++.
-_SAME_SIGNATURE = {"NesterovLearner": "MomentumSGDLearner"}
 
 
 def _members(kind: str | None, name: str) -> list[Member]:
     while kind in TYPES:
-        if found := [x for x in TYPES[kind].members if x.name == _SAME_SIGNATURE.get(name, name)]:
+        if found := [x for x in TYPES[kind].members if x.name == name]:
             return found
         kind = TYPES[kind].base
     raise AttributeError(f"CNTK's C# API has no {name} here.")
