@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from enum import IntEnum
 
+from cntk_bridge.compiler.extents import Dim
 from cntk_bridge.compiler.kernel import Buffer, Call
 from cntk_bridge.compiler.stages import Stage
 
@@ -48,6 +49,13 @@ def _link(writer: Step, reader: Step) -> Link:
     return Link.SAME_ROW if all(load.args[0] // width is owner for load in loads) else Link.ACROSS_ROWS
 
 
+def _apart(a: Step, b: Step) -> bool:
+    """Whether two steps are known to touch different rows of every array."""
+    if isinstance(a, Call) or isinstance(b, Call):
+        return False
+    return any(isinstance(x.rows, Dim) and Dim(x.rows.count) in y.beside for x, y in ((a, b), (b, a)))
+
+
 def untangle(updates: list[Stage]) -> list[Stage]:
     """Updates write in place. Where that would spoil a value still needed, go through a temporary."""
     before: list[Stage] = []
@@ -79,12 +87,12 @@ def link_steps(steps: list[Step]) -> dict[Step, dict[Step, Link]]:
     for step in steps:
         for buffer in writes(step):
             if isinstance(step, Stage) and step.amends:
-                links[step].update(dict.fromkeys(writers[buffer], Link.ACROSS_ROWS))
+                links[step].update((x, Link.ACROSS_ROWS) for x in writers[buffer] if not _apart(x, step))
             writers[buffer].append(step)
     for step in steps:
         for buffer in reads(step):
             for writer in writers[buffer]:
-                if writer is not step:
+                if writer is not step and (buffer.kind == "temporary" or not _apart(writer, step)):
                     # A temporary is read after it is written; an array before it is overwritten.
                     later, earlier = (step, writer) if buffer.kind == "temporary" else (writer, step)
                     links[later][earlier] = max(

@@ -9,6 +9,7 @@ from functools import partial
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import Dim, factor, volume
 from cntk_bridge.compiler.kernel import ROW_WORK
+from cntk_bridge.compiler.lone import with_lone_samples
 from cntk_bridge.compiler.placement import ALWAYS_STORED
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.recurrence import close_loops
@@ -27,6 +28,7 @@ def simplify(program: Program, target: Target) -> Program:
     """Reduce a program to the primitives that are scheduled."""
     direct = target.direct_products
     program = close_loops(_rewrite(program, _plain, *[_untransposed] * direct))
+    program = with_lone_samples(program, target)
     updates = {old: _in_place(old, new, target) for old, new in program.updates.items() if new is not old}
     program = replace(program, updates=updates)
     program = _rewrite(program, partial(_sorted_scatter, target), *[_direct_product, _halved] * direct)
@@ -178,4 +180,4 @@ def amends(old: Tensor, new: Tensor) -> bool:
     """Whether an update changes the array that it replaces where it lies, instead of writing it anew."""
     new = unshaped(new)
     kind = new.attr.name if new.op == "call" else new.op
-    return kind in ("put", "scatter_add", "add_matmul") and unshaped(new.sources[0]) is old
+    return kind in ("put", "put_beside", "scatter_add", "add_matmul") and unshaped(new.sources[0]) is old

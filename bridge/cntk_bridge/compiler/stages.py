@@ -33,6 +33,7 @@ class Stage:
     loop: Loop
     width: int | None
     amends: bool = False  # whether it writes over what earlier stages put in the buffer
+    beside: frozenset[Extent] = frozenset()  # stages over these counts touch other rows of every array
 
     @property
     def store(self) -> Store:
@@ -95,6 +96,8 @@ class Lowering:
         for old, new in partial.items():
             if new.op == "call":
                 self.steps.append(self._call(new, new.sources[1:], old))
+            elif new.op == "put_beside":
+                self.updates += self._put_beside(self.inline.buffer(old), new)
             else:
                 self.updates += self._write_rows(self.inline.buffer(old), new)
         self.outputs = [(self.inline.buffer(x), x.shape) for x in outputs]
@@ -200,6 +203,18 @@ class Lowering:
                 replace(stage, width=None if add or stage.store.guard else stage.width, amends=True)
             )
         return stages
+
+    def _put_beside(self, buffer: Buffer, node: Tensor) -> list[Stage]:
+        """A put, and another for the samples that a mask picks, whose rows nothing else touches."""
+        table, found, sums, index, rows, mask = node.sources
+
+        def store(at: Coords) -> Store:
+            place = e.flatten((self.inline.row_of(index, at[0], node.shape[0])[0], *at[1:]), node.shape)
+            picked = e.compare("ne", self.inline.value(mask, at[:1]), e.number(0, mask.dtype))
+            return Store(buffer, place, self.inline.value(rows, at), picked)
+
+        own = self._stage(rows.shape, store, min(ROW_WORK, p.row_width(rows)))
+        return [replace(own, beside=node.attr), *self._write_rows(buffer, p.put(table, found, sums))]
 
     def _call(self, node: Tensor, operands: Sequence[Tensor], first: Tensor) -> Call:
         """`first` says where the first result goes."""

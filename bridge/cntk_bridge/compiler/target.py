@@ -14,8 +14,10 @@ class Target:
     atomics: bool
     # Whether small products are printed, tall ones halved, and weight gradients added in place.
     direct_products: bool
+    # Samples that share no row with another update tables that are larger than this themselves.
+    cache_bytes: float = math.inf
 
 
-CPU = Target(sorted_width=8, atomics=False, direct_products=True)
+CPU = Target(sorted_width=8, atomics=False, direct_products=True, cache_bytes=32 << 20)
 GPU = Target(sorted_width=math.inf, atomics=True, direct_products=False)
 REPEATABLE_GPU = Target(sorted_width=0, atomics=False, direct_products=False)

@@ -25,6 +25,7 @@ ROUTINES: dict[str, Callable[[Call], Native]] = {
     "matmul": blas.matmul,
     "add_matmul": blas.matmul,
     "distinct": indexing.distinct,
+    "once": indexing.once,
     "buckets": indexing.buckets,
     "top_k": ranking.top_k,
     "pick": ranking.pick,

@@ -41,6 +41,24 @@ def distinct(call: Call) -> Native:
     return _serial(call, f)
 
 
+def once(call: Call) -> Native:
+    """Keeps two bits for each index: whether it has been seen, and whether again."""
+    f, (limit,) = Task(call.buffers), call.routine.settings
+    indices, (result, marks) = f.memory[call.operands[0]], (f.memory[x] for x in call.results)
+    with f.loop(0, factor(call.results[1].size)) as word:
+        marks[word] = 0
+    for counting in (True, False):
+        with f.loop(0, f.length(call.operands[0].size, call.counts)) as i:
+            index, result[i] = indices[i], 0
+            with f.when((index >= 0) & (index < limit)):
+                word, seen = marks[index >> 4], f.const(1, "int32") << (index & 15) * 2
+                if counting:
+                    marks[index >> 4] = word | seen | (word & seen) << 1
+                else:
+                    result[i] = (word & seen << 1).eq(0).to("int32")
+    return _serial(call, f)
+
+
 def buckets(call: Call) -> Native:
     """A stable counting sort: the positions in order of index, and where each index's run begins and ends."""
     f = Task(call.buffers)

@@ -6,6 +6,8 @@ for the next is still in cache.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import prod
 
 from cntk_bridge.backends.cpu.ir import Cell, Memory, Val
@@ -113,9 +115,19 @@ class _Printer(Nests):
             with self._nest(ranges):
                 self._stores(loop)
         else:
-            with self._nest(ranges[:-1]):
+            with self._nest(ranges[:-1]), self._unless_idle(loop, ranges[-1].var):
                 masked = any(len(load.args) > 1 for load in loop.loads())  # masks of odd widths are slow
                 self._across(ranges[-1], 2 * self.lanes, lambda: self._stores(loop), halving=masked)
+
+    @contextmanager
+    def _unless_idle(self, loop: Loop, var: Expr) -> Iterator[None]:
+        """Skip the innermost loop where one guard rules out all that it stores."""
+        guard, *others = {x.guard for x in loop.stores if x.buffer not in self.kernel.unstored} or {None}
+        if others or guard is None or var in guard.vars:
+            yield
+        else:
+            with self.f.when(self.value(guard)), self.scope({guard: self.f.const(1, "bool")}):
+                yield
 
     def _stores(self, loop: Loop) -> None:
         for store in loop.stores:
