@@ -181,3 +181,18 @@ def test_a_shape_that_grows_round_its_loop_is_refused_and_the_graph_kept():
         h.ReplacePlaceholders({before: h})
     assert h.Placeholders() == [before]
     assert h.Output.Shape == (6,)
+
+
+def test_the_sum_of_a_loop_can_be_the_loss(device):
+    """Its gradient is a constant with a row for each sequence, a count that the loop must be given."""
+
+    def trained(summed):
+        x = Variable.InputVariable([2], DataType.Float)
+        u = cntk_bridge.Parameter([2, 2], DataType.Float, 0.3, device)
+        loss = summed(plain(cntk_bridge, x, u))
+        learner = CNTKLib.SGDLearner([u], cntk_bridge.TrainingParameterScheduleDouble(0.1, 1))
+        data = Value.CreateBatchOfSequences([2], [[1, 0, 0, 1, 1, 1], [0, 1, 1, 0]], device)
+        CNTKLib.CreateTrainer(loss, loss, [learner]).TrainMinibatch({x: data}, False, device)
+        return np.asarray(u.Value())
+
+    np.testing.assert_allclose(trained(CNTKLib.SequenceReduceSum), trained(lambda h: h), 1e-6)

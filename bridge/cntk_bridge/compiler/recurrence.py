@@ -162,7 +162,7 @@ class _Scan:
 
     def _operand(self, x: Tensor) -> Tensor:
         """A whole tensor from outside the cycle, as the body sees it."""
-        if x.op == "const":
+        if x.op == "const" and not isinstance(x.size, Dim):  # only operands bring their counts along
             return x
         source = unshaped(x)
         key = ("operand", self._operands.setdefault(source, len(self._operands)))
