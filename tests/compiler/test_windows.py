@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 
+from cntk_bridge.backends.cpu import blocks
+from cntk_bridge.backends.cpu.backend import CpuBackend
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.extents import Dim
+from cntk_bridge.compiler.extents import Dim, resolve
 from cntk_bridge.compiler.gradients import gradients
+from cntk_bridge.compiler.kernel import Call
 from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.windows import convolve, convolve_transposed, unwindow, windows
+from cntk_bridge.compiler.windows import Window, convolve, convolve_transposed, unwindow, windows
 from tests.support.random_programs import COUNT, random_window
 from tests.support.reference import evaluate
 
@@ -54,3 +57,52 @@ def test_convolution_and_its_adjoints(seed, device):
     assert results[1] @ data["x"].ravel() == pytest.approx(paired)
     assert results[2] @ data["kernel"].ravel() == pytest.approx(paired)
     assert results[4] @ data["x"].ravel() == pytest.approx((patches**2).sum())
+
+
+def three_by_three(lengths, pads, channels, maps, dtype):
+    """A compiled convolution and its two gradients, the tensors that it is fed, and its outputs."""
+    geometry = [Window(n + sum(pad) - 2, 3, 1, pad[0]) for n, pad in zip(lengths, pads, strict=True)]
+    x, kernel, y = fed = [
+        p.array("x", (Dim(COUNT), *lengths, channels), dtype),
+        p.array("kernel", (3, 3, 1, channels, maps), dtype),
+        p.array("y", (Dim(COUNT), *(w.count for w in geometry), maps), dtype),
+    ]
+    forward = convolve(x, kernel, geometry)
+    outputs = [forward, *gradients(forward * y, [x, kernel])]
+    executable = CpuBackend().compile(Program([COUNT], [], fed, outputs), None)
+    routines = {step.routine.name for step in executable.schedule.steps if isinstance(step, Call)}
+    assert {"convolve", "gradient_points"} <= routines
+    return executable, fed, outputs
+
+
+@pytest.mark.parametrize(
+    ("lengths", "pads", "channels", "maps", "dtype", "vector_bytes", "samples"),
+    [
+        ((8, 8), [(1, 1), (1, 1)], 16, 16, "float32", 32, (1, 70, 3)),
+        ((9, 12), [(0, 0), (2, 1)], 19, 37, "float32", 32, (2, 37)),
+        ((7, 6), [(3, 0), (1, 3)], 33, 17, "float64", 32, (5,)),
+        ((6, 7), [(1, 1), (1, 1)], 16, 83, "float32", 64, (5,)),
+        ((6, 7), [(1, 1), (1, 1)], 21, 18, "float32", 16, (5,)),
+        ((4, 6), [(1, 1), (1, 1)], 16, 1008, "float32", 32, (3,)),
+    ],
+)
+def test_winograd_matches_plain_sums(
+    lengths, pads, channels, maps, dtype, vector_bytes, samples, monkeypatch
+):
+    monkeypatch.setattr(blocks, "vector_bytes", lambda: vector_bytes)
+    executable, fed, outputs = three_by_three(lengths, pads, channels, maps, dtype)
+    rng = np.random.default_rng(0)
+    for count in samples:
+        data = {x.attr: rng.normal(size=resolve(x.size, {COUNT: count})).astype(dtype) for x in fed}
+        expected = evaluate(outputs, {**data, COUNT: count})
+        for got, want in zip(executable.run([count], [*data.values()]), expected, strict=True):
+            error = np.linalg.norm(got - want.ravel()) / np.linalg.norm(want)
+            assert error < 12 * np.finfo(dtype).eps
+
+
+def test_winograd_keeps_a_bad_pixel_within_its_windows():
+    executable, fed, outputs = three_by_three((8, 8), [(1, 1), (1, 1)], 16, 16, "float32")
+    data = {x.attr: np.ones(resolve(x.size, {COUNT: 1}), np.float32) for x in fed}
+    data["x"].reshape(8, 8, 16)[3, 4, 5] = np.nan
+    (want,) = evaluate(outputs[:1], {**data, COUNT: 1})
+    np.testing.assert_array_equal(executable.run([1], [*data.values()])[0], want.ravel())

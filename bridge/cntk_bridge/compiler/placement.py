@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
+from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, nodes, unshaped
 
 ALWAYS_STORED = frozenset(
@@ -13,6 +14,11 @@ _GENERATED = frozenset({"const", "coordinate"})
 # Bounds on one inlined formula, which keep its size and the recursion over it small.
 _MAX_DEPTH = 48
 _MAX_USES = 32
+
+
+def kept(x: Tensor) -> Tensor:
+    """`x`, in memory, and not copied if it is there anyway."""
+    return x if unshaped(x).op in ALWAYS_STORED else p.stored(x)
 
 
 def _repeats(node: Tensor, position: int) -> bool:

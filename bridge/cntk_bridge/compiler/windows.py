@@ -44,6 +44,18 @@ def _windows(x: Tensor, geometry: Geometry, fill: float = 0) -> Tensor:
     return view(x, shape, [along(0), *reads, along(1 + 2 * rank)], fill)
 
 
+def plain_padding(cut: Tensor, sizes: Sequence[int]) -> tuple[int, ...] | None:
+    """If a tensor is windows of these sizes with no stride or dilation: the zeros ahead of each axis."""
+    rank = len(sizes)
+    if cut.op != "view" or (len(cut.shape), len(cut.attr[0])) != (2 * rank + 2, rank + 2):
+        return None
+    before = tuple(-read.offset for read in cut.attr[0][1:-1])
+    geometry = [
+        Window(factor(n), size, 1, pad) for n, size, pad in zip(cut.shape[1:], sizes, before, strict=False)
+    ]
+    return before if cut is _windows(cut.sources[0], geometry) else None
+
+
 class _Phases(NamedTuple):
     """One axis of the way back from windows to the image.
 

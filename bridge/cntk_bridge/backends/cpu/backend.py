@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.base import Array, Backend, Executable
-from cntk_bridge.backends.cpu import blas, indexing, jit, pool, ranking
+from cntk_bridge.backends.cpu import blas, indexing, jit, pool, ranking, winograd
 from cntk_bridge.backends.cpu.printer import kernel_cost, print_kernel
 from cntk_bridge.backends.cpu.serial import serial
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
@@ -24,6 +24,10 @@ from cntk_bridge.compiler.program import Program
 ROUTINES: dict[str, Callable[[Call], Native]] = {
     "matmul": blas.matmul,
     "add_matmul": blas.matmul,
+    "kernel_points": winograd.kernel_points,
+    "convolve": winograd.convolve,
+    "gradient_points": winograd.gradient_points,
+    "gradient_taps": winograd.gradient_taps,
     "distinct": indexing.distinct,
     "once": indexing.once,
     "buckets": indexing.buckets,

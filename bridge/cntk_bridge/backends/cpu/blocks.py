@@ -1,0 +1,100 @@
+"""The inside of a matrix product: a block of the result, kept in vector registers.
+
+A row is covered by whole vectors. The last one overlaps its neighbour if need be, and so do the last rows
+of a block, so that no remainder needs code of its own. What overlaps is computed twice, alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cntk_bridge.backends.cpu.ir import Function, Memory, Number, Val
+from cntk_bridge.backends.cpu.jit import vector_bytes, vector_registers
+
+# The most vectors side by side in a block; a few more would save little, and lengthen the code.
+_WIDEST = 4
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Neighbouring vectors of a row: the number of the first, and the column at which each starts."""
+
+    first: Val
+    starts: list[Val]
+    lanes: int
+
+    def read(self, row: Memory) -> list[Val]:
+        return [row.load(start, self.lanes) for start in self.starts]
+
+    def packed(self, panels: Memory, terms: Number, term: Val) -> tuple[Memory, range]:
+        """A term's vectors, where each strip of a matrix lies in one piece."""
+        width = len(self.starts) * self.lanes
+        return panels.offset(self.first * terms * self.lanes + term * width), range(0, width, self.lanes)
+
+
+class Columns:
+    """How a row of some width, at least one vector's, is cut up."""
+
+    def __init__(self, f: Function, width: int, dtype: str) -> None:
+        self._f, self._width = f, width
+        self.lanes = vector_bytes() // np.dtype(dtype).itemsize
+        self.vectors = -(-width // self.lanes)
+        # Eight sums must be under way to keep two multipliers busy.
+        self.height = 4 if self.vectors > 1 else 8
+
+    def each_vector(self) -> Iterator[Val]:
+        """Where each vector starts. What the caller prints is put in a loop, unless they are few."""
+        last = self._width - self.lanes
+        if self.vectors <= 2:
+            yield from (self._f.const(start, "int64") for start in sorted({0, last}))
+        else:
+            with self._f.loop(0, self._width, self.lanes) as start:
+                yield start.min(last) if self._width % self.lanes else start
+
+    def strips(self) -> Iterator[Strip]:
+        """Strips of nearly equal widths, so the last has both vectors that overlap. Also put in loops."""
+        count = -(-self.vectors // min((vector_registers() - 4) // self.height, _WIDEST))
+        size, wider = divmod(self.vectors, count)
+        middle = wider * (size + 1)
+        for begin, end, step in ((0, middle, size + 1), (middle, self.vectors, size)):
+            if begin < end:
+                with self._f.loop(begin, end, step) as first:
+                    starts = [(first + i) * self.lanes for i in range(step)]
+                    if self._width % self.lanes:
+                        starts[-1] = starts[-1].min(self._width - self.lanes)
+                    yield Strip(first, starts, self.lanes)
+
+
+def multiply(
+    left: Sequence[Memory], step: Number, right: Callable[[Val], list[Val]], terms: Number, strip: Strip
+) -> list[list[Val]]:
+    """For each row of `left`, whose terms are `step` apart, its sum of products with a strip's vectors."""
+    f = strip.first.f
+    totals = [[f.cell(f.const(0, row.dtype, strip.lanes)) for _ in strip.starts] for row in left]
+    with f.loop(0, terms) as term:
+        vectors, at = right(term), term * step
+        for row, sums in zip(left, totals, strict=True):
+            scalar = row[at].widen(strip.lanes)
+            for total, vector in zip(sums, vectors, strict=True):
+                total.set(total.get() + scalar * vector)
+    return [[total.get() for total in sums] for sums in totals]
+
+
+def write(
+    rows: Sequence[Memory], strip: Strip, block: list[list[Val]], add: Val | None = None, scale: Number = 1
+) -> None:
+    """Store a block; or, given `add`, its multiple, on top of what is there where `add` holds."""
+    if add:  # all is read before any is written, as parts may overlap
+        block = [
+            [
+                new * scale + row.load(start, strip.lanes, add)
+                for start, new in zip(strip.starts, sums, strict=True)
+            ]
+            for row, sums in zip(rows, block, strict=True)
+        ]
+    for row, sums in zip(rows, block, strict=True):
+        for start, vector in zip(strip.starts, sums, strict=True):
+            row.store(start, vector)

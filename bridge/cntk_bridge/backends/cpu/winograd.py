@@ -1,0 +1,234 @@
+"""3 x 3 convolutions by Winograd's F(2 x 2, 3 x 3): 16 multiplications for a tile of four results, not 36.
+
+The 4 x 4 pixels under a tile, and the kernel, are each transformed into 16 *points*. At each point the
+channels are an ordinary matrix product, and a last transform gives the tile. The transforms only add,
+subtract and halve, so it rounds about as a plain sum does; larger tiles would not. A result still depends
+on nothing outside its own window.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+
+from cntk_bridge.backends.cpu.blocks import Columns, Strip, multiply, write
+from cntk_bridge.backends.cpu.ir import Memory, Number, Val
+from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native, Task
+from cntk_bridge.compiler.extents import fixed, resolve
+from cntk_bridge.compiler.kernel import Call
+from cntk_bridge.compiler.tensor import ITEM_SIZE
+
+Transform = Callable[..., list[Val]]
+
+_BLOCK = 48  # tiles, if scratch memory holds them: each weight that is fetched serves so many
+_PART_TILES = 256  # so many tiles take ten times as long as adding up their part does
+_LINE = 16  # elements between planes, which would otherwise compete for the same sets of the cache
+_RESERVE = 1 << 14  # bytes for those gaps, and for a pixel that takes what falls outside the result
+
+
+def _pixels(a: Val, b: Val, c: Val, d: Val) -> list[Val]:
+    return [a - c, b + c, c - b, b - d]
+
+
+def _taps(a: Val, b: Val, c: Val) -> list[Val]:
+    return [a, (a + c + b) * 0.5, (a + c - b) * 0.5, c]
+
+
+def _results(a: Val, b: Val, c: Val, d: Val) -> list[Val]:
+    return [a + b + c, b - c - d]
+
+
+# The gradient of the kernel goes back through the adjoints of the last two.
+def _results_back(a: Val, b: Val) -> list[Val]:
+    return [a, a + b, a - b, b * -1]
+
+
+def _taps_back(a: Val, b: Val, c: Val, d: Val) -> list[Val]:
+    return [a + (b + c) * 0.5, (b - c) * 0.5, d + (b + c) * 0.5]
+
+
+def _both_ways(transform: Transform, square: Sequence[Val]) -> list[Val]:
+    """A transform of each row of a square, then of each column."""
+    side = round(len(square) ** 0.5)
+    rows = [transform(*square[i : i + side]) for i in range(0, len(square), side)]
+    columns = [transform(*column) for column in zip(*rows, strict=True)]
+    return [x for row in zip(*columns, strict=True) for x in row]
+
+
+class _Image:
+    """(samples, height, width, channels), seen from tiles that begin `before` its corner."""
+
+    def __init__(self, f: Task, memory: Memory, shape: Sequence[int], before: Sequence[int] = (0, 0)) -> None:
+        self._f, self._memory, self._before = f, memory, before
+        self.height, self.width, self.channels = shape
+        self.columns = Columns(f, self.channels, memory.dtype)
+
+    def pixels(self, tile: Sequence[Val], side: int, outside: Val) -> list[Memory]:
+        """The channels of each pixel of a square; `outside` stands for those beyond the edge."""
+        sample, top, left = tile[0], tile[1] * 2 - self._before[0], tile[2] * 2 - self._before[1]
+        corner = self._memory.offset(((sample * self.height + top) * self.width + left) * self.channels)
+        rows, columns = (
+            [(start + i >= 0) & (start + i < length) for i in range(side)]
+            for start, length in ((top, self.height), (left, self.width))
+        )
+        places = (
+            self._f.select(rows[i] & columns[j], corner.at((i * self.width + j) * self.channels), outside)
+            for i, j in product(range(side), repeat=2)
+        )
+        return [Memory(place, corner.dtype) for place in places]
+
+    def transform(self, tile: Sequence[Val], side: int, how: Transform, points: Sequence[Memory]) -> None:
+        _transform(self.columns, how, self.pixels(tile, side, self._f.zeros(self.channels)), points)
+
+
+def _transform(
+    columns: Columns, how: Transform, sources: Sequence[Memory], targets: Sequence[Memory]
+) -> None:
+    for start in columns.each_vector():
+        values = _both_ways(how, [x.load(start, columns.lanes) for x in sources])
+        for target, value in zip(targets, values, strict=True):
+            target.store(start, value)
+
+
+class _Tiles:
+    """The tiles of a convolution, and scratch memory for the points of a block of them on either side."""
+
+    def __init__(self, f: Task, call: Call, results: Memory) -> None:
+        before, shape = call.routine.settings
+        self.image = _Image(f, f.memory[call.operands[0]], fixed(call.shapes[0][1:]), before)
+        self.results = _Image(f, results, shape)
+        self._grid = -(-shape[0] // 2), -(-shape[1] // 2)
+        self._extent = call.shapes[0][0] * (self._grid[0] * self._grid[1])
+        self.count = f.length(self._extent, call.counts)
+        self.channels, self.maps = self.image.channels, self.results.channels
+        item = ITEM_SIZE[call.results[0].dtype]
+        each = 16 * (self.channels + self.maps) * item
+        self.block = min(_BLOCK, (SCRATCH_BYTES - _RESERVE) // each // 8 * 8)
+        self._scratch = Memory(f.scratch, results.dtype)
+        self.spare = self._scratch.at(self._plane(self.maps) * 16 + self._plane(self.channels) * 16)
+
+    def _plane(self, width: int) -> int:
+        return self.block * width + _LINE
+
+    def place(self, number: Val) -> tuple[Val, Val, Val]:
+        """A tile's sample, row and column."""
+        row = number // self._grid[1]
+        return row // self._grid[0], row % self._grid[0], number % self._grid[1]
+
+    def inputs(self, point: Number, tile: Number) -> Memory:
+        return self._scratch.offset(point * self._plane(self.channels)).offset(tile * self.channels)
+
+    def outputs(self, point: Number, tile: Number) -> Memory:
+        return self.inputs(16, 0).offset(point * self._plane(self.maps)).offset(tile * self.maps)
+
+    def native(self, f: Task, shares: int) -> Native:
+        work = 4 * self.channels * self.maps
+        return Native(f, lambda counts: (resolve(self._extent, counts) * work, shares))
+
+
+def _weights(points: Memory, channels: int, columns: Columns, point: Number) -> Memory:
+    return points.offset(point * (channels * columns.vectors * columns.lanes))
+
+
+def kernel_points(call: Call) -> Native:
+    """From a kernel of (3, 3, channels, maps) to its points, each a matrix that is packed strip by strip."""
+    f, (channels, maps) = Task(call.buffers), fixed(call.shapes[0][2:])
+    kernel, points = f.memory[call.operands[0]], f.memory[call.results[0]]
+    columns = Columns(f, maps, points.dtype)
+    for strip in columns.strips():
+        with f.loop(*f.share(f.const(channels, "int64"))) as channel:
+            row, offsets = strip.packed(points, channels, channel)
+            with f.loop(0, len(offsets)) as i:
+                start = ((strip.first + i) * columns.lanes).min(maps - columns.lanes) + channel * maps
+                taps = [kernel.load(start + tap * channels * maps, columns.lanes) for tap in range(9)]
+                for point, value in enumerate(_both_ways(_taps, taps)):
+                    _weights(row, channels, columns, point).store(i * columns.lanes, value)
+    return Native(f, lambda counts: (16 * channels * maps, 1))
+
+
+def convolve(call: Call) -> Native:
+    """From an image and a kernel's points to the result."""
+    f = Task(call.buffers)
+    tiles = _Tiles(f, call, f.memory[call.results[0]])
+    columns, points = tiles.results.columns, f.memory[call.operands[1]]
+
+    def weights(point: Val, strip: Strip, channel: Val) -> list[Val]:
+        row, offsets = strip.packed(_weights(points, tiles.channels, columns, point), tiles.channels, channel)
+        return [row.load(offset, columns.lanes) for offset in offsets]
+
+    begin, end = f.share(tiles.count, columns.height)
+    with f.loop(begin, end, tiles.block) as first:
+        count = (end - first).min(tiles.block)
+        with f.loop(0, count) as i:
+            tiles.image.transform(tiles.place(first + i), 4, _pixels, [tiles.inputs(p, i) for p in range(16)])
+        with f.loop(0, 16) as point:
+            for strip in columns.strips():
+                with f.loop(0, count, columns.height) as top:
+                    # Rows beyond the count hold leftovers, and their results are never read.
+                    rows = [top + i for i in range(columns.height)]
+                    left, right = [tiles.inputs(point, i) for i in rows], partial(weights, point, strip)
+                    block = multiply(left, 1, right, tiles.channels, strip)
+                    write([tiles.outputs(point, i) for i in rows], strip, block)
+        with f.loop(0, count) as i:
+            pixels = tiles.results.pixels(tiles.place(first + i), 2, tiles.spare)
+            _transform(columns, _results, [tiles.outputs(p, i) for p in range(16)], pixels)
+    return tiles.native(f, 2)
+
+
+def gradient_points(call: Call) -> Native:
+    """From an image and the result's gradient to that of the kernel's points, for each part of the tiles.
+
+    How many parts are used, which is the second result, follows from the number of tiles alone. So the sums
+    do not depend on the number of threads.
+    """
+    f, most = Task(call.buffers), fixed(call.results[0].shape)[0]
+    tiles = _Tiles(f, call, f.memory[call.operands[1]])
+    columns, size = tiles.results.columns, tiles.channels * tiles.maps
+    parts = f.const(most, "int64")
+    for _ in range(most.bit_length() - 1):
+        parts = f.select(tiles.count < parts * _PART_TILES, (parts + 1) // 2, parts)
+    with f.when(f.task.eq(0)):
+        f.memory[call.results[1]][0] = parts
+    with f.loop(*f.share(parts)) as part:
+        sums = f.memory[call.results[0]].offset(part * (16 * size))
+        begin, end = tiles.count * part // parts, tiles.count * (part + 1) // parts
+        with f.loop(begin, end.max(1), tiles.block) as first:  # even no tiles must leave zeros
+            count = (end - first).min(tiles.block)
+            with f.loop(0, count) as i:
+                tile = tiles.place(first + i)
+                tiles.image.transform(tile, 4, _pixels, [tiles.inputs(p, i) for p in range(16)])
+                tiles.results.transform(tile, 2, _results_back, [tiles.outputs(p, i) for p in range(16)])
+            with f.loop(0, 16) as point:
+                for strip in columns.strips():
+                    _add_products(f, tiles, point, strip, count, sums.offset(point * size), first > begin)
+    return tiles.native(f, most)
+
+
+def _add_products(
+    f: Task, tiles: _Tiles, point: Val, strip: Strip, count: Val, sums: Memory, later: Val
+) -> None:
+    height, channels = tiles.results.columns.height, tiles.channels
+    with f.loop(0, channels, height) as top:
+        rows = [(top + i).min(channels - 1) if channels % height else top + i for i in range(height)]
+        left = [tiles.inputs(point, 0).offset(i) for i in rows]
+        block = multiply(left, channels, lambda i: strip.read(tiles.outputs(point, i)), count, strip)
+        targets = [sums.offset(i * tiles.maps) for i in rows]
+        write(targets, strip, block, later)
+
+
+def gradient_taps(call: Call) -> Native:
+    """From the parts of `gradient_points` to the gradient of the kernel."""
+    f, (most, _, size) = Task(call.buffers), fixed(call.shapes[0])
+    points, taps = f.memory[call.operands[0]], f.memory[call.results[0]]
+    lanes = Columns(f, size, taps.dtype).lanes
+    with f.loop(*f.share(f.const(size, "int64"), lanes), lanes) as at:
+        at = at.min(size - lanes)
+        sums = [f.cell(f.const(0, taps.dtype, lanes)) for _ in range(9)]
+        with f.loop(0, f.memory[call.operands[1]][0]) as part:
+            values = [points.load((part * 16 + point) * size + at, lanes) for point in range(16)]
+            for total, value in zip(sums, _both_ways(_taps_back, values), strict=True):
+                total.set(total.get() + value)
+        for tap, total in enumerate(sums):
+            taps.store(at + tap * size, total.get())
+    return Native(f, lambda counts: (16 * most * size, 1))

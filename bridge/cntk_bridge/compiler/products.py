@@ -1,0 +1,131 @@
+"""Rewrites that choose how the CPU does each matrix product."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.extents import Dim, factor, fixed, volume
+from cntk_bridge.compiler.placement import kept
+from cntk_bridge.compiler.sparse import uniform
+from cntk_bridge.compiler.tensor import ELEMENTWISE, ITEM_SIZE, Tensor, reshape, unshaped
+from cntk_bridge.compiler.views import permute, without_padding
+from cntk_bridge.compiler.windows import plain_padding
+
+# With more weights than this, in a convolution or in another product, BLAS's own blocking wins.
+_DIRECT_WEIGHTS, _SMALL_WEIGHTS = 1 << 17, 1 << 15
+# From this many rows of weights on, adding two partial results costs next to nothing.
+_TALL = 512
+# Winograd's transforms pay from this many channels and maps on. Beyond so many bytes of both together, a
+# thread has no room for a block of tiles.
+_FEWEST_CHANNELS, _MOST_PIXEL_BYTES = 16, 4096
+# A kernel's gradient is summed in parts, for threads to share, that take at most this many elements in all.
+_MOST_PARTS, _FEWEST_PARTS, _PART_ROOM = 16, 4, 1 << 22
+
+
+def added_product(old: Tensor, new: Tensor) -> Tensor | None:
+    if new.op != "sub" or new.sources[0] is not old or new.sources[1].op != "mul":
+        return None
+    rate, gradient = uniform(new.sources[1].sources[0]), unshaped(new.sources[1].sources[1])
+    if rate is None or gradient.op != "call" or gradient.attr != p.Routine("matmul", (True, False)):
+        return None
+    samples = gradient.sources[0]  # so neither operand is an array that is being updated
+    if not isinstance(samples.size, Dim) or unshaped(samples).op == "view":
+        return None
+    routine = replace(gradient.attr, name="add_matmul")
+    return reshape(
+        p.call(routine, (reshape(old, gradient.shape), *gradient.sources, -rate), gradient.shape, old.dtype),
+        old.shape,
+    )
+
+
+def halved(node: Tensor) -> Tensor:
+    """Multiply tall weights as two halves of their rows.
+
+    Their gradient and update are divided by rows too, so each row stays in one core's cache.
+    """
+    if node.op != "call" or node.attr != p.Routine("matmul", (False, False)):
+        return node
+    terms, columns = node.sources[1].shape
+    if isinstance(terms, Dim) or terms < max(_TALL, factor(columns)):
+        return node
+    first = p.call(
+        replace(node.attr, extras=((node.shape, node.dtype),)), node.sources, node.shape, node.dtype
+    )
+    return first + p.extra(first, 0)
+
+
+def _small(weights: Tensor) -> bool:
+    return isinstance(weights.size, int) and weights.size <= _SMALL_WEIGHTS
+
+
+def untransposed(node: Tensor) -> Tensor:
+    """Transpose small weights once, ahead of any loop, so that their product can be a direct one."""
+    if node.op == "call" and node.attr == p.Routine("matmul", (False, True)) and _small(node.sources[1]):
+        return p.matmul(node.sources[0], p.stored(permute(node.sources[1], (1, 0))))
+    return node
+
+
+def _in_memory(x: Tensor) -> Tensor:
+    """Arithmetic that is read many times is stored anyway; views are not."""
+    return x if unshaped(x).op in ELEMENTWISE else kept(x)
+
+
+def direct_product(node: Tensor) -> Tensor:
+    """Multiply in generated code if the weights stay in cache.
+
+    Unlike BLAS it repacks nothing, reads the windows of an image where they lie, and fuses with its users.
+    """
+    if node.op != "call" or node.attr.name != "matmul" or node.attr.settings[1]:
+        return node
+    (a, b), transposed = node.sources, node.attr.settings[0]
+    columns = b.shape[1]
+    if isinstance(a.shape[1], Dim) or a.shape[1] * factor(columns) > _DIRECT_WEIGHTS:
+        return node
+    cut = unshaped(a)
+    split = next((i for i in range(len(cut.shape)) if volume(cut.shape[:i]) == a.shape[0]), None)
+    inside = without_padding(cut, _in_memory) if cut.op == "view" and split is not None else None
+    if inside is None or split is None:
+        if transposed or not _small(b):
+            return node
+        cut, inside, split = a, _in_memory(a), 1
+    rank = len(cut.shape)
+    if transposed:
+        shape, axes = (*cut.shape[:split], *(1,) * (rank - split), columns), range(split)
+    else:
+        shape, axes = (*cut.shape[split:], columns), range(split, rank)
+    return reshape(
+        p.reduce("sum", reshape(inside, (*cut.shape, 1)) * reshape(_in_memory(b), shape), axes), node.shape
+    )
+
+
+def winograd(node: Tensor) -> Tensor:
+    """A 3 x 3 convolution of stride 1, or its kernel's gradient, with fewer than half the multiplications."""
+    if node.op != "call" or node.attr.name != "matmul" or node.attr.settings[1]:
+        return node
+    (a, b), cut = node.sources, unshaped(node.sources[0])
+    before = plain_padding(cut, (3, 3))
+    if before is None or a.shape[1] != volume(cut.shape[3:]):
+        return node
+    image, (height, width, channels, maps) = (
+        cut.sources[0],
+        fixed((*cut.shape[1:3], cut.shape[-1], b.shape[1])),
+    )
+    tiles = -(-height // 2) * -(-width // 2)
+    if (
+        min(channels, maps) < _FEWEST_CHANNELS
+        or (channels + maps) * ITEM_SIZE[node.dtype] > _MOST_PIXEL_BYTES
+        or 3 * height * width < 8 * tiles  # too much of the tiles hangs over the edge
+    ):
+        return node
+    settings = (before, (height, width, maps))
+    if not node.attr.settings[0]:
+        room = 16 * channels * -(-maps // _FEWEST_CHANNELS) * _FEWEST_CHANNELS  # for whole vectors
+        points = p.call(p.Routine("kernel_points"), [reshape(b, (3, 3, channels, maps))], (room,), node.dtype)
+        return p.call(p.Routine("convolve", settings), [image, points], node.shape, node.dtype)
+    parts = min(_PART_ROOM // (16 * channels * maps), _MOST_PARTS)
+    if parts < _FEWEST_PARTS:
+        return node
+    shape = (1 << parts.bit_length() - 1, 16, channels * maps)
+    points = p.call(p.Routine("gradient_points", settings, (((1,), "int64"),)), [image, b], shape, node.dtype)
+    return p.call(p.Routine("gradient_taps"), [points, p.extra(points, 0)], node.shape, node.dtype)
