@@ -173,6 +173,21 @@ def test_queued_work_outlives_its_executable(gpu):
     assert gpu.backend.to_host(result).tolist() == [1, 4, 9]
 
 
+def test_no_garbage_is_collected_during_a_capture(gpu, monkeypatch):
+    from cntk_bridge.backends.cuda.backend import CudaExecutable
+
+    enqueue, collecting = CudaExecutable._enqueue, []
+
+    def watched(*arguments):
+        collecting.append(gc.isenabled())
+        enqueue(*arguments)
+
+    monkeypatch.setattr(CudaExecutable, "_enqueue", watched)
+    Regression(gpu).train([30])
+    assert collecting == [False]
+    assert gc.isenabled()
+
+
 def test_steps_finish_after_their_trainer_is_collected(gpu):
     model = Regression(gpu).train([30] * 4)
     model.cycle, table = model, model.parameters[0].Value()

@@ -6,6 +6,7 @@ Only uploads use another stream.
 
 from __future__ import annotations
 
+import gc
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -31,17 +32,30 @@ from cntk_bridge.compiler.program import Program
 runtime = cupy.cuda.runtime
 # How many steps the host may run ahead of the device.
 _SLOTS = 3
+_capturing = threading.Lock()
 
 
 def device_count() -> int:
     return int(runtime.getDeviceCount())
 
 
+@contextmanager
+def _room_to_capture() -> Iterator[None]:
+    """One capture at a time, and no collection during it: unloading a dropped plan's module can spoil it."""
+    with _capturing:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if collecting:
+                gc.enable()
+
+
 class CudaBackend(Backend):
     def __init__(self, device_id: int) -> None:
         self.device_id = device_id
         self.stream = cupy.cuda.Stream.null
-        self.capturing = threading.Lock()
         with cupy.cuda.Device(device_id) as device:
             self.capability: str = device.compute_capability
             self.upload_stream = cupy.cuda.Stream(non_blocking=True)
@@ -161,7 +175,7 @@ class CudaExecutable(Executable[_Binding]):
             zip(schedule.fed, binding.staged, strict=True)
         )
         addresses = binding.addresses | {x: slot.device_address + place for x, place in places.items()}
-        with self.backend.capturing:
+        with _room_to_capture():
             stream.begin_capture()
             try:
                 self._enqueue(self._work, addresses, capacities)
