@@ -129,6 +129,15 @@ def test_a_cupy_batch_may_go_to_the_cpu(cupy):
     assert np.asarray(value).ravel().tolist() == [0, 1, 2, 3, 4, 5]
 
 
+def test_data_from_another_gpu_is_waited_for(gpu, cupy, pytestconfig):
+    if not pytestconfig.getoption("simulate_gpu"):
+        pytest.skip("Only a simulated array can pass for another GPU's.")
+    source, target = cupy.asarray(np.arange(3.0)), gpu.backend.empty(3, np.float32)
+    source.data.device_id = 1
+    gpu.backend.assign(target, source)
+    assert target.get().tolist() == [0, 1, 2]
+
+
 def test_work_on_the_callers_stream_is_waited_for(gpu, cupy):
     with cupy.cuda.Stream(non_blocking=True):
         model = Regression(gpu).train([20] * 5, cupy.asarray, cupy.asarray)

@@ -14,7 +14,7 @@ class ndarray:
         self._memory, self._elements = memory, elements
         self.shape, self.dtype, self.ndim = elements.shape, elements.dtype, elements.ndim
         self.size, self.nbytes, self.flags = elements.size, elements.nbytes, elements.flags
-        self.data = SimpleNamespace(ptr=elements.ctypes.data)
+        self.data = SimpleNamespace(ptr=elements.ctypes.data, device_id=0)
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("A device array does not become a NumPy array implicitly; use get().")
@@ -35,6 +35,8 @@ class ndarray:
     def __setitem__(self, key, value):
         if not isinstance(value, ndarray) and not np.isscalar(value):
             raise TypeError(f"Cannot assign {type(value).__name__} to a device array.")
+        if isinstance(value, ndarray) and value.data.device_id != self.data.device_id:
+            raise ValueError("A copy from another GPU does not wait for that one's work.")
         target, source = self[key]._elements, value._elements if isinstance(value, ndarray) else value
         np.broadcast_to(source, target.shape)
         get_current_stream().enqueue(lambda: np.copyto(target, source, "unsafe"))

@@ -85,11 +85,14 @@ class CudaBackend(Backend):
 
     def assign(self, target: Array, source: Array | float) -> None:
         with self.active():
+            if isinstance(source, cupy.ndarray) and source.data.device_id != self.device_id:
+                # CuPy's copy between GPUs would not wait for the work that is queued on the other.
+                source = source.get()
             if isinstance(source, np.ndarray):
                 # Directly: asarray would leave a pinned and a device copy in CuPy's pools.
                 target.set(source.astype(target.dtype, copy=False))
-            else:  # asarray brings another device's data to this one
-                target[...] = source if np.isscalar(source) else cupy.asarray(source)
+            else:
+                target[...] = source
 
     def to_host(self, array: Array) -> NDArray[Any]:
         with self.active():
