@@ -44,15 +44,29 @@ def library(name: str) -> ctypes.CDLL:
 
 
 def compile_module(source: str, capability: str) -> bytes:
-    """Machine code for a compute capability such as "90"."""
+    """Machine code for a compute capability such as "90"; PTX if the GPU is newer than NVRTC."""
     nvrtc, major, minor = library("nvrtc"), ctypes.c_int(), ctypes.c_int()
     nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
     key = "c" + digest(f"{major.value}.{minor.value}", capability, source)
     return cached(key, lambda: _compile(nvrtc, source, capability))
 
 
+def _architecture(nvrtc: ctypes.CDLL, capability: int) -> str:
+    count = ctypes.c_int()
+    nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))
+    known = (ctypes.c_int * count.value)()
+    nvrtc.nvrtcGetSupportedArchs(known)
+    if capability < min(known):
+        raise RuntimeError(
+            f"The GPU has compute capability {capability / 10}, and the installed CUDA needs "
+            f"{min(known) / 10}. From 5.0 on, cntk-bridge[cuda12] serves, also with a driver for CUDA 13."
+        )
+    nearest = max(x for x in known if x <= capability)
+    return f"sm_{nearest}" if nearest == capability else f"compute_{nearest}"
+
+
 def _compile(nvrtc: ctypes.CDLL, source: str, capability: str) -> bytes:
-    program = ctypes.c_void_p()
+    program, architecture = ctypes.c_void_p(), _architecture(nvrtc, int(capability))
 
     def fetch(what: str) -> bytes:
         size = ctypes.c_size_t()
@@ -61,13 +75,13 @@ def _compile(nvrtc: ctypes.CDLL, source: str, capability: str) -> bytes:
         nvrtc[f"nvrtcGet{what}"](program, content)
         return content.raw
 
-    options = [f"--gpu-architecture=sm_{capability}".encode(), b"--std=c++17", b"--disable-warnings"]
+    options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"--disable-warnings"]
     status = nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"step.cu", 0, None, None)
     try:
         if status or nvrtc.nvrtcCompileProgram(
             program, len(options), (ctypes.c_char_p * len(options))(*options)
         ):
-            raise RuntimeError(f"NVRTC could not compile for sm_{capability}: {fetch('ProgramLog').decode()}")
-        return fetch("CUBIN")
+            raise RuntimeError(f"NVRTC could not compile for {architecture}: {fetch('ProgramLog').decode()}")
+        return fetch("CUBIN" if architecture.startswith("sm_") else "PTX")
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))

@@ -55,6 +55,16 @@ __device__ __forceinline__ void store_four(float* target, const Four<float>& val
     __stwb((float4*)target, make_float4(values.at[0], values.at[1], values.at[2], values.at[3]));
 }
 
+#if __CUDA_ARCH__ < 600
+__device__ __forceinline__ void atomicAdd(double* target, double value) {
+    unsigned long long* const bits = (unsigned long long*)target;
+    for (unsigned long long seen = *bits, expected = ~seen; seen != expected;) {
+        expected = seen;
+        seen = atomicCAS(bits, expected, __double_as_longlong(__longlong_as_double(expected) + value));
+    }
+}
+#endif
+
 template <typename T> __device__ __forceinline__ void add_four(T* target, const Four<T>& values) {
     #pragma unroll
     for (int i = 0; i < 4; ++i) atomicAdd(target + i, values.at[i]);
