@@ -126,6 +126,9 @@ def test_truncated_sequences_resume_with_their_recurrent_state(tmp_path, device,
         x = Variable.InputVariable([3], DataType.Double, "x")
         u = Parameter([3, 3], DataType.Double, CNTKLib.UniformInitializer(1, 1), device)
         h = plain(cntk_bridge, x, u, "PastValue", 2)
+        # A slice never continues, so in parts this earlier node has no state to save.
+        sliced = CNTKLib.PastValue(CNTKLib.SequenceSlice(x, 0, 2))
+        h = CNTKLib.Tanh(CNTKLib.SequenceReduceSum(sliced) + CNTKLib.SequenceReduceSum(h))
         trainer = CNTKLib.CreateTrainer(h, h, [CNTKLib.SGDLearner([u], TrainingParameterScheduleDouble(0.1))])
         trainer.Subdivisions = subdivisions
         session = TrainingSession(trainer, ArrayMinibatchSource({"x": groups()["x"]}, truncationLength=3), 9)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from cntk_bridge.backends.base import Array
 from cntk_bridge.formats.reader import items
 from cntk_bridge.graph.nodes import Node
+from cntk_bridge.ops.context import Facts
 from cntk_bridge.runtime.runner import Memory
 from cntk_bridge.training.communicator import DistributedCommunicator
 from cntk_bridge.training.totals import joined
@@ -18,6 +18,9 @@ from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, entry
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.view import NDArrayView
 
+# What each node left, in each part of a minibatch.
+Parts = Sequence[Mapping[Node, Array]]
+
 
 class CarriedState:
     """Kept as an undivided step keeps it, so a sequence may go on in any part, and on any worker."""
@@ -25,18 +28,9 @@ class CarriedState:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         # This worker's pieces of it. Most models never continue a sequence, so they are sent only on need.
-        self._scattered: (
-            tuple[Sequence[Mapping[Node, Array]], Mapping[Hashable, Any], DeviceDescriptor] | None
-        )
-        self._scattered = None
+        self._scattered: tuple[Parts, Facts, DeviceDescriptor] | None = None
 
-    def keep(
-        self,
-        parts: Sequence[Mapping[Node, Array]],
-        facts: Mapping[Hashable, Any],
-        device: DeviceDescriptor,
-        scattered: bool,
-    ) -> None:
+    def keep(self, parts: Parts, facts: Facts, device: DeviceDescriptor, scattered: bool) -> None:
         """`facts` describe what was divided. `scattered`: other workers have parts of that too."""
         self._scattered = (parts, facts, device) if scattered else None
         for node in parts[0] if parts and not scattered else ():
@@ -55,20 +49,20 @@ class CarriedState:
             self.keep([dict(zip(nodes, map(np.concatenate, pieces), strict=True))], facts, device, False)
 
     def saved(self, team: DistributedCommunicator | None, nodes: Sequence[Node]) -> list[CNTKDictionary]:
-        """The state of each node, for a checkpoint. Every worker must ask."""
+        """A record for each node, empty if it has no state, for a checkpoint. Every worker must ask."""
         if team:
             self.collect(team, nodes)
-        records = []
-        for data, layout in (self.memory[node] for node in nodes if node in self.memory):
-            lengths, lanes = ([*map(SizeT, x.tolist())] for x in (layout.lengths, layout.lanes))
-            records.append(
-                CNTKDictionary(data=NDArrayView([data.size], data, CPU), lengths=lengths, lanes=lanes)
-            )
-        return records
+        return [_record(*self.memory[node]) if node in self.memory else CNTKDictionary() for node in nodes]
 
     def restore(self, records: Sequence[CNTKDictionary], nodes: Sequence[Node]) -> None:
         self._scattered = None
         self.memory.clear()
         for node, record in zip(nodes, records, strict=False):
-            layout = Layout(items(record, "lengths", int), None, items(record, "lanes", int))
-            self.memory[node] = entry(record, "data", NDArrayView).flat, layout
+            if record:
+                layout = Layout(items(record, "lengths", int), None, items(record, "lanes", int))
+                self.memory[node] = entry(record, "data", NDArrayView).flat, layout
+
+
+def _record(data: Array, layout: Layout) -> CNTKDictionary:
+    lengths, lanes = ([*map(SizeT, x.tolist())] for x in (layout.lengths, layout.lanes))
+    return CNTKDictionary(data=NDArrayView([data.size], data, CPU), lengths=lengths, lanes=lanes)
