@@ -182,7 +182,7 @@ def test_a_rate_of_zero_makes_no_update_and_gradients_are_only_read(device):
         (lambda w, device: {w: NDArrayView(DataType.Float, [2], device)}, 1, ValueError, r"\[3\].*\[2\]"),
         (lambda w, device: {w: NDArrayView(DataType.Double, [3], device)}, 1, ValueError, "Float.*Double"),
         (lambda w, device: {w: w.Value()}, 0, ValueError, "at least one sample"),
-        (lambda w, device: {w: w.Value()}, -1, ValueError, "cannot be negative"),
+        (lambda w, device: {w: w.Value()}, -1, ValueError, "must be at least 0"),
     ],
 )
 def test_bad_updates(device, gradients, samples, error, message):

@@ -145,8 +145,8 @@ def test_equality():
     [
         (([],), ValueError, "at least one pair"),
         (([(0, 0.1), (1, 0.2)],), ValueError, "only the last count"),
-        (([(-1, 0.1)],), ValueError, "count cannot be negative"),
-        ((0.1, -1), ValueError, "minibatchSize cannot be negative"),
+        (([(-1, 0.1)],), ValueError, "count must be at least 0"),
+        ((0.1, -1), ValueError, "minibatchSize must be at least 0"),
         ((0.1, 0.5), TypeError, "minibatchSize must be a whole number"),
         ((math.nan,), ValueError, "cannot be NaN"),
         (([0.1, 0.2],), TypeError, r"\(count, value\) pairs"),

@@ -9,9 +9,9 @@ import numpy as np
 
 from cntk_bridge.compiler.tensor import Tensor
 from cntk_bridge.model.parameter import Parameter
+from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.training.communicator import DistributedCommunicator
 from cntk_bridge.training.learner import Learner, Step
-from cntk_bridge.training.schedule import checked_count
 from cntk_bridge.training.supplied import SuppliedGradients
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.sparse import SparseData
@@ -32,7 +32,7 @@ class DistributedLearner(Learner):
         if not isinstance(learner, Learner) or isinstance(learner, DistributedLearner):
             raise TypeError(f"Expected a learner that is not yet distributed, not {type(learner).__name__}.")
         self._communicator, self._local = communicator, learner
-        self._after = checked_count("distributeAfterSamples", after)
+        self._after = whole_number("distributeAfterSamples", after, 0)
 
     def __getattribute__(self, name: str) -> Any:
         """What this class does not define is the other learner's, inherited methods included."""
@@ -64,7 +64,7 @@ class DistributedLearner(Learner):
         def own() -> tuple[int, bool, list[Any]]:
             views = SuppliedGradients.checked(parameters, gradientValues)
             data = [view.sparse if view.IsSparse else np.asarray(view) for view in views]
-            return checked_count("trainingSampleCount", trainingSampleCount), sweepEnd, data
+            return whole_number("trainingSampleCount", trainingSampleCount, 0), sweepEnd, data
 
         counts, ends, gradients = zip(*self._communicator.together(own, "Update"), strict=True)
         sums = map(_summed, parameters, zip(*gradients, strict=True))

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cntk_bridge.model.parameter import Parameter
-from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, checked_count, checked_version
+from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, checked_version
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, entry, plain
 from cntk_bridge.values.shape import NDShape
@@ -96,9 +97,9 @@ def read(checkpoint: Mapping[str, Any], parameters: Sequence[Parameter], arrays:
         if count is not None and not 0 <= count < math.inf:
             raise ValueError(f"its smoothed_count is {count}")
         return Saved(
-            tuple(checked_count(key, entry(found, key, int)) for key in _SEEN),
+            tuple(whole_number(key, entry(found, key, int), 0) for key in _SEEN),
             TrainingParameterScheduleDouble.Deserialize(CNTKDictionary(entry(found, _RATE, dict))),
-            checked_count("noise_injection_seed", entry(found, "noise_injection_seed", int)),
+            whole_number("noise_injection_seed", entry(found, "noise_injection_seed", int), 0),
             entry(found, "master_parameter_updated", bool),
             count,
             state,

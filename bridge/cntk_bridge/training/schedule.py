@@ -6,9 +6,10 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, overload
 
+from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, entry
 
 __all__ = ["MomentumAsTimeConstantSchedule", "MomentumFromTimeConstant"]
@@ -17,11 +18,7 @@ _TYPE, _VERSION = "TrainingParameterSchedule", 2
 
 
 def checked_count(name: str, value: int) -> int:
-    if not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if value < 0:
-        raise ValueError(f"{name} cannot be negative, but is {value}.")
-    return int(value)
+    return whole_number(name, value, 0)
 
 
 class TrainingParameterScheduleDouble:
@@ -58,16 +55,14 @@ class TrainingParameterScheduleDouble:
             given = [(count, float(value)) for count, value in pairs]
         except (TypeError, ValueError):
             raise TypeError(f"A schedule takes a number or (count, value) pairs, not {pairs!r}.") from None
-        counts, self.values = (
-            [checked_count("A schedule's count", n) for n, _ in given],
-            tuple(value for _, value in given),
-        )
+        counts = [whole_number("A schedule's count", n, 0) for n, _ in given]
+        self.values = tuple(value for _, value in given)
         if any(map(math.isnan, self.values)):
             raise ValueError("A schedule's value cannot be NaN.")
         if not counts or 0 in counts[:-1]:
             raise ValueError("A schedule needs at least one pair, and only the last count may be 0.")
-        self.epoch_size = checked_count("A schedule's epochSize", epochSize)
-        self.minibatch_size = checked_count("A schedule's minibatchSize", minibatchSize)
+        self.epoch_size = whole_number("A schedule's epochSize", epochSize, 0)
+        self.minibatch_size = whole_number("A schedule's minibatchSize", minibatchSize, 0)
         self.ends = tuple(itertools.accumulate((count or 1) * (self.epoch_size or 1) for count in counts))
 
     def at(self, samples: int, sweeps: int) -> float:
@@ -93,7 +88,7 @@ class TrainingParameterScheduleDouble:
 
     def SetMinibatchSize(self, minibatchSize: int) -> None:
         """Restate the values for another number of samples."""
-        self.minibatch_size = checked_count("A schedule's minibatchSize", minibatchSize)
+        self.minibatch_size = whole_number("A schedule's minibatchSize", minibatchSize, 0)
 
     def AreEqual(self, right: TrainingParameterScheduleDouble) -> bool:
         """Whether both give the same values at the same points."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from cntk_bridge.training.schedule import checked_count
+from cntk_bridge.readers.arguments import whole_number
 
 Counts = tuple[int, int]
 Totals = tuple[float, float]
@@ -18,8 +18,8 @@ class _Series:
     """One writer's count of training updates, or of test updates."""
 
     def __init__(self, frequency: int, first: int) -> None:
-        self._frequency = checked_count("A ProgressWriter's frequency", frequency)
-        self._first = checked_count("A ProgressWriter's number of first updates", first)
+        self._frequency = whole_number("A ProgressWriter's frequency", frequency, 0)
+        self._first = whole_number("A ProgressWriter's number of first updates", first, 0)
         self.all_updates = self.summaries = 0
         self._start_again()
 
