@@ -57,6 +57,7 @@ class Executable(ABC, Generic[Binding]):
         self.schedule = schedule
         self.resident = {buffer: resident(buffer.key) for buffer in schedule.resident}
         self.arena: Array = np.empty(0, np.uint8)
+        self.prepared = False  # the caller clears it when a watched array changes
         self._bindings: OrderedDict[tuple[int, ...], tuple[Binding, list[int]]] = OrderedDict()
         self._counts: Sequence[float] | None = None
         self._current: tuple[Binding, list[Array]]
@@ -78,7 +79,7 @@ class Executable(ABC, Generic[Binding]):
             offsets, size = plan_arena(schedule, capacities)
             if size > self.arena.size:
                 self.forget_bindings()
-                self.arena = self._allocate(size)
+                self.arena, self.prepared = self._allocate(size), False
             places = [offsets[buffer] for buffer, _ in schedule.outputs]
             self._bindings[key] = self._bind(capacities, offsets), places
             if len(self._bindings) > _MAX_BINDINGS:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from itertools import groupby
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import Count
@@ -27,14 +28,34 @@ def schedule(program: Program, target: Target) -> Schedule:
     buffer_of = lowering.inline.buffer
     scalars = [buffer_of(x) for x in (*map(p.scalar, program.counts), *program.scalars)]
     fed = [*map(buffer_of, program.fed)]
-    return Schedule(_phases(lowering, target), program.counts, scalars, fed, lowering.outputs)
+    watched = {buffer_of(x) for x in program.watched - program.updates.keys()}
+    steps = _steps(lowering, target)
+    steady = _steady(steps, watched)
+    kept = {x for step in steps if step not in steady for x in reads(step)} | {x for x, _ in lowering.outputs}
+    preparation = _phases([step for step in steps if step in steady], kept, target)
+    rest = _phases([step for step in steps if step not in steady], {x for x, _ in lowering.outputs}, target)
+    return Schedule(preparation + rest, len(preparation), program.counts, scalars, fed, lowering.outputs)
+
+
+def _steady(steps: list[Step], watched: set[Buffer]) -> set[Step]:
+    """The steps that follow from the watched arrays alone."""
+    if not watched:
+        return set()
+    steady, known = set(), set(watched)
+    for written, group in groupby(steps, writes):  # a buffer may take several stages
+        writers = list(group)
+        needed = {x for step in writers for x in reads(step)}
+        if needed <= known and all(x.kind == "temporary" for x in written):
+            steady.update(writers)
+            known.update(written)
+    return steady
 
 
 def _repeat(scan: Call, target: Target) -> Repeat:
     (body,) = scan.routine.settings
     lowering = Lowering(simplify(body.program, target))
     offset, rows = (lowering.inline.buffer(p.scalar(count)) for count in (body.offset, body.rows))
-    repeat = Repeat(_phases(lowering, target), offset, rows)
+    repeat = Repeat(_phases(_steps(lowering, target), (), target), offset, rows)
     for buffer in (x for step in repeat.steps for x in step.buffers):
         match buffer.kind, buffer.key:
             case "scalar", Count() as count:
@@ -44,18 +65,22 @@ def _repeat(scan: Call, target: Target) -> Repeat:
     return repeat
 
 
-def _phases(lowering: Lowering, target: Target) -> list[list[Kernel | Call]]:
+def _steps(lowering: Lowering, target: Target) -> list[Step]:
     for step in lowering.steps:
         if isinstance(step, Call) and step.routine.name == "scan":
             step.body = _repeat(step, target)
-    steps = [*lowering.steps, *untangle(lowering.updates)]
+    return [*lowering.steps, *untangle(lowering.updates)]
+
+
+def _phases(steps: list[Step], kept: Iterable[Buffer], target: Target) -> list[list[Kernel | Call]]:
+    """`kept` are the buffers that are read afterwards."""
     links = link_steps(steps)
     steps = _updates_last(steps, links)
     users: dict[Buffer, set[Step | None]] = defaultdict(set)
     for step in steps:
         for buffer in (*reads(step), *writes(step)):
             users[buffer].add(step)
-    for buffer, _ in lowering.outputs:
+    for buffer in kept:
         users[buffer].add(None)
 
     phases: list[list[Kernel | Call]] = []

@@ -212,6 +212,7 @@ class Schedule:
     """The steps of a phase may run at the same time; phases run in order."""
 
     phases: list[list[Kernel | Call]]
+    preparing: int  # the first so many need to run only when a watched array has changed
     counts: list[Count]
     scalars: list[Buffer]  # the counts, then the program's scalars
     fed: list[Buffer]
@@ -226,6 +227,12 @@ class Schedule:
         """The steps, and those inside scans."""
         inner = (x for step in self.steps if isinstance(step, Call) and step.body for x in step.body.steps)
         return [*self.steps, *inner]
+
+    @cached_property
+    def prepared(self) -> list[Buffer]:
+        """What the preparing phases read and write."""
+        steps = (step for phase in self.phases[: self.preparing] for step in phase)
+        return list(dict.fromkeys(x for step in steps for x in step.buffers))
 
     @cached_property
     def resident(self) -> list[Buffer]:

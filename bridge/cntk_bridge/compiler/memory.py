@@ -41,6 +41,8 @@ def plan_arena(schedule: Schedule, counts: Mapping[Count, int]) -> tuple[dict[Bu
     ]
     last = {buffer: i for i, phase in enumerate(phases) for buffer in phase}
     last.update((buffer, len(phases)) for buffer, _ in schedule.outputs)
+    # They come first and have fixed sizes, so they also lie in the same places whatever the counts.
+    last.update((x, len(phases)) for x in schedule.prepared if last.get(x, 0) >= schedule.preparing)
     offsets: dict[Buffer, int] = {}
     gaps = [(0, 1 << 62)]  # free (begin, end), in order
     size = 0

@@ -24,6 +24,8 @@ class Program:
     outputs: list[Tensor] = field(default_factory=list)
     updates: dict[Tensor, Tensor] = field(default_factory=dict)
     definitions: dict[Hashable, Tensor] = field(default_factory=dict)  # what each delay reads, by its key
+    # Arrays whose changes the caller reports, so that what follows from them alone can be kept between runs.
+    watched: set[Tensor] = field(default_factory=set)
 
     def inputs_of(self, node: Tensor) -> tuple[Tensor, ...]:
         """A node's sources and, for a delay, its definition."""

@@ -28,7 +28,7 @@ def _operands(var: Var, op: Op) -> list[Var]:
 def _is_number(var: Var, number: float) -> bool:
     if var.kind != VariableKind.Constant or var.signature.shape:
         return False
-    return bool(np.asarray(var.stored_value()) == number)
+    return bool(var.stored_value().host == number)
 
 
 def _within(flags: Var, x: Var) -> int:

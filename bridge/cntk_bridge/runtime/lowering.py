@@ -28,6 +28,7 @@ class Lowered:
         for var in graph.variables:
             if var.stored:
                 self._tensors[var], self._signatures[var] = context.stored(var.stored_value()), var.signature
+                context.program.watched.add(self._tensors[var])
             elif var not in self._tensors and var.owner and (op := primitive_op(var.owner)):
                 self._lower(var.owner, op, graph.operands(var))
         for node, finish in context.waiting.items():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any, cast
 
 from cntk_bridge.backends.base import Array, Backend
@@ -16,6 +17,7 @@ from cntk_bridge.values.view import NDArrayView
 
 # Host data up to this size that a GPU only reads is sent along with each batch, and stays where it is.
 _SENT_BYTES = 4096
+_VERSION = attrgetter("version")
 
 
 class Plan:
@@ -49,7 +51,12 @@ class Plan:
                     view.storage.resident = True
                     self._resident.append((view.storage, view.storage.array))
         self._settings = _settings()
+        if device is not CPU:  # a GPU replays its whole graph
+            program.watched.clear()
         self._executable = device.backend.compile(program, _flat)
+        self._watched = _storages(x.key for x in self._executable.schedule.prepared)
+        self._written = _storages(x.attr for x in program.updates)
+        self._version = 0.0
 
     @property
     def stale(self) -> bool:
@@ -73,7 +80,17 @@ class Plan:
         """`arrays` are the arguments' data, then the derived ones."""
         for view in self._sent:
             arrays.append(view.flat)
-        return self._executable.run(scalars, arrays)
+        if self._watched and (version := sum(map(_VERSION, self._watched))) != self._version:
+            self._version, self._executable.prepared = version, False
+        try:
+            return self._executable.run(scalars, arrays)
+        finally:
+            for storage in self._written:
+                storage.version += 1
+
+
+def _storages(keys: Iterable[Hashable]) -> list[Storage]:
+    return [key.storage for key in keys if isinstance(key, NDArrayView)]
 
 
 def _settings() -> Hashable:

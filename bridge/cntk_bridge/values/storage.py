@@ -22,11 +22,13 @@ class Storage:
     its inputs in one copy. Sparse data always does.
     """
 
-    __slots__ = ("array", "device", "resident")
+    __slots__ = ("array", "device", "resident", "version")
 
     def __init__(self, array: Array, device: DeviceDescriptor) -> None:
         self.array, self.device = array, device
         self.resident = False  # whether a plan reads or writes it in place
+        # Grows after each write. NaN, which equals nothing, once NumPy or DLPack can write unseen.
+        self.version: float = 0
 
     @staticmethod
     def allocate(size: int, data_type: DataType, device: DeviceDescriptor) -> Storage:

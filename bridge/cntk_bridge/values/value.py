@@ -135,6 +135,7 @@ class Value:
         if type(batch) is np.ndarray and batch.dtype is _READY.get(dataType):
             storage = _new(Storage)
             storage.array, storage.device, storage.resident = batch.flatten(), device, False
+            storage.version = 0
         else:
             storage = Storage.copy_of(batch, dataType or type_of(batch), device)
         value = _new(Value)

@@ -162,7 +162,7 @@ class NDArrayView:
             raise TypeError(f"SetValue takes a number, not {value!r}; CopyFrom takes a view.")
         if self.IsSparse:
             raise ValueError(f"{self} is sparse, so it cannot be filled with a number.")
-        self._writable().backend.assign(self.flat, value)
+        self._assign(value)
 
     def CopyFrom(self, source: NDArrayView) -> None:
         """Overwrite the elements with those of a view of the same shape and type, on any device."""
@@ -174,10 +174,11 @@ class NDArrayView:
                 f"Cannot copy {source.DataType.name} data of shape {source.Shape} "
                 f"into {self.DataType.name} data of shape {self._shape}."
             )
-        storage = self._writable()
         if not self.IsSparse:
-            storage.backend.assign(self.flat, source.flat)
-        elif (size := self._shape.TotalSize) == storage.array.height * storage.array.columns:
+            self._assign(source.flat)
+            return
+        storage = self._writable()
+        if (size := self._shape.TotalSize) == storage.array.height * storage.array.columns:
             storage.array = source.sparse
         else:
             unit = math.gcd(storage.array.height, self._offset, size)
@@ -192,6 +193,10 @@ class NDArrayView:
                 whole.part(end, whole.columns - end),
             )
             storage.array = SparseData.join(parts)
+
+    def _assign(self, source: Array | float) -> None:
+        self._writable().backend.assign(self.flat, source)
+        self.storage.version += 1
 
     def _writable(self) -> Storage:
         if self._read_only:
@@ -270,6 +275,8 @@ class NDArrayView:
         array = self.host.reshape(self._shape[::-1])
         if self._read_only:
             array.flags.writeable = False
+        elif not copy:
+            self.storage.version = math.nan
         # Data that still waits on the host is copied too, so that a GPU's view never shares.
         return np.array(
             array, dtype, copy=True if on_gpu and isinstance(self.storage.array, np.ndarray) else copy

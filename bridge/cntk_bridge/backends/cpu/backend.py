@@ -57,6 +57,7 @@ class CpuBackend(Backend):
 
 
 class _Binding(NamedTuple):
+    preparation: pool.Job
     job: pool.Job
     cells: Any  # the address of each buffer, the fed ones first
     arguments: NDArray[np.int64]
@@ -88,6 +89,20 @@ class CpuExecutable(Executable[_Binding]):
         for step in self._code:
             starts[step] = start
             start += 8 * len(step.buffers)
+        phases, split = self.schedule.phases, self.schedule.preparing
+        preparation, job = (
+            self._job(x, capacities, addresses, starts) for x in (phases[:split], phases[split:])
+        )
+        return _Binding(preparation, job, cells, arguments)
+
+    def _job(
+        self,
+        work: Sequence[Sequence[Kernel | Call]],
+        capacities: Mapping[Count, int],
+        addresses: Mapping[Buffer, int],
+        starts: Mapping[Kernel | Call, int],
+    ) -> pool.Job:
+        """`starts` has the address of each step's arguments."""
         tasks: list[tuple[int, ...]] = []
         phases: list[tuple[int, ...]] = []
 
@@ -95,7 +110,7 @@ class CpuExecutable(Executable[_Binding]):
             phases.append((len(tasks), len(tasks) + len(parts), shared, flag, back))
             tasks.extend((self._code[step][0], starts[step], i, n) for step, i, n in parts)
 
-        for phase in self.schedule.phases:
+        for phase in work:
             scans = {step: step.body for step in phase if isinstance(step, Call) and step.body}
             if len(scans) < len(phase):
                 add(*self._divide([step for step in phase if step not in scans], capacities))
@@ -105,7 +120,7 @@ class CpuExecutable(Executable[_Binding]):
                 for inner in body.phases:
                     add(*self._divide(inner, capacities))
                 add([(scan, 1, 1)], False, addresses[body.cursor] + 8, first)
-        return _Binding(pool.Job(tasks, phases, self._scratch), cells, arguments)
+        return pool.Job(tasks, phases, self._scratch)
 
     def _divide(
         self, phase: Sequence[Kernel | Call], capacities: Mapping[Count, int]
@@ -131,6 +146,9 @@ class CpuExecutable(Executable[_Binding]):
     ) -> list[Array]:
         self._scalars[:] = scalars
         binding.cells[: len(arrays)] = [ctypes.addressof(_first_byte(x)) for x in arrays]
+        if not self.prepared:
+            binding.preparation.run()
+            self.prepared = True
         binding.job.run()
         return [x.copy() for x in outputs]
 
