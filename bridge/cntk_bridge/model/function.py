@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, ClassVar, cast, overload
 
 from cntk_bridge.formats import models
@@ -257,8 +257,10 @@ class Function(Operand):
 
         Evaluate(inputs, outputs, [createPersistentOutputValues,] computeDevice); results always persist.
         """
-        device: Any = named["computeDevice"] if "computeDevice" in named else rest[-1] if rest else None
-        wanted = tuple(map(var_of, outputs))
+        device: Any = named.get("computeDevice") or (rest[-1] if rest else None)
+        wanted: tuple[Var, ...] = ()
+        for key in outputs:
+            wanted += (key._var if type(key) is Variable else var_of(key),)
         runner = self.node.runners.get(wanted) or self._runner(wanted)
         with runner.lock:
             results = runner.run(runner.prepare(by_var(inputs), device))
@@ -318,7 +320,10 @@ def _pairs(replacements: Mapping[Any, Operand]) -> dict[Var, Var]:
 
 
 def by_var(values: Mapping[Any, Any]) -> dict[Var, Any]:
-    return {key._var if type(key) is Variable else var_of(key): value for key, value in values.items()}
+    found = {}
+    for key in values:  # quicker than a comprehension, and every step comes through here
+        found[key._var if type(key) is Variable else var_of(key)] = values[key]
+    return found
 
 
 def check_outputs(wanted: Iterable[Var], roots: Iterable[Node]) -> None:
@@ -328,10 +333,10 @@ def check_outputs(wanted: Iterable[Var], roots: Iterable[Node]) -> None:
         raise ValueError(f"{', '.join(map(str, foreign))} cannot be fetched: it is not part of this graph.")
 
 
-def deliver(results: Iterable[Value], outputs: MutableMapping[Any, Value | None]) -> None:
+def deliver(results: Sequence[Value], outputs: MutableMapping[Any, Value | None]) -> None:
     """Put results into the caller's dictionary."""
-    for key, result in zip(list(outputs), results, strict=True):
+    for i, key in enumerate([*outputs]):
         if (existing := outputs[key]) is None:
-            outputs[key] = result
+            outputs[key] = results[i]
         else:
-            existing.CopyFrom(result)
+            existing.CopyFrom(results[i])

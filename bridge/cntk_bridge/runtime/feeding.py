@@ -43,6 +43,10 @@ def take(
         value = values.get(var)
         if not isinstance(value, Value):
             raise _bad_argument(var, arguments, values)
+        if bare := value.bare:
+            arrays.append(array := bare[0])
+            key += bare[1], array.dtype
+            continue
         if view := value.plain:
             arrays.append(array := _dense(view, device))
             key += view.Shape, array.dtype

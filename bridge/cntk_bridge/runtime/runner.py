@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from operator import call
 from typing import Any, NamedTuple
 
 from cntk_bridge.backends.base import Array, Backend
@@ -27,12 +28,21 @@ _MAX_PLANS = 64
 Memory = dict[Node, tuple[Array, Layout]]
 
 
+class Bound(NamedTuple):
+    """A plan, and all that follows from a form for its runs."""
+
+    plan: Plan
+    counts: list[float]
+    derived: list[Array]
+    wrappers: list[Callable[[Array], Value]]  # for its outputs
+
+
 class Form(NamedTuple):
     """All about a minibatch but its data."""
 
     fed: tuple[Fed, ...]
     facts: dict[Hashable, Any]
-    runs: dict[Hashable, tuple[Plan, list[float], list[Array]]]  # with its counts and derived arrays
+    runs: dict[Hashable, Bound]
 
     def samples(self, axes: Axes) -> int:
         count: int = self.facts[axes].samples
@@ -137,29 +147,27 @@ class Runner:
         return fresh
 
     def run(self, batch: Batch, scalars: Sequence[float] = (), variant: Hashable = None) -> list[Value]:
-        plan, results = self.execute(batch, variant, scalars)
-        if not results:
-            return []
-        facts, device = batch.form.facts, batch.device
-        for node in reversed(plan.carriers):
-            self._memory[node] = results.pop(), facts[node.outputs[0].signature.axes]
-        for i, x in enumerate(plan.outputs):
-            results[i] = Value.from_packed(results[i], x.shape, facts[x.axes], len(x.axes), device)
-        return results
+        form, device, arrays = batch
+        plan, counts, derived, wrappers = form.runs.get((device, variant)) or self.bound(batch, variant)
+        results = plan.run([*counts, *scalars], arrays + derived)
+        if plan.carriers:
+            for node in reversed(plan.carriers):
+                self._memory[node] = results.pop(), form.facts[node.outputs[0].signature.axes]
+        return [*map(call, wrappers, results)]
 
     def execute(self, batch: Batch, variant: Hashable, scalars: Sequence[float]) -> tuple[Plan, list[Array]]:
         """A run's bare results. Unlike `run`, it does not remember what sequences carry."""
-        form, device, arrays = batch
-        plan, counts, derived = form.runs.get((device, variant)) or self.bound(batch, variant)
-        return plan, plan.run([*counts, *scalars], arrays + derived)
+        plan, counts, derived, _ = self.bound(batch, variant)
+        return plan, plan.run([*counts, *scalars], batch.arrays + derived)
 
-    def bound(self, batch: Batch, variant: Hashable) -> tuple[Plan, list[float], list[Array]]:
-        """The plan for a batch, with its counts and derived arrays."""
-        form, device, _ = batch
-        if (device, variant) not in form.runs:
-            plan = self._plan(form, checked(device), variant)
-            form.runs[device, variant] = plan, *plan.derive(form.facts)
-        return form.runs[device, variant]
+    def bound(self, batch: Batch, variant: Hashable) -> Bound:
+        (_, facts, runs), device, _ = batch
+        if (device, variant) not in runs:
+            plan = self._plan(batch.form, checked(device), variant)
+            outputs = () if isinstance(variant, Node) else plan.outputs
+            wrappers = [Value.wrapper(x.shape, facts[x.axes], len(x.axes), device) for x in outputs]
+            runs[device, variant] = Bound(plan, *plan.derive(facts), wrappers)
+        return runs[device, variant]
 
     def lower(self, form: Form, graph: Flat | None = None) -> Lowered:
         context = Context(self._training, form.facts, divided=self._divided)

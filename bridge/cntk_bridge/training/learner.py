@@ -13,10 +13,11 @@ from cntk_bridge.compiler.tensor import Tensor, cast
 from cntk_bridge.model.parameter import Parameter
 from cntk_bridge.model.variable import handle, var_of
 from cntk_bridge.ops.context import Context
+from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.training import learner_checkpoint
 from cntk_bridge.training.learner_checkpoint import Saved
 from cntk_bridge.training.options import AdditionalLearningOptions, checked_copy, clipped, shrunk
-from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, checked_count, copy_of
+from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, copy_of
 from cntk_bridge.training.supplied import SuppliedGradients
 from cntk_bridge.training.writers import ProgressWriter, Writers
 from cntk_bridge.values.dictionary import CNTKDictionary
@@ -147,7 +148,7 @@ class Learner(ABC):
 
     def SetMinibatchSize(self, minibatchSize: int) -> None:
         """0 turns compatible mode on, and any other size turns it off."""
-        self._minibatch_size = checked_count("A learner's minibatch size", minibatchSize)
+        self._minibatch_size = whole_number("A learner's minibatch size", minibatchSize, 0)
 
     def GetMinibatchSize(self) -> int:
         """What SetMinibatchSize was given, or 0."""
@@ -183,7 +184,7 @@ class Learner(ABC):
         sweepEnd: bool = False,
     ) -> bool:
         """One update from gradients summed over that many samples; false if the rate is 0."""
-        samples = checked_count("trainingSampleCount", trainingSampleCount)
+        samples = whole_number("trainingSampleCount", trainingSampleCount, 0)
         if not samples:
             raise ValueError("An update needs at least one sample.")
         with self._supplied.lock:

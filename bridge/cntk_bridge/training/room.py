@@ -25,7 +25,7 @@ def _further_parts(batch: Batch) -> int | None:
     """The least power of two that brings the step's scratch memory down to what can be had."""
     if not batch.form.runs:
         return 2
-    plan, counts, layouts = [*batch.form.runs.values()][-1]
+    plan, counts, layouts, _ = [*batch.form.runs.values()][-1]
     most = batch.form.samples((BATCH,)) if layouts else int(max(counts, default=1))
     for power in range(1, (most - 1).bit_length() + 1):
         size = plan.scratch_bytes([-(-int(count) >> power) for count in counts])

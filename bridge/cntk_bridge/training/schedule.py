@@ -17,10 +17,6 @@ __all__ = ["MomentumAsTimeConstantSchedule", "MomentumFromTimeConstant"]
 _TYPE, _VERSION = "TrainingParameterSchedule", 2
 
 
-def checked_count(name: str, value: int) -> int:
-    return whole_number(name, value, 0)
-
-
 class TrainingParameterScheduleDouble:
     """A value for each point of training, stated for minibatches of `minibatchSize` samples.
 

@@ -14,6 +14,7 @@ from cntk_bridge.graph.nodes import Var
 from cntk_bridge.graph.walk import leaves
 from cntk_bridge.model.function import Function, as_function
 from cntk_bridge.model.variable import Operand
+from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.streams import MinibatchData
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.runner import Runner
@@ -25,7 +26,6 @@ from cntk_bridge.training.evaluator import Criterion, Evaluator, unpack
 from cntk_bridge.training.learner import Learner
 from cntk_bridge.training.replicas import Replicas
 from cntk_bridge.training.room import out_of_memory
-from cntk_bridge.training.schedule import checked_count
 from cntk_bridge.training.sums import Tally
 from cntk_bridge.training.writers import ProgressWriter
 from cntk_bridge.values.device import DeviceDescriptor, checked
@@ -105,15 +105,14 @@ class Trainer(Evaluator):
 
     @Subdivisions.setter
     def Subdivisions(self, parts: int) -> None:
-        if not checked_count("Subdivisions", parts):
-            raise ValueError("Subdivisions must be at least 1.")
+        parts = whole_number("Subdivisions", parts, 1)
         with self._runner.lock:
             if parts != self._subdivisions:
                 divided = self._divided or self._make_divided()
-                divided.resize(int(parts))
+                divided.resize(parts)
                 self._runner.forget()
                 self._divided = divided if parts > 1 or self.communicator else None
-                self._subdivisions = int(parts)
+                self._subdivisions = parts
 
     def TrainGlobalMinibatch(
         self,

@@ -21,9 +21,8 @@ def _elements(layout: Layout, size: int) -> NDArray[np.int64]:
     return layout.lengths.astype(np.int64) * size
 
 
-def dense(sample: NDShape, layout: Layout, view: NDArrayView) -> Joined:
-    """It may share the view's memory."""
-    return Joined(view.host, _elements(layout, math.prod(sample)))
+def dense(sample: NDShape, layout: Layout, flat: NDArray[Any]) -> Joined:
+    return tuple.__new__(Joined, (flat, _elements(layout, math.prod(sample))))
 
 
 def one_hot(sample: NDShape, layout: Layout, view: NDArrayView) -> Joined:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sized
+import math
+from collections.abc import Callable, Iterable, Sized
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Protocol
 
@@ -11,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.values import creation, extraction, packing
 from cntk_bridge.values.arrays import Joined, as_array
-from cntk_bridge.values.device import DeviceDescriptor, checked
+from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
 from cntk_bridge.values.layout import Layout, Numbers, split_shape
 from cntk_bridge.values.mask import NDMask
 from cntk_bridge.values.mblayout import MBLayout
@@ -22,7 +23,7 @@ from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.types import DataType, StorageFormat, type_of
 from cntk_bridge.values.view import NDArrayView
 
-_new = object.__new__
+_new, _tuple = object.__new__, tuple.__new__
 _FLOAT, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 # The arrays that need no conversion, by the dataType that is asked for.
 _READY = {None: _FLOAT, DataType.Float: _FLOAT, DataType.Double: _DOUBLE}
@@ -44,8 +45,9 @@ class Value:
 
     OneHotSkip: ClassVar[int] = ONE_HOT_SKIP
 
-    # A dense Value of equal, new sequences has only `plain`, and any other has only `_contents`.
-    plain: NDArrayView | None
+    # A dense Value of equal, new sequences has only `plain`, and any other has only `_contents`. Most are fed
+    # or read once and dropped, so host data stays `bare` until its view is asked for.
+    bare: tuple[NDArray[Any], NDShape, DeviceDescriptor, bool] | None = None  # the last says read-only
     _contents: Tight | Padded | None = None
     _axes = 2  # how many of the last axes are dynamic, when no variable is there to say
     _mb_layout: MBLayout | None = None
@@ -65,6 +67,16 @@ class Value:
                     f"Data of shape {data.Shape} does not end in the mask's shape, {mask.Shape}."
                 )
         self._hold(Padded(data, mask))
+
+    @cached_property
+    def plain(self) -> NDArrayView | None:
+        if bare := self.bare:
+            storage = Storage(bare[0], bare[2])
+            storage.version = math.nan  # NumPy may have the array already
+            vars(self).setdefault("plain", NDArrayView.over(storage, bare[1], bare[3]))
+            self.bare = None
+        view: NDArrayView = vars(self)["plain"]  # of two threads, the first one's
+        return view
 
     def _hold(self, contents: Tight | Padded) -> None:
         if isinstance(contents, Tight) and contents.layout.regular and not contents.view.IsSparse:
@@ -90,19 +102,34 @@ class Value:
         device: DeviceDescriptor,
     ) -> Value:
         """Takes over a flat array or SparseData, which holds the real samples."""
-        if isinstance(layout, MBLayout):
-            value = Value.from_packed(data, sample_shape, layout.packing, dynamic_axes, device)
-            value._mb_layout = layout
-            return value
-        value, storage = _new(Value), Storage(data, device)
-        value._axes = dynamic_axes
-        if layout.regular and type(data) is not SparseData:
-            shape = tuple.__new__(NDShape, sample_shape + layout.dimensions(dynamic_axes))
-            value.plain, value.nbytes = NDArrayView.over(storage, shape), data.nbytes
-        else:
-            view = NDArrayView.over(storage, tuple.__new__(NDShape, (*sample_shape, layout.samples)))
-            value.plain, value._contents = None, Tight(view, layout, dynamic_axes)
+        if not isinstance(layout, MBLayout):
+            return Value.wrapper(sample_shape, layout, dynamic_axes, device)(data)
+        value = Value.from_packed(data, sample_shape, layout.packing, dynamic_axes, device)
+        value._mb_layout = layout
         return value
+
+    @staticmethod
+    def wrapper(
+        sample_shape: NDShape, layout: Layout, dynamic_axes: int, device: DeviceDescriptor
+    ) -> Callable[[Any], Value]:
+        """`from_packed`, made ready for many minibatches of one form."""
+        shape, regular = _tuple(NDShape, sample_shape + layout.dimensions(dynamic_axes)), layout.regular
+
+        def wrap(data: Any) -> Value:
+            value = _new(Value)
+            value._axes = dynamic_axes
+            if regular and type(data) is np.ndarray:
+                value.bare, value.nbytes = (data, shape, device, False), data.nbytes
+            elif regular and type(data) is not SparseData:
+                value.plain, value.nbytes = NDArrayView.over(Storage(data, device), shape), data.nbytes
+            else:
+                view = NDArrayView.over(
+                    Storage(data, device), _tuple(NDShape, (*sample_shape, layout.samples))
+                )
+                value.plain, value._contents = None, Tight(view, layout, dynamic_axes)
+            return value
+
+        return wrap
 
     @staticmethod
     def CreateBatch(
@@ -131,18 +158,15 @@ class Value:
                 kind = dataType or DataType.Float
                 return Value._of(creation.one_hot_batch(sampleShape, batch, kind, device, read_only))
             sampleShape = NDShape(sampleShape)
-        # Every step of training comes through here, so the three objects are filled in without calls.
+        value = _new(Value)
         if type(batch) is np.ndarray and batch.dtype is _READY.get(dataType):
-            storage = _new(Storage)
-            storage.array, storage.device, storage.resident = batch.flatten(), device, False
-            storage.version = 0
+            array = batch.flatten()
+            value.bare = array, _batch_shape(array.size, *sampleShape), device, read_only
         else:
             storage = Storage.copy_of(batch, dataType or type_of(batch), device)
-        value = _new(Value)
-        view = value.plain = _new(NDArrayView)
-        view.storage, view._offset, view._read_only = storage, 0, read_only
-        array = storage.array
-        view._shape, value.nbytes = _batch_shape(array.size, *sampleShape), array.nbytes
+            array = storage.array
+            value.plain = NDArrayView.over(storage, _batch_shape(array.size, *sampleShape), read_only)
+        value.nbytes = array.nbytes
         return value
 
     @staticmethod
@@ -323,9 +347,10 @@ class Value:
 
     def joined_dense(self, output: _Variable, *, dataType: DataType | None = None) -> Joined:
         """GetDenseData in one block, which may be the Value's own memory."""
-        if view := self.plain:  # it is packed as it stands
-            return extraction.dense(*split_shape(view.Shape, *self._variable(output, dataType)), view)
-        return extraction.dense(*self._split(output, dataType))
+        if (bare := self.bare) and (dataType is None or bare[0].dtype is _READY.get(dataType)):
+            return extraction.dense(*split_shape(bare[1], *self._variable(output, None)), bare[0])
+        sample, layout, view = self._split(output, dataType)
+        return extraction.dense(sample, layout, view.host)
 
     def joined_one_hot(self, output: _Variable) -> Joined:
         """GetOneHotData in one block, which may be the Value's own memory."""
@@ -412,7 +437,7 @@ class Value:
 
     def Erase(self) -> None:
         """Let go of the data. The Value cannot be used afterwards."""
-        self.plain = self._contents = self._mb_layout = None
+        self.plain = self.bare = self._contents = self._mb_layout = None
         self.nbytes = 0
 
     def AsString(self) -> str:
@@ -422,6 +447,8 @@ class Value:
     __repr__ = AsString
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if (bare := self.bare) and bare[2] is CPU and not (bare[3] or dtype is not None or copy):
+            return bare[0].reshape(bare[1][::-1])
         return self.Data.__array__(dtype, copy)
 
     def __dlpack__(self, **options: Any) -> Any:

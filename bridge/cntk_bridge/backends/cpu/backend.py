@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +61,7 @@ class CpuBackend(Backend):
 class _Binding(NamedTuple):
     preparation: pool.Job
     job: pool.Job
-    cells: Any  # the address of each buffer, the fed ones first
+    cells: Any  # the address of each buffer that is not fed
     arguments: NDArray[np.int64]
 
 
@@ -73,17 +75,21 @@ class CpuExecutable(Executable[_Binding]):
             else:
                 native = ROUTINES[step.routine.name](step)
                 self._code[step] = jit.load(native.function), native.cost
-        self._scalars: Any = (ctypes.c_double * len(schedule.scalars))()
+        # Each run writes its scalars here, followed by the address of each fed array.
+        layout = struct.Struct(f"{len(schedule.scalars)}d{len(schedule.fed)}q")
+        self._inputs = ctypes.create_string_buffer(layout.size)
+        self._set_inputs = partial(layout.pack_into, self._inputs, 0)
         self._scratch = pool.aligned(SCRATCH_BYTES)
 
     def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _Binding:
-        addresses = dict.fromkeys(self.schedule.fed, 0)
-        addresses |= {x: ctypes.addressof(self._scalars) + 8 * i for i, x in enumerate(self.schedule.scalars)}
+        inputs, scalars = ctypes.addressof(self._inputs), self.schedule.scalars
+        addresses = {x: inputs + 8 * i for i, x in enumerate(scalars)}
         addresses |= {x: array.ctypes.data for x, array in self.resident.items()}
         arena = self.arena.ctypes.data
         addresses |= {x: arena + offset for x, offset in offsets.items()}
         cells = (ctypes.c_int64 * len(addresses))(*addresses.values())
         cell_of = {x: ctypes.addressof(cells) + 8 * i for i, x in enumerate(addresses)}
+        cell_of |= {x: inputs + 8 * i for i, x in enumerate(self.schedule.fed, len(scalars))}
         arguments = np.array([cell_of[x.alias or x] for step in self._code for x in step.buffers], np.int64)
         start, starts = arguments.ctypes.data, {}
         for step in self._code:
@@ -144,13 +150,13 @@ class CpuExecutable(Executable[_Binding]):
     def _launch(
         self, binding: _Binding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
     ) -> list[Array]:
-        self._scalars[:] = scalars
-        binding.cells[: len(arrays)] = [ctypes.addressof(_first_byte(x)) for x in arrays]
+        self._set_inputs(*scalars, *map(_address, map(_first_byte, arrays)))
         if not self.prepared:
             binding.preparation.run()
             self.prepared = True
         binding.job.run()
-        return [x.copy() for x in outputs]
+        return [*map(_copy, outputs)]
 
 
+_address, _copy = ctypes.addressof, np.ndarray.copy
 _first_byte = (ctypes.c_char * 0).from_buffer  # three times as quick as ndarray.ctypes

@@ -125,7 +125,8 @@ class Job:
     def __init__(
         self, tasks: list[tuple[int, ...]], phases: list[tuple[int, ...]], scratch: np.ndarray
     ) -> None:
-        self.helpers = max((end - first - 1 for first, end, shared, *_ in phases if shared), default=0)
+        widest = max((end - first for first, end, shared, *_ in phases if shared), default=1)
+        self.helpers = min(widest, _pool.threads) - 1
         self._tables = np.array(tasks, np.int64), np.array(phases, np.int64), scratch
         self._header = np.array(
             [x.ctypes.data for x in self._tables[:2]] + [len(phases), scratch.ctypes.data]
@@ -143,9 +144,10 @@ class Job:
     def _run(self, helped: bool) -> None:
         team = _pool
         # The helpers serve one caller at a time; another one has a core of its own to use.
-        if helped and team.threads > 1 and team.owner.acquire(blocking=False):
+        if helped and team.threads > 1 and team.owner.acquire(False):
             try:
-                team.wake(self.helpers)
+                if team.asleep or team.started < self.helpers:
+                    team.wake(self.helpers)
                 self._lead(self._address, team.address)
             finally:
                 team.owner.release()
@@ -159,25 +161,25 @@ class _Pool:
         self.owner = threading.Lock()
         self._board = np.zeros(_BOARD_WORDS, np.int64)
         self.address: int = self._board.ctypes.data
-        self._started = 0
-        self._asleep: list[threading.Lock] = []
+        self.started = 0
+        self.asleep: list[threading.Lock] = []
 
     def wake(self, wanted: int) -> None:
-        while self._started - len(self._asleep) < min(wanted, self.threads - 1):
-            if self._asleep:
-                self._asleep.pop().release()
+        while self.started - len(self.asleep) < min(wanted, self.threads - 1):
+            if self.asleep:
+                self.asleep.pop().release()
             else:
                 threading.Thread(
                     target=self._serve, args=[_helper()], name="cntk-bridge", daemon=True
                 ).start()
-                self._started += 1
+                self.started += 1
 
     def _serve(self, spin: Callable[[int, int], None]) -> None:
         scratch, alarm = aligned(SCRATCH_BYTES), threading.Lock()
         alarm.acquire()
         while True:
             spin(self.address, scratch.ctypes.data)
-            self._asleep.append(alarm)
+            self.asleep.append(alarm)
             alarm.acquire()
 
 
