@@ -63,17 +63,17 @@ def test_a_missing_file(tmp_path):
 
 @pytest.mark.parametrize("large", [False, True])
 def test_an_array_of_an_absurd_size(large, tmp_path):
-    message = schema.new_message("Dictionary")
+    message = schema.message_class("Dictionary")()
     value = message.entries.add(key="w").value
     message.version, value.type, value.NDArrayView.data_type = 2, 11, 1
-    value.NDArrayView.shape.dimensions.extend([2**40, 2**40])
+    value.NDArrayView.shape = schema.message_class("NDShape")(dimensions=[2**40, 2**40]).SerializeToString()
     data = message.SerializeToString()
     header = b"ktnc" + struct.pack("<I", len(data))
     refused(header * large + data, r"needs \d{25} bytes, but has 0", tmp_path)
 
 
 def test_absurd_nesting(tmp_path):
-    message = inner = schema.new_message("Dictionary")
+    message = inner = schema.message_class("Dictionary")()
     for _ in range(200):
         value = inner.entries.add(key="a").value
         value.type, inner = 10, value.Dictionary

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import math
 import struct
+from collections.abc import Callable
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,7 +15,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from cntk_bridge.formats.files import FilePath, reading, write
-from cntk_bridge.formats.schema import new_message
+from cntk_bridge.formats.schema import message_class
 from cntk_bridge.graph.axis import BATCH, Axis
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, ValueType, plain, value_type
@@ -30,70 +32,114 @@ _V1_MARK = "BCN\0".encode("utf-16-le")
 _DEEPEST = 30  # protobuf reads 100 nested messages, and a dictionary takes three
 _MOST_AXES = 32
 _VERSION = 2
-_Arrays = list[tuple[Any, NDArray[Any]]]
+# Parsing entries one at a time copies their arrays twice more, which outweighs the gain in a larger file.
+_LARGEST_SHALLOW = 2**22
+_LONGEST_SHARED = 2**10  # longer entries are mostly arrays, and not worth hashing
+_STRING, _FIELDS = int(ValueType.String), {kind: kind.name for kind in ValueType}
+_DYNAMIC = BATCH.StaticAxisIndex(False)
+
+
+@cache
+def _packing(data_type: int) -> tuple[str, np.dtype[Any]]:
+    """The field that holds elements of this type, and their form there."""
+    kind = DataType(data_type)
+    return kind.name, np.dtype(dtype_name(kind)).newbyteorder("<")
 
 
 def encode(value: Any, kind: str = "Dictionary") -> list[Any]:
     """The parts of the file, in order. `kind` is the outermost message: Dictionary or DictionaryValue."""
-    message = new_message(kind)
-    arrays: _Arrays = []
-    (_put_dictionary if kind == "Dictionary" else _put)(message, value, arrays, 0)
+    message, encoder = message_class(kind)(), _Encoder()
+    (encoder.dictionary if kind == "Dictionary" else encoder.value)(message, value, 0)
+    arrays = encoder.arrays
     if message.ByteSize() + sum(data.nbytes + _ARRAY_OVERHEAD for _, data in arrays) > LARGEST_MESSAGE:
         outline = message.SerializeToString()
         return [_HEADER.pack(_MAGIC, len(outline)), outline, *(data.data for _, data in arrays)]
     for packed, data in arrays:
-        packed.parts.append(data.tobytes())
+        packed.data = data.tobytes()
     return [message.SerializeToString()]
 
 
-def _put_dictionary(message: Any, dictionary: dict[str, Any], arrays: _Arrays, depth: int) -> None:
-    message.version = _VERSION
-    for key, value in dictionary.items():
+class _Encoder:
+    """An entry whose value is the very object that an earlier one had is copied, not encoded again."""
+
+    def __init__(self) -> None:
+        self.arrays: list[tuple[Any, NDArray[Any]]] = []  # each one's empty message, and its data
+        # An entry is known by its key, its value's id and its depth.
+        self._seen: dict[tuple[str, int, int], Any] = {}  # the value, kept so that its id is not used again
+        self._encoded: dict[tuple[str, int, int], bytes] = {}  # a dictionary of that entry alone
+
+    def dictionary(self, message: Any, dictionary: dict[str, Any], depth: int) -> None:
+        message.version, encoded, repeats = _VERSION, self._encoded, b""
+        for key, value in dictionary.items():
+            if (mark := (key, id(value), depth)) in encoded:
+                repeats += encoded[mark]  # messages end to end are read as one
+            elif mark in self._seen:
+                self._entry(alone := message_class("Dictionary")(), key, value, depth)
+                repeats += encoded.setdefault(mark, alone.SerializeToString())
+            else:
+                if repeats:
+                    message.MergeFromString(repeats)
+                repeats, arrays = b"", len(self.arrays)
+                self._entry(message, key, value, depth)
+                if len(self.arrays) == arrays:
+                    self._seen[mark] = value
+        if repeats:
+            message.MergeFromString(repeats)
+
+    def _entry(self, message: Any, key: str, value: Any, depth: int) -> None:
         if not isinstance(key, str):
             raise TypeError(f"A CNTKDictionary's keys must be strings, not {key!r}.")
-        _put(message.entries.add(key=key).value, value, arrays, depth + 1)
+        self.value(message.entries.add(key=key).value, value, depth + 1)
 
-
-def _put(message: Any, value: Any, arrays: _Arrays, depth: int) -> None:
-    if depth > _DEEPEST:
-        raise ValueError(f"A file cannot hold dictionaries and lists nested more than {_DEEPEST} deep.")
-    value = plain(value)
-    kind = value_type(value)
-    message.version, message.type = _VERSION, kind
-    match kind:
-        case ValueType.None_:
-            pass
-        case ValueType.Int if not -(2**31) <= value < 2**31:
-            raise ValueError(f"{value} does not fit in a file's 32-bit int; a count can be SizeT({value}).")
-        case ValueType.NDShape:
-            message.NDShape.dimensions.extend(value)
-        case ValueType.Axis:
-            axis = message.Axis
-            axis.index, axis.name, axis.ordered = value.StaticAxisIndex(False), value.Name, value.IsOrdered
-        case ValueType.Vector:
-            message.Vector.SetInParent()
+    def value(self, message: Any, value: Any, depth: int) -> None:
+        if depth > _DEEPEST:
+            raise ValueError(f"A file cannot hold dictionaries and lists nested more than {_DEEPEST} deep.")
+        if type(value) is str:  # most of what is not a repeat
+            message.version, message.type, message.String = _VERSION, _STRING, value
+            return
+        kind = value_type(value := plain(value))
+        message.version, message.type = _VERSION, kind
+        if kind is ValueType.Dictionary:
+            self.dictionary(message.Dictionary, value, depth)
+        elif kind is ValueType.NDArrayView:
+            self._view(message.NDArrayView, value)
+        elif kind is ValueType.Vector:
+            vector = message.Vector
+            vector.SetInParent()
+            add = vector.values.add
             for x in value:
-                _put(message.Vector.values.add(), x, arrays, depth + 1)
-        case ValueType.Dictionary:
-            _put_dictionary(message.Dictionary, value, arrays, depth)
-        case ValueType.NDArrayView:
-            view = message.NDArrayView
-            view.data_type = value.DataType
-            view.shape.dimensions.extend(value.Shape)
-            data = np.asarray(value, _stored_type(value.DataType)).ravel()
-            arrays.append((getattr(view, value.DataType.name), data))
-        case _:
-            setattr(message, kind.name, value.item() if isinstance(value, np.generic) else value)
+                self.value(add(), x, depth + 1)
+        elif kind is ValueType.NDShape:
+            message.NDShape.dimensions.extend(value)
+        elif kind is ValueType.Axis:
+            axis = message.Axis
+            axis.index, axis.name, axis.ordered = value.key
+        elif kind is ValueType.Int and not -(2**31) <= value < 2**31:
+            raise ValueError(f"{value} does not fit in a file's 32-bit int; a count can be SizeT({value}).")
+        elif value is not None:
+            setattr(message, _FIELDS[kind], value.item() if isinstance(value, np.generic) else value)
+
+    def _view(self, message: Any, view: NDArrayView) -> None:
+        message.data_type = data_type = view.DataType
+        message.shape = _encoded_shape(view.Shape)
+        field, stored = _packing(data_type)
+        self.arrays.append((getattr(message, field), np.ascontiguousarray(view.host, stored)))
 
 
-def _stored_type(data_type: DataType) -> np.dtype[Any]:
-    return np.dtype(dtype_name(data_type)).newbyteorder("<")
+@lru_cache(maxsize=1024)
+def _encoded_shape(shape: NDShape) -> bytes:
+    encoded: bytes = message_class("NDShape")(dimensions=shape).SerializeToString()
+    return encoded
 
 
-def decode(source: FilePath | bytes, kind: str = "Dictionary") -> Any:
-    """What a file, or its bytes, holds. Arrays are on the CPU."""
+def decode(source: FilePath | bytes, kind: str = "Dictionary", share: bool = False) -> Any:
+    """What a file, or its bytes, holds. Arrays are on the CPU.
+
+    Most of a model's entries are repeats. With `share` they may be decoded once, into one object, so the
+    caller must change no list or dictionary. Arrays are never shared.
+    """
     with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-        return _Decoder(file).read(kind)
+        return _Decoder(file).read(kind, share)
 
 
 class _Decoder:
@@ -102,14 +148,18 @@ class _Decoder:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._size = file, file.seek(0, io.SEEK_END)
         self._data_follows = False
+        self._shared: dict[bytes, tuple[str, Any]] = {}
+        self._parse_entry = message_class("Entry").FromString
+        self._arrays = 0
 
-    def read(self, kind: str) -> Any:
-        message = new_message(kind)
+    def read(self, kind: str, share: bool) -> Any:
+        length = self._find_message()
         try:
-            message.ParseFromString(self._file.read(self._find_message()))
+            parse = message_class(kind, share and length <= _LARGEST_SHALLOW).FromString
+            message = parse(self._file.read(length))
+            value = self._dictionary(message) if kind == "Dictionary" else self._value(message)
         except DecodeError:
             raise ValueError("it is cut short, damaged or not in the CNTKv2 format") from None
-        value = self._dictionary(message) if kind == "Dictionary" else self._value(message)
         if not message.version or self._left():
             raise ValueError("it is damaged or not in the CNTKv2 format")
         return value
@@ -134,50 +184,74 @@ class _Decoder:
             raise ValueError("it is cut short or not in the CNTKv2 format")
         return int(length)
 
-    def _dictionary(self, message: Any) -> CNTKDictionary:
-        return CNTKDictionary((x.key, self._value(x.value)) for x in message.entries)
+    def _dictionary(self, message: Any) -> dict[str, Any]:
+        entries, shared = message.entries[:], self._shared.get
+        if entries and type(entries[0]) is bytes:
+            return dict([(len(x) <= _LONGEST_SHARED and shared(x)) or self._entry(x) for x in entries])
+        return CNTKDictionary([(x.key, self._value(x.value)) for x in entries])
+
+    def _entry(self, data: bytes) -> tuple[str, Any]:
+        message, arrays = self._parse_entry(data), self._arrays
+        entry = message.key, self._value(message.value)
+        if self._arrays == arrays and len(data) <= _LONGEST_SHARED:
+            self._shared[data] = entry
+        return entry
 
     def _value(self, message: Any) -> Any:
-        if not ValueType.None_ <= message.type <= ValueType.NDArrayView:
-            raise ValueError(f"it has a value of the unknown type {message.type}")
-        kind = ValueType(message.type)
-        held: Any = getattr(message, kind.name, None)
-        match kind:
-            case ValueType.SizeT:
-                return SizeT(held)
-            case ValueType.Float:
-                return np.float32(held)
-            case ValueType.NDShape:
-                return _shape(held)
-            case ValueType.Axis:
-                dynamic = held.index == BATCH.StaticAxisIndex(False)
-                return Axis(held.name, held.ordered) if dynamic else Axis(held.index)
-            case ValueType.Vector:
-                return [*map(self._value, held.values)]
-            case ValueType.Dictionary:
-                return self._dictionary(held)
-            case ValueType.NDArrayView:
-                return self._view(held)
-        return held
+        if (kind := message.type) == _STRING:
+            return message.String
+        if kind not in _READERS:
+            raise ValueError(f"it has a value of the unknown type {kind}")
+        return _READERS[kind](self, message)
+
+    def _vector(self, message: Any) -> list[Any]:
+        return [*map(self._value, message.values[:])]
 
     def _view(self, message: Any) -> NDArrayView:
-        shape, data_type = _shape(message.shape), DataType(message.data_type)
-        stored = _stored_type(data_type)
-        if message.storage != StorageFormat.Dense or min(shape, default=0) < 0:
-            raise ValueError(f"it has an array, of shape {shape}, that is not dense and of a definite size")
-        needed = math.prod(shape) * stored.itemsize
-        data = b"".join(getattr(message, data_type.name).parts)
+        self._arrays += 1
+        shape, field, stored, needed = _array_form(message.shape, message.data_type, message.storage)
+        data = getattr(message, field).data
         if self._data_follows and not data:
             data = self._file.read(min(needed, self._left()))
         if len(data) != needed:
             raise ValueError(f"an array of shape {shape} needs {needed} bytes, but has {len(data)}")
-        return NDArrayView.over(Storage.copy_of(np.frombuffer(data, stored), data_type, CPU), shape)
+        return NDArrayView.over(Storage(np.frombuffer(data, stored).astype(stored.type), CPU), shape)
+
+
+@lru_cache(maxsize=1024)
+def _array_form(
+    encoded_shape: bytes, data_type: int, storage: int
+) -> tuple[NDShape, str, np.dtype[Any], int]:
+    """An array's shape, the field and the form of its elements, and their size in bytes."""
+    shape, (field, stored) = _shape(message_class("NDShape").FromString(encoded_shape)), _packing(data_type)
+    if storage != StorageFormat.Dense or min(shape, default=0) < 0:
+        raise ValueError(f"it has an array, of shape {shape}, that is not dense and of a definite size")
+    return shape, field, stored, math.prod(shape) * stored.itemsize
 
 
 def _shape(message: Any) -> NDShape:
-    if len(message.dimensions) > _MOST_AXES:
-        raise ValueError(f"it has a shape of {len(message.dimensions)} axes")
-    return NDShape([*message.dimensions])
+    if len(dimensions := message.dimensions[:]) > _MOST_AXES:
+        raise ValueError(f"it has a shape of {len(dimensions)} axes")
+    return NDShape(dimensions)
+
+
+def _axis(message: Any) -> Axis:
+    return Axis(message.name, message.ordered) if message.index == _DYNAMIC else Axis(message.index)
+
+
+_READERS: dict[int, Callable[[_Decoder, Any], Any]] = {
+    ValueType.None_: lambda decoder, x: None,
+    ValueType.Bool: lambda decoder, x: x.Bool,
+    ValueType.Int: lambda decoder, x: x.Int,
+    ValueType.SizeT: lambda decoder, x: SizeT(x.SizeT),
+    ValueType.Float: lambda decoder, x: np.float32(x.Float),
+    ValueType.Double: lambda decoder, x: x.Double,
+    ValueType.NDShape: lambda decoder, x: _shape(x.NDShape),
+    ValueType.Axis: lambda decoder, x: _axis(x.Axis),
+    ValueType.Vector: lambda decoder, x: decoder._vector(x.Vector),
+    ValueType.Dictionary: lambda decoder, x: decoder._dictionary(x.Dictionary),
+    ValueType.NDArrayView: lambda decoder, x: decoder._view(x.NDArrayView),
+}
 
 
 def save(value: Any, path: FilePath, kind: str = "Dictionary") -> None:

@@ -55,4 +55,4 @@ def restore(root: Node, path: FilePath) -> None:
 def _decode(source: FilePath | bytes) -> Any:
     from cntk_bridge.formats.container import decode
 
-    return decode(source)
+    return decode(source, share=True)

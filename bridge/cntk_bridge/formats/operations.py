@@ -11,8 +11,6 @@ from cntk_bridge.graph.build import COMBINE
 from cntk_bridge.graph.nodes import Op
 
 BLOCK_CODE = 57
-# The operations through which a graph may refer to its own later outputs.
-DELAYS = ("PastValue", "FutureValue")
 WITH_TWO_OUTPUTS = ("TopK", "UnpackSequenceOp")
 
 # All of CNTK's, in the order of their codes, with the numbers of operands that each takes: 1 if none is

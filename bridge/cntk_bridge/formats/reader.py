@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from cntk_bridge.formats import attributes, operations
 from cntk_bridge.formats.structure import check_structure
-from cntk_bridge.formats.writer import VERSIONS, Model, all_nodes
+from cntk_bridge.formats.writer import VERSIONS, Model
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES, Axis
 from cntk_bridge.graph.build import COMBINE, infer_nodes, leaf
-from cntk_bridge.graph.nodes import MAX_OUTPUTS, Block, Node, Signature, Var, VariableKind
+from cntk_bridge.graph.nodes import (
+    MAX_OUTPUTS,
+    Block,
+    Node,
+    Signature,
+    Var,
+    VariableKind,
+    own_copy,
+    stored_signature,
+)
 from cntk_bridge.graph.walk import nodes_below
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.dictionary import entry
@@ -38,8 +47,9 @@ def read_model(model: Record, device: DeviceDescriptor) -> Model:
 
 def items(record: Record, key: str, kind: type[Item]) -> list[Item]:
     found = entry(record, key, list)
-    if not all(isinstance(x, kind) for x in found):
-        raise ValueError(f"the entry '{key}' is not a list of {kind.__name__}")
+    for x in found:
+        if not isinstance(x, kind):
+            raise ValueError(f"the entry '{key}' is not a list of {kind.__name__}")
     return found
 
 
@@ -54,57 +64,22 @@ def _identity(record: Record, kind: str) -> tuple[str, str]:
     return entry(record, "name", str) if "name" in record else "", entry(record, "uid", str)
 
 
-def _variable(record: Record, device: DeviceDescriptor) -> Var:
-    name, uid = _identity(record, "Variable")
-    signature = Signature(
-        entry(record, "shape", NDShape),
-        DataType(entry(record, "data_type", int)),
-        tuple(items(record, "dynamic_axis", Axis)),
-        entry(record, "is_sparse", bool),
-    )
-    var = Var(VariableKind(entry(record, "kind", int)), signature, name, uid)
-    var.needs_gradient = entry(record, "needs_gradient", bool) and var.kind != VariableKind.Constant
-    axes, is_open = signature.axes, var.kind == VariableKind.Placeholder
+def _check_leaf(var: Var) -> None:
+    signature, is_open = var.signature, var.kind == VariableKind.Placeholder
     if not is_open or signature.dtype != DataType.Unknown:
         dtype_name(signature.dtype)
-    usual = axes[-1:] == (BATCH,) and len(axes) <= 2 and all(x.IsSequenceAxis() for x in axes[:-1])
     if var.kind == VariableKind.Output or 0 in signature.shape:
         raise ValueError(f"{var} cannot be an input")
-    if axes and (var.stored or not (usual or (is_open and axes == UNKNOWN_AXES))):
-        raise ValueError(f"{var} cannot have these dynamic axes")
-    if var.stored:
-        value = entry(record, "value", NDArrayView)
-        if value.Shape != signature.shape or value.DataType != signature.dtype:
-            raise ValueError(f"{var} has a {value.DataType.name} value of shape {value.Shape}")
-        var.value = NDArrayView.over(Storage(value.flat, device), value.Shape)
+    if axes := signature.axes:
+        usual = axes[-1] == BATCH and len(axes) <= 2 and all(x.IsSequenceAxis() for x in axes[:-1])
+        if var.stored or not (usual or (is_open and axes == UNKNOWN_AXES)):
+            raise ValueError(f"{var} cannot have these dynamic axes")
     _check_size(var)
-    return var
 
 
 def _check_size(var: Var) -> None:
-    if not var.stored and math.prod(n for n in var.signature.shape if n > 0) > _LARGEST_SAMPLE:
+    if not var.stored and math.prod([n for n in var.signature.shape if n > 0]) > _LARGEST_SAMPLE:
         raise ValueError(f"{var} has more than {_LARGEST_SAMPLE} elements in a sample")
-
-
-def _node(record: Record, states: Record) -> Node:
-    """Without its inputs. A block has Combine for its operation until its contents are known."""
-    name, uid = _identity(record, "PrimitiveFunction")
-    code, given = entry(record, "op", int), entry(record, "attributes", dict)
-    if code == operations.BLOCK_CODE:
-        op_name = entry(record, "block_function_op_name", str)
-        return Node(COMBINE, [], attributes.from_file(op_name, given), name, uid)
-    op_name = operations.cntk_name(code)
-    if code not in operations.registry():
-        raise NotImplementedError(f"it uses the operation {op_name}, which is not supported")
-    if uid in states:
-        given = given | {key: entry(entry(states, uid, dict), key, int) for key in attributes.RANDOM}
-    given = attributes.completed(op_name, attributes.from_file(op_name, given))
-    return Node(operations.registry()[code], [], given, name, uid)
-
-
-def _ensure_outputs(node: Node, count: int) -> None:
-    for i in range(len(node.outputs), count):
-        node.outputs.append(Var(VariableKind.Output, Signature(), "", f"{node.uid}_Output_{i}", owner=node))
 
 
 class _Reader:
@@ -112,11 +87,14 @@ class _Reader:
 
     def __init__(self, model: Record, device: DeviceDescriptor) -> None:
         self._device = device
-        records = items(model, "primitive_functions", dict)
         # Version 2 kept the random operations' seeds and positions apart from their attributes.
-        states = entry(model, "state", dict) if "state" in model else {}
-        nodes = [_node(record, states) for record in records]
-        variables = [_variable(record, device) for record in items(model, "inputs", dict)]
+        self._states = entry(model, "state", dict) if "state" in model else {}
+        # What has been checked. A list or a dictionary is known by its id, as equal ones are often shared.
+        self._declared: dict[Hashable, tuple[VariableKind, Signature]] = {}
+        self._settings: dict[tuple[str, int], dict[str, Any]] = {}
+        records = items(model, "primitive_functions", dict)
+        nodes = [*map(self._node, records)]
+        variables = [*map(self._variable, items(model, "inputs", dict))]
         self._nodes, self._variables = {x.uid: x for x in nodes}, {x.uid: x for x in variables}
         if len(self._nodes) < len(nodes) or len(self._variables) < len(variables):
             raise ValueError("two of its functions or variables have the same uid")
@@ -125,11 +103,50 @@ class _Reader:
             (self._fill_block if record["op"] == operations.BLOCK_CODE else self._fill)(node, record)
             if node in self._combines:
                 node.outputs = node.inputs
-            else:
-                _ensure_outputs(node, 1)
+            elif not node.outputs:
+                node.add_output()
         self.root = self._root(model)
-        check_structure(self.root)
-        self._infer()
+        self._infer(check_structure(self.root))
+
+    def _variable(self, record: Record) -> Var:
+        name, uid = _identity(record, "Variable")
+        kind, data_type = entry(record, "kind", int), entry(record, "data_type", int)
+        shape, sparse = entry(record, "shape", NDShape), entry(record, "is_sparse", bool)
+        key = kind, data_type, shape, sparse, id(entry(record, "dynamic_axis", list))
+        if key in self._declared:
+            var = Var(*self._declared[key], name, uid)
+        else:
+            axes = tuple(items(record, "dynamic_axis", Axis))
+            var = Var(VariableKind(kind), Signature(shape, DataType(data_type), axes, sparse), name, uid)
+            _check_leaf(var)
+            self._declared[key] = var.kind, var.signature
+        var.needs_gradient = entry(record, "needs_gradient", bool) and kind != VariableKind.Constant
+        if var.stored:
+            value = entry(record, "value", NDArrayView)
+            if value.Shape != shape or value.DataType != data_type:
+                raise ValueError(f"{var} has a {value.DataType.name} value of shape {value.Shape}")
+            here = value.Device is self._device
+            var.value = value if here else NDArrayView.over(Storage(value.flat, self._device), shape)
+        return var
+
+    def _node(self, record: Record) -> Node:
+        """Without its inputs. A block has Combine for its operation until its contents are known."""
+        name, uid = _identity(record, "PrimitiveFunction")
+        code, given = entry(record, "op", int), entry(record, "attributes", dict)
+        if code == operations.BLOCK_CODE:
+            op_name = entry(record, "block_function_op_name", str)
+            return Node(COMBINE, [], own_copy(attributes.from_file(op_name, given)), name, uid)
+        op_name = operations.cntk_name(code)
+        if (op := operations.registry().get(code)) is None:
+            raise NotImplementedError(f"it uses the operation {op_name}, which is not supported")
+        if (key := (op_name, id(given))) not in self._settings:
+            self._settings[key] = attributes.completed(op_name, attributes.from_file(op_name, given))
+        settings = self._settings[key]
+        if uid in self._states:
+            state = entry(self._states, uid, dict)
+            stream = {key: entry(state, key, int) for key in attributes.RANDOM}
+            settings = settings | attributes.from_file(op_name, stream)
+        return Node(op, [], own_copy(settings), name, uid)
 
     def _root(self, composite: Record) -> Node:
         uid = entry(composite, "root", str)
@@ -141,26 +158,29 @@ class _Reader:
         return [*map(self._resolve, items(record, key, str))]
 
     def _resolve(self, uid: str) -> Var:
-        listed, match = self._variables.get(uid), _OUTPUT_UID.fullmatch(uid)
-        node = self._nodes.get(match[1]) if match else None
-        if listed and (node is None or listed.kind != VariableKind.Placeholder):
+        listed = self._variables.get(uid)
+        if listed and listed.kind != VariableKind.Placeholder:
             return listed
-        if not match or not node or node in self._combines or int(match[2]) >= MAX_OUTPUTS:
+        match = _OUTPUT_UID.fullmatch(uid)
+        node = self._nodes.get(match[1]) if match else None
+        if listed and node is None:
+            return listed
+        if not match or not node or node in self._combines or (index := int(match[2])) >= MAX_OUTPUTS:
             raise ValueError(f"it has no variable with the uid {uid!r}")
-        _ensure_outputs(node, int(match[2]) + 1)
-        var = node.outputs[int(match[2])]
+        while len(node.outputs) <= index:
+            node.add_output()
+        var = node.outputs[index]
         if listed:  # what inference starts from, if the output closes a recurrence
             var.signature = replace(listed.signature, sparse=False)
         return var
 
     def _fill(self, node: Node, record: Record) -> None:
         node.inputs += self._find(record, "inputs")
-        code = record["op"]
-        if operations.cntk_name(code) == "BatchNormalization" and record["version"] < _COUNT_SINCE:
-            count = leaf(VariableKind.Constant, Signature(NDShape(), DataType.Float, ()))
+        if record["version"] < _COUNT_SINCE and node.op_name == "BatchNormalization":
+            count = leaf(VariableKind.Constant, stored_signature(NDShape(), DataType.Float))
             count.value = NDArrayView(DataType.Float, (), self._device)
             node.inputs.append(count)
-        operations.check_operand_count(code, len(node.inputs))
+        operations.check_operand_count(record["op"], len(node.inputs))
 
     def _fill_block(self, node: Node, record: Record) -> None:
         """With its arguments only: `check_structure` puts the block's own parameters before them."""
@@ -171,14 +191,14 @@ class _Reader:
         root = self._root(entry(record, "block_function_composite", dict))
         node.op = Block(record["block_function_op_name"], root, placeholders)
 
-    def _infer(self) -> None:
+    def _infer(self, nodes: list[Node]) -> None:
         try:
             infer_nodes(nodes_below([self.root]))
         except (ArithmeticError, LookupError, TypeError) as error:
             raise ValueError(
                 f"an operation has attributes or operands that make no sense ({error!r})"
             ) from None
-        for node in all_nodes(self.root):
+        for node in nodes:
             for var in node.outputs:
                 _check_size(var)
                 if var.owner is node and len(node.outputs) == 1:

@@ -5,31 +5,34 @@ from __future__ import annotations
 from collections import Counter
 
 from cntk_bridge.compiler.dag import postorder
-from cntk_bridge.formats.operations import DELAYS, WITH_TWO_OUTPUTS
+from cntk_bridge.formats.operations import WITH_TWO_OUTPUTS
 from cntk_bridge.formats.writer import all_nodes
 from cntk_bridge.graph.build import COMBINE
 from cntk_bridge.graph.nodes import Block, Node, Var, VariableKind
-from cntk_bridge.graph.walk import leaves, nodes_below
+from cntk_bridge.graph.walk import leaves, loop_closers, nodes_below
 
 _DEEPEST = 32
 # Blocks may share nodes that depend only on parameters, but not so as to multiply the graph without bound.
 _MOST_USES = 16
 
 
-def check_structure(root: Node) -> None:
-    """Also completes each block's inputs with the parameters and constants inside it."""
+def check_structure(root: Node) -> list[Node]:
+    """Gives all the nodes. Also completes each block's inputs with the parameters and constants inside it."""
     nodes = all_nodes(root)
-    arguments = Counter(var for node in nodes if isinstance(node.op, Block) for var in node.op.placeholders)
-    for var, count in arguments.items():
-        if count > 1 or var.kind != VariableKind.Placeholder:
-            raise ValueError(f"{var} cannot be an argument of a block")
-    _Nesting(_MOST_USES * sum(1 + len(node.inputs) for node in nodes)).enter(root, 0)
-    if outside := [var for var in leaves(root) if var in arguments]:
-        raise ValueError(f"{outside[0]} is used outside its block")
+    if blocks := [node.op for node in nodes if isinstance(node.op, Block)]:
+        arguments = Counter(var for block in blocks for var in block.placeholders)
+        for var, count in arguments.items():
+            if count > 1 or var.kind != VariableKind.Placeholder:
+                raise ValueError(f"{var} cannot be an argument of a block")
+        _Nesting(_MOST_USES * sum(1 + len(node.inputs) for node in nodes)).enter(root, 0)
+        if outside := [var for var in leaves(root) if var in arguments]:
+            raise ValueError(f"{outside[0]} is used outside its block")
     for node in nodes:
-        if len(node.outputs) > _most_outputs(node):
+        if len(node.outputs) > 1 and len(node.outputs) > _most_outputs(node):
             raise ValueError(f"{node} has only {_most_outputs(node)} output(s), and a later one is used")
-    _check_cycles(nodes)
+    if loop_closers(nodes):
+        _check_cycles(nodes)
+    return nodes
 
 
 def _most_outputs(node: Node) -> int:
@@ -65,7 +68,7 @@ def _check_cycles(nodes: list[Node]) -> None:
         if node is None:
             return [meaning[var]] if var in meaning else []
         if not isinstance(node.op, Block):
-            return node.inputs[1:] if node.op_name in DELAYS else node.inputs
+            return node.inputs[1:] if node.op.delays else node.inputs
         outputs = node.op.root.outputs  # until inference, a primitive may lack those after its first
         return [outputs[min(node.outputs.index(var), len(outputs) - 1)]]
 

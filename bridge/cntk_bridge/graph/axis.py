@@ -72,6 +72,11 @@ class Axis:
         return Axis(name, isOrderedDynamicAxis)
 
     @property
+    def key(self) -> tuple[int, str, bool]:
+        """All that there is to it. As in CNTK, equality overlooks whether it is ordered."""
+        return self._index, self._name, self._ordered
+
+    @property
     def Name(self) -> str:
         """The axis's name."""
         return self._name
@@ -112,7 +117,7 @@ class Axis:
     __repr__ = AsString
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Axis) and (self._index, self._name) == (other._index, other._name)
+        return isinstance(other, Axis) and self._name == other._name and self._index == other._index
 
     def __hash__(self) -> int:
         return hash(self._name)

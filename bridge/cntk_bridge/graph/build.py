@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
-from cntk_bridge.graph.nodes import Block, Node, Op, Signature, Var, VariableKind, new_uid
-from cntk_bridge.graph.site import Site
-from cntk_bridge.graph.walk import leaves, nodes_below
+from cntk_bridge.graph.nodes import UNKNOWN_SIGNATURE, Block, Node, Op, Signature, Var, VariableKind, new_uid
+from cntk_bridge.graph.rules import conclude
+from cntk_bridge.graph.walk import leaves, loop_closers, nodes_below
 
 # Gathers variables under one root: its outputs are its inputs themselves.
 COMBINE = Op("Combine", 44, lambda site: site.inputs, lambda site, context, *tensors: tensors)
+_needs_gradient = attrgetter("needs_gradient")
 
 
 def leaf(kind: VariableKind, signature: Signature, name: str = "", needs_gradient: bool = False) -> Var:
@@ -23,10 +25,12 @@ def checked_name(name: object) -> str:
     return name
 
 
-def make_node(
-    op: Op | Block, inputs: Iterable[Var], attributes: dict[str, Any], name: str, uid: str = ""
-) -> Node:
-    uid = uid or new_uid("Block" if isinstance(op, Block) else op.name)
+def node_uid(op: Op | Block) -> str:
+    return new_uid("Block" if isinstance(op, Block) else op.name)
+
+
+def make_node(op: Op | Block, inputs: Iterable[Var], attributes: dict[str, Any], name: str) -> Node:
+    uid = node_uid(op)
     node = Node(op, list(inputs), attributes, checked_name(name), uid)
     infer(node)
     return node
@@ -34,7 +38,7 @@ def make_node(
 
 def make_block(op_name: str, operands: Sequence[Var], body: Callable[..., Node], name: str) -> Node:
     """A block whose graph `body` builds from one placeholder for each operand."""
-    placeholders = [leaf(VariableKind.Placeholder, Signature()) for _ in operands]
+    placeholders = [leaf(VariableKind.Placeholder, UNKNOWN_SIGNATURE) for _ in operands]
     root = body(*placeholders)
     own = [var for var in leaves(root) if var.stored]
     return make_node(Block(op_name, root, placeholders), [*own, *operands], {}, name)
@@ -52,29 +56,23 @@ def infer(node: Node, meaning: Mapping[Var, Var] | None = None) -> None:
     if isinstance(node.op, Block):
         signatures = _infer_block(node, node.op, operands)
     else:
-        site = Site(node, node.op, [var.signature for var in operands], operands)
-        signatures = site.outputs
-        for var, signature in zip(operands, site.inputs, strict=True):
-            if var.stored and var.value is None:
-                var.signature = signature
-    for i in range(len(node.outputs), len(signatures)):
-        name = node.name if len(signatures) == 1 else ""
-        node.outputs.append(
-            Var(VariableKind.Output, signatures[i], name, f"{node.uid}_Output_{i}", owner=node)
-        )
+        signatures, settled, _ = conclude(node, node.op, operands)
+        for i, var in enumerate(operands):
+            if var.value is None and var.stored:
+                var.signature = settled[i]
+    while len(node.outputs) < len(signatures):
+        node.add_output(name=node.name if len(signatures) == 1 else "")
+    needs_gradient = any(map(_needs_gradient, operands))
     for var, signature in zip(node.outputs, signatures, strict=True):
-        var.signature, var.needs_gradient = signature, any(x.needs_gradient for x in operands)
+        var.signature, var.needs_gradient = signature, needs_gradient
 
 
-def infer_nodes(nodes: Iterable[Node], meaning: Mapping[Var, Var] | None = None) -> None:
+def infer_nodes(nodes: Sequence[Node], meaning: Mapping[Var, Var] | None = None) -> None:
     """Infer nodes, producers first, after their leaves have changed; with loops, until nothing does."""
-    place = {node: i for i, node in enumerate(nodes)}
-    looped = [
-        var for node, i in place.items() for var in node.inputs if var.owner and place.get(var.owner, -1) >= i
-    ]
+    looped = loop_closers(nodes)
     for _ in range(2 * len(looped) + 2):
         before = [(var.signature, var.needs_gradient) for var in looped]
-        for node in place:
+        for node in nodes:
             infer(node, meaning)
         if before == [(var.signature, var.needs_gradient) for var in looped]:
             return
@@ -85,7 +83,7 @@ def infer_below(variables: Iterable[Var]) -> None:
     infer_nodes(nodes_below(var.owner for var in variables if var.owner))
 
 
-def _infer_block(node: Node, block: Block, operands: Sequence[Var]) -> list[Signature]:
+def _infer_block(node: Node, block: Block, operands: Sequence[Var]) -> Sequence[Signature]:
     meaning = dict(zip(block.placeholders, operands[len(operands) - len(block.placeholders) :], strict=True))
     try:
         infer_nodes(nodes_below([block.root]), meaning)

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from enum import IntEnum
 
 from cntk_bridge.compiler.dag import postorder
-from cntk_bridge.graph.build import COMBINE, infer_nodes, leaf, make_node
-from cntk_bridge.graph.nodes import Block, Node, Var, VariableKind, new_uid
+from cntk_bridge.graph.build import COMBINE, infer_nodes, leaf, make_node, node_uid
+from cntk_bridge.graph.nodes import Block, Node, Var, VariableKind, own_copy
 from cntk_bridge.graph.walk import Flat, leaves, nodes_below
-from cntk_bridge.values.dictionary import copied
 
 
 class ParameterCloningMethod(IntEnum):
@@ -96,15 +95,13 @@ class _Cloner:
                 self._replacements[old] = copy.outputs[new.owner.outputs.index(new)]
 
     def _without_inputs(self, node: Node) -> Node:
-        uid = new_uid("Block" if isinstance(node.op, Block) else node.op.name)
-        attributes = {key: copied(x) if isinstance(x, dict) else x for key, x in node.attributes.items()}
-        copy = Node(node.op, [], attributes, node.name, uid, state=node.state and node.state.DeepClone())
+        state = node.state and node.state.DeepClone()
+        copy = Node(node.op, [], own_copy(node.attributes), node.name, node_uid(node.op), state=state)
         if node.op is COMBINE:
             copy.outputs = copy.inputs
             return copy
-        for i, var in enumerate(node.outputs):
-            copy.outputs.append(Var(var.kind, var.signature, var.name, f"{uid}_Output_{i}", owner=copy))
-            self._copies[var] = copy.outputs[-1]
+        for var in node.outputs:
+            self._copies[var] = copy.add_output(var.signature, var.name)
         return copy
 
     def _fill_block(self, copy: Node, block: Block) -> None:

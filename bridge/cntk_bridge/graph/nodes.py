@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from cntk_bridge.graph.axis import BATCH, SEQUENCE, UNKNOWN_AXES, Axis
+from cntk_bridge.values.dictionary import copied
 from cntk_bridge.values.shape import UNKNOWN_SHAPE, NDShape
 from cntk_bridge.values.types import DataType
 from cntk_bridge.values.view import NDArrayView
 
 MAX_OUTPUTS = 64
+_EXACT = frozenset({bool, int, str, NDShape})  # where equal values of one class are the same value
 _uids = itertools.count()
 
 
@@ -40,6 +43,21 @@ class Signature:
     axes: tuple[Axis, ...] = UNKNOWN_AXES
     sparse: bool = False
 
+    @cached_property
+    def key(self) -> Hashable:
+        """The same facts in built-in types, which are hashed and compared without running any Python."""
+        return self.shape, self.dtype, self.sparse, *[axis.key for axis in self.axes]
+
+
+UNKNOWN_SIGNATURE = Signature()
+_STORED = frozenset({VariableKind.Parameter, VariableKind.Constant})
+
+
+@lru_cache(maxsize=1024)
+def stored_signature(shape: NDShape, dtype: DataType) -> Signature:
+    """That of a parameter or a constant."""
+    return Signature(shape, DataType(dtype), ())
+
 
 @dataclass(eq=False, repr=False)
 class Var:
@@ -57,7 +75,7 @@ class Var:
     @property
     def stored(self) -> bool:
         """Whether the variable carries its own value."""
-        return self.kind in (VariableKind.Parameter, VariableKind.Constant)
+        return self.kind in _STORED
 
     def stored_value(self) -> NDArrayView:
         if self.value is None:
@@ -122,6 +140,37 @@ class Block:
     placeholders: list[Var]
 
 
+def attributes_key(attributes: Mapping[str, Any]) -> Hashable:
+    """Equal only for attributes of the same types and values. None if one is a dictionary or an array."""
+    parts: list[Any] = []
+    for name, value in attributes.items():
+        kind = type(value)
+        if kind in _EXACT:
+            parts += name, kind, value
+        elif frozen := _frozen(value):
+            parts += name, frozen
+        else:
+            return None
+    return tuple(parts)
+
+
+def _frozen(value: Any) -> tuple[Any, ...] | None:
+    kind = type(value)
+    if kind is float:
+        return kind, value or value.hex()  # the two zeros are equal
+    if kind is list:
+        items = kind, *map(_frozen, value)
+        return items if all(items) else None
+    if kind is Axis:
+        return kind, value.key
+    return (kind, value) if kind in _EXACT else None
+
+
+def own_copy(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Attributes for another node. Lists are shared, as only dictionaries are ever changed in place."""
+    return {key: copied(x) if isinstance(x, dict) else x for key, x in attributes.items()}
+
+
 @dataclass(eq=False, repr=False)
 class Node:
     op: Op | Block
@@ -138,9 +187,16 @@ class Node:
     def op_name(self) -> str:
         return self.op.op_name if isinstance(self.op, Block) else self.op.name
 
+    def add_output(self, signature: Signature = UNKNOWN_SIGNATURE, name: str = "") -> Var:
+        var = Var(VariableKind.Output, signature, name, f"{self.uid}_Output_{len(self.outputs)}", False, self)
+        self.outputs.append(var)
+        return var
+
     def arguments(self) -> list[tuple[Var, Var]]:
         """For a block, each placeholder and the variable that it stands for."""
-        placeholders = self.op.placeholders if isinstance(self.op, Block) else []
+        if not isinstance(self.op, Block):
+            return []
+        placeholders = self.op.placeholders
         return list(zip(placeholders, self.inputs[len(self.inputs) - len(placeholders) :], strict=True))
 
     def __repr__(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from cntk_bridge.compiler.dag import components, postorder
 from cntk_bridge.graph.nodes import Block, Node, Op, Var
@@ -18,6 +18,17 @@ def producers(node: Node) -> list[Node]:
 def nodes_below(roots: Iterable[Node]) -> list[Node]:
     """The roots and the nodes that they depend on, producers first. Blocks are not entered."""
     return postorder(roots, producers)
+
+
+def loop_closers(nodes: Sequence[Node]) -> list[Var]:
+    """The operands that are read before their node has its turn, when the nodes go in this order."""
+    waiting, found = set(nodes), []
+    for node in nodes:
+        for var in node.inputs:
+            if var.owner in waiting:
+                found.append(var)
+        waiting.remove(node)
+    return found
 
 
 def preorder(root: Node, into_blocks: bool) -> list[Node]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 
 from cntk_bridge.graph.build import leaf
-from cntk_bridge.graph.nodes import Signature, Var, VariableKind
+from cntk_bridge.graph.nodes import Var, VariableKind, stored_signature
 from cntk_bridge.model.variable import Operand, Variable, handle
 from cntk_bridge.values.device import CPU, DeviceDescriptor, or_default
 from cntk_bridge.values.dictionary import CNTKDictionary
@@ -44,7 +44,7 @@ class _Stored(Variable):
 
     @classmethod
     def _leaf(cls, shape: NDShape, data_type: DataType, name: str) -> Var:
-        return leaf(cls._kind, Signature(shape, data_type, ()), name, cls._kind == VariableKind.Parameter)
+        return leaf(cls._kind, stored_signature(shape, data_type), name, cls._kind == VariableKind.Parameter)
 
     @classmethod
     def _from_view(cls, value: NDArrayView, name: str = "") -> Var:
@@ -91,7 +91,7 @@ class _Stored(Variable):
                 a in (b, -1) for a, b in zip(own, value.Shape, strict=True)
             )
             if fits or own.IsUnknown:
-                var.signature = Signature(value.Shape, var.signature.dtype, ())
+                var.signature = stored_signature(value.Shape, value.DataType)
         self.Value().CopyFrom(value)
 
     def RecordValueUpdate(self) -> None:

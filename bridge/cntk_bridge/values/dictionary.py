@@ -61,6 +61,7 @@ _CLASSES: dict[ValueType, tuple[type, ...]] = {
     ValueType.Dictionary: (dict,),
     ValueType.NDArrayView: (NDArrayView,),
 }
+_TYPES = {cls: kind for kind, classes in _CLASSES.items() for cls in classes}
 _NUMBERS = {ValueType.SizeT: SizeT, ValueType.Int: int, ValueType.Float: np.float32, ValueType.Double: float}
 
 
@@ -71,6 +72,8 @@ def plain(value: Any) -> Any:
 
 def value_type(value: object) -> ValueType:
     """The type that a plain value has in a file."""
+    if type(value) in _TYPES:
+        return _TYPES[type(value)]
     for kind, classes in _CLASSES.items():
         if isinstance(value, classes):
             return kind
@@ -79,9 +82,11 @@ def value_type(value: object) -> ValueType:
 
 def entry(dictionary: Mapping[str, Any], key: str, kind: type[Held]) -> Held:
     """The value of a key that must be present, and of this class."""
+    if isinstance(found := dictionary.get(key), kind):
+        return found
     if key not in dictionary:
         raise ValueError(f"the entry '{key}' is missing")
-    found = plain(dictionary[key])
+    found = plain(found)
     if not isinstance(found, kind):
         raise ValueError(f"the entry '{key}' is of type {type(found).__name__}, not {kind.__name__}")
     return found

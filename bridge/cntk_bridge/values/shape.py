@@ -9,6 +9,7 @@ from typing import ClassVar, SupportsIndex
 
 INFERRED, _UNKNOWN, FREE = -1, -2, -3
 _UNSIGNED = 2**32
+_FIRST_WRAPPED = _UNSIGNED + FREE  # C# passes the negative dimensions as unsigned numbers
 _SYMBOLS = {INFERRED: "?", _UNKNOWN: "???", FREE: "*"}
 
 
@@ -21,15 +22,21 @@ class NDShape(tuple[int, ...]):
 
     def __new__(cls, dimensions: Iterable[int] | int = (), dimension: int = INFERRED) -> NDShape:
         """From the dimensions, or from a number of axes and one dimension for them all."""
-        if isinstance(dimensions, NDShape):
+        if type(dimensions) is list or type(dimensions) is tuple:
+            for length in dimensions:
+                if type(length) is not int or not 0 <= length < _FIRST_WRAPPED:
+                    break
+            else:  # plain lengths, as nearly all are, need no conversion
+                return tuple.__new__(cls, dimensions)
+        elif isinstance(dimensions, NDShape):
             return dimensions
-        if not isinstance(dimensions, Iterable):
+        elif not isinstance(dimensions, Iterable):
             if not isinstance(dimensions, SupportsIndex):
                 raise TypeError(f"A shape is a list of dimensions, not {dimensions!r}.")
             if dimensions < 0:
                 raise ValueError(f"A shape cannot have {dimensions} axes.")
             dimensions = [dimension] * dimensions
-        shape = super().__new__(cls, map(_dimension, dimensions))
+        shape = tuple.__new__(cls, map(_dimension, dimensions))
         if _UNKNOWN in shape and len(shape) > 1:
             raise ValueError(f"{_UNKNOWN} is not a valid dimension.")
         return shape
@@ -118,7 +125,7 @@ def _dimension(value: SupportsIndex) -> int:
         raise TypeError(f"A dimension must be a whole number, not {value!r}.") from None
     if length < FREE:
         raise ValueError(f"{length} is not a valid dimension.")
-    return length - _UNSIGNED if _UNSIGNED + FREE <= length < _UNSIGNED else length
+    return length - _UNSIGNED if _FIRST_WRAPPED <= length < _UNSIGNED else length
 
 
 UNKNOWN_SHAPE = NDShape([_UNKNOWN])
