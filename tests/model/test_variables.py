@@ -155,3 +155,7 @@ def test_set_value_settles_an_inferred_shape(device):
 def test_bad_input(action, error, message):
     with pytest.raises(error, match=message):
         action(Variable.InputVariable([3], FLOAT, "x"))
+
+
+def test_a_scalar_takes_its_device_by_name(device):
+    assert Constant.Scalar(DataType.Double, 0.5, device=device).Value().Device == device

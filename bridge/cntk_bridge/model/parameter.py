@@ -119,13 +119,13 @@ class Constant(_Stored):
     _kind = VariableKind.Constant
 
     @staticmethod
-    def Scalar(*arguments: Any, dataType: DataType | None = None) -> Constant:
+    def Scalar(*arguments: Any, dataType: DataType | None = None, device: DeviceDescriptor = CPU) -> Constant:
         """Scalar(dataType, value, device=CPUDevice), or Scalar(value, device)."""
         if arguments and isinstance(arguments[0], DataType):
             dataType, arguments = arguments[0], arguments[1:]
         if len(arguments) not in (1, 2):
             raise TypeError("Constant.Scalar takes (dataType, value[, device]) or (value, device).")
-        value, device = (*arguments, CPU)[:2]
+        value, device = (*arguments, device)[:2]
         return Constant((), dataType or type_of(value), value, device)
 
     def CloneAs(self, dataType: DataType) -> Constant:
