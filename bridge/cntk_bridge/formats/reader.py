@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from cntk_bridge.formats import attributes, operations
-from cntk_bridge.formats.structure import check_structure
+from cntk_bridge.formats.structure import check_sample_size, check_structure
 from cntk_bridge.formats.writer import VERSIONS, Model
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES, Axis
 from cntk_bridge.graph.build import COMBINE, infer_nodes, leaf
@@ -34,7 +33,6 @@ from cntk_bridge.values.view import NDArrayView
 Item = TypeVar("Item")
 Record = Mapping[str, Any]
 _OUTPUT_UID = re.compile(r"(.*)_Output_(0|[1-9][0-9]?)", re.DOTALL)
-_LARGEST_SAMPLE = 2**31 - 1
 _COUNT_SINCE = 4  # the version at which BatchNormalization got its sixth operand
 
 
@@ -74,12 +72,8 @@ def _check_leaf(var: Var) -> None:
         usual = axes[-1] == BATCH and len(axes) <= 2 and all(x.IsSequenceAxis() for x in axes[:-1])
         if var.stored or not (usual or (is_open and axes == UNKNOWN_AXES)):
             raise ValueError(f"{var} cannot have these dynamic axes")
-    _check_size(var)
-
-
-def _check_size(var: Var) -> None:
-    if not var.stored and math.prod([n for n in var.signature.shape if n > 0]) > _LARGEST_SAMPLE:
-        raise ValueError(f"{var} has more than {_LARGEST_SAMPLE} elements in a sample")
+    if not var.stored:
+        check_sample_size(var, signature.shape)
 
 
 class _Reader:
@@ -113,8 +107,8 @@ class _Reader:
         kind, data_type = entry(record, "kind", int), entry(record, "data_type", int)
         shape, sparse = entry(record, "shape", NDShape), entry(record, "is_sparse", bool)
         key = kind, data_type, shape, sparse, id(entry(record, "dynamic_axis", list))
-        if key in self._declared:
-            var = Var(*self._declared[key], name, uid)
+        if declared := self._declared.get(key):
+            var = Var(declared[0], declared[1], name, uid)
         else:
             axes = tuple(items(record, "dynamic_axis", Axis))
             var = Var(VariableKind(kind), Signature(shape, DataType(data_type), axes, sparse), name, uid)
@@ -200,6 +194,7 @@ class _Reader:
             ) from None
         for node in nodes:
             for var in node.outputs:
-                _check_size(var)
-                if var.owner is node and len(node.outputs) == 1:
-                    var.name = node.name
+                if var.owner is node:  # a Combine only hands its operands on
+                    check_sample_size(var, var.signature.shape)
+                    if len(node.outputs) == 1:
+                        var.name = node.name

@@ -1,8 +1,9 @@
-"""Checks that nodes read from a file are nested and connected as a graph's can be."""
+"""Checks that nodes read from a file are sized, nested and connected as a graph's can be."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.formats.operations import WITH_TWO_OUTPUTS
@@ -14,6 +15,16 @@ from cntk_bridge.graph.walk import leaves, loop_closers, nodes_below
 _DEEPEST = 32
 # Blocks may share nodes that depend only on parameters, but not so as to multiply the graph without bound.
 _MOST_USES = 16
+_LARGEST_SAMPLE = 2**31 - 1
+
+
+def check_sample_size(what: object, lengths: Iterable[int]) -> None:
+    size = 1
+    for n in lengths:
+        if n > 0:
+            size *= n
+    if size > _LARGEST_SAMPLE:
+        raise ValueError(f"{what!r} has more than {_LARGEST_SAMPLE} elements in a sample")
 
 
 def check_structure(root: Node) -> list[Node]:

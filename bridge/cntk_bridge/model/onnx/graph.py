@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from cntk_bridge.formats.onnx import file
+from cntk_bridge.formats.structure import check_sample_size
 from cntk_bridge.graph.axis import BATCH, SEQUENCE
 from cntk_bridge.model.function import Function, as_function
 from cntk_bridge.model.onnx import elementwise, images, reductions, shaping
@@ -27,7 +27,6 @@ from cntk_bridge.values.types import DataType
 _RULES = elementwise.RULES | shaping.RULES | reductions.RULES | images.RULES
 _DOMAINS = ("", "ai.onnx")
 _OLDEST_OPSET = 6
-_LARGEST_SAMPLE = 2**31 - 1
 _FLOATS: dict[int, DataType] = {TensorProto.FLOAT: DataType.Float, TensorProto.DOUBLE: DataType.Double}
 _INTEGERS = {TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64, TensorProto.UINT8}
 _TYPES = {*_FLOATS, *_INTEGERS, TensorProto.BOOL}
@@ -204,8 +203,7 @@ class _Importer:
 def _checked(x: Tensor, name: str) -> Tensor:
     if x.array is not None and x.array.dtype == object and not any(isinstance(n, Open) for n in x.array.flat):
         x.array, x.integer = x.array.astype(np.int64), True
-    if prod(n for n in x.lengths if n > 0) > _LARGEST_SAMPLE:
-        raise ValueError(f"{name!r} has more than {_LARGEST_SAMPLE} elements in a sample")
+    check_sample_size(name, x.lengths)
     return x
 
 
