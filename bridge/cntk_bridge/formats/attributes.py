@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from cntk_bridge.formats.operations import cntk_name
 from cntk_bridge.graph.axis import END_STATIC, OPERAND_SEQUENCE, Axis
-from cntk_bridge.graph.nodes import Node, Op
+from cntk_bridge.graph.nodes import Node
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, ValueType, value_type
 from cntk_bridge.values.shape import NDShape
 
@@ -74,19 +74,18 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
+@lru_cache(maxsize=1024)
 def _declared(op_name: str, key: str) -> tuple[ValueType, bool] | None:
     return _TYPES.get(f"{op_name}.{key}") or _TYPES.get(key)
 
 
 def to_file(node: Node) -> CNTKDictionary:
     """A node's attributes with their types in a file, and a random operation's position in its stream."""
-    op_name = cntk_name(node.op.code) if isinstance(node.op, Op) else node.op_name
-    typed = CNTKDictionary(node.attributes)
+    op_name, typed = node.op_name, CNTKDictionary(node.attributes)
     if SEED in typed:
         typed[OFFSET] = stream_position(node)
     for key, value in typed.items():
-        if declared := _declared(op_name, key):
-            convert = _TYPED.get(declared[0], lambda x: x)
+        if (declared := _declared(op_name, key)) and (convert := _TYPED.get(declared[0])):
             typed[key] = [*map(convert, value)] if declared[1] else convert(value)
     return typed
 
@@ -97,12 +96,17 @@ def from_file(op_name: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in attributes.items():
         if declared := _declared(op_name, key):
             kind, is_list = declared
-            items = value if type(value) is list else [value]
-            if is_list != (type(value) is list) or any(value_type(x) != kind for x in items):
+            if not _fits(value, kind, is_list):
                 raise ValueError(f"the attribute {key} of {op_name} is not a {kind.name}{' list' * is_list}")
-            items = [*map(_PLAIN.get(kind, lambda x: x), items)]
-            found[key] = items if is_list else items[0]
+            if convert := _PLAIN.get(kind):
+                found[key] = [*map(convert, value)] if is_list else convert(value)
     return found
+
+
+def _fits(value: Any, kind: ValueType, is_list: bool) -> bool:
+    return (
+        type(value) is list and {*map(value_type, value)} <= {kind} if is_list else value_type(value) is kind
+    )
 
 
 def completed(op_name: str, attributes: dict[str, Any]) -> dict[str, Any]:

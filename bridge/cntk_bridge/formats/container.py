@@ -32,8 +32,8 @@ _V1_MARK = "BCN\0".encode("utf-16-le")
 _DEEPEST = 30  # protobuf reads 100 nested messages, and a dictionary takes three
 _MOST_AXES = 32
 _VERSION = 2
-# Parsing entries one at a time copies their arrays twice more, which outweighs the gain in a larger file.
-_LARGEST_SHALLOW = 2**22
+# Parsing entries one at a time copies their arrays twice more, so it pays only for many small records.
+_SMALL_FILE, _SMALL_RECORD = 2**22, 2**14
 _LONGEST_SHARED = 2**10  # longer entries are mostly arrays, and not worth hashing
 _STRING, _FIELDS = int(ValueType.String), {kind: kind.name for kind in ValueType}
 _DYNAMIC = BATCH.StaticAxisIndex(False)
@@ -71,8 +71,8 @@ class _Encoder:
     def dictionary(self, message: Any, dictionary: dict[str, Any], depth: int) -> None:
         message.version, encoded, repeats = _VERSION, self._encoded, b""
         for key, value in dictionary.items():
-            if (mark := (key, id(value), depth)) in encoded:
-                repeats += encoded[mark]  # messages end to end are read as one
+            if known := encoded.get(mark := (key, id(value), depth)):
+                repeats += known  # messages end to end are read as one
             elif mark in self._seen:
                 self._entry(alone := message_class("Dictionary")(), key, value, depth)
                 repeats += encoded.setdefault(mark, alone.SerializeToString())
@@ -153,16 +153,23 @@ class _Decoder:
         self._arrays = 0
 
     def read(self, kind: str, share: bool) -> Any:
-        length = self._find_message()
         try:
-            parse = message_class(kind, share and length <= _LARGEST_SHALLOW).FromString
-            message = parse(self._file.read(length))
+            message = self._parse(kind, share)
             value = self._dictionary(message) if kind == "Dictionary" else self._value(message)
         except DecodeError:
             raise ValueError("it is cut short, damaged or not in the CNTKv2 format") from None
         if not message.version or self._left():
             raise ValueError("it is damaged or not in the CNTKv2 format")
         return value
+
+    def _parse(self, kind: str, share: bool) -> Any:
+        data = self._file.read(self._find_message())
+        if share and len(data) <= _SMALL_FILE:
+            message = message_class(kind, shallow=True).FromString(data)
+            if len(data) <= _SMALL_RECORD * sum(len(x.value.Vector.values) for x in message.entries):
+                return message
+            del message  # so that its memory is used again
+        return message_class(kind).FromString(data)
 
     def _left(self) -> int:
         return self._size - self._file.tell()
@@ -205,7 +212,7 @@ class _Decoder:
         return _READERS[kind](self, message)
 
     def _vector(self, message: Any) -> list[Any]:
-        return [*map(self._value, message.values[:])]
+        return [self._value(x) for x in message.values[:]]
 
     def _view(self, message: Any) -> NDArrayView:
         self._arrays += 1

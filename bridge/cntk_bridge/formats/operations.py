@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+import sys
+from collections.abc import Container
 from functools import cache
 
 from cntk_bridge import ops
@@ -32,7 +34,14 @@ _CNTK_OPS = """
     LatticeSequenceWithSoftmax:4 Cast EyeLikeOp CustomProxyOp:* StraightThrough Tan Atan
     ConvolutionSequenceShape:2
 """
-_DECLARED = [text.partition(":")[::2] for text in _CNTK_OPS.split()]
+
+
+def _declaration(text: str) -> tuple[str, Container[int]]:
+    name, _, counts = text.partition(":")
+    return name, range(1, sys.maxsize) if counts == "*" else {*map(int, (counts or "1").split(","))}
+
+
+_DECLARED = [*map(_declaration, _CNTK_OPS.split())]
 
 
 @cache
@@ -53,5 +62,5 @@ def cntk_name(code: int) -> str:
 
 def check_operand_count(code: int, count: int) -> None:
     name, counts = _DECLARED[code]
-    if not (count > 0 if counts == "*" else str(count) in (counts or "1").split(",")):
+    if count not in counts:
         raise ValueError(f"{name} cannot take {count} operands")

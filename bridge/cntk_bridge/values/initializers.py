@@ -201,9 +201,9 @@ def initial_value(
     recipe: CNTKDictionary, shape: NDShape, data_type: DataType, device: DeviceDescriptor
 ) -> NDArrayView:
     if recipe["initializerType"] == "constant":
-        view = NDArrayView(data_type, shape, device)
-        view.SetValue(recipe["value"])
-        return view
+        storage = Storage.allocate(shape.TotalSize, data_type, device)
+        storage.backend.assign(storage.array, float(recipe["value"]))
+        return NDArrayView.over(storage, shape)
     if recipe["initializerType"] == "bilinear":
         kernel = _bilinear(recipe["kernelWidth"], recipe["kernelHeight"], shape)
         return NDArrayView(shape, kernel, device, dataType=data_type)
