@@ -109,3 +109,13 @@ def test_saving_follows_a_link_and_spares_a_folder(tmp_path):
 def test_protobuf_is_imported_only_when_needed():
     code = "import sys, cntk_bridge; print('google.protobuf' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")
+def test_a_file_keeps_its_permissions_and_a_new_one_has_the_usual(tmp_path):
+    (usual := tmp_path / "usual").touch()
+    EVERYTHING.Save(path := tmp_path / "settings")
+    assert path.stat().st_mode == usual.stat().st_mode
+    path.chmod(0o640)
+    EVERYTHING.Save(path)
+    assert path.stat().st_mode & 0o777 == 0o640

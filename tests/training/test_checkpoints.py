@@ -199,7 +199,7 @@ def test_a_full_disk_at_each_step(tmp_path, monkeypatch):
         assert CNTKDictionary.Load(f"{path}.ckp")["ExternalState"]["number"] == expected
         if step not in reached:
             break
-    assert failures >= 7  # two folders, two files and three moves
+    assert failures >= 5  # two files and three moves
 
 
 def test_a_file_too_large_for_the_disk(tmp_path):
@@ -240,7 +240,7 @@ def kill_at_each_step(folder):
                 assert restore_number(run, path) == 3
                 break
             assert restore_number(run, path) in (found[-1], 3)
-    assert found == sorted(found) and found.count(1) >= 7 and 2 in found
+    assert found == sorted(found) and found.count(1) >= 5 and 2 in found
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

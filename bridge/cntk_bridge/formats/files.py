@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
-import tempfile
+import stat
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,28 +19,40 @@ def _draft_prefix(target: Path) -> str:
     return f".saving-{zlib.crc32(os.fsencode(target.name)):08x}-"
 
 
+def _permissions(target: Path) -> int | None:
+    """Those of the file that is to be replaced, if there is one."""
+    try:
+        mode = target.stat().st_mode
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(mode):
+        raise OSError(errno.EINVAL, "Not a regular file")
+    if not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, "The file is read-only")
+    return stat.S_IMODE(mode)
+
+
 @contextmanager
 def draft_of(path: FilePath, parts: Iterable[Any]) -> Iterator[Path]:
     """A file with these bytes, safely on the disk that `path` is on. It is removed unless it is moved."""
-    target = Path(path).resolve()
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f"{_draft_prefix(target)}{os.urandom(8).hex()}"
     try:
-        if target.exists() and not target.is_file():
-            raise OSError(errno.EINVAL, "Not a regular file")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise OSError(errno.EACCES, "The file is read-only")
-        if not target.parent.exists():
+        if (permissions := _permissions(target)) is None:
             target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(
-            prefix=_draft_prefix(target), dir=target.parent, ignore_cleanup_errors=True
-        ) as folder:
-            draft = Path(folder, target.name)
-            with draft.open("wb") as file:
+        try:
+            # A private file's draft is private from the start.
+            opener = partial(os.open, mode=0o666 if permissions is None else 0o600)
+            with open(draft, "xb", opener=opener) as file:
                 file.writelines(parts)
                 file.flush()
                 os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
+            if permissions is not None:
+                draft.chmod(permissions)
             yield draft
+        finally:
+            with suppress(OSError):
+                draft.unlink()
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
@@ -48,15 +60,16 @@ def draft_of(path: FilePath, parts: Iterable[Any]) -> Iterator[Path]:
 def write(path: FilePath, parts: Iterable[Any]) -> None:
     """Whatever happens, the file is either as it was or complete."""
     with draft_of(path, parts) as draft:
-        draft.replace(Path(path).resolve())
+        draft.replace(os.path.realpath(path))
 
 
 def prepare_to_write(path: FilePath) -> None:
     """Raise now if `path` cannot be written, and remove the drafts of it that killed processes left."""
     with draft_of(path, []):
-        target = Path(path).resolve()
-    for folder in list(target.parent.glob(f"{_draft_prefix(target)}*")):
-        shutil.rmtree(folder, ignore_errors=True)
+        target = Path(os.path.realpath(path))
+    for draft in list(target.parent.glob(f"{_draft_prefix(target)}*")):
+        with suppress(OSError):
+            draft.unlink()
 
 
 @contextmanager
