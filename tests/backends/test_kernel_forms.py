@@ -67,3 +67,29 @@ def test_joined_and_padded_rows_are_read_back_in_the_same_kernel(device, widths)
 def test_a_product_summed_over_the_batch_ignores_its_unused_rows(device, dtype):
     a, b = p.array("a", (N, 37), dtype), p.array("b", (N, 50), dtype)
     check(device, [a, b], [p.matmul(apply("tanh", a), b, True, False)], [130, 144, 129, 3])
+
+
+@pytest.mark.parametrize(
+    ("terms", "columns", "dtype"),
+    [(1100, 33, "float32"), (530, 77, "float64"), (190, 205, "float32"), (47, 1000, "float32")],
+)
+def test_products_of_few_and_many_rows(device, terms, columns, dtype):
+    a, b = p.array("a", (N, terms), dtype), p.array("b", (terms, columns), dtype)
+    g = p.array("g", (N, columns), dtype)
+    outputs = [p.matmul(a, b), p.matmul(a, g, True, False), p.matmul(g, b, False, True)]
+    check(device, [a, b, g], outputs, [1, 2, 7, 64, 127, 300])
+
+
+@pytest.mark.parametrize("shape", [(301, 45), (9, 250)], ids=str)
+def test_a_product_is_added_to_weights_where_they_lie(device, shape):
+    a, g = (p.array(name, (N, width), "float32") for name, width in zip("ag", shape, strict=True))
+    w, rng = p.array("w", shape, "float32"), np.random.default_rng(0)
+    resident, expected = device.backend.empty(w.size, np.float32), np.ones(shape)
+    device.backend.assign(resident, 1)
+    updates = {w: w - 0.5 * p.matmul(a, g, True, False)}
+    executable = device.backend.compile(Program([COUNT], [], [a, g], [], updates), lambda _: resident)
+    for count in (1, 5, 64, 200):
+        left, right = (rng.uniform(-1, 1, (count, width)).astype(np.float32) for width in shape)
+        executable.run([count], [left.ravel(), right.ravel()])
+        expected -= 0.5 * left.T.astype(float) @ right
+        np.testing.assert_allclose(device.backend.to_host(resident), expected.ravel(), rtol=0, atol=2e-5)

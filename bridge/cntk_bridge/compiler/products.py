@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
 
 from cntk_bridge.compiler import primitives as p
@@ -59,11 +60,12 @@ def _small(weights: Tensor) -> bool:
     return isinstance(weights.size, int) and weights.size <= _SMALL_WEIGHTS
 
 
-def untransposed(node: Tensor) -> Tensor:
-    """Transpose small weights once, ahead of any loop, so that their product can be a direct one."""
-    if node.op == "call" and node.attr == p.Routine("matmul", (False, True)) and _small(node.sources[1]):
-        return p.matmul(node.sources[0], p.stored(permute(node.sources[1], (1, 0))))
-    return node
+def untransposed(looped: Container[Tensor], node: Tensor) -> Tensor:
+    """Transpose weights once, ahead of any loop, if they are small or a loop multiplies by them."""
+    if node.op != "call" or node.attr != p.Routine("matmul", (False, True)):
+        return node
+    a, b = node.sources
+    return p.matmul(a, p.stored(permute(b, (1, 0)))) if _small(b) or b in looped else node
 
 
 def _in_memory(x: Tensor) -> Tensor:

@@ -35,12 +35,22 @@ class Body:
     offset: Count
 
 
+def read_in_loops(program: Program) -> set[Tensor]:
+    """The sources of the nodes that are on a cycle."""
+    groups = components(_order(program), program.inputs_of) if program.definitions else []
+    return {x for group in groups if len(group) > 1 for node in group for x in node.sources}
+
+
+def _order(program: Program) -> list[Tensor]:
+    return postorder([*program.outputs, *program.updates.values()], program.inputs_of)
+
+
 def close_loops(program: Program) -> Program:
     """The same program with no delays."""
     if not program.definitions:
         return program
     definitions = program.definitions
-    order = postorder([*program.outputs, *program.updates.values()], program.inputs_of)
+    order = _order(program)
     users: dict[Tensor, list[Tensor | None]] = defaultdict(list)
     for node in order:
         for source in program.inputs_of(node):

@@ -13,7 +13,7 @@ from cntk_bridge.compiler.kernel import ROW_WORK
 from cntk_bridge.compiler.lone import with_lone_samples
 from cntk_bridge.compiler.placement import kept
 from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.recurrence import close_loops
+from cntk_bridge.compiler.recurrence import close_loops, read_in_loops
 from cntk_bridge.compiler.sparse import Touched, added_in_place
 from cntk_bridge.compiler.target import Target
 from cntk_bridge.compiler.tensor import Tensor, cast, reshape, unshaped, with_sources
@@ -22,8 +22,10 @@ from cntk_bridge.compiler.tensor import Tensor, cast, reshape, unshaped, with_so
 def simplify(program: Program, target: Target) -> Program:
     """Reduce a program to the primitives that are scheduled."""
     direct = target.direct_products
-    program = close_loops(_rewrite(program, _plain, *[products.untransposed] * direct))
-    program = with_lone_samples(program, target)
+    program = _rewrite(program, _plain)
+    if direct:
+        program = _rewrite(program, partial(products.untransposed, read_in_loops(program)))
+    program = with_lone_samples(close_loops(program), target)
     updates = {old: _in_place(old, new, target) for old, new in program.updates.items() if new is not old}
     program = replace(program, updates=updates)
     program = _rewrite(

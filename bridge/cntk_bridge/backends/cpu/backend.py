@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.base import Array, Backend, Executable
-from cntk_bridge.backends.cpu import blas, indexing, jit, pool, ranking, winograd
+from cntk_bridge.backends.cpu import indexing, jit, pool, products, ranking, winograd
 from cntk_bridge.backends.cpu.printer import kernel_cost, print_kernel
 from cntk_bridge.backends.cpu.serial import serial
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
@@ -24,8 +24,8 @@ from cntk_bridge.compiler.kernel import Buffer, Call, Kernel, Schedule
 from cntk_bridge.compiler.program import Program
 
 ROUTINES: dict[str, Callable[[Call], Native]] = {
-    "matmul": blas.matmul,
-    "add_matmul": blas.matmul,
+    "matmul": products.matmul,
+    "add_matmul": products.matmul,
     "kernel_points": winograd.kernel_points,
     "convolve": winograd.convolve,
     "gradient_points": winograd.gradient_points,

@@ -177,6 +177,11 @@ class Memory:
         name = f"llvm.masked.{'load' if address.lanes == 1 else 'gather'}.{zero.suffix}.{address.suffix}"
         return f.call(name, [address, f.const(4, "int32"), mask, zero], zero)
 
+    def prefetch(self, index: Number, level: int = 1) -> None:
+        """Ask for an element to be brought into that level of the cache. It need not exist."""
+        f = self.pointer.f
+        f.call("llvm.prefetch.p0", [self.at(index), *(f.const(n, "int32") for n in (0, 4 - level, 1))])
+
     def store(self, index: Number, value: Val, mask: Val | None = None) -> None:
         f, address = self.pointer.f, self.at(index)
         if mask is not None and mask.lanes == 1:

@@ -84,7 +84,6 @@ class Nests(Emitter[Val]):
             own = any(x.op == "load" and x.attr in written for x in e.parts(start for _, start in rows))
             end = self.tile[1] if own else self.last
         distance = min(max(_PREFETCH_BYTES // sum(rows.values()), 1), _PREFETCH_ROWS)
-        settings = [self.f.const(n, "int32") for n in (0, 2, 1)]  # read, into the second-level cache, data
         with self.scope({span.var: (position + distance).min(end - 1)}):
             for (buffer, start), size in rows.items():
                 row = self.memory[buffer].offset(self.value(start))
@@ -92,7 +91,7 @@ class Nests(Emitter[Val]):
                     row, size = row.offset(piece[0]), piece[1] * ITEM_SIZE[buffer.dtype]
                 words = Memory(row.pointer, "int32")
                 for offset in sorted({*range(0, size, _CACHE_LINE), size - 4}):
-                    self.f.call("llvm.prefetch.p0", [words.at(offset // 4), *settings])
+                    words.prefetch(offset // 4, level=2)
 
     @contextmanager
     def _lanes(self, var: Expr, first: Val, lanes: int) -> Iterator[None]:

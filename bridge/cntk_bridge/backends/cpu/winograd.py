@@ -60,14 +60,14 @@ class _Image:
     """(samples, height, width, channels), seen from tiles that begin `before` its corner."""
 
     def __init__(self, f: Task, memory: Memory, shape: Sequence[int], before: Sequence[int] = (0, 0)) -> None:
-        self._f, self._memory, self._before = f, memory, before
+        self._f, self.memory, self._before = f, memory, before
         self.height, self.width, self.channels = shape
         self.columns = Columns(f, self.channels, memory.dtype)
 
     def pixels(self, tile: Sequence[Val], side: int, outside: Val) -> list[Memory]:
         """The channels of each pixel of a square; `outside` stands for those beyond the edge."""
         sample, top, left = tile[0], tile[1] * 2 - self._before[0], tile[2] * 2 - self._before[1]
-        corner = self._memory.offset(((sample * self.height + top) * self.width + left) * self.channels)
+        corner = self.memory.offset(((sample * self.height + top) * self.width + left) * self.channels)
         rows, columns = (
             [(start + i >= 0) & (start + i < length) for i in range(side)]
             for start, length in ((top, self.height), (left, self.width))
@@ -122,6 +122,14 @@ class _Tiles:
     def outputs(self, point: Number, tile: Number) -> Memory:
         return self.inputs(16, 0).offset(point * self._plane(self.maps)).offset(tile * self.maps)
 
+    def prefetch(self, image: _Image, first: Val, point: Val) -> None:
+        """While a point is multiplied, ask for a sixteenth of the pixels near a block of tiles."""
+        size, tiles = image.height * image.width * image.channels, self._grid[0] * self._grid[1]
+        share = size * self.block // tiles // 16
+        start = first * size // tiles + image.width * image.channels + point * share
+        with first.f.loop(start, start + share, _LINE) as at:
+            image.memory.prefetch(at, level=2)
+
     def native(self, f: Task, shares: int) -> Native:
         work = 4 * self.channels * self.maps
         return Native(f, lambda counts: (resolve(self._extent, counts) * work, shares))
@@ -163,6 +171,8 @@ def convolve(call: Call) -> Native:
         with f.loop(0, count) as i:
             tiles.image.transform(tiles.place(first + i), 4, _pixels, [tiles.inputs(p, i) for p in range(16)])
         with f.loop(0, 16) as point:
+            tiles.prefetch(tiles.image, first + tiles.block, point)
+            tiles.prefetch(tiles.results, first, point)
             for strip in columns.strips():
                 with f.loop(0, count, columns.height) as top:
                     # Rows beyond the count hold leftovers, and their results are never read.
@@ -200,6 +210,8 @@ def gradient_points(call: Call) -> Native:
                 tiles.image.transform(tile, 4, _pixels, [tiles.inputs(p, i) for p in range(16)])
                 tiles.results.transform(tile, 2, _results_back, [tiles.outputs(p, i) for p in range(16)])
             with f.loop(0, 16) as point:
+                for image in (tiles.image, tiles.results):
+                    tiles.prefetch(image, first + tiles.block, point)
                 for strip in columns.strips():
                     _add_products(f, tiles, point, strip, count, sums.offset(point * size), first > begin)
     return tiles.native(f, most)
