@@ -60,3 +60,30 @@ def test_a_nan_gradient_reaches_only_the_selected_column(device):
 def test_impossible_numbers_of_classes(classes):
     with pytest.raises(ValueError, match="number of classes"):
         CNTKLib.OneHotOp(Variable.InputVariable([1], DataType.Float), classes, False, Axis(0))
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_a_large_product_of_looked_up_rows(device, recurrent, monkeypatch):
+    """On the CPU it is done once for each distinct row. Indices outside the table give rows of zeros."""
+
+    def trained():
+        index = Variable.InputVariable([1], DataType.Float)
+        table, w = (
+            Parameter(shape, DataType.Float, CNTKLib.UniformInitializer(0.1, 1), device)
+            for shape in ([64, 30], [256, 64])
+        )
+        z = w * (table * CNTKLib.OneHotOp(index, 30, True, Axis(0)))
+        before = CNTKLib.PlaceholderVariable([256], z.Output.DynamicAxes)
+        h = CNTKLib.Tanh(z + before if recurrent else z)
+        loss = CNTKLib.Square(h.ReplacePlaceholder(CNTKLib.PastValue(h)) if recurrent else h)
+        trainer = CNTKLib.CreateTrainer(
+            loss, loss, [CNTKLib.AdaGradLearner([table, w], Schedule(1e-3), False)]
+        )
+        for sequences in ([[3, 7, 3, 29], [7, 40, 3]], [[-1], [99]], [[*range(30)] * 5]):
+            trainer.TrainMinibatch({index: Value.CreateBatchOfSequences([1], sequences, device)}, device)
+        return [np.array(x.Value()) for x in (table, w)]
+
+    found = trained()
+    monkeypatch.setattr("cntk_bridge.ops.products._LEAST_TERMS", 65)
+    for got, want in zip(found, trained(), strict=True):
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-5)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.dag import postorder
-from cntk_bridge.compiler.extents import Extent
-from cntk_bridge.compiler.tensor import Tensor, apply, const, reshape, unshaped, zeros_like
+from cntk_bridge.compiler.extents import Dim, Extent
+from cntk_bridge.compiler.tensor import Tensor, apply, const, nodes, reshape, unshaped, zeros_like
 
 
 class RowSum(NamedTuple):
@@ -102,3 +103,15 @@ def added_in_place(target: Tensor, value: Tensor) -> RowSum | None:
     """`value` as a RowSum, if it is `target` plus scattered rows."""
     part = as_row_sum(value)
     return part if part and unshaped(part.rest) is target else None
+
+
+def once_for_each_row(linear: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """A linear map of each row of `x`. A row that was looked up is mapped once, however common."""
+    lookup = unshaped(x)
+    if lookup.op != "gather" or lookup.shape != x.shape or lookup.attr or isinstance(x.shape[0], int):
+        return linear(x)
+    table, index = lookup.sources
+    if isinstance(table.shape[0], Dim) or any(node.op == "delay" for node in nodes([index])):
+        return linear(x)
+    found, places = p.distinct([index], table.shape[0])
+    return p.gather(linear(p.gather(table, found)), p.gather(places, index, -1))

@@ -67,6 +67,9 @@ class Context:
     divided: bool = False
     per_part: set[Tensor] = field(default_factory=set)
 
+    # Whether work on fewer rows is quicker even if only the device finds out how many they are.
+    counts_on_device: bool = False
+
     def length(self, number: Derived) -> Dim:
         """An axis length that can change with every minibatch, at no cost."""
         if Count(number) not in self.program.counts:

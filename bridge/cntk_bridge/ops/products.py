@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import volume
+from cntk_bridge.compiler.sparse import once_for_each_row
 from cntk_bridge.compiler.tensor import Tensor, reshape
 from cntk_bridge.compiler.views import permute
 from cntk_bridge.graph.nodes import Op, Signature
@@ -18,6 +20,8 @@ from cntk_bridge.values.shape import FREE, INFERRED
 
 # The inferInputRankToMap that sums the products over each sequence.
 _OVER_SEQUENCE = -2
+# From this size on, a product costs much more than finding the samples that have looked up the same row.
+_LEAST_TERMS, _LEAST_WEIGHTS = 64, 1 << 14
 
 
 def _matched(site: Site, inner: tuple[int, ...]) -> tuple[int, ...]:
@@ -65,7 +69,9 @@ def _product(
     if left.shape[0] == 1:
         context.looked_up(left, site.inputs[1].sparse)
         vectors = reshape(right, (volume((right.shape[0], rest)), inner))
-        result = p.matmul(vectors, reshape(left, matrix), False, transposed)
+        product = partial(p.matmul, b=reshape(left, matrix), transpose_b=transposed)
+        costly = context.counts_on_device and inner >= _LEAST_TERMS and inner * outer >= _LEAST_WEIGHTS
+        result = once_for_each_row(product, vectors) if costly else product(vectors)
     else:  # each sample has a matrix of its own
         matrices = reshape(left, (left.shape[0], 1, *matrix))
         matrices = permute(matrices, (0, 1, 3, 2)) if transposed else matrices

@@ -17,7 +17,7 @@ from cntk_bridge.ops.delay import Carry, carry_key
 from cntk_bridge.runtime.feeding import Fed, add_layout, describe, take
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.plan import Plan
-from cntk_bridge.values.device import DeviceDescriptor, checked
+from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.shape import INFERRED, NDShape
 from cntk_bridge.values.value import Value
@@ -169,8 +169,10 @@ class Runner:
             runs[device, variant] = Bound(plan, *plan.derive(facts), wrappers)
         return runs[device, variant]
 
-    def lower(self, form: Form, graph: Flat | None = None) -> Lowered:
+    def lower(self, form: Form, graph: Flat | None = None, device: DeviceDescriptor | None = None) -> Lowered:
         context = Context(self._training, form.facts, divided=self._divided)
+        # cuBLAS is given the most rows that there can be, and parts must not look as if they mixed samples.
+        context.counts_on_device = device is CPU and not self._divided
         return Lowered(graph or self.graph, dict(zip(self.arguments, form.fed, strict=True)), context)
 
     def forget(self) -> None:
@@ -187,7 +189,7 @@ class Runner:
             maker = self.makers[variant]
             fetched = [graph.resolve(variant.inputs[i]) for i in maker.needs(variant)]
             graph = graph.below(fetched)
-        lowered, extension = self.lower(form, graph), None
+        lowered, extension = self.lower(form, graph, device), None
         program = lowered.context.program
         program.outputs += map(lowered.tensor, fetched)
         if isinstance(variant, Node):
