@@ -8,11 +8,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from tools.bench import steps
+from tools.bench import readings, steps
 from tools.bench.contenders import Contender, ours_in_csharp, ours_in_python, started
 from tools.bench.results import Outcome, Results, Row
 from tools.bench.tables import markdown
+from tools.bench.text_to_vectors import SPEECHES
 from tools.bench.workers.job import Job
+from tools.bench.workload import Sizes
 from tools.bench.workloads import all_workloads, glove, sequences
 from tools.workspace import ROOT
 
@@ -58,9 +60,39 @@ def test_both_languages_evaluate_a_loaded_model_alike():
     assert graph.parameters_read == 272_474  # ResNet-20 with projection shortcuts
 
 
+@pytest.mark.parametrize(
+    "reading",
+    [
+        readings.ctf("later", readings.TEXTS["words"](Sizes("words", 1)), 1, 4096, later=True),
+        readings.images("images", 1, "png", 40, (20, 16), 12),
+        readings.words("words", 1, SPEECHES, 0.01),
+    ],
+    ids=lambda reading: reading.name,
+)
+def test_both_languages_read_alike(reading):
+    results = []
+    with steps.job_folder(reading) as (folder, _):
+        for contender in (ours_in_python("reading"), ours_in_csharp()):
+            with started(contender, folder, "cpu") as worker:
+                results.append(worker.run(0, 2)[1])
+    assert results[1] == pytest.approx(results[0], rel=1e-5)
+    assert results[0] > 0
+
+
+def test_a_readers_result_is_the_sum_of_each_sequences_product():
+    lines = "0 |x 1:3 |y 2\n0 |x 3:1\n1 |x 0:8 |y 5\n"
+    text = readings.Text("", [("x", 4, True), ("y", 1, False)], lambda *_: lines.ljust(10**6))
+    with (
+        steps.job_folder(readings.ctf("", text, 1, 1)) as (folder, _),
+        started(ours_in_python("reading"), folder, "cpu") as worker,
+    ):
+        assert worker.run(0, 1)[1] == (3 * 2 / 4 + 1) * 2 + 8 / 4 * 5
+
+
 def test_a_seed_draws_other_sizes_and_repeats_them():
     standard, first, again, second = (
-        [workload.summary for workload in all_workloads(seed).values()] for seed in (None, 1, 1, 2)
+        [each.summary for each in (all_workloads(seed) | readings.all_readings(seed, SPEECHES)).values()]
+        for seed in (None, 1, 1, 2)
     )
     assert first == again
     assert all(len({*summaries}) == 3 for summaries in zip(standard, first, second, strict=True))

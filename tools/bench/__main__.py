@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatch
 from importlib.metadata import distributions
 from pathlib import Path
@@ -13,25 +14,24 @@ from pathlib import Path
 import psutil
 
 from tools.bench import steps
-from tools.bench.contenders import Contender, ours_in_csharp, ours_in_python, peers
-from tools.bench.ctf_reading import ctf_reading, ctf_scaling
+from tools.bench.contenders import Contender, ours_in_csharp, ours_in_python, peers, reading_peers
 from tools.bench.dividing import subdivisions, workers
+from tools.bench.readings import all_readings, scaling_readings
 from tools.bench.report import Report
 from tools.bench.results import Results, Row
 from tools.bench.tables import markdown
-from tools.bench.text_to_vectors import SAMPLE, text_to_vectors
+from tools.bench.text_to_vectors import SPEECHES, text_to_vectors
 from tools.bench.workloads import all_workloads
 
-TABLE = [*all_workloads(), "start-up"]
-# These print tables of their own, and some take minutes, so they run only when named.
-EXTRAS = ["boundary", "memory", "text-to-vectors", "ctf", "ctf-scaling", "session", "subdivisions", "workers"]
+TABLE = [*all_workloads(), "start-up", *all_readings(None, SPEECHES)]
+# Some of these take minutes, so they run only when named. All but the first print tables of their own.
+EXTRAS = ["ctf-scaling", "boundary", "memory", "text-to-vectors", "session", "subdivisions", "workers"]
 PACKAGES = ("cupy", "jaxlib", "llvmlite", "numpy", "torch")
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     add = parser.add_argument
-    speeches = SAMPLE / "state-of-the-union.txt.gz"
     add("names", nargs="*", help=f"names or patterns out of {', '.join(TABLE)} (all), or {', '.join(EXTRAS)}")
     add("--device", choices=["cpu", "gpu"], help="where to run (the GPU if there is one)")
     add(
@@ -45,7 +45,7 @@ def parse_options() -> argparse.Namespace:
     add("--show", action="store_true", help="measure nothing, and show what --results holds")
     add("--chart", type=Path, metavar="FILE", help="draw the results, as SVG or PNG")
     add("--memory-steps", type=int, default=100_000, metavar="N", help="steps for memory (%(default)s)")
-    add("--corpus", type=Path, default=speeches, help="the text for text-to-vectors (the sample's)")
+    add("--corpus", type=Path, default=SPEECHES, help="the text whose words are counted (the sample's)")
     add("--cntk", type=shlex.split, default=[], metavar="COMMAND", help="runs a script with real CNTK 2.7")
     add("--stanford", type=Path, metavar="FOLDER", help="holds the four programs of Stanford's GloVe")
     options = parser.parse_args()
@@ -89,7 +89,9 @@ def starting_results(options: argparse.Namespace) -> Results:
     return saved
 
 
-def chosen_contenders(options: argparse.Namespace, python: Contender) -> list[Contender]:
+def chosen_contenders(options: argparse.Namespace) -> tuple[list[Contender], list[Contender]]:
+    """Return those for the models, and those for the readers."""
+
     def wanted(name: str) -> bool:
         def has_one_of(texts: list[str]) -> bool:
             return any(text.lower() in name.lower() for text in texts)
@@ -97,17 +99,20 @@ def chosen_contenders(options: argparse.Namespace, python: Contender) -> list[Co
         return has_one_of(options.only or [""]) and not has_one_of(options.without)
 
     csharp = [ours_in_csharp()] if wanted("Ours, C#") else []
-    chosen = [each for each in [python, *csharp, *peers(options.device, options.cntk)] if wanted(each.name)]
-    if not chosen:
+    models = [ours_in_python(), *csharp, *peers(options.device, options.cntk)]
+    readers = [ours_in_python("reading"), *csharp, *reading_peers(options.cntk, options.stanford)]
+    models, readers = ([each for each in group if wanted(each.name)] for group in (models, readers))
+    if not models and not readers:
         raise ValueError("--only and --without leave no contender")
-    return chosen
+    return models, readers
 
 
 def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, Row]]:
     """Yield the main table's rows as they finish. The extras print theirs."""
-    workloads, device = all_workloads(options.seed), options.device
+    workloads, readings = all_workloads(options.seed), all_readings(options.seed, options.corpus)
+    device, (contenders, readers) = options.device, chosen_contenders(options)
     method = steps.Method(ours_in_python(), device, options.seconds, options.limit)
-    contenders = chosen_contenders(options, method.reference)
+    reading_method = replace(method, reference=ours_in_python("reading"))
     for name in options.names:
         if name == "start-up":
             for workload in ("glove", "resnet20"):
@@ -122,10 +127,11 @@ def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, 
             from tools.bench.session import session_cost
 
             session_cost(report, device)
-        elif name == "ctf":
-            ctf_reading(report, options.cntk)
+        elif name in readings:
+            yield name, steps.sweep_times(readings[name], readers, reading_method)
         elif name == "ctf-scaling":
-            ctf_scaling(report)
+            for reading in scaling_readings(options.seed):
+                yield reading.name, steps.sweep_times(reading, readers, reading_method)
         elif name == "subdivisions":
             subdivisions(report, device)
         elif name == "workers":

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import platformdirs
 import psutil
@@ -48,7 +48,7 @@ class Contender:
     settings: Mapping[str, str] = field(default_factory=dict)  # environment variables
     absent: str = ""  # why it cannot run here
     family: str = ""  # the table's column, which shows the best of its variants; by default, the name
-    applies: Callable[[Workload], bool] = lambda _: True
+    applies: Callable[[Any], bool] = lambda _: True  # to a Workload or a Reading
 
     @property
     def environment(self) -> dict[str, str]:
@@ -61,8 +61,8 @@ def ours_in_csharp(project: Path = Path(__file__).parent) -> Contender:
     return Contender("Ours, C#", [str(sdk.dotnet), str(sdk.build(project))], settings=sdk.environment)
 
 
-def ours_in_python() -> Contender:
-    return Contender("Ours, Python", _worker("ours"))
+def ours_in_python(module: str = "ours") -> Contender:
+    return Contender("Ours, Python", _worker(module))
 
 
 def peers(device: str, cntk_python: Sequence[str]) -> list[Contender]:
@@ -77,8 +77,7 @@ def peers(device: str, cntk_python: Sequence[str]) -> list[Contender]:
         options = [*peer.options, "graph"]
         return replace(peer, name=f"{peer.name}, CUDA graph", options=options, family="PyTorch, CUDA graph")
 
-    command = [*cntk_python, "-m", "tools.bench.workers.real_cntk"]
-    cntk = Contender("CNTK", command, (), KEEP_FREED_MEMORY, "" if cntk_python else "needs --cntk", "CNTK")
+    cntk = _real_cntk(cntk_python, "real_cntk")
     eager = library("PyTorch, eager", "torch")
     torch = [
         eager,
@@ -94,6 +93,21 @@ def peers(device: str, cntk_python: Sequence[str]) -> list[Contender]:
         *(map(in_graph, torch) if device == "gpu" else ()),
         library("JAX, jit", "jax"),
     ]
+
+
+def reading_peers(cntk_python: Sequence[str], programs: Path | None) -> list[Contender]:
+    cntk = _real_cntk(cntk_python, "reading", "cntk")
+    options, absent = ([str(programs.resolve())], "") if programs else ([], "needs --stanford")
+    stanford = Contender("Stanford GloVe", _worker("stanford"), options, absent=absent)
+    return [
+        replace(cntk, applies=lambda reading: reading.kind != "words"),
+        replace(stanford, applies=lambda reading: reading.kind == "words"),
+    ]
+
+
+def _real_cntk(python: Sequence[str], module: str, *options: str) -> Contender:
+    command = [*python, "-m", f"tools.bench.workers.{module}"]
+    return Contender("CNTK", command, options, KEEP_FREED_MEMORY, "" if python else "needs --cntk", "CNTK")
 
 
 def _worker(module: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Measurements on a workload's step: its time, the time to the first one, and memory."""
+"""Measurements on a workload's step or a reader's sweep: its time, the time to the first one, and memory."""
 
 import math
 import statistics
@@ -8,14 +8,16 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 
 from tools.bench.contenders import Contender, TooSlowError, Worker, WorkerError, started
 from tools.bench.graph import Graph
+from tools.bench.readings import Reading
 from tools.bench.report import Report
 from tools.bench.results import OURS, Outcome, Row
 from tools.bench.workload import Workload
@@ -24,6 +26,7 @@ RUNS = 5
 # Batch 0 comes twice, so the last loss shows whether the updates agree as well as the formula.
 CHECKED_BATCHES = (0, 1, 0)
 TF32_TOLERANCE = 3e-3
+Measure = Callable[[Contender, Outcome], None]
 
 
 @dataclass(frozen=True)
@@ -35,55 +38,82 @@ class Method:
 
 
 @contextmanager
-def job_folder(workload: Workload) -> Iterator[tuple[Path, Graph]]:
+def job_folder(workload: Workload | Reading) -> Iterator[tuple[Path, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder), workload.write_job(Path(folder))
 
 
 def step_times(workload: Workload, contenders: Sequence[Contender], method: Method) -> Row:
-    """Time each contender, once its results agree with the reference's."""
-    expected: list[float] = []
-
-    def measure(contender: Contender, outcome: Outcome) -> None:
-        if contender is not method.reference and not expected:
-            with started(method.reference, job, method.device) as worker:
-                expected.extend(_results(worker, None))
-        with started(contender, job, method.device) as worker:
-            results = _results(worker, None if contender.name.startswith(OURS) else method.limit)
-            expected[:] = expected or results
-            tolerance = max(workload.tolerance, TF32_TOLERANCE if method.device == "gpu" else 0)
-            if not np.allclose(results, expected, rtol=tolerance, atol=0):
-                raise WorkerError(f"its results are {results}, and ours are {expected}")
-            process = psutil.Process(worker.pid)
-            psutil.cpu_percent(), process.cpu_percent()  # the next readings are averages from now
-            outcome.seconds = _seconds_per_step(worker, method.seconds)
-            outcome.other_load = max(psutil.cpu_percent() - process.cpu_percent() / psutil.cpu_count(), 0)
-            outcome.peak_bytes = worker.peak_bytes() if computes else None
-
     computes = workload.task in ("train", "evaluate")
     if not computes:  # the array libraries have no graph to build or keep
         contenders = [each for each in contenders if each.name.startswith((OURS, "CNTK"))]
     with job_folder(workload) as (job, graph):
         summary = workload.summary + ", double" * (workload.sizes.dtype == "float64")
-        row = Row(summary, _floor(workload, graph, method.device) if computes else None)
-        row.outcomes = _outcomes(workload.name, workload, contenders, measure)
-    return row
+        floor = _floor(workload, graph, method.device) if computes else None
+        measure = _checked_timer(job, method, workload.tolerance, CHECKED_BATCHES, computes)
+        return Row(summary, floor, _outcomes(workload.name, _suited(workload, contenders), measure))
 
 
-def _outcomes(
-    title: str,
-    workload: Workload,
-    contenders: Sequence[Contender],
-    measure: Callable[[Contender, Outcome], None],
-) -> dict[str, Outcome]:
-    """Measure each contender that suits the workload. A failure is noted, and the run goes on."""
+def sweep_times(reading: Reading, contenders: Sequence[Contender], method: Method) -> Row:
+    with job_folder(reading) as (job, _):
+        # Stanford's memory is in the programs that its worker starts.
+        measure = _checked_timer(job, method, reading.tolerance, [0], reading.kind != "words")
+        suited = [each for each in contenders if each.applies(reading)]
+        return Row(reading.summary, outcomes=_outcomes(reading.name, suited, measure))
+
+
+def _checked_timer(
+    job: Path, method: Method, tolerance: float, batches: Sequence[int], peak: bool
+) -> Measure:
+    """Times a contender, once its results on some batches agree with the reference's."""
+    tolerance = max(tolerance, TF32_TOLERANCE if method.device == "gpu" else 0)
+    expected: list[float] = []
+
+    def measure(contender: Contender, outcome: Outcome) -> None:
+        if contender != method.reference and not expected:
+            with started(method.reference, job, method.device) as worker:
+                expected.extend(_results(worker, batches, None))
+        with started(contender, job, method.device) as worker:
+            results = _results(worker, batches, None if contender.name.startswith(OURS) else method.limit)
+            expected[:] = expected or results
+            if not np.allclose(results, expected, rtol=tolerance, atol=0):
+                raise WorkerError(f"its results are {results}, and ours are {expected}")
+            process = psutil.Process(worker.pid)
+            before = _cpu_seconds(process)
+            psutil.cpu_percent()  # the next reading is an average from now
+            start = time.perf_counter()
+            outcome.seconds = _seconds_per_step(worker, method.seconds)
+            own = 100 * (_cpu_seconds(process) - before) / (time.perf_counter() - start) / psutil.cpu_count()
+            outcome.other_load = max(psutil.cpu_percent() - own, 0)
+            outcome.peak_bytes = worker.peak_bytes() if peak else None
+
+    return measure
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    """Those of the programs that it has run count too."""
+    times = process.cpu_times()
+    return times.user + times.system + times.children_user + times.children_system
+
+
+def _suited(workload: Workload, contenders: Sequence[Contender]) -> list[Contender]:
+    return [
+        replace(each, absent=each.absent or workload.beyond.get(each.name, ""))
+        for each in contenders
+        if each.applies(workload)
+    ]
+
+
+def _outcomes(title: str, contenders: Sequence[Contender], measure: Measure) -> dict[str, Outcome]:
+    """Measure each contender. A failure is noted, and the run goes on."""
     outcomes = {}
-    for contender in (each for each in contenders if each.applies(workload)):
-        absent = contender.absent or workload.beyond.get(contender.name, "")
-        outcome = outcomes[contender.name] = Outcome(contender.family or contender.name, note=absent)
+    for contender in contenders:
+        outcome = outcomes[contender.name] = Outcome(
+            contender.family or contender.name, note=contender.absent
+        )
         start, details = time.perf_counter(), ""
         try:
-            if not absent:
+            if not contender.absent:
                 measure(contender, outcome)
         except (WorkerError, OSError) as error:
             outcome.note, _, details = str(error).partition("\n")
@@ -94,8 +124,8 @@ def _outcomes(
     return outcomes
 
 
-def _results(worker: Worker, limit: float | None) -> list[float]:
-    first, *others = CHECKED_BATCHES
+def _results(worker: Worker, batches: Sequence[int], limit: float | None) -> list[float]:
+    first, *others = batches
     return [worker.run(first, 1, limit)[1], *(worker.run(batch, 1)[1] for batch in others)]
 
 
@@ -142,7 +172,7 @@ def start_up(workload: Workload, contenders: Sequence[Contender], device: str) -
         for state in ("empty", "full"):
             name = f"first-step-{workload.name}-{state}-cache"
             summary = f"from process start to the first finished `{workload.name}` step, one run"
-            yield name, Row(summary, outcomes=_outcomes(name, workload, chosen, measure))
+            yield name, Row(summary, outcomes=_outcomes(name, _suited(workload, chosen), measure))
 
 
 def memory(report: Report, workload: Workload, contender: Contender, device: str, steps: int) -> None:

@@ -11,18 +11,18 @@ import psutil
 
 from tools.bench.contenders import Contender, WorkerError, ours_in_csharp
 from tools.bench.report import Report
+from tools.bench.workers.stanford import counting_script
 from tools.workspace import ROOT
 
 SAMPLE = ROOT / "samples" / "glove"
+SPEECHES = SAMPLE / "state-of-the-union.txt.gz"
 
 # The samples' defaults. Stanford's programs split at white space only, so the corpus should be clean words.
-STANFORD_SCRIPT = """
-{programs}/vocab_count -min-count 5 -verbose 0 < {corpus} > vocabulary.txt
-{programs}/cooccur -vocab-file vocabulary.txt -window-size 15 -memory 2 -verbose 0 < {corpus} > pairs.bin
-{programs}/shuffle -memory 2 -verbose 0 < pairs.bin > shuffled.bin
-{programs}/glove -input-file shuffled.bin -vocab-file vocabulary.txt -save-file vectors \
-    -vector-size 50 -x-max 10 -iter 15 -threads {threads} -binary 0 -verbose 0
-"""
+MIN_COUNT, WINDOW = 5, 15
+TRAINING = (
+    "-input-file shuffled.bin -vocab-file vocabulary.txt -save-file vectors "
+    "-vector-size 50 -x-max 10 -iter 15 -binary 0 -verbose 0"
+)
 
 
 def text_to_vectors(report: Report, corpus: Path, device: str, stanford: Path | None) -> None:
@@ -42,11 +42,8 @@ def _stanford(corpus: Path, programs: Path | None) -> Contender:
     name = "Stanford GloVe, CPU"
     if programs is None or corpus.suffix == ".gz":
         return Contender(name, [], absent="needs --stanford and an uncompressed corpus")
-    script = STANFORD_SCRIPT.format(
-        programs=shlex.quote(str(programs.resolve())),
-        corpus=shlex.quote(str(corpus.resolve())),
-        threads=psutil.cpu_count(),
-    )
+    glove = f"{shlex.quote(str(programs.resolve()))}/glove {TRAINING} -threads {psutil.cpu_count()}"
+    script = counting_script(programs, corpus, MIN_COUNT, WINDOW) + glove
     return Contender(name, ["sh", "-ec", script])
 
 

@@ -7,7 +7,12 @@ using CNTK;
 var device = args[1] == "gpu" ? DeviceDescriptor.GPUDevice(0) : DeviceDescriptor.CPUDevice;
 using var document = JsonDocument.Parse(File.ReadAllText(Path.Combine(args[0], "job.json")));
 JsonElement description = document.RootElement;
-if (description.GetProperty("dtype").GetString() == "float64")
+if (description.GetProperty("task").GetString() == "read")
+{
+    var reading = new Reading(description, device);
+    Serve(reading.Step, reading.Result);
+}
+else if (description.GetProperty("dtype").GetString() == "float64")
 {
     Run<double>();
 }

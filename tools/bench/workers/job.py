@@ -12,12 +12,16 @@ import numpy as np
 ADAM_MOMENTA = 0.9, 0.999
 
 
+def description_in(folder: str) -> dict:
+    return json.loads(Path(folder, "job.json").read_text())
+
+
 class Job:
     """A workload as `Workload.write_job` left it in a folder."""
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
-        description = json.loads((self._folder / "job.json").read_text())
+        description = description_in(folder)
         self.name, self.seed, self.task = description["name"], description["seed"], description["task"]
         self.learner, self.rate = description["learner"], description["rate"]
         self.batch_size, self.dtype = description["batch_size"], np.dtype(description["dtype"]).type
