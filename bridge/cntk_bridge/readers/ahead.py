@@ -1,9 +1,12 @@
-"""Work done on another thread before it is asked for."""
+"""Work on other threads: a call made before it is asked for, and calls made side by side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from threading import Thread
 from typing import Any, Generic, TypeVar
 
+from cntk_bridge.backends.cpu.pool import thread_count
+
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -34,11 +37,33 @@ class Ahead(Generic[Result]):
             self.wait()
             (expected, _, outcome), self._job = self._job, None
             if outcome and expected == arguments:  # after a fork there may be no outcome
-                if isinstance(outcome[0], Exception):
-                    raise outcome.pop()
-                return outcome[0]  # type: ignore[no-any-return]
+                return _result(outcome)  # type: ignore[no-any-return]
             outcome.clear()
         return self._function(*arguments)
+
+
+def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """The result for each item, or the first one's error, from as many threads as a computation may use."""
+    outcomes: list[list[Any]] = [[] for _ in items]
+    jobs = iter(list(zip(items, outcomes, strict=True)))
+
+    def work() -> None:
+        for item, outcome in jobs:
+            _run(function, (item,), outcome)
+
+    helpers = [Ahead(work) for _ in range(min(thread_count(), len(items)) - 1)]
+    for helper in helpers:
+        helper.start()
+    work()
+    for helper in helpers:
+        helper.wait()
+    return [*map(_result, outcomes)]
+
+
+def _result(outcome: list[Any]) -> Any:
+    if isinstance(outcome[0], Exception):
+        raise outcome.pop()
+    return outcome.pop()
 
 
 def _run(function: Callable[..., Any], arguments: tuple[Any, ...], outcome: list[Any]) -> None:

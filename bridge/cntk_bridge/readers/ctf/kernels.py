@@ -5,6 +5,7 @@ from functools import cache
 
 from cntk_bridge.backends.cpu.ir import Memory, Val
 from cntk_bridge.readers.ctf.scanner import BLANKS, FIELD_ENDS, LINE_ENDS, NO_FAULT, WIDTH, Fault, Scanner
+from cntk_bridge.readers.native import compiled
 
 LARGEST_ID = 10**18 - 1
 # Longer sparse rows are sorted afterwards, as sorting by insertion would take quadratic time.
@@ -21,7 +22,7 @@ def count_marks() -> Callable[..., None]:
         total.set(total.get() + s.f.intrinsic("ctpop", s.matches(FIELD_ENDS + b":")))
         s.advance(WIDTH)
     Memory(result, "int64")[0] = total.get()
-    return s.compiled()
+    return compiled(s.f)
 
 
 @cache
@@ -83,7 +84,7 @@ def split_fields() -> Callable[..., None]:
             fault(f.const(1, "bool"), Fault.LONG_LINE, line)
         s.advance()
     counts[0], counts[1] = fields.get(), sequence.get() + 1
-    return s.compiled()
+    return compiled(s.f)
 
 
 @cache
@@ -115,7 +116,7 @@ def read_dense(dtype: str) -> Callable[..., None]:
         with f.loop(filled.get(), dimension) as i:
             row[i] = 0
     result[0] = doubts.get()
-    return s.compiled()
+    return compiled(s.f)
 
 
 @cache
@@ -151,4 +152,4 @@ def read_sparse(dtype: str) -> Callable[..., None]:
                 entries.set(entry + 1)
                 s.skip_blanks()
     result[0], result[1] = doubts.get(), entries.get()
-    return s.compiled()
+    return compiled(s.f)

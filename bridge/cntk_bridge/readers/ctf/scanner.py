@@ -6,15 +6,11 @@ no read leaves the buffer. A fault is noted for its sequence, as position * FAUL
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable
 from enum import IntEnum
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
-from cntk_bridge.backends.cpu import jit
 from cntk_bridge.backends.cpu.ir import Cell, Function, Memory, Val
 
 PADDING = 64
@@ -58,16 +54,6 @@ class Scanner:
         self.f = Function("ptr", *parameters)
         self.text, *self.parameters = self.f.parameters
         self.at = self.variable()
-
-    def compiled(self) -> Callable[..., None]:
-        """The function, which takes arrays for pointers and runs without the GIL."""
-        types = [ctypes.c_void_p if x.dtype == "ptr" else ctypes.c_int64 for x in self.f.parameters]
-        native = ctypes.CFUNCTYPE(None, *types)(jit.load(self.f))
-
-        def call(*arguments: Any) -> None:
-            native(*(x.ctypes.data if isinstance(x, np.ndarray) else x for x in arguments))
-
-        return call
 
     def variable(self, value: int = 0) -> Cell:
         return self.f.cell(self.f.const(value, "int64"))

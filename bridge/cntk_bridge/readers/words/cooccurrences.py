@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.formats.files import FilePath
+from cntk_bridge.readers.ahead import side_by_side
 from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.samples import Data, Indices, Rows, Samples
 from cntk_bridge.readers.source import MinibatchSource
@@ -108,6 +109,9 @@ def _shuffled_blocks(entries: list[NDArray[np.float32]], random: np.random.Gener
     block_size = min(max(count // _FEWEST_BLOCKS, 1), _LARGEST_BLOCK)
     blocks = np.zeros((len(entries), -(-count // block_size), block_size), np.float32)
     order = random.permutation(count)
-    for stream, values in zip(blocks, entries, strict=True):
-        stream.reshape(-1)[:count] = values[order]
+
+    def gather(stream: int) -> None:
+        entries[stream].take(order, out=blocks[stream].reshape(-1)[:count], mode="clip")  # "raise" would copy
+
+    side_by_side(gather, range(len(entries)))
     return blocks

@@ -5,17 +5,21 @@ brings equal pairs together, and their sums make a run. Runs of similar size are
 the number of distinct pairs and time is O(n log n).
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cntk_bridge.backends.cpu.ir import Function, Memory
+from cntk_bridge.readers.native import compiled
 from cntk_bridge.readers.words.vocabulary import INDEX_BITS, LINE_END_INDEX
 
 _DISTANCE_BITS = 63 - 2 * INDEX_BITS
 WIDEST_WINDOW = (1 << _DISTANCE_BITS) - 1
 KEYS_PER_SORT = 1 << 22
+_BEYOND_PAIRS = 1 << 2 * INDEX_BITS
 
 Integers = NDArray[np.int64]
 
@@ -30,7 +34,7 @@ def count_pairs(pieces: Iterable[Integers], window: int) -> tuple[Integers, Inte
     runs = [_Run(np.empty(0, np.int64), np.empty(0))]
     for keys in _occurrences(pieces, window):
         keys.sort()
-        runs.append(_sum_equal_pairs(keys >> _DISTANCE_BITS, 1.0 / (keys & WIDEST_WINDOW)))
+        runs.append(_written(_summing(), len(keys), keys, len(keys)))
         while len(runs) > 1 and len(runs[-2].pairs) <= 2 * len(runs[-1].pairs):
             runs.append(_merge(runs.pop(), runs.pop()))
     while len(runs) > 1:
@@ -52,27 +56,78 @@ def _occurrences(pieces: Iterable[Integers], window: int) -> Iterator[Integers]:
 
 def _keys(words: Integers, window: int) -> Integers:
     """Pair each word after the first `window` with those before it."""
-    keys = []
-    later = words[window:]
-    in_one_line = later != LINE_END_INDEX
-    for distance in range(1, window + 1):
-        earlier = words[window - distance : -distance]
-        in_one_line &= earlier != LINE_END_INDEX
-        pairs = np.minimum(earlier, later) << INDEX_BITS | np.maximum(earlier, later)
-        keys.append(pairs[in_one_line] << _DISTANCE_BITS | distance)
-        if not len(keys[-1]):
-            break  # no line is this long
-    return np.concatenate(keys)
+    keys, count = np.empty((len(words) - window) * window, np.int64), np.zeros(1, np.int64)
+    _pairing()(words, len(words), window, keys, count)
+    return keys[: count[0]]
 
 
 def _merge(first: _Run, second: _Run) -> _Run:
-    pairs = np.concatenate([first.pairs, second.pairs])
-    order = np.argsort(pairs, kind="stable")  # Timsort: two sorted runs take linear time
-    return _sum_equal_pairs(pairs[order], np.concatenate([first.weights, second.weights])[order])
+    sizes = len(first.pairs), len(second.pairs)
+    return _written(_merging(), sum(sizes), *first, *second, *sizes)
 
 
-def _sum_equal_pairs(pairs: Integers, weights: NDArray[np.float64]) -> _Run:
-    is_first = np.ones(len(pairs), bool)
-    is_first[1:] = pairs[1:] != pairs[:-1]
-    starts = np.flatnonzero(is_first)
-    return _Run(pairs[starts], np.add.reduceat(weights, starts))
+def _written(loop: Callable[..., None], most: int, *arguments: object) -> _Run:
+    """The run that a loop writes, given its pairs, its weights, its length and then the other arguments."""
+    run, count = _Run(np.empty(most, np.int64), np.empty(most)), np.zeros(1, np.int64)
+    loop(*run, count, *arguments)
+    for array in run:
+        array.resize(count[0], refcheck=False)
+    return run
+
+
+@cache
+def _pairing() -> Callable[..., None]:
+    f = Function("ptr", "int64", "int64", "ptr", "ptr")
+    words, keys, count = (Memory(f.parameters[i], "int64") for i in (0, 3, 4))
+    size, window = f.parameters[1:3]
+    written, line = f.cell(f.const(0, "int64")), f.cell(f.const(0, "int64"))
+    with f.loop(0, size) as at:
+        word = words[at]
+        line.set(f.select(word.eq(LINE_END_INDEX), at + 1, line.get()))
+        with f.when(at >= window), f.loop(line.get().max(at - window), at) as before:
+            pair = word.min(words[before]) << INDEX_BITS | word.max(words[before])
+            keys[written.get()] = pair << _DISTANCE_BITS | at - before
+            written.set(written.get() + 1)
+    count[0] = written.get()
+    return compiled(f)
+
+
+@cache
+def _summing() -> Callable[..., None]:
+    """Makes a run of sorted keys. Like the next loop it selects, as a branch would often be mispredicted."""
+    f = Function(*["ptr"] * 4, "int64")
+    pairs, count, keys = (Memory(f.parameters[i], "int64") for i in (0, 2, 3))
+    weights = Memory(f.parameters[1], "float64")
+    last, place = f.cell(f.const(-1, "int64")), f.cell(f.const(-1, "int64"))
+    total = f.cell(f.const(0, "float64"))
+    with f.loop(0, f.parameters[4]) as at:
+        pair, distance = keys[at] >> _DISTANCE_BITS, (keys[at] & WIDEST_WINDOW).to("float64")
+        same = pair.eq(last.get())
+        place.set(place.get() + (same ^ 1).to("int64"))
+        total.set(total.get() * same.to("float64") + f.const(1, "float64") / distance)
+        pairs[place.get()], weights[place.get()] = pair, total.get()
+        last.set(pair)
+    count[0] = place.get() + 1
+    return compiled(f)
+
+
+@cache
+def _merging() -> Callable[..., None]:
+    """Makes a run of two others."""
+    f = Function(*["ptr"] * 7, "int64", "int64")
+    pairs, count, *old_pairs = (Memory(f.parameters[i], "int64") for i in (0, 2, 3, 5))
+    weights, *old_weights = (Memory(f.parameters[i], "float64") for i in (1, 4, 6))
+    sizes, (written, *places) = f.parameters[7:], (f.cell(f.const(0, "int64")) for _ in range(3))
+    with f.while_(lambda: (places[0].get() < sizes[0]) | (places[1].get() < sizes[1])):
+        heads = [
+            f.select(left := at.get() < size, old.load(at.get(), 1, left), _BEYOND_PAIRS)
+            for old, at, size in zip(old_pairs, places, sizes, strict=True)
+        ]
+        pair, total = heads[0].min(heads[1]), f.const(0, "float64")
+        for head, old, at in zip(heads, old_weights, places, strict=True):
+            total += old.load(at.get(), 1, head.eq(pair))
+            at.set(at.get() + head.eq(pair).to("int64"))
+        pairs[written.get()], weights[written.get()] = pair, total
+        written.set(written.get() + 1)
+    count[0] = written.get()
+    return compiled(f)
