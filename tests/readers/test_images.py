@@ -3,13 +3,15 @@
 import base64
 import colorsys
 import zipfile
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import cntk_bridge
 from cntk_bridge import CNTKLib, StreamConfiguration
+from cntk_bridge.readers.images import file, resampling
 from tests.support.reading import drain, numbers_of, source_of
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (3, 6, 8, 3), np.uint8)
@@ -84,6 +86,14 @@ def test_map_files_as_people_save_them(listing, corpus, form):
     )
 
 
+def test_a_damaged_archive_is_named(listing, corpus):
+    with zipfile.ZipFile(path := listing.parent / "all.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write("image 0.bmp", "0.bmp")
+    path.write_bytes(path.read_bytes()[:35] + b"\xff" + path.read_bytes()[36:])
+    with pytest.raises(ValueError, match=r"line 1: cannot use 'all\.zip@/0\.bmp'"):
+        images(corpus("all.zip@/0.bmp\t0"))
+
+
 def test_base64(listing, corpus):
     files = [base64.b64encode((listing.parent / f"image {i}.bmp").read_bytes()) for i in range(3)]
     path = corpus(b"".join(b"%d\t%d\t%s\r\n" % (i + 5, i, x) for i, x in enumerate(files)))
@@ -104,6 +114,24 @@ def test_one_channel_is_grey_and_sixteen_bits_are_scaled(listing, corpus):
     np.testing.assert_allclose(grey[:, 0], PICTURES @ [0.299, 0.587, 0.114], atol=0.51)
     Image.fromarray(np.uint16([[0, 0x8000, 0xFFFF]])).save("deep.png")
     assert planes(images(corpus("deep.png\t0"))).tolist() == [[[[0, 128, 255]]] * 3]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (10, 13), (255, 3), (3, 256), (200, 200)], ids=str)
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_png_of_any_size_and_orientation(listing, corpus, shape, turned):
+    pixels, exif = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    Image.fromarray(pixels[::-1, ::-1] if turned else pixels).save("a.png", exif=exif if turned else None)
+    assert np.array_equal(planes(images(corpus("a.png\t0")))[0], pixels.transpose(2, 0, 1)[::-1])
+
+
+@pytest.mark.parametrize("large", [1, 10**6])
+def test_a_damaged_png_is_named_among_others(listing, corpus, monkeypatch, large):
+    monkeypatch.setattr(file, "LARGE_PIXELS", large)
+    Image.fromarray(PICTURES[0]).save(path := listing.parent / "bad.png")
+    path.write_bytes(path.read_bytes()[:41] + b"??" + path.read_bytes()[43:])
+    with pytest.raises(ValueError, match=r"line 41: cannot use 'bad\.png'"):
+        drain(images(corpus("image 0.bmp\t0\n" * 40 + "bad.png\t0\nimage 1.bmp\t0")), "x", 64)
 
 
 def test_ten_views(listing):
@@ -135,6 +163,38 @@ def test_random_choices_depend_on_neither_minibatch_size_nor_restarts(listing):
     source.GetNextMinibatch(4)
     restored.RestoreFromCheckpoint(source.GetCheckpointState())
     assert drain(restored, "x", 1) == [[x] for x in whole[4:]]
+
+
+@pytest.mark.parametrize("interpolation", resampling.INTERPOLATIONS)
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_resizing_equals_two_products_however_the_pixels_lie(interpolation, dtype, channels):
+    def matrix(old, new):
+        places, weights = resampling._weights(old, new, interpolation)
+        return (np.eye(old)[places] * weights[..., None]).sum(0)
+
+    whole = np.random.default_rng(0).integers(256, size=(9, 41, channels)).astype(dtype)
+    for image in (whole, whole[1:8, 3:][:, ::-1], np.asfortranarray(whole), whole[:1, :1]):
+        for width, height in ((1, 1), (7, 20), (50, 4)):
+            down, across = matrix(image.shape[0], height), matrix(image.shape[1], width)
+            expected = np.einsum("yr,xc,rck->yxk", down, across, image)
+            resized = resampling.resize(image, width, height, interpolation)
+            assert resized.dtype == dtype
+            if dtype == np.uint8:
+                np.testing.assert_allclose(resized, expected.clip(0, 255), atol=0.501)
+            else:
+                np.testing.assert_allclose(resized, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("large", "room", "decodes"), [(49, 3 * 144, 3), (49, 2 * 144, 4), (48, 3 * 144, 7)], ids=str
+)
+def test_small_images_are_decoded_once_while_there_is_room(listing, monkeypatch, large, room, decodes):
+    monkeypatch.setattr(file, "LARGE_PIXELS", large)
+    monkeypatch.setattr(file, "KEPT_BYTES", room)
+    monkeypatch.setattr(file, "decode", decode := Mock(wraps=file.decode))
+    assert np.array_equal(planes(images(listing, sweeps=2)), [*PLANES, *PLANES])
+    assert decode.call_count == decodes
 
 
 def test_colour_changes_stay_within_their_radii(listing, corpus):

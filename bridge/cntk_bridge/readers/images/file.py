@@ -6,20 +6,24 @@ import base64
 import codecs
 import io
 import os
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
+from cntk_bridge.readers.ahead import side_by_side
 from cntk_bridge.readers.chunks import Chunk, Errors
 from cntk_bridge.readers.ctf.kernels import LARGEST_ID
+from cntk_bridge.readers.images.decoding import decode
 from cntk_bridge.readers.images.resampling import Pixels
-from cntk_bridge.readers.images.transforms import VIEWS, size_text, transform_of
+from cntk_bridge.readers.images.transforms import VIEWS, Chance, size_text, transform_of
 from cntk_bridge.readers.lines import lines_from
 from cntk_bridge.readers.samples import Data, Rows, Samples, Sparse
 from cntk_bridge.readers.streams import StreamInformation
@@ -27,6 +31,12 @@ from cntk_bridge.readers.window import Column
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.types import StorageFormat
+
+# A small image's time goes to Python, where a second thread would only compete for the GIL. So large images
+# are decoded side by side, and small ones only once, until they fill KEPT_BYTES.
+LARGE_PIXELS = 128 * 128
+KEPT_BYTES = 2**28
+_SMALL_AT_ONCE = 32
 
 
 class _Entry(NamedTuple):
@@ -44,7 +54,8 @@ class ImageFile:
     def __init__(self, settings: Mapping[str, Any], embedded: bool, errors: Errors) -> None:
         self.name: str = settings["file"]
         self._folder, self._embedded, self._labels = Path.cwd(), embedded, int(settings["labelDim"])
-        self._archive = lru_cache(maxsize=16)(ZipFile)
+        self._path = self._folder / self.name
+        self._archive, self._archive_lock = lru_cache(maxsize=16)(ZipFile), Lock()
         transforms = settings["transforms"]
         self._transforms = [*map(transform_of, transforms)]
         self._views = VIEWS if any(x.get("cropType") == "multiview10" for x in transforms) else 1
@@ -54,8 +65,11 @@ class ImageFile:
         errors.note(self.name, len(problems), problems.__getitem__)
         if not self._entries:
             raise ValueError(f"{self.name} lists no images.")
+        self._kept: dict[int, Pixels] = {}
+        self._room = KEPT_BYTES
+        self.large = False  # whether the last image decoded was
         self.shape: tuple[int, ...] = ()
-        self.shape = height, width, channels = self.image(0, 0).shape
+        self.shape = height, width, channels = self.images([0], 0)[0].shape
         self.streams: Sequence[StreamInformation] = [
             StreamInformation(settings["imageStream"], m_sampleLayout=NDShape([width, height, channels])),
             StreamInformation(
@@ -65,7 +79,7 @@ class ImageFile:
 
     def _read_lines(self, problems: list[str]) -> Iterator[_Entry]:
         position, count = 0, 0
-        for number, line in enumerate(lines_from(self._folder / self.name, 0), 1):
+        for number, line in enumerate(lines_from(self._path, 0), 1):
             if any(cells := _cells(line)):
                 try:
                     yield self._entry(cells, number, count, position)
@@ -88,37 +102,59 @@ class ImageFile:
         one_hot = SparseData.one_hot(self._labels, labels, np.float32)
         return Chunk(keys, [Column(_Images(self, 0)), Column(Sparse(one_hot))])
 
-    def image(self, sample: int, seed: int) -> Pixels:
-        """A sample after the transforms, whose random choices depend on nothing but the arguments."""
-        entry, view = self._entries[sample // self._views], sample % self._views
-        random = np.random.default_rng([seed, sample])
+    def images(self, samples: Sequence[int], seed: int) -> list[Pixels]:
+        """Samples after the transforms, whose random choices depend on nothing but the sample and the seed.
+
+        All go through one stage before the next, so that its code stays in the processor's cache.
+        """
+        numbers = [sample // self._views for sample in samples]
+        pixels = {number: self._kept[number] for number in numbers if number in self._kept}
+        files, number = {}, 0
         try:
-            image = _decode(self._bytes(entry.place), self._grey)
-            for transform in self._transforms:
-                image = transform(image, random, view)
-            if self.shape and image.shape != self.shape:
-                sizes = f"{size_text(self.shape)}, found {size_text(image.shape)}"
-                raise ValueError(
-                    f"expected the first image's size, {sizes}; add ReaderScale to the transforms"
-                )
-        except (OSError, ValueError, KeyError, SyntaxError, BadZipFile) as error:
+            for number in numbers:
+                if number not in pixels:
+                    files[number] = self._bytes(self._entries[number].place)
+            for number, data in files.items():
+                pixels[number] = self._decoded(number, data)
+            images, chances = [pixels[x] for x in numbers], [Chance(seed, x) for x in samples]
+            for transform in (*self._transforms, self._checked):
+                for i, sample in enumerate(samples):
+                    number, view = divmod(sample, self._views)
+                    images[i] = transform(images[i], chances[i], view)
+        except (OSError, ValueError, KeyError, SyntaxError, BadZipFile, zlib.error) as error:
+            entry = self._entries[number]
             kind = FileNotFoundError if isinstance(error, FileNotFoundError) else ValueError
             what = "the image" if self._embedded else repr(entry.place)
             raise kind(f"{self.name}, line {entry.line}: cannot use {what}: {error}.") from None
+        return images
+
+    def _decoded(self, number: int, data: bytes) -> Pixels:
+        image = decode(data, self._grey)
+        self.large = large = image.shape[0] * image.shape[1] >= LARGE_PIXELS
+        if not large and image.nbytes <= self._room:
+            self._kept[number], self._room = image, self._room - image.nbytes
+        return image
+
+    def _checked(self, image: Pixels, random: Chance, view: int) -> Pixels:
+        if self.shape and image.shape != self.shape:
+            sizes = f"{size_text(self.shape)}, found {size_text(image.shape)}"
+            raise ValueError(f"expected the first image's size, {sizes}; add ReaderScale to the transforms")
         return image
 
     def _bytes(self, place: str | int) -> bytes:
         if isinstance(place, int):
-            return base64.b64decode(
-                _cells(next(lines_from(self._folder / self.name, place), b""))[-1], validate=True
-            )
-        own = self._folder / self.name
-        # Three dots stand for the map file's folder.
-        path = own.parent / place[3:].lstrip("/\\") if place.startswith("...") else self._folder / place
-        archive, marker, member = str(path).partition(".zip@")
+            return base64.b64decode(_cells(next(lines_from(self._path, place), b""))[-1], validate=True)
+        folder = self._folder
+        if place.startswith("..."):  # three dots stand for the map file's folder
+            folder, place = self._path.parent, place[3:].lstrip("/\\")
+        # Making a Path would take longer than reading a small file.
+        path = os.path.join(folder, place)  # noqa: PTH118
+        archive, marker, member = path.partition(".zip@")
         if marker:
-            return self._archive(archive + ".zip").read(member.replace("\\", "/").lstrip("/"))
-        return path.read_bytes()
+            with self._archive_lock:  # a ZipFile does not promise to serve several threads
+                return self._archive(archive + ".zip").read(member.replace("\\", "/").lstrip("/"))
+        with io.FileIO(path) as file:
+            return file.readall()
 
 
 class _Images(Samples):
@@ -129,28 +165,22 @@ class _Images(Samples):
         samples = range(rows.start, rows.stop) if isinstance(rows, slice) else rows.tolist()
         height, width, channels = self._file.shape
         planes = np.empty((len(samples), channels, height, width), np.float32)
-        for place, sample in enumerate(samples):
-            planes[place] = self._file.image(sample, self._seed).transpose(2, 0, 1)
+
+        def fill(first: int, count: int = 1) -> None:
+            for place, image in enumerate(
+                self._file.images(samples[first : first + count], self._seed), first
+            ):
+                planes[place] = image.transpose(2, 0, 1)
+
+        done = 0
+        while done < len(samples) and not self._file.large:
+            fill(done, _SMALL_AT_ONCE)
+            done += _SMALL_AT_ONCE
+        side_by_side(fill, range(done, len(samples)))
         return planes
 
     def in_sweep(self, seed: int) -> Samples:
         return _Images(self._file, seed)
-
-
-def _decode(data: bytes, grey: bool) -> Pixels:
-    """Bytes from 0 to 255 with the channels in OpenCV's order: blue, green, red."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
-    try:
-        image: Image.Image = Image.open(io.BytesIO(data))
-    except UnidentifiedImageError:
-        raise ValueError("it is in no image format that Pillow knows") from None
-    except Image.DecompressionBombError as error:
-        raise ValueError(error) from None
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I;16"):  # Pillow would clip these at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))[:, :, ::-1]
 
 
 def _cells(line: bytes) -> list[bytes]:
@@ -160,7 +190,7 @@ def _cells(line: bytes) -> list[bytes]:
 def _whole(cell: bytes, what: str, most: int) -> int:
     """Spreadsheets and data frames may have written it as 3.0."""
     with suppress(InvalidOperation):
-        number = Decimal(cell.decode(errors="replace"))
+        number = int(cell) if cell.isdigit() and len(cell) < 20 else Decimal(cell.decode(errors="replace"))
         if 0 <= number <= most and number == int(number):
             return int(number)
     raise ValueError(f"expected {what} from 0 to {most}, found {_shown(cell)}")

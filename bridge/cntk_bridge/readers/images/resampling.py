@@ -2,35 +2,97 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cntk_bridge.backends.cpu.ir import Function, Memory, Val
+from cntk_bridge.readers.native import compiled
+
 Pixels = NDArray[Any]  # rows, columns, channels
 INTERPOLATIONS = ("nearest", "linear", "cubic", "lanczos")
 _REACH = {"linear": 1, "cubic": 2, "lanczos": 4}
 _CUBIC = -0.75
+_LANES, _PIXEL_LANES = 16, 4
+_TAP = np.dtype([("place", np.int32), ("weight", np.float32)])
 
 
 def resize(image: Pixels, width: int, height: int, interpolation: str) -> Pixels:
-    """Bytes stay bytes."""
-    resized = image
-    for axis, size in enumerate((height, width)):
-        if size != image.shape[axis]:
-            places, weights = _taps(image.shape[axis], size, interpolation)
-            spread = weights[:, :, None, None] if axis == 0 else weights[:, :, None]
-            parts = (resized.take(at, axis) * weight for at, weight in zip(places, spread, strict=True))
-            resized = sum(parts, next(parts))
-    return resized if resized.dtype == image.dtype else (resized + 0.5).clip(0, 255).astype(np.uint8)
+    """Bytes stay bytes. In memory the result is a plane for each channel, as a sample is."""
+    rows, columns, channels = image.shape
+    if mirrored := image.strides[1] < 0:
+        image = image[:, ::-1]
+    if image.strides[1:] != (channels * image.itemsize, image.itemsize):
+        image = np.ascontiguousarray(image)
+    down, across = _taps(rows, height, interpolation, False), _taps(columns, width, interpolation, mirrored)
+    planes = np.empty((channels, height, width), image.dtype)
+    line = np.zeros(columns * channels + _PIXEL_LANES, np.float32)
+    kernel = _resizer(image.dtype == np.uint8, channels, len(down) // height // _TAP.itemsize)
+    kernel(image, image.strides[0], columns, down, across, line, planes, height, width)
+    return planes.transpose(1, 2, 0)
 
 
-@lru_cache(maxsize=256)
-def _taps(old: int, new: int, interpolation: str) -> tuple[NDArray[Any], NDArray[np.float32]]:
-    """For each tap, the old place and the weight that it gives each new place."""
+@cache
+def _resizer(of_bytes: bool, channels: int, taps: int) -> Callable[..., None]:
+    """(image, bytes to its next row, its columns, taps down and across, a line, planes, height, width)
+
+    For each new row it blends old rows into the line, and then the line's pixels into new ones.
+    """
+    f = Function("ptr", "int64", "int64", *["ptr"] * 4, "int64", "int64")
+    image, stride, columns, down, across, room, planes, height, width = f.parameters
+    line, length = Memory(room, "float32"), columns * channels
+
+    def byte_at(pointer: Val, offset: Val) -> Val:
+        return f.define(f"getelementptr i8, {pointer}, {offset}", "ptr")
+
+    def taps_of(table: Val, new: Val) -> list[tuple[Val, Val]]:
+        places, weights, first = Memory(table, "int32"), Memory(table, "float32"), new * (2 * taps)
+        return [(places[first + 2 * k].to("int64"), weights[first + (2 * k + 1)]) for k in range(taps)]
+
+    def load(row: Val, at: Val, lanes: int) -> Val:
+        if not of_bytes:
+            return Memory(row, "float32").load(at, lanes)
+        kind = "i8" if lanes == 1 else f"<{lanes} x i8>"
+        loaded = f.define(f"load {kind}, {byte_at(row, at)}, align 1", "int32").text
+        return f.define(f"uitofp {kind} {loaded} to {f.const(0, 'float32', lanes).type}", "float32", lanes)
+
+    def store(at: Val, value: Val) -> None:
+        if of_bytes:
+            f.line(f"store i8 {f.define(f'trunc {value} to i8', 'int32').text}, {byte_at(planes, at)}")
+        else:
+            Memory(planes, "float32")[at] = value
+
+    with f.loop(0, height) as y:
+        rows = [(byte_at(image, place * stride), weight) for place, weight in taps_of(down, y)]
+        whole = length - length % _LANES
+        for begin, end, lanes in (0, whole, _LANES), (whole, length, 1):
+            with f.loop(begin, end, lanes) as at:
+                line.store(at, reduce(Val.__add__, (load(row, at, lanes) * weight for row, weight in rows)))
+        with f.loop(0, width) as x:
+            parts = (line.load(at * channels, _PIXEL_LANES) * weight for at, weight in taps_of(across, x))
+            pixel = reduce(Val.__add__, parts)
+            if of_bytes:
+                pixel = (pixel + 0.5).max(0).min(255).to("int32")
+            for channel in range(channels):
+                store((height * channel + y) * width + x, pixel.lane(channel))
+    return compiled(f)
+
+
+@lru_cache(maxsize=2048)
+def _taps(old: int, new: int, interpolation: str, mirrored: bool) -> bytes:
+    """For each new place, the old places that it blends and their weights."""
+    places, weights = _weights(old, new, interpolation)
+    taps = np.empty(places.shape, _TAP)
+    taps["place"], taps["weight"] = old - 1 - places if mirrored else places, weights
+    return taps.T.tobytes()
+
+
+def _weights(old: int, new: int, interpolation: str) -> tuple[NDArray[Any], NDArray[Any]]:
     if interpolation == "nearest":
-        return np.arange(new)[None] * old // new, np.ones((1, new), np.float32)
+        return np.arange(new)[None] * old // new, np.ones((1, new))
     reach, centres = _REACH[interpolation], (np.arange(new) + 0.5) * old / new - 0.5
     places = np.floor(centres).astype(int) + np.arange(1 - reach, reach + 1)[:, None]
     x = abs(places - centres)
@@ -40,4 +102,4 @@ def _taps(old: int, new: int, interpolation: str) -> tuple[NDArray[Any], NDArray
         weights = (x - 1) * np.where(x < 1, (_CUBIC + 2) * x * x - x - 1, _CUBIC * (x - 2) ** 2)
     else:
         weights = np.sinc(x) * np.sinc(x / reach)
-    return places.clip(0, old - 1), (weights / weights.sum(0)).astype(np.float32)
+    return places.clip(0, old - 1), weights / weights.sum(0)
