@@ -25,12 +25,17 @@ class Reading:
     """One shuffled sweep over some files. Unless it is a `later` one, opening them is part of it."""
 
     name: str
-    summary: str
+    data: str  # what the files hold
     kind: str  # ctf, images or words
     batch_size: int
     write: Callable[[Path], Details]  # writes the files to a folder, and returns the reader's settings
     later: bool = False
     tolerance: float = 1e-4
+
+    @property
+    def summary(self) -> str:
+        sweep = "a later sweep" if self.later else "opening and the first sweep"
+        return f"{self.data}; {sweep}, {self.batch_size:,} samples a minibatch"
 
     def write_job(self, folder: Path) -> None:
         job = {"task": "read", "kind": self.kind, "batch_size": self.batch_size, "later": self.later}
@@ -42,8 +47,9 @@ def all_readings(seed: int | None, corpus: Path) -> dict[str, Reading]:
     found = [
         *(reading for name in TEXTS for reading in _first_and_later(name, seed)),
         # CIFAR's and ImageNet's sizes.
-        images("images-small", seed, "png", 4096, (32, 32), 32),
-        images("images-large", seed, "jpg", 256, (500, 375), 224),
+        images("images-small-first", seed, "png", 4096, (32, 32), 32),
+        images("images-small-later", seed, "png", 4096, (32, 32), 32, later=True),
+        images("images-large-first", seed, "jpg", 256, (500, 375), 224),
         words("cooccurrences-small", seed, corpus, 0.05),
         words("cooccurrences-large", seed, corpus, 1),
     ]
@@ -129,12 +135,19 @@ def ctf(
             file.writelines([block] * megabytes)
         return {"path": str(folder / "data.ctf"), "streams": text.streams, "window": window}
 
-    sweep = "a later sweep" if later else "opening and the first sweep"
-    summary = f"{megabytes:,} MB of CTF, {text.summary}; {sweep}, {batch_size:,} samples a minibatch"
+    summary = f"{megabytes:,} MB of CTF, {text.summary}"
     return Reading(name, summary, "ctf", batch_size, write, later)
 
 
-def images(name: str, seed: int | None, suffix: str, count: int, size: tuple[int, int], side: int) -> Reading:
+def images(
+    name: str,
+    seed: int | None,
+    suffix: str,
+    count: int,
+    size: tuple[int, int],
+    side: int,
+    later: bool = False,
+) -> Reading:
     count, width, height, side, batch_size = Sizes(name, seed)(count, *size, side, 32)
 
     def write(folder: Path) -> Details:
@@ -161,10 +174,10 @@ def images(name: str, seed: int | None, suffix: str, count: int, size: tuple[int
 
     summary = (
         f"{count:,} {suffix.upper()} files of {width}x{height}, cropped at random, scaled to {side}x{side}, "
-        f"less a mean; opening and the first sweep, {batch_size} a minibatch"
+        "less a mean"
     )
     # Each reader draws its own crops.
-    return Reading(name, summary, "images", batch_size, write, tolerance=5e-3)
+    return Reading(name, summary, "images", batch_size, write, later, tolerance=5e-3)
 
 
 def _picture(random: Generator, width: int, height: int, label: int) -> Image.Image:
@@ -178,8 +191,7 @@ def words(name: str, seed: int | None, corpus: Path, share: float) -> Reading:
     sizes = Sizes(name, seed)
     min_count, window, batch_size, percent = sizes(5, 15, 65_536, round(100 * share))
     summary = (
-        f"{min(percent, 100)}% of {corpus.name}, minimum count {min_count}, window {window}; "
-        f"counting words and pairs and the first sweep, {batch_size:,} a minibatch"
+        f"the pairs in {min(percent, 100)}% of {corpus.name}, minimum count {min_count}, window {window}"
     )
     settings = {"min_count": min_count, "window": window}
     return Reading(name, summary, "words", batch_size, partial(_write_words, corpus, percent, settings))
