@@ -11,7 +11,7 @@ from pathlib import Path
 from cntk_bridge.command.doctor import doctor
 from cntk_bridge.command.drawing import SUFFIXES, draw
 from cntk_bridge.command.summary import summary
-from cntk_bridge.command.text import printable
+from cntk_bridge.command.text import printable, show
 from cntk_bridge.formats.models import ModelFormat
 from cntk_bridge.model.function import Function
 from cntk_bridge.values.device import CPU
@@ -30,8 +30,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
     root = _load(arguments.model).node
     if arguments.draw:
         draw(root, arguments.draw)
-    encoding = sys.stdout.encoding
-    print(summary(root).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    show(summary(root))
 
 
 def _convert(arguments: argparse.Namespace) -> None:

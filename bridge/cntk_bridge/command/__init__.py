@@ -1,1 +1,1 @@
-"""What the command shows of a model."""
+"""What the command shows: a model's tables and graph, and the state of the installation."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from cntk_bridge import cntklib
 from cntk_bridge.backends import cache
+from cntk_bridge.command.text import show
 from cntk_bridge.model.parameter import Parameter
 from cntk_bridge.model.variable import Variable
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble
@@ -31,8 +32,7 @@ def doctor() -> None:
     """Print each finding as it is made, so that a crash shows where it happened."""
     faults = []
     for finding in _findings():
-        line = f"{finding.subject}: {finding.text}"
-        print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
+        show(f"{finding.subject}: {finding.text}")
         faults += [finding.subject] * finding.is_fault
     if faults:
         sys.exit(f"cntk-bridge: something is wrong with: {', '.join(faults)}.")

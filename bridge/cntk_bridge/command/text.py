@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 
 from cntk_bridge.graph.axis import BATCH, SEQUENCE, UNKNOWN_AXES
@@ -13,6 +14,11 @@ _AXES = {BATCH: "batch", SEQUENCE: "sequence", UNKNOWN_AXES[0]: "unknown"}
 def printable(text: str) -> str:
     """With control characters, line breaks included, written as Python's escapes."""
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
+
+
+def show(text: str) -> None:
+    """Print at once, with escapes for the letters that the console lacks."""
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
 
 
 def shapes(variables: Iterable[Var]) -> str:
