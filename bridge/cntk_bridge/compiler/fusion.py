@@ -58,7 +58,7 @@ def _repeat(scan: Call, target: Target) -> Repeat:
     repeat = Repeat(_phases(_steps(lowering, target), (), target), offset, rows)
     for buffer in (x for step in repeat.steps for x in step.buffers):
         match buffer.kind, buffer.key:
-            case "scalar", Count() as count:
+            case _, Count() as count if buffer not in (offset, rows):
                 buffer.alias = scan.counts[count]
             case "array", (role, int(i)):
                 buffer.alias = (scan.operands if role == "operand" else scan.results)[i]

@@ -26,8 +26,9 @@ class Inliner:
             buffer = self._buffers[node] = Buffer(node.shape, node.dtype)
             if node.op == "array":
                 buffer.kind, buffer.key = "array", node.attr
-            elif node.op == "scalar" and not (isinstance(node.attr, Count) and node.attr.among):
-                buffer.kind, buffer.key = "scalar", node.attr
+            elif node.op == "scalar":
+                found = isinstance(node.attr, Count) and node.attr.among
+                buffer.kind, buffer.key = "temporary" if found else "scalar", node.attr
         return self._buffers[node]
 
     def length(self, extent: Extent) -> Expr:
