@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,12 +11,6 @@ from cntk_bridge.readers.images.resampling import Pixels
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-# A PNG of under 256 x 256 colour bytes, up to its pixels. Pillow's parser would take longer than they do.
-_SMALL_PNG = re.compile(
-    rb"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0([^\0])\0\0\0([^\0])\x08\x02\0\0\0.{4}(.{4})IDAT", re.DOTALL
-)
-_AFTER_PIXELS = 16  # a checksum and the closing chunk
 
 
 def decode(data: bytes, grey: bool) -> Pixels:
@@ -30,8 +23,6 @@ def decode(data: bytes, grey: bool) -> Pixels:
 def _opened(data: bytes) -> Image:
     from PIL import Image, ImageOps, UnidentifiedImageError
 
-    if (png := _SMALL_PNG.match(data)) and png.end() + int.from_bytes(png[3]) + _AFTER_PIXELS == len(data):
-        return Image.frombytes("RGB", (ord(png[1]), ord(png[2])), data[png.end() :], "zip", "RGB")
     try:
         image = Image.open(io.BytesIO(data))
     except UnidentifiedImageError:
