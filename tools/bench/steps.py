@@ -23,6 +23,8 @@ from tools.bench.results import OURS, Outcome, Row
 from tools.bench.workload import Workload
 
 RUNS = 5
+# Untimed runs. .NET compiles a method a second and a third time once it has been called often.
+WARM_UP = 10
 # Batch 0 comes twice, so the last loss shows whether the updates agree as well as the formula.
 CHECKED_BATCHES = (0, 1, 0)
 TF32_TOLERANCE = 3e-3
@@ -131,9 +133,9 @@ def _results(worker: Worker, batches: Sequence[int], limit: float | None) -> lis
 
 def _seconds_per_step(worker: Worker, seconds: float) -> list[float]:
     """Warm up while finding how many steps take about `seconds`, then time that many repeatedly."""
-    count = 1
-    while (taken := worker.run(0, count)[0]) < seconds / 2:
-        count *= 2
+    count, warm = 1, time.perf_counter() + WARM_UP * seconds
+    while (taken := worker.run(0, count)[0]) < seconds / 2 or time.perf_counter() < warm:
+        count *= 2 if taken < seconds / 2 else 1
     # A step that outlasts a whole run is repeated less often.
     runs = max(min(round(2 * RUNS * seconds * count / taken), RUNS), 1)
     count = math.ceil(count * seconds / taken)

@@ -11,6 +11,7 @@ internal static partial class Interpreter
 
     private static readonly ByteBudget Budget = new(Native.Release);
     private static long modelBytes;
+    private static long minibatchBytes; // since the last source was made
 
     /// <summary>Calls the Python class that <typeparamref name="T"/> wraps.</summary>
     public static Handle Create<T>(params object?[] arguments)
@@ -21,6 +22,7 @@ internal static partial class Interpreter
     {
         "Value" or "NDArrayView" => result => new Handle(result, BytesOf(result)),
         "MinibatchData" => HoldMinibatch,
+        _ when typeof(MinibatchSource).IsAssignableFrom(wrapper) => HoldSource,
         _ => result => new Handle(result),
     };
 
@@ -36,9 +38,8 @@ internal static partial class Interpreter
     /// A model lives long enough to reach the oldest generation of both collectors, which see too little of it to
     /// look there. Each round frees the wrappers that the round before found dead, so that it waits for no finalizer.
     /// </summary>
-    private static void CountModel(PythonObject model)
+    private static void CountModel(long bytes)
     {
-        long bytes = Call<long>("cntk_bridge.interop.weigh", model);
         modelBytes += bytes + ModelOverhead;
         if (modelBytes > ModelAllowance)
         {
@@ -52,7 +53,17 @@ internal static partial class Interpreter
     private static Handle HoldMinibatch(IntPtr minibatch)
     {
         using var value = new Native.Owned(Native.GetAttr(minibatch, Name("data")));
-        return new Handle(minibatch, value.Pointer == Native.None ? 0 : BytesOf(value.Pointer));
+        long bytes = value.Pointer == Native.None ? 0 : BytesOf(value.Pointer);
+        minibatchBytes += bytes;
+        return new Handle(minibatch, bytes);
+    }
+
+    /// <summary>The sources before this one may have been dropped, each holding about as much as it gave out.</summary>
+    private static Handle HoldSource(IntPtr source)
+    {
+        var handle = new Handle(source);
+        CountModel(Interlocked.Exchange(ref minibatchBytes, 0));
+        return handle;
     }
 
     private static long BytesOf(IntPtr data)

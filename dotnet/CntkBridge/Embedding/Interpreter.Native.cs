@@ -28,6 +28,8 @@ internal static partial class Interpreter
         private static delegate* unmanaged[Cdecl]<nint, IntPtr> newList;
         private static delegate* unmanaged[Cdecl]<long, IntPtr> fromInteger;
         private static delegate* unmanaged[Cdecl]<IntPtr, long> toInteger;
+        private static delegate* unmanaged[Cdecl]<IntPtr, double> toReal;
+        private static delegate* unmanaged[Cdecl]<IntPtr, int> isTrue;
         private static delegate* unmanaged[Cdecl]<IntPtr> error;
         private static Func<Exception> throwError = null!;
         private static PyObject hatch = null!;
@@ -55,6 +57,8 @@ internal static partial class Interpreter
             newList = (delegate* unmanaged[Cdecl]<nint, IntPtr>)Find("PyList_New");
             fromInteger = (delegate* unmanaged[Cdecl]<long, IntPtr>)Find("PyLong_FromLongLong");
             toInteger = (delegate* unmanaged[Cdecl]<IntPtr, long>)Find("PyLong_AsLongLong");
+            toReal = (delegate* unmanaged[Cdecl]<IntPtr, double>)Find("PyFloat_AsDouble");
+            isTrue = (delegate* unmanaged[Cdecl]<IntPtr, int>)Find("PyObject_IsTrue");
             error = (delegate* unmanaged[Cdecl]<IntPtr>)Find("PyErr_Occurred");
             throwError = (Func<Exception>)typeof(PythonException)
                 .GetMethod("ThrowLastAsClrException", BindingFlags.Static | BindingFlags.Public | BindingFlags.NonPublic)
@@ -122,6 +126,15 @@ internal static partial class Interpreter
         public static IntPtr FromInteger(long number) => Check(fromInteger(number));
 
         public static long ToInteger(IntPtr number) => Check(toInteger(number));
+
+        public static double ToReal(IntPtr number)
+        {
+            double real = toReal(number);
+            Check(real == -1 ? -1 : 0);
+            return real;
+        }
+
+        public static bool IsTrue(IntPtr target) => Check(isTrue(target)) != 0;
 
         private static IntPtr Check(IntPtr result) => result == IntPtr.Zero ? throw throwError() : result;
 

@@ -54,14 +54,14 @@ internal static partial class Interpreter
     private static Copier CopierFor(Type type) => Type.GetTypeCode(type) switch
     {
         _ when type.IsEnum => result => Enum.ToObject(type, Native.ToInteger(result)),
-        TypeCode.Boolean => ByPythonnet(result => result.IsTrue()),
+        TypeCode.Boolean => result => Native.IsTrue(result),
         TypeCode.String => ByPythonnet(result => result.As<string>()),
         TypeCode.Int32 => result => checked((int)Native.ToInteger(result)),
         TypeCode.Int64 => result => Native.ToInteger(result),
         TypeCode.UInt32 => ByPythonnet(result => unchecked((uint)Unsigned(result))), // CNTK's counts wrap round too.
         TypeCode.UInt64 => ByPythonnet(result => Unsigned(result)),
-        TypeCode.Single => ByPythonnet(result => (float)Real(result)),
-        TypeCode.Double => ByPythonnet(result => Real(result)),
+        TypeCode.Single => result => (float)Native.ToReal(result),
+        TypeCode.Double => result => Native.ToReal(result),
         _ => CollectionCopierFor(type),
     };
 
@@ -82,7 +82,7 @@ internal static partial class Interpreter
         Type[] parts = (type.IsGenericType ? type : type.BaseType).GenericTypeArguments;
         if (typeof(IMap).IsAssignableFrom(type))
         {
-            return ByPythonnet(result => ReadMap(result, (IMap)Activator.CreateInstance(type), parts[0], parts[1]));
+            return result => ReadMap(result, (IMap)Activator.CreateInstance(type), parts[0], parts[1]);
         }
 
         if (typeof(IPair).IsAssignableFrom(type) || !typeof(IEnumerable).IsAssignableFrom(type))
@@ -107,17 +107,11 @@ internal static partial class Interpreter
         return result => create.Invoke([ReadObjects(result, item)]);
     }
 
-    // Through int() and float(), because pythonnet does not convert NumPy's scalars.
+    // Through int(), because pythonnet does not convert NumPy's scalars.
     private static ulong Unsigned(PyObject result)
     {
         using PyInt number = PyInt.AsInt(result);
         return number.As<ulong>();
-    }
-
-    private static double Real(PyObject result)
-    {
-        using PyFloat number = PyFloat.AsFloat(result);
-        return number.ToDouble();
     }
 
     private static Array ReadObjects(IntPtr result, Type element)
@@ -131,16 +125,13 @@ internal static partial class Interpreter
         return array;
     }
 
-    private static IMap ReadMap(PyObject result, IMap map, Type key, Type value)
+    private static unsafe IMap ReadMap(IntPtr result, IMap map, Type key, Type value)
     {
-        using var dict = new PyDict(result);
-        using PyIterable items = dict.Items();
-        foreach (PyObject item in items)
+        using var keys = new Native.Owned(Native.Call(Global("builtins.list"), isMethod: false, &result, 1));
+        for (int i = 0, count = (int)Native.Length(keys.Pointer); i < count; i++)
         {
-            using (item)
-            {
-                map.Entries.Add(Read(Native.Element(Native.Peek(item), 0), key), Read(Native.Element(Native.Peek(item), 1), value));
-            }
+            using var each = new Native.Owned(Native.Element(keys.Pointer, i));
+            map.Entries.Add(Read(Native.Retain(each.Pointer), key), Read(Native.GetItem(result, each.Pointer), value));
         }
 
         return map;

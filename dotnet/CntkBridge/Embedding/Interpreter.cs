@@ -47,7 +47,7 @@ internal static partial class Interpreter
                 result = Read(frame.Invoke(self, self is null ? Global(name) : Name(name), arguments), resultType);
                 if (result is Trainer || name == "cntk_bridge.Function.Load")
                 {
-                    CountModel((PythonObject)result!);
+                    CountModel(Call<long>("cntk_bridge.interop.weigh", result));
                 }
             }
             catch (PythonException error)

@@ -7,6 +7,8 @@ using CNTK;
 internal sealed class Job<T>
     where T : unmanaged
 {
+    private const int Piece = 1 << 22;
+
     private static readonly DataType Type = typeof(T) == typeof(double) ? DataType.Double : DataType.Float;
 
     private readonly string folder;
@@ -52,11 +54,11 @@ internal sealed class Job<T>
                 Feeds[name] = Feed(name, Integers(node.GetProperty("sample_shape")), kind == "tokens" ? shape[0] : null);
                 Axis[]? axes = kind == "sequence label" ? [Axis.DefaultBatchAxis()] : null;
                 return () => Variable.InputVariable(shape, Type, name, axes, kind == "tokens");
+            case "parameter" when Size(shape) > Piece:
+                return () => Streamed(name, shape);
             case "parameter":
                 T[] data = Read(name, Size(shape))[0];
-                return () => new Parameter(
-                    data is double[] doubles ? new NDArrayView(shape, doubles, device) : new NDArrayView(shape, data as float[], device),
-                    name);
+                return () => new Parameter(View(shape, data), name);
             case "constant":
                 double value = node.GetProperty("value").GetDouble();
                 return () => new Constant(shape, Type, value, device);
@@ -68,6 +70,27 @@ internal sealed class Job<T>
             case var op:
                 return Call(op, [.. node.GetProperty("arguments").EnumerateArray()]);
         }
+    }
+
+    private NDArrayView View(int[] shape, T[] data) =>
+        data is double[] doubles ? new NDArrayView(shape, doubles, device) : new NDArrayView(shape, data as float[], device);
+
+    /// <summary>A large parameter is read piece by piece, or there would be three copies of it at once.</summary>
+    private Parameter Streamed(string name, int[] shape)
+    {
+        var parameter = new Parameter(shape, Type, 0, device, name);
+        NDArrayView flat = parameter.Value().AsShape(new[] { Size(shape) });
+        using var file = File.OpenRead(Path.Combine(folder, name));
+        var piece = new T[Piece];
+        for (int start = 0; start < Size(shape); start += Piece)
+        {
+            int[] length = [Math.Min(Piece, Size(shape) - start)];
+            file.ReadExactly(MemoryMarshal.AsBytes(piece.AsSpan(0, length[0])));
+            using NDArrayView part = View(length, piece), target = flat.SliceView([start], length);
+            target.CopyFrom(part);
+        }
+
+        return parameter;
     }
 
     private Func<int, Value> Feed(string name, int[] sampleShape, int? vocabulary)

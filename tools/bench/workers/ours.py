@@ -32,9 +32,9 @@ class Ours(Replayer):
         self.device = DeviceDescriptor.GPUDevice(0) if device_name == "gpu" else DeviceDescriptor.CPUDevice
         self.data_type = DataType.Double if self.job.dtype is np.float64 else DataType.Float
 
-    def leaf(self, node: dict, data: Any) -> Variable:
+    def leaf(self, node: dict, read: Callable) -> Variable:
         if node["op"] == "parameter":
-            return Parameter(NDArrayView(node["shape"], data, self.device), node["name"])
+            return Parameter(NDArrayView(node["shape"], read(node), self.device), node["name"])
         if node["op"] == "constant":
             return Constant(node["shape"], self.data_type, node["value"], self.device)
         axes = [Axis.DefaultBatchAxis()] if node["kind"] == "sequence label" else None

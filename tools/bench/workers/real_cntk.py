@@ -36,10 +36,10 @@ class RealCntk(Replayer):
         names = {op: RENAMED.get(op) or re.sub("(?<=[a-z])(?=[A-Z])", "_", op).lower() for op in ops}
         self.functions = {op: getattr(cntk_py, name) for op, name in names.items()}
 
-    def leaf(self, node: dict, data: Any) -> Any:
+    def leaf(self, node: dict, read: Callable) -> Any:
         shape, dtype = tuple(node["shape"][::-1]), self.job.dtype
         if node["op"] == "parameter":
-            return cntk.parameter(shape, data, dtype, name=node["name"])
+            return cntk.parameter(shape, read(node), dtype, name=node["name"])
         if node["op"] == "constant":
             return cntk.constant(float(node["value"]), shape, dtype)
         if node["kind"] == "tokens":

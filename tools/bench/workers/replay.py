@@ -15,8 +15,8 @@ class Replayer(ABC):
         self.batches = job.cntk_batches(sequence)
 
     @abstractmethod
-    def leaf(self, node: dict, data: Any) -> Any:
-        """Make an input, a parameter or a constant."""
+    def leaf(self, node: dict, read: Callable) -> Any:
+        """Make an input, a parameter or a constant. `read` gives a parameter's starting value."""
 
     @abstractmethod
     def argument(self, kind: str, value: Any) -> Any: ...
@@ -52,7 +52,7 @@ class Replayer(ABC):
                 replacements = {built[old]: built[new] for old, new in node["replacements"].items()}
                 last = self.close_loop(built[node["root"]], replacements)
             else:
-                last = self.leaf(node, read(node) if node["op"] == "parameter" else None)
+                last = self.leaf(node, read)
             built[node["name"]] = last
         return last
 
