@@ -19,7 +19,7 @@ public abstract class PythonObject : IDisposable
     /// <summary>Whether both wrap the same Python object, or equal ones.</summary>
     public override bool Equals(object? obj) =>
         ReferenceEquals(this, obj)
-        || (obj is PythonObject other && Interpreter.Call<bool>("cntk_bridge.interop.are_equal", this, other));
+        || (obj is PythonObject other && (Handle.IsOn(other.Handle) || Interpreter.Call<bool>("cntk_bridge.interop.are_equal", this, other)));
 
     /// <summary>Python's hash, fetched once so that a dictionary key costs no further call.</summary>
     public override int GetHashCode()

@@ -201,6 +201,12 @@ class Call:
         inner = self.body.buffers if self.body else []
         return list(dict.fromkeys([*self.operands, *self.results, *self.counts.values(), *inner]))
 
+    def describe(self) -> Hashable:
+        """The same for two calls only if the same code will do for both."""
+        place = {x: (i, x.shape, x.dtype) for i, x in enumerate(self.buffers)}
+        used = (*self.operands, *self.results, *self.counts.values())
+        return self.routine, *self.shapes, *self.counts, *map(place.__getitem__, used)
+
     @property
     def found(self) -> Buffer:
         """Where the routine leaves the count that it finds."""

@@ -105,7 +105,8 @@ class SparseData(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return sum(x.nbytes for x in (self.indices, self.owners, self.values) if x is not None)
+        each = 4 if self.owners is None else 8 + self.dtype.itemsize
+        return self.indices.size * each
 
     def count_entries(self) -> int:
         return int(np.count_nonzero(self.indices >= 0)) if self.owners is None else self.owners.size

@@ -117,11 +117,11 @@ class Value:
 
         def wrap(data: Any) -> Value:
             value = _new(Value)
-            value._axes = dynamic_axes
+            value._axes, value.nbytes = dynamic_axes, data.nbytes
             if regular and type(data) is np.ndarray:
-                value.bare, value.nbytes = (data, shape, device, False), data.nbytes
+                value.bare = data, shape, device, False
             elif regular and type(data) is not SparseData:
-                value.plain, value.nbytes = NDArrayView.over(Storage(data, device), shape), data.nbytes
+                value.plain = NDArrayView.over(Storage(data, device), shape)
             else:
                 view = NDArrayView.over(
                     Storage(data, device), _tuple(NDShape, (*sample_shape, layout.samples))

@@ -91,6 +91,9 @@ internal static partial class Interpreter
         /// <summary>Zero once it is released.</summary>
         public IntPtr Pointer => lease is null ? Native.Peek(finalizable!) : lease.IsReturned ? IntPtr.Zero : lease.Resource;
 
+        /// <summary>Whether both are on the very same object. This alone needs no GIL.</summary>
+        public bool IsOn(Handle other) => Pointer is var own && own != IntPtr.Zero && own == other.Pointer;
+
         public bool IsA<T>() => finalizable!.IsInstance(ClassOf(typeof(T)));
 
         public void Release()

@@ -69,12 +69,15 @@ class CpuExecutable(Executable[_Binding]):
     def __init__(self, backend: Backend, schedule: Schedule, resident: Callable[[Hashable], Array]) -> None:
         super().__init__(backend, schedule, resident)
         self._code: dict[Kernel | Call, tuple[int, Cost]] = {}
+        printed: dict[Hashable, tuple[int, Cost]] = {}
         for step in schedule.all_steps:
             if isinstance(step, Kernel):
                 self._code[step] = jit.load_kernel(step, print_kernel), kernel_cost(step)
             else:
-                native = ROUTINES[step.routine.name](step)
-                self._code[step] = jit.load(native.function), native.cost
+                if (form := step.describe()) not in printed:
+                    native = ROUTINES[step.routine.name](step)
+                    printed[form] = jit.load(native.function), native.cost
+                self._code[step] = printed[form]
         # Each run writes its scalars here, followed by the address of each fed array.
         layout = struct.Struct(f"{len(schedule.scalars)}d{len(schedule.fed)}q")
         self._inputs = ctypes.create_string_buffer(layout.size)
