@@ -4,9 +4,12 @@ import pytest
 from cntk_bridge.backends.cpu import blocks
 from cntk_bridge.backends.cpu.backend import CpuBackend
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler import target
 from cntk_bridge.compiler.extents import Dim, resolve
+from cntk_bridge.compiler.fusion import schedule
 from cntk_bridge.compiler.gradients import gradients
 from cntk_bridge.compiler.kernel import Call
+from cntk_bridge.compiler.memory import plan_arena
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.windows import Window, convolve, convolve_transposed, unwindow, windows
 from tests.support.random_programs import COUNT, random_window
@@ -106,3 +109,30 @@ def test_winograd_keeps_a_bad_pixel_within_its_windows():
     data["x"].reshape(8, 8, 16)[3, 4, 5] = np.nan
     (want,) = evaluate(outputs[:1], {**data, COUNT: 1})
     np.testing.assert_array_equal(executable.run([1], [*data.values()])[0], want.ravel())
+
+
+@pytest.mark.parametrize(
+    ("channels", "maps", "stride", "dtype"),
+    [(3, 5, 1, "float64"), (31, 32, 2, "float32"), (9, 50, 1, "float32"), (10, 128, 2, "float64")],
+)
+def test_convolutions_of_many_tiles(device, channels, maps, stride, dtype):
+    x, kernel = fed = [
+        p.array("x", (Dim(COUNT), 9, 11, channels), dtype),
+        p.array("kernel", (3, 3, 1, channels, maps), dtype),
+    ]
+    y = convolve(x, kernel, [Window(-(-n // stride), 3, stride, 1) for n in (9, 11)])
+    outputs, rng = [y, *gradients(y * y, fed)], np.random.default_rng(0)
+    executable = device.backend.compile(Program([COUNT], [], fed, outputs), None)
+    for count in (18, 17, 1):  # the first two share a capacity
+        data = {a.attr: rng.normal(size=resolve(a.size, {COUNT: count})).astype(dtype) for a in fed}
+        expected = evaluate(outputs, {**data, COUNT: count})
+        for got, want in zip(executable.run([count], [*data.values()]), expected, strict=True):
+            error = np.linalg.norm(device.backend.to_host(got) - want.ravel()) / np.linalg.norm(want)
+            assert error < 20 * np.finfo(dtype).eps
+
+
+def test_a_gpu_does_not_copy_the_windows_out():
+    x, kernel = p.array("x", (Dim(COUNT), 32, 32, 16), "float32"), p.array("k", (3, 3, 1, 16, 16), "float32")
+    y = convolve(x, kernel, [Window(32, 3, 1, 1)] * 2)
+    plan = schedule(Program([COUNT], [], [x], gradients(y * y, [x, kernel])), target.GPU)
+    assert plan_arena(plan, {COUNT: 64})[1] < 6 * resolve(x.size, {COUNT: 64}) * 4

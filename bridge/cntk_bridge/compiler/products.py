@@ -1,4 +1,4 @@
-"""Rewrites that choose how the CPU does each matrix product."""
+"""Rewrites that choose how each matrix product is done. All but `in_windows` are for the CPU."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from cntk_bridge.compiler.extents import Dim, factor, fixed, volume
 from cntk_bridge.compiler.placement import kept
 from cntk_bridge.compiler.sparse import uniform
 from cntk_bridge.compiler.tensor import ELEMENTWISE, ITEM_SIZE, Tensor, reshape, unshaped
-from cntk_bridge.compiler.views import permute, without_padding
+from cntk_bridge.compiler.views import permute, strides, without_padding
 from cntk_bridge.compiler.windows import plain_padding
 
 # With more weights than this, in a convolution or in another product, BLAS's own blocking wins.
@@ -22,6 +22,9 @@ _TALL = 512
 _FEWEST_CHANNELS, _MOST_PIXEL_BYTES = 16, 4096
 # A kernel's gradient is summed in parts, for threads to share, that take at most this many elements in all.
 _MOST_PARTS, _FEWEST_PARTS, _PART_ROOM = 16, 4, 1 << 22
+_MOST_GPU_PARTS, _GPU_PART_ROOM = 256, 1 << 20
+# With more maps than this, copying the windows out is cheap beside the product, at which cuBLAS is better.
+_MOST_MAPS = 128
 
 
 def added_product(old: Tensor, new: Tensor) -> Tensor | None:
@@ -73,6 +76,14 @@ def _in_memory(x: Tensor) -> Tensor:
     return x if unshaped(x).op in ELEMENTWISE else kept(x)
 
 
+def _read_in_place(matrix: Tensor) -> tuple[Tensor, int] | None:
+    """If a matrix is a view: that view, never outside its stored source, and how many axes make its rows."""
+    cut = unshaped(matrix)
+    split = next((i for i in range(len(cut.shape)) if volume(cut.shape[:i]) == matrix.shape[0]), None)
+    inside = without_padding(cut, _in_memory) if cut.op == "view" else None
+    return None if inside is None or split is None else (inside, split)
+
+
 def direct_product(node: Tensor) -> Tensor:
     """Multiply in generated code if the weights stay in cache.
 
@@ -84,20 +95,19 @@ def direct_product(node: Tensor) -> Tensor:
     columns = b.shape[1]
     if isinstance(a.shape[1], Dim) or a.shape[1] * factor(columns) > _DIRECT_WEIGHTS:
         return node
-    cut = unshaped(a)
-    split = next((i for i in range(len(cut.shape)) if volume(cut.shape[:i]) == a.shape[0]), None)
-    inside = without_padding(cut, _in_memory) if cut.op == "view" and split is not None else None
-    if inside is None or split is None:
-        if transposed or not _small(b):
-            return node
-        cut, inside, split = a, _in_memory(a), 1
+    if found := _read_in_place(a):
+        cut, split = found
+    elif transposed or not _small(b):
+        return node
+    else:
+        cut, split = _in_memory(a), 1
     rank = len(cut.shape)
     if transposed:
         shape, axes = (*cut.shape[:split], *(1,) * (rank - split), columns), range(split)
     else:
         shape, axes = (*cut.shape[split:], columns), range(split, rank)
     return reshape(
-        p.reduce("sum", reshape(inside, (*cut.shape, 1)) * reshape(_in_memory(b), shape), axes), node.shape
+        p.reduce("sum", reshape(cut, (*cut.shape, 1)) * reshape(_in_memory(b), shape), axes), node.shape
     )
 
 
@@ -131,3 +141,20 @@ def winograd(node: Tensor) -> Tensor:
     shape = (1 << parts.bit_length() - 1, 16, channels * maps)
     points = p.call(p.Routine("gradient_points", settings, (((1,), "int64"),)), [image, b], shape, node.dtype)
     return p.call(p.Routine("gradient_taps"), [points, p.extra(points, 0)], node.shape, node.dtype)
+
+
+def in_windows(node: Tensor) -> Tensor:
+    """On a GPU, a convolution with few maps, or its kernel's gradient, without a copy of the windows."""
+    if node.op != "call" or node.attr.name != "matmul" or node.attr.settings[1]:
+        return node
+    (a, b), cut = node.sources, unshaped(node.sources[0])
+    overlapping = cut.op == "view" and any(len(read.terms) > 1 for read in cut.attr[0])
+    found = _read_in_place(a) if overlapping and factor(b.shape[1]) <= _MOST_MAPS else None
+    if not found or found[0].op != "view" or not found[1]:
+        return node
+    (cut, split), (offset, steps) = found, strides(found[0])
+    axes = tuple(zip(cut.shape, steps, strict=True))
+    parts = node.attr.settings[0] and min(max(_GPU_PART_ROOM // factor(node.size), 1), _MOST_GPU_PARTS)
+    routine = p.Routine("window_product", (offset, axes[:split], axes[split:], parts))
+    result = p.call(routine, [cut.sources[0], b], (parts, *node.shape) if parts else node.shape, node.dtype)
+    return reshape(p.reduce("sum", result, [0]), node.shape) if parts else result

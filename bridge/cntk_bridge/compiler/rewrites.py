@@ -28,11 +28,8 @@ def simplify(program: Program, target: Target) -> Program:
     program = with_lone_samples(close_loops(program), target)
     updates = {old: _in_place(old, new, target) for old, new in program.updates.items() if new is not old}
     program = replace(program, updates=updates)
-    program = _rewrite(
-        program,
-        partial(_sorted_scatter, target),
-        *[products.winograd, products.direct_product, products.halved] * direct,
-    )
+    ways = [products.winograd, products.direct_product, products.halved] if direct else [products.in_windows]
+    program = _rewrite(program, partial(_sorted_scatter, target), *ways)
     return _rewrite(program, _two_level)
 
 

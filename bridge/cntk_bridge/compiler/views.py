@@ -107,6 +107,17 @@ def without_padding(node: Tensor, store: Callable[[Tensor], Tensor]) -> Tensor |
     return view(store(source), node.shape, reads)
 
 
+def strides(node: Tensor) -> tuple[int, list[int]]:
+    """Where a view with no padding starts in its source's memory, and how far each axis steps there."""
+    offset, steps, shape = 0, [0] * len(node.shape), node.sources[0].shape
+    for i, read in enumerate(node.attr[0]):
+        size = factor(volume(shape[i + 1 :]))
+        offset += read.offset * size
+        for axis, step in read.terms:
+            steps[axis] += step * size
+    return offset, steps
+
+
 def inverse(node: Tensor, values: Tensor) -> tuple[Tensor, range]:
     """Send `values`, shaped like a view, back to the places that the view read.
 
