@@ -13,7 +13,7 @@ import pytest
 
 from cntk_bridge.version import __version__
 from tests.dotnet.processes import INTERRUPTED, PATIENCE, finish, interrupt
-from tools.workspace import ROOT, programs
+from tools.workspace import ROOT, programs, venv
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="makes a PATH out of links and shell scripts")
 
@@ -288,3 +288,12 @@ def test_a_git_url_runs_the_glove_sample(with_pip, tmp_path):
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path]
     subprocess.run([*install, f"git+{ROOT.as_uri()}"], check=True)
     assert run_sample(with_pip[0], PYTHONPATH=str(tmp_path)).is_relative_to(tmp_path)
+
+
+@pytest.mark.parametrize(("capabilities", "extra"), [("9.0 7.5", "cuda13"), ("9.0 7.0", "cuda12")])
+def test_an_old_gpu_gets_cuda_12_whatever_its_driver(tmp_path, monkeypatch, capabilities, extra):
+    tool = tmp_path / "nvidia-smi"
+    tool.write_text(f"#!/bin/sh\n[ -n \"$1\" ] && printf '%s\\n' {capabilities} || echo 'CUDA Version: 13.1'")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert venv._gpu_extras() == [extra]

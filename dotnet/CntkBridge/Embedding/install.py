@@ -20,11 +20,18 @@ EXTRAS = "onnx"
 
 
 def gpu_extras() -> list[str]:
-    """The CuPy extra that suits the NVIDIA driver, if there is one."""
+    """The CuPy extra that suits the NVIDIA driver and its GPUs, if there is one."""
     tool = shutil.which("nvidia-smi")
-    report = subprocess.run([tool], capture_output=True, text=True).stdout if tool else ""
-    found = re.search(r"CUDA (?:\w+ )?Version: *(\d+)", report)
-    return [f"cuda{min(int(found[1]), 13)}"] if found and int(found[1]) >= 12 else []
+
+    def ask(*options: str) -> str:
+        return subprocess.run([tool, *options], capture_output=True, text=True).stdout if tool else ""
+
+    found = re.search(r"CUDA (?:\w+ )?Version: *(\d+)", ask())
+    if not found or int(found[1]) < 12:
+        return []
+    # CUDA 13 cannot compile for GPUs before Turing.
+    capabilities = re.findall(r"(?m)^\d+\.\d+$", ask("--query-gpu=compute_cap", "--format=csv,noheader"))
+    return ["cuda12" if int(found[1]) == 12 or any(float(x) < 7.5 for x in capabilities) else "cuda13"]
 
 
 def say(message: str) -> None:
