@@ -80,7 +80,7 @@ def test_products_of_few_and_many_rows(device, terms, columns, dtype):
     check(device, [a, b, g], outputs, [1, 2, 7, 64, 127, 300])
 
 
-@pytest.mark.parametrize("shape", [(301, 45), (9, 250)], ids=str)
+@pytest.mark.parametrize("shape", [(301, 45), (9, 250), (23, 23), (70, 8), (41, 11)], ids=str)
 def test_a_product_is_added_to_weights_where_they_lie(device, shape):
     a, g = (p.array(name, (N, width), "float32") for name, width in zip("ag", shape, strict=True))
     w, rng = p.array("w", shape, "float32"), np.random.default_rng(0)

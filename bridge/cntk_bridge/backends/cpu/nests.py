@@ -21,12 +21,25 @@ from cntk_bridge.compiler.tensor import COMPARISONS, FUNCTIONS, ITEM_SIZE
 _PREFETCH_BYTES, _PREFETCH_ROWS = 8192, 16
 _CACHE_LINE = 64
 
+Cut = Callable[[int], list[tuple[int, int]]]  # from a width to offsets and sizes
+
 
 def halves(width: int, most: int = 1 << 30) -> list[tuple[int, int]]:
     """A width as offsets and powers of two. LLVM carries any other vector round a loop lane by lane."""
     whole, left = divmod(width, most)
     sizes = [most] * whole + [1 << bit for bit in reversed(range(left.bit_length())) if left >> bit & 1]
     return list(zip(accumulate(sizes, initial=0), sizes, strict=False))
+
+
+def cover(width: int, lanes: int, extent: int, most: int = 1 << 30) -> list[tuple[int, int]]:
+    """As `halves`, for the end of a row of that extent. What whole vectors leave takes one, reaching back."""
+    left = width % lanes
+    size = 1 << (left - 1).bit_length()
+    if not left:
+        return halves(width, most)
+    if size > extent:
+        return cover(width, size // 2, extent)
+    return [*halves(width - left, most), (width - size, size)]
 
 
 def _gathered_row(load: Expr, var: Expr, bound: Container[Expr]) -> tuple[Expr, int] | None:
@@ -100,10 +113,10 @@ class Nests(Emitter[Val]):
             yield
         self.vector = None
 
-    def _across(self, span: Range, lanes: int, body: Callable[[], None], halving: bool = False) -> None:
-        """Run the body over a range, `lanes` at a time and then on what is left."""
+    def _across(self, span: Range, lanes: int, body: Callable[[], None], cut: Cut | None = None) -> None:
+        """Run the body over a range, `lanes` at a time and then on what is left, which `cut` may divide."""
         for first, width in self._pieces(span, lanes):
-            for offset, size in halves(width) if halving else [(0, width)]:
+            for offset, size in cut(width) if cut else [(0, width)]:
                 with self._lanes(span.var, first + offset, size):
                     body()
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import prod
 
 from cntk_bridge.backends.cpu.ir import Cell, Memory, Val
 from cntk_bridge.backends.cpu.jit import vector_bytes, vector_registers
-from cntk_bridge.backends.cpu.nests import Nests, halves
+from cntk_bridge.backends.cpu.nests import Cut, Nests, cover, halves
 from cntk_bridge.backends.cpu.task import Cost, Task
 from cntk_bridge.compiler import expr as e
 from cntk_bridge.compiler.expr import Expr
@@ -116,8 +117,14 @@ class _Printer(Nests):
                 self._stores(loop)
         else:
             with self._nest(ranges[:-1]), self._unless_idle(loop, ranges[-1].var):
-                masked = any(len(load.args) > 1 for load in loop.loads())  # masks of odd widths are slow
-                self._across(ranges[-1], 2 * self.lanes, lambda: self._stores(loop), halving=masked)
+                self._across(ranges[-1], 2 * self.lanes, lambda: self._stores(loop), self._cut(loop))
+
+    def _cut(self, loop: Loop) -> Cut | None:
+        """Vectors of odd widths are slow, above all with masks. Most loops can repeat elements instead."""
+        read = {load.attr for load in loop.loads() if load.attr.kind == "array"}
+        if loop.axes and not any(store.add or store.buffer in read for store in loop.stores):
+            return partial(cover, lanes=self.lanes, extent=loop.axes[-1].extent)
+        return halves if any(len(load.args) > 1 for load in loop.loads()) else None
 
     @contextmanager
     def _unless_idle(self, loop: Loop, var: Expr) -> Iterator[None]:
@@ -150,7 +157,7 @@ class _Printer(Nests):
             total.set(_combine(reduction, total.get(), self.value(value).to(dtype)))
 
         with self._nest(reduction.ranges[:-1]):
-            self._across(last, lanes, body, halving=True)
+            self._across(last, lanes, body, halves)
         return _fold(reduction, [total.get() for total in totals.values()])
 
     def _vertical(self, ranges: list[Range], reduction: Reduction, store: Store) -> None:
@@ -161,7 +168,7 @@ class _Printer(Nests):
             for first, width in self._pieces(across, _accumulators() * self.lanes):
                 totals = {
                     (first + offset, size): self.f.cell(self.f.const(identity, dtype, size))
-                    for offset, size in halves(width)
+                    for offset, size in cover(width, self.lanes, across.var.extent)
                 }
                 with self._nest(reduction.ranges, (first, width)):
                     self.hoist(self.roots)
@@ -176,7 +183,7 @@ class _Printer(Nests):
         """A sum of products, a block of registers at a time: each vector loaded serves several rows."""
         if down is not self.kernel.row:
             width = min(ranges[-1].var.extent, 2 * self.lanes)
-            most = _accumulators() // len(halves(width, self.lanes))
+            most = _accumulators() // len(cover(width, self.lanes, width, self.lanes))
             # Somewhat fewer rows than fit are better if that leaves none over.
             height = min(range(most, most * 2 // 3 - 1, -1), key=lambda n: down.var.extent % n > 0)
             self._blocks(ranges, down, reduction, store, height, width)
@@ -205,15 +212,18 @@ class _Printer(Nests):
                 self._across(across, width, lambda: self._store(store, self.f.const(0, store.buffer.dtype)))
         with self._nest(outer + [span for span in ranges[:-1] if span.var is not down.var]):
             for first, lanes in self._pieces(across, width):
-                pieces = [(first + offset, size) for offset, size in halves(lanes, self.lanes)]
+                found = cover(lanes, self.lanes, across.var.extent, self.lanes)
+                pieces = [(first + offset, size) for offset, size in found]
+                repeated = sum(size for _, size in found) - lanes
                 for top, rows in self._pieces(down, height, whole=down is self.kernel.row):
                     with self.scope({down.var: top}):
                         stores = [_shifted(store, down.var, i, bool(outer)) for i in range(rows)]
-                        self._block(stores, across.var, pieces, spans)
+                        self._block(stores, across.var, pieces, spans, repeated)
 
     def _block(
-        self, stores: list[Store], var: Expr, pieces: list[tuple[Val, int]], spans: list[Range]
+        self, stores: list[Store], var: Expr, pieces: list[tuple[Val, int]], spans: list[Range], repeated: int
     ) -> None:
+        """`repeated` lanes of the last piece are those of the one before."""
         totals = {
             (piece, store): self.f.cell(self.f.const(0, store.buffer.dtype, piece[1]))
             for piece in pieces
@@ -231,8 +241,11 @@ class _Printer(Nests):
                     totals[piece, store].set(totals[piece, store].get() + scalar * vector)
         self.roots = roots
         for (piece, store), total in totals.items():
+            value = total.get()
+            if store.add and repeated and piece is pieces[-1]:
+                value = self.f.select(self.f.vector(range(piece[1]), "int32") < repeated, 0, value)
             with self._lanes(var, *piece):
-                self._store(store, total.get())
+                self._store(store, value)
 
 
 def _combine(reduction: Reduction, total: Val, value: Val) -> Val:

@@ -13,13 +13,15 @@ from typing import NamedTuple
 from cntk_bridge.backends.cpu import blas
 from cntk_bridge.backends.cpu.blocks import Columns, Strip, multiply, write
 from cntk_bridge.backends.cpu.ir import Memory, Val
+from cntk_bridge.backends.cpu.jit import vector_bytes
 from cntk_bridge.backends.cpu.task import Native, Task
 from cntk_bridge.compiler.extents import resolve
 from cntk_bridge.compiler.kernel import Call
+from cntk_bridge.compiler.tensor import ITEM_SIZE
 
 # A multiply-add in a product costs about this much less than an element of a simple loop.
 _SPEED_UP = 4
-_FEW, _NARROWEST = 128, 32
+_FEW = 128
 # So many terms are taken at a time, and their vectors are asked for so many terms ahead.
 _TERMS, _AHEAD = 512, 16
 
@@ -79,8 +81,13 @@ def _band(f: Task, call: Call, x: _Product) -> None:
     )
     right = f.select(by_rows, x.columns, end)
     by_blas = begin < end
-    if not transpose_b and isinstance(width, int) and width >= _NARROWEST:
-        own = by_blas & (x.rows > 1) & (x.terms > 0) & ((x.terms if transpose_a else x.rows) <= _FEW)
+    if (
+        not transpose_b
+        and isinstance(width, int)
+        and width * ITEM_SIZE[call.results[0].dtype] >= vector_bytes()
+    ):
+        few = (x.terms <= _FEW) | (x.pitch <= _FEW // 2) if transpose_a else x.rows <= _FEW
+        own = by_blas & few & (x.rows > 1) & (x.terms > 0)
         by_blas ^= own
         with f.when(own):
             columns = Columns(f, width, x.c.dtype)

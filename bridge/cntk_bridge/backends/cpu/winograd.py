@@ -23,8 +23,10 @@ Transform = Callable[..., list[Val]]
 
 _BLOCK = 48  # tiles, if scratch memory holds them: each weight that is fetched serves so many
 _PART_TILES = 256  # so many tiles take ten times as long as adding up their part does
-_LINE = 16  # elements between planes, which would otherwise compete for the same sets of the cache
-_RESERVE = 1 << 14  # bytes for those gaps, and for a pixel that takes what falls outside the result
+_LINE = 16  # elements
+_RESERVE = (
+    1 << 14
+)  # bytes for the gaps between planes, and for a pixel that takes what falls outside the result
 
 
 def _pixels(a: Val, b: Val, c: Val, d: Val) -> list[Val]:
@@ -109,7 +111,8 @@ class _Tiles:
         self.spare = self._scratch.at(self._plane(self.maps) * 16 + self._plane(self.channels) * 16)
 
     def _plane(self, width: int) -> int:
-        return self.block * width + _LINE
+        """An odd number of cache lines, or the planes would compete for the same sets of the cache."""
+        return (-(-self.block * width // _LINE) | 1) * _LINE
 
     def place(self, number: Val) -> tuple[Val, Val, Val]:
         """A tile's sample, row and column."""
