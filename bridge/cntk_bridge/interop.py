@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import gc
 import io
 import math
 import signal
@@ -31,6 +32,7 @@ def connect(assembly_version: str, embedded: bool) -> None:
         raise RuntimeError(f"it has version {__version__}, and the assembly needs {assembly_version}")
     if not embedded:
         return
+    gc.freeze()  # the modules' objects would be most of the work in each of the assembly's full collections
     # Importing `signal` takes Ctrl+C wherever Python sees no handler, as on Windows and under mono.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import io
 import math
+import os
 import struct
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -16,6 +18,7 @@ from numpy.typing import NDArray
 
 from cntk_bridge.formats.files import FilePath, reading, write
 from cntk_bridge.formats.schema import message_class
+from cntk_bridge.formats.splicing import Part, Splicer
 from cntk_bridge.graph.axis import BATCH, Axis
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, ValueType, plain, value_type
@@ -32,6 +35,8 @@ _V1_MARK = "BCN\0".encode("utf-16-le")
 _DEEPEST = 30  # protobuf reads 100 nested messages, and a dictionary takes three
 _MOST_AXES = 32
 _VERSION = 2
+# Unless the file is small, protobuf is given a random token in the place of an array of so many bytes.
+_LARGE_ARRAY, _TOKEN_SIZE = 2**16, 16
 # Parsing entries one at a time copies their arrays twice more, so it pays only for many small records.
 _SMALL_FILE, _SMALL_RECORD = 2**22, 2**14
 _LONGEST_SHARED = 2**10  # longer entries are mostly arrays, and not worth hashing
@@ -54,9 +59,29 @@ def encode(value: Any, kind: str = "Dictionary") -> list[Any]:
     if message.ByteSize() + sum(data.nbytes + _ARRAY_OVERHEAD for _, data in arrays) > LARGEST_MESSAGE:
         outline = message.SerializeToString()
         return [_HEADER.pack(_MAGIC, len(outline)), outline, *(data.data for _, data in arrays)]
+    large, small_file = {}, sum(data.nbytes for _, data in arrays) <= _SMALL_FILE
     for packed, data in arrays:
-        packed.data = data.tobytes()
-    return [message.SerializeToString()]
+        if small_file or data.nbytes < _LARGE_ARRAY:
+            packed.data = data.tobytes()
+        else:
+            packed.data = token = os.urandom(_TOKEN_SIZE)
+            large[token] = data.data.cast("B")
+    return _with_arrays(message, large)
+
+
+def _with_arrays(message: Any, large: dict[bytes, memoryview]) -> list[Part]:
+    """A message's bytes, with arrays in the place of the tokens that stand for them, in their order."""
+    outline, places = message.SerializeToString(), [0]
+    if not large:
+        return [outline]
+    for token in large:
+        places.append(outline.index(token, places[-1]))
+    splicer = Splicer(
+        lambda start, size: outline[start : start + size],
+        lambda start, size: bisect_left(places, start) < bisect_left(places, start + size),
+        lambda start, size: large[outline[start : start + size]],
+    )
+    return splicer.parts(message.DESCRIPTOR, 0, len(outline))
 
 
 class _Encoder:
@@ -145,9 +170,13 @@ def decode(source: FilePath | bytes, kind: str = "Dictionary", share: bool = Fal
 class _Decoder:
     """Nothing is allocated on the file's word: every size is first compared with the bytes that are there."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: io.BufferedIOBase) -> None:
         self._file, self._size = file, file.seek(0, io.SEEK_END)
         self._data_follows = False
+        self._end = 0  # of what has been accounted for
+        self._large: dict[
+            bytes, tuple[int, int]
+        ] = {}  # the start and size of the data that a token stands for
         self._shared: dict[bytes, tuple[str, Any]] = {}
         self._parse_entry = message_class("Entry").FromString
         self._arrays = 0
@@ -158,12 +187,15 @@ class _Decoder:
             value = self._dictionary(message) if kind == "Dictionary" else self._value(message)
         except DecodeError:
             raise ValueError("it is cut short, damaged or not in the CNTKv2 format") from None
-        if not message.version or self._left():
+        if not message.version or self._end < self._size:
             raise ValueError("it is damaged or not in the CNTKv2 format")
         return value
 
     def _parse(self, kind: str, share: bool) -> Any:
-        data = self._file.read(self._find_message())
+        start, self._end = self._find_message()
+        least = _LARGE_ARRAY if self._size > _SMALL_FILE else math.inf
+        splicer = Splicer(self._read, lambda _, size: size >= least, self._token)
+        data = b"".join(splicer.parts(message_class(kind).DESCRIPTOR, start, self._end))
         if share and len(data) <= _SMALL_FILE:
             message = message_class(kind, shallow=True).FromString(data)
             if len(data) <= _SMALL_RECORD * sum(len(x.value.Vector.values) for x in message.entries):
@@ -171,25 +203,27 @@ class _Decoder:
             del message  # so that its memory is used again
         return message_class(kind).FromString(data)
 
-    def _left(self) -> int:
-        return self._size - self._file.tell()
+    def _read(self, start: int, size: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(size)
 
-    def _find_message(self) -> int:
-        """Go to the start of the message, and give its length."""
+    def _token(self, start: int, size: int) -> bytes:
+        self._large[token := os.urandom(_TOKEN_SIZE)] = start, size
+        return token
+
+    def _find_message(self) -> tuple[int, int]:
+        """Where the message starts and ends."""
         if not self._size:
             raise ValueError("it is empty")
-        self._file.seek(0)
-        start = self._file.read(_HEADER.size)
-        if start == _V1_MARK:
+        head = self._read(0, _HEADER.size)
+        if head == _V1_MARK:
             raise NotImplementedError("it is in CNTK's version 1 format; load and save it once with CNTK 2")
-        magic, length = _HEADER.unpack(start.ljust(_HEADER.size))
+        magic, length = _HEADER.unpack(head.ljust(_HEADER.size))
         self._data_follows = magic == _MAGIC
-        if not self._data_follows:
-            self._file.seek(0)
-            length = self._size
-        if length > min(self._left(), LARGEST_MESSAGE):
+        start, length = (_HEADER.size, length) if self._data_follows else (0, self._size)
+        if length > min(self._size - start, LARGEST_MESSAGE):
             raise ValueError("it is cut short or not in the CNTKv2 format")
-        return int(length)
+        return start, start + length
 
     def _dictionary(self, message: Any) -> dict[str, Any]:
         entries, shared = message.entries[:], self._shared.get
@@ -218,11 +252,19 @@ class _Decoder:
         self._arrays += 1
         shape, field, stored, needed = _array_form(message.shape, message.data_type, message.storage)
         data = getattr(message, field).data
+        start, size = self._large.get(data, (0, len(data))) if len(data) == _TOKEN_SIZE else (0, len(data))
         if self._data_follows and not data:
-            data = self._file.read(min(needed, self._left()))
-        if len(data) != needed:
-            raise ValueError(f"an array of shape {shape} needs {needed} bytes, but has {len(data)}")
-        return NDArrayView.over(Storage(np.frombuffer(data, stored).astype(stored.type), CPU), shape)
+            start, size = self._end, min(needed, self._size - self._end)
+            self._end += size
+        if size == needed and start:
+            array = CPU.backend.empty(size // stored.itemsize, stored)
+            self._file.seek(start)
+            size, array = self._file.readinto(array), array.astype(stored.type, copy=False)
+        elif size == needed:
+            array = np.frombuffer(data, stored).astype(stored.type)
+        if size != needed:
+            raise ValueError(f"an array of shape {shape} needs {needed} bytes, but has {size}")
+        return NDArrayView.over(Storage(array, CPU), shape)
 
 
 @lru_cache(maxsize=1024)

@@ -47,8 +47,8 @@ def classifier(
         )
 
 
-def mlp(sizes: Sizes) -> Iterator[Workload]:
-    pixels, hidden = sizes(784, 200)
+def mlp(sizes: Sizes, hidden: int = 200) -> Iterator[Workload]:
+    pixels, hidden = sizes(784, hidden)
 
     def network(net: Any, x: Any) -> Any:
         return net.dense("output", net.sigmoid(net.dense("hidden", x, pixels, hidden)), hidden, CLASSES)
@@ -98,3 +98,6 @@ def workloads(seed: int | None) -> Iterator[Workload]:
     yield from (training, single, many)
     for task in ("build", "save", "load"):
         yield replace(single, name=f"{task}-resnet20", task=task)
+    _, wide, _ = mlp(Sizes("wide-mlp", seed), 32_000)
+    for task in ("save", "load"):
+        yield replace(wide, name=f"{task}-wide-mlp", task=task)
