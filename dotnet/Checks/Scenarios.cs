@@ -112,6 +112,25 @@ internal static class Scenarios
         return 0;
     }
 
+    /// <summary>Each source holds 4 MB, and is read once.</summary>
+    public static int DropSources()
+    {
+        string path = Path.GetTempFileName();
+        File.WriteAllLines(path, Enumerable.Repeat("|x" + string.Concat(Enumerable.Repeat(" 1", 1024)), 1024));
+        for (int i = 1; i <= 300; i++)
+        {
+            var source = MinibatchSource.TextFormatMinibatchSource(path, [new StreamConfiguration("x", 1024)]);
+            source.GetNextMinibatch(1024, Cpu);
+            if (i is 100 or 300)
+            {
+                PrintPeak();
+            }
+        }
+
+        File.Delete(path);
+        return 0;
+    }
+
     /// <summary>A gigabyte of Values in 100,000 steps. Prints the peak megabytes after 20,000 and at the end.</summary>
     public static int TrainWithoutDisposing()
     {
