@@ -112,7 +112,7 @@ internal static class Scenarios
         return 0;
     }
 
-    /// <summary>Each source holds 4 MB, and is read once.</summary>
+    /// <summary>Each source holds 4 MB, and is read for long enough to grow old.</summary>
     public static int DropSources()
     {
         string path = Path.GetTempFileName();
@@ -120,7 +120,11 @@ internal static class Scenarios
         for (int i = 1; i <= 300; i++)
         {
             var source = MinibatchSource.TextFormatMinibatchSource(path, [new StreamConfiguration("x", 1024)]);
-            source.GetNextMinibatch(1024, Cpu);
+            for (int sweep = 0; sweep < 8; sweep++)
+            {
+                source.GetNextMinibatch(1024, Cpu);
+            }
+
             if (i is 100 or 300)
             {
                 PrintPeak();
