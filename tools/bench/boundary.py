@@ -97,6 +97,8 @@ def _exits(report: Report, program: Contender, folder: str) -> None:
         "ThrowWhileThreadsWork": "an unhandled exception",
         **({} if sys.platform == "win32" else {"TrainUntilInterrupted": "Ctrl+C"}),
     }
+    # A job in the background ignores Ctrl+C, and the program would inherit that and never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for scenario, title in scenarios.items():
         with _start(program, scenario, folder) as process:
             if not process.stdout.readline():
