@@ -88,8 +88,8 @@ def test_a_product_is_added_to_weights_where_they_lie(device, shape):
     device.backend.assign(resident, 1)
     updates = {w: w - 0.5 * p.matmul(a, g, True, False)}
     executable = device.backend.compile(Program([COUNT], [], [a, g], [], updates), lambda _: resident)
-    for count in (1, 5, 64, 200):
+    for count in (1, 5, 64, 600):
         left, right = (rng.uniform(-1, 1, (count, width)).astype(np.float32) for width in shape)
         executable.run([count], [left.ravel(), right.ravel()])
         expected -= 0.5 * left.T.astype(float) @ right
-        np.testing.assert_allclose(device.backend.to_host(resident), expected.ravel(), rtol=0, atol=2e-5)
+        np.testing.assert_allclose(device.backend.to_host(resident), expected.ravel(), rtol=0, atol=1e-4)

@@ -82,7 +82,8 @@ def test_ctrl_c_is_left_to_dotnet(start_program, scenario, codes):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["DropAMillionValues", "TrainWithoutDisposing", "KeepTheLatestLargeValues", "DropModels", "DropSources"]
+    "scenario",
+    ["DropAMillionValues", "TrainWithoutDisposing", "KeepTheLatestLargeValues", "DropModels", "DropSources"],
 )
 def test_undisposed_objects_keep_memory_flat(run_program, scenario):
     # Between the two readings each scenario drops at least 800 MB.

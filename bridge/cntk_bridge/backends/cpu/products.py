@@ -1,13 +1,12 @@
 """Matrix products, divided among tasks.
 
-BLAS copies both operands into a layout of its own first. With few rows or few terms that is a good part of
-its time, so those products are generated code, which copies one operand while it multiplies.
+BLAS copies both operands into a layout of its own first. With few rows, or a small result, that is a good
+part of its time, so those products are generated code, which copies one operand while it multiplies.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from math import prod
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from cntk_bridge.backends.cpu import blas
@@ -15,13 +14,14 @@ from cntk_bridge.backends.cpu.blocks import Columns, Strip, multiply, write
 from cntk_bridge.backends.cpu.ir import Memory, Val
 from cntk_bridge.backends.cpu.jit import vector_bytes
 from cntk_bridge.backends.cpu.task import Native, Task
-from cntk_bridge.compiler.extents import resolve
+from cntk_bridge.compiler.extents import Count, Dim, factor, resolve
 from cntk_bridge.compiler.kernel import Call
 from cntk_bridge.compiler.tensor import ITEM_SIZE
 
 # A multiply-add in a product costs about this much less than an element of a simple loop.
 _SPEED_UP = 4
-_FEW = 128
+# Beyond these, BLAS's blocking for the caches gains more than its copies cost.
+_FEW_ROWS, _WEIGHT_BYTES, _GRADIENT_BYTES = 128, 4 << 20, 16 << 10
 # So many terms are taken at a time, and their vectors are asked for so many terms ahead.
 _TERMS, _AHEAD = 512, 16
 
@@ -66,11 +66,25 @@ def matmul(call: Call) -> Native:
                 _band(
                     f, call, whole._replace(a=a.offset(start), b=b.offset(start * n), c=c, terms=stop - start)
                 )
-    return Native(f, lambda counts: (prod(resolve(extent, counts) for extent in sizes) // _SPEED_UP, 1))
+
+    def cost(counts: Mapping[Count, int]) -> tuple[int, int]:
+        """Fetching the weights takes as long as multiplying a few rows by them."""
+        rows, columns, terms = (resolve(extent, counts) for extent in sizes)
+        return max(rows, _SPEED_UP) * columns * terms // _SPEED_UP, 1
+
+    return Native(f, cost)
+
+
+def _may_be_generated(call: Call) -> bool:
+    (transpose_a, transpose_b), (_, width) = call.routine.settings, call.shapes[1]
+    size, item = (call.results[0] if transpose_a else call.operands[1]).size, ITEM_SIZE[call.results[0].dtype]
+    if transpose_b or isinstance(size, Dim) or factor(width) * item < vector_bytes():
+        return False
+    return size * item <= (_GRADIENT_BYTES if transpose_a else _WEIGHT_BYTES)
 
 
 def _band(f: Task, call: Call, x: _Product) -> None:
-    (transpose_a, transpose_b), width = call.routine.settings, call.shapes[1][1]
+    transpose_a, transpose_b = call.routine.settings
     by_rows = x.rows >= x.columns
     begin, end = f.share(f.select(by_rows, x.rows, x.columns), 8)
     top, left = f.select(by_rows, begin, 0), f.select(by_rows, 0, begin)
@@ -81,16 +95,11 @@ def _band(f: Task, call: Call, x: _Product) -> None:
     )
     right = f.select(by_rows, x.columns, end)
     by_blas = begin < end
-    if (
-        not transpose_b
-        and isinstance(width, int)
-        and width * ITEM_SIZE[call.results[0].dtype] >= vector_bytes()
-    ):
-        few = (x.terms <= _FEW) | (x.pitch <= _FEW // 2) if transpose_a else x.rows <= _FEW
-        own = by_blas & few & (x.rows > 1) & (x.terms > 0)
+    if _may_be_generated(call):
+        own = by_blas & (x.rows > 1) & (x.terms > 0) & (transpose_a or x.rows <= _FEW_ROWS)
         by_blas ^= own
         with f.when(own):
-            columns = Columns(f, width, x.c.dtype)
+            columns = Columns(f, factor(call.shapes[1][1]), x.c.dtype)
             for strip in columns.strips():
                 with f.when((strip.starts[0] >= left) & (strip.starts[0] < right)):
                     _strip(f, x, strip, columns.height, transpose_a)
