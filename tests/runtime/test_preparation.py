@@ -61,16 +61,19 @@ def test_writes_through_a_shared_array_are_seen(share, first):
     model = Model()
     if not first:
         model.check()
-    array = share(model.w.Value())
+    array = share(model.w.Value())[1:].T
     for _ in range(3):
         model.check()
         array += 0.25
+    del array
+    model.check()
 
 
 def test_it_is_done_once_whatever_the_batch_size(monkeypatch):
     runs, run = [], Job.run
     monkeypatch.setattr(Job, "run", lambda job: runs.append(job) or run(job))
     model = Model()
+    assert np.asarray(model.w.Value()).any()  # an array that is gone again does not count
     for size in (500, 2, 77, 500):
         model.check(size)
     assert len(runs) == 4 + 1

@@ -17,7 +17,7 @@ from cntk_bridge.values.view import NDArrayView
 
 # Host data up to this size that a GPU only reads is sent along with each batch, and stays where it is.
 _SENT_BYTES = 4096
-_VERSION = attrgetter("version")
+_VERSION, _LOANS = attrgetter("version"), attrgetter("loans")
 
 
 class Plan:
@@ -56,7 +56,7 @@ class Plan:
         self._executable = device.backend.compile(program, _flat)
         self._watched = _storages(x.key for x in self._executable.schedule.prepared)
         self._written = _storages(x.attr for x in program.updates)
-        self._version = 0.0
+        self._version = 0
 
     @property
     def stale(self) -> bool:
@@ -80,8 +80,10 @@ class Plan:
         """`arrays` are the arguments' data, then the derived ones."""
         for view in self._sent:
             arrays.append(view.flat)
-        if self._watched and (version := sum(map(_VERSION, self._watched))) != self._version:
-            self._version, self._executable.prepared = version, False
+        if watched := self._watched:
+            lent, version = any(map(_LOANS, watched)), sum(map(_VERSION, watched))
+            if lent or version != self._version:
+                self._version, self._executable.prepared = version, False
         try:
             return self._executable.run(scalars, arrays)
         finally:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.values.arrays import real_numbers
@@ -22,13 +24,13 @@ class Storage:
     its inputs in one copy. Sparse data always does.
     """
 
-    __slots__ = ("array", "device", "resident", "version")
+    __slots__ = ("array", "device", "loans", "resident", "version")
 
     def __init__(self, array: Array, device: DeviceDescriptor) -> None:
         self.array, self.device = array, device
         self.resident = False  # whether a plan reads or writes it in place
-        # Grows after each write. NaN, which equals nothing, once NumPy or DLPack can write unseen.
-        self.version: float = 0
+        self.version = 0  # grows after each write
+        self.loans = 0  # how many arrays there are through which NumPy or DLPack can write unseen
 
     @staticmethod
     def allocate(size: int, data_type: DataType, device: DeviceDescriptor) -> Storage:
@@ -48,6 +50,17 @@ class Storage:
     def backend(self) -> Backend:
         """The back end that holds the array now."""
         return CPU.backend if isinstance(self.array, _ON_HOST) else self.device.backend
+
+    def lend(self, part: NDArray[Any]) -> NDArray[Any]:
+        """Some of the array, as one that counts among the loans until it and all views of it are gone."""
+        lent = np.frombuffer(part.data, part.dtype)  # a view of `part` itself would not be their base
+        self.loans += 1
+        weakref.finalize(lent, self._take_back).atexit = False
+        return lent
+
+    def _take_back(self) -> None:
+        self.version += 1
+        self.loans -= 1
 
     def settle(self, device: DeviceDescriptor) -> None:
         """Put the array in a device's own memory, if it is not there. Only a dense one can be."""

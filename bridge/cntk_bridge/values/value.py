@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sized
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Protocol
@@ -72,7 +71,7 @@ class Value:
     def plain(self) -> NDArrayView | None:
         if bare := self.bare:
             storage = Storage(bare[0], bare[2])
-            storage.version = math.nan  # NumPy may have the array already
+            storage.loans = 1  # NumPy may have the array already
             vars(self).setdefault("plain", NDArrayView.over(storage, bare[1], bare[3]))
             self.bare = None
         view: NDArrayView = vars(self)["plain"]  # of two threads, the first one's

@@ -272,11 +272,10 @@ class NDArrayView:
         on_gpu = self.storage.device is not CPU
         if copy is False and (on_gpu or self.IsSparse):
             raise ValueError(f"{self} cannot become a NumPy array without a copy.")
-        array = self.host.reshape(self._shape[::-1])
+        shared = not (copy or on_gpu or self._read_only or self.IsSparse)
+        array = (self.storage.lend(self.host) if shared else self.host).reshape(self._shape[::-1])
         if self._read_only:
             array.flags.writeable = False
-        elif not copy:
-            self.storage.version = math.nan
         # Data that still waits on the host is copied too, so that a GPU's view never shares.
         return np.array(
             array, dtype, copy=True if on_gpu and isinstance(self.storage.array, np.ndarray) else copy
