@@ -31,9 +31,10 @@ def schedule(program: Program, target: Target) -> Schedule:
     watched = {buffer_of(x) for x in program.watched - program.updates.keys()}
     steps = _steps(lowering, target)
     steady = _steady(steps, watched)
-    kept = {x for step in steps if step not in steady for x in reads(step)} | {x for x, _ in lowering.outputs}
+    outputs = {x for x, _ in lowering.outputs}
+    kept = {x for step in steps if step not in steady for x in reads(step)} | outputs
     preparation = _phases([step for step in steps if step in steady], kept, target)
-    rest = _phases([step for step in steps if step not in steady], {x for x, _ in lowering.outputs}, target)
+    rest = _phases([step for step in steps if step not in steady], outputs, target)
     return Schedule(preparation + rest, len(preparation), program.counts, scalars, fed, lowering.outputs)
 
 

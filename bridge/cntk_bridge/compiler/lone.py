@@ -36,7 +36,8 @@ class _Lookup(NamedTuple):
 def with_lone_samples(program: Program, target: Target) -> Program:
     lookups = _lookups(program, target)
     own = {x.read(x.indices): x for x in lookups.values()}
-    if not lookups or not all(_formula(x.rows, lookups, own) for x in lookups.values()):
+    formulas = {old: _formula(x.rows, lookups, own) for old, x in lookups.items()}
+    if not lookups or not all(formulas.values()):
         return program
     first, *others = (_occurs_once(x.indices, factor(x.table.shape[0])) for x in lookups.values())
     lone = p.stored(prod(others, start=first))
@@ -54,7 +55,7 @@ def with_lone_samples(program: Program, target: Target) -> Program:
 
     sorted_rows = {}
     for old, x in lookups.items():
-        for node in _formula(x.rows, lookups, own):
+        for node in formulas[old]:
             later.setdefault(node, with_sources(node, (later.get(y, done[y]) for y in node.sources)))
         height = factor(x.table.shape[0])
         sorted_rows[old] = Touched(RowSum(old, height, ((rest[x.indices], later[x.rows]),)), height)

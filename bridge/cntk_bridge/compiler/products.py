@@ -84,12 +84,17 @@ def _read_in_place(matrix: Tensor) -> tuple[Tensor, int] | None:
     return None if inside is None or split is None else (inside, split)
 
 
+def _by_plain_matrix(node: Tensor) -> bool:
+    """Whether this is a matrix product whose right operand is not transposed."""
+    return node.op == "call" and node.attr.name == "matmul" and not node.attr.settings[1]
+
+
 def direct_product(node: Tensor) -> Tensor:
     """Multiply in generated code if the weights stay in cache.
 
     Unlike BLAS it repacks nothing, reads the windows of an image where they lie, and fuses with its users.
     """
-    if node.op != "call" or node.attr.name != "matmul" or node.attr.settings[1]:
+    if not _by_plain_matrix(node):
         return node
     (a, b), transposed = node.sources, node.attr.settings[0]
     columns = b.shape[1]
@@ -113,7 +118,7 @@ def direct_product(node: Tensor) -> Tensor:
 
 def winograd(node: Tensor) -> Tensor:
     """A 3 x 3 convolution of stride 1, or its kernel's gradient, with fewer than half the multiplications."""
-    if node.op != "call" or node.attr.name != "matmul" or node.attr.settings[1]:
+    if not _by_plain_matrix(node):
         return node
     (a, b), cut = node.sources, unshaped(node.sources[0])
     before = plain_padding(cut, (3, 3))
@@ -145,7 +150,7 @@ def winograd(node: Tensor) -> Tensor:
 
 def in_windows(node: Tensor) -> Tensor:
     """On a GPU, a convolution with few maps, or its kernel's gradient, without a copy of the windows."""
-    if node.op != "call" or node.attr.name != "matmul" or node.attr.settings[1]:
+    if not _by_plain_matrix(node):
         return node
     (a, b), cut = node.sources, unshaped(node.sources[0])
     overlapping = cut.op == "view" and any(len(read.terms) > 1 for read in cut.attr[0])

@@ -174,9 +174,8 @@ class _Decoder:
         self._file, self._size = file, file.seek(0, io.SEEK_END)
         self._data_follows = False
         self._end = 0  # of what has been accounted for
-        self._large: dict[
-            bytes, tuple[int, int]
-        ] = {}  # the start and size of the data that a token stands for
+        # The start and size of the data that a token stands for.
+        self._large: dict[bytes, tuple[int, int]] = {}
         self._shared: dict[bytes, tuple[str, Any]] = {}
         self._parse_entry = message_class("Entry").FromString
         self._arrays = 0

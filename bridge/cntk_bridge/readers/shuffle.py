@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
+from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Function, Memory
 from cntk_bridge.backends.cpu.twister import Twister
-from cntk_bridge.readers.native import compiled
 from cntk_bridge.readers.samples import Indices
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cntk_bridge.backends.cpu.ir import Function, Memory, Number, Val
-from cntk_bridge.backends.cpu.jit import vector_bytes, vector_registers
+from cntk_bridge.backends.cpu.jit import accumulators, vector_bytes
 
 # The most vectors side by side in a block; a few more would save little, and lengthen the code.
 _WIDEST = 4
@@ -56,7 +56,7 @@ class Columns:
 
     def strips(self) -> Iterator[Strip]:
         """Strips of nearly equal widths, so the last has both vectors that overlap. Also put in loops."""
-        count = -(-self.vectors // min((vector_registers() - 4) // self.height, _WIDEST))
+        count = -(-self.vectors // min(accumulators() // self.height, _WIDEST))
         size, wider = divmod(self.vectors, count)
         middle = wider * (size + 1)
         for begin, end, step in ((0, middle, size + 1), (middle, self.vectors, size)):

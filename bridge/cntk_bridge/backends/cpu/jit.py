@@ -29,10 +29,10 @@ def vector_bytes() -> int:
     return 64 if "+avx512f" in _features() else 32 if "+avx2" in _features() else 16
 
 
-def vector_registers() -> int:
-    return (
-        32 if "+avx512f" in _features() or llvm.get_process_triple().startswith(("aarch64", "arm64")) else 16
-    )
+def accumulators() -> int:
+    """How many vector registers a reduction may keep its results in."""
+    many = "+avx512f" in _features() or llvm.get_process_triple().startswith(("aarch64", "arm64"))
+    return (32 if many else 16) - 4
 
 
 def _machine() -> llvm.TargetMachine:

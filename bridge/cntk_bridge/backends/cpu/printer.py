@@ -12,7 +12,7 @@ from functools import partial
 from math import prod
 
 from cntk_bridge.backends.cpu.ir import Cell, Memory, Val
-from cntk_bridge.backends.cpu.jit import vector_bytes, vector_registers
+from cntk_bridge.backends.cpu.jit import accumulators, vector_bytes
 from cntk_bridge.backends.cpu.nests import Cut, Nests, cover, halves
 from cntk_bridge.backends.cpu.task import Cost, Task
 from cntk_bridge.compiler import expr as e
@@ -54,11 +54,6 @@ def _cost(loop: Loop, kernel: Kernel) -> float:
 
 def _ranges(loop: Loop, kernel: Kernel) -> list[Range]:
     return [kernel.row] * (kernel.rows != 1) + [Range(x, e.number(0), e.number(x.extent)) for x in loop.axes]
-
-
-def _accumulators() -> int:
-    """How many vector registers a reduction may keep its results in."""
-    return vector_registers() - 4
 
 
 def _sharing_axis(loop: Loop, kernel: Kernel) -> Range | None:
@@ -165,7 +160,7 @@ class _Printer(Nests):
         across, dtype = ranges[-1], reduction.accumulator(store.value.dtype)
         identity = IDENTITY[reduction.reducer]
         with self._nest(ranges[:-1]):
-            for first, width in self._pieces(across, _accumulators() * self.lanes):
+            for first, width in self._pieces(across, accumulators() * self.lanes):
                 totals = {
                     (first + offset, size): self.f.cell(self.f.const(identity, dtype, size))
                     for offset, size in cover(width, self.lanes, across.var.extent)
@@ -183,7 +178,7 @@ class _Printer(Nests):
         """A sum of products, a block of registers at a time: each vector loaded serves several rows."""
         if down is not self.kernel.row:
             width = min(ranges[-1].var.extent, 2 * self.lanes)
-            most = _accumulators() // len(cover(width, self.lanes, width, self.lanes))
+            most = accumulators() // len(cover(width, self.lanes, width, self.lanes))
             # Somewhat fewer rows than fit are better if that leaves none over.
             height = min(range(most, most * 2 // 3 - 1, -1), key=lambda n: down.var.extent % n > 0)
             self._blocks(ranges, down, reduction, store, height, width)
@@ -191,7 +186,7 @@ class _Printer(Nests):
         begin, end = self.tile
         middle = end - (end - begin) % _BLOCK_ROWS
         self.tile = begin, middle
-        vectors = _accumulators() // _BLOCK_ROWS
+        vectors = accumulators() // _BLOCK_ROWS
         vectors -= -(-ranges[-1].var.extent // self.lanes) % vectors == 1  # no piece of one lone vector
         self._blocks(ranges, down, reduction, store, _BLOCK_ROWS, vectors * self.lanes)
         self.tile = middle, end

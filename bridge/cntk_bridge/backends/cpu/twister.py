@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.backends.cpu import jit
+from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Function, Memory
 
 _WORDS, _SHIFT, _LOW_BITS = 312, 156, (1 << 31) - 1
 
 
 @cache
-def _generator() -> Callable[[int, int, int], None]:
+def _generator() -> Callable[..., None]:
     """void(state, output, blocks): each block advances the whole state and gives one draw per word."""
     f = Function("ptr", "ptr", "int64")
     state, output = (Memory(x, "int64") for x in f.parameters[:2])
@@ -28,7 +27,7 @@ def _generator() -> Callable[[int, int, int], None]:
         x ^= (x << 17) & 0x71D67FFFEDA60000
         x ^= (x << 37) & 0xFFF7EEE000000000
         output[block * _WORDS + i] = x ^ (x >> 43)
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(jit.load(f))
+    return compiled(f)
 
 
 class Twister:
@@ -45,6 +44,6 @@ class Twister:
         blocks = max(-((spare - count) // _WORDS), 0)
         draws = np.empty(spare + blocks * _WORDS, np.uint64)
         draws[:spare] = self._spare
-        _generator()(self._state.ctypes.data, draws[spare:].ctypes.data, blocks)
+        _generator()(self._state, draws[spare:], blocks)
         self._spare = draws[count:]
         return draws[:count]

@@ -24,9 +24,8 @@ Transform = Callable[..., list[Val]]
 _BLOCK = 48  # tiles, if scratch memory holds them: each weight that is fetched serves so many
 _PART_TILES = 256  # so many tiles take ten times as long as adding up their part does
 _LINE = 16  # elements
-_RESERVE = (
-    1 << 14
-)  # bytes for the gaps between planes, and for a pixel that takes what falls outside the result
+# Bytes for the gaps between planes, and for a pixel that takes what falls outside the result.
+_RESERVE = 1 << 14
 
 
 def _pixels(a: Val, b: Val, c: Val, d: Val) -> list[Val]:

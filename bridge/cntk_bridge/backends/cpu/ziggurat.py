@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Iterator
 from decimal import Context, Decimal, localcontext
 from functools import cache
@@ -10,7 +9,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.backends.cpu import jit
+from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Cell, Function, Memory, Val
 from cntk_bridge.backends.cpu.twister import Twister
 
@@ -50,7 +49,7 @@ def _tail(draws: Memory, position: Cell, count: Val, value: Cell) -> Val:
 
 
 @cache
-def _converter() -> Callable[[int, int, int, int, int], None]:
+def _converter() -> Callable[..., None]:
     """void(draws, count, layers, output, tally): the tally gets the draws used up and the numbers made."""
     f = Function("ptr", "int64", "ptr", "ptr", "ptr")
     count = f.parameters[1]
@@ -77,8 +76,7 @@ def _converter() -> Callable[[int, int, int, int, int], None]:
         made.set(made.get() + accepted.get().to("int64"))
         used.set(f.select(settled.get(), position.get(), used.get()))
     tally[0], tally[1] = used.get(), made.get()
-    pointer = ctypes.c_void_p
-    return ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64, pointer, pointer, pointer)(jit.load(f))
+    return compiled(f)
 
 
 def normals(twister: Twister, chunk: int) -> Iterator[NDArray[np.float64]]:
@@ -87,7 +85,5 @@ def normals(twister: Twister, chunk: int) -> Iterator[NDArray[np.float64]]:
     while True:
         draws = np.concatenate([draws[tally[0] :], twister.draw(chunk)])
         output = np.empty(len(draws))
-        _converter()(
-            draws.ctypes.data, len(draws), _layers().ctypes.data, output.ctypes.data, tally.ctypes.data
-        )
+        _converter()(draws, len(draws), _layers(), output, tally)
         yield output[: tally[1]]

@@ -60,6 +60,11 @@ def each(
     return Launch(name, source, [*buffers.values()], items, THREADS, THREADS, [*limits.values()])
 
 
+def power_of_two(n: int) -> int:
+    """The smallest that is at least n."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
 def real_length(extent: Extent, call: Call, name: str = "count") -> tuple[str, dict[str, Buffer]]:
     """The C expression for a length, and the argument that it reads."""
     if isinstance(extent, Dim):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from cntk_bridge.backends.cuda.launch import C_TYPES, THREADS, Launch, define
+from cntk_bridge.backends.cuda.launch import C_TYPES, THREADS, Launch, define, power_of_two
 from cntk_bridge.backends.emitter import Emitter, loaded
 from cntk_bridge.compiler import expr as e
 from cntk_bridge.compiler.expr import Expr
@@ -20,11 +20,6 @@ _WARP = 32
 _SHARED_BYTES = 20480  # for private buffers; with `combine`'s 8 KB it stays within a block's 48 KB
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "xor": "^", "shr": ">>", "and": "&"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-
-
-def _power_of_two(n: int) -> int:
-    """The smallest that is at least n."""
-    return 1 << max(n - 1, 0).bit_length()
 
 
 def _literal(value: float, dtype: DType) -> str:
@@ -60,9 +55,9 @@ def _vector_axis(loop: Loop) -> Expr | None:
 def _lanes(kernel: Kernel) -> int:
     span = max(loop.work // (4 if _vector_axis(loop) else 1) for loop in kernel.loops)
     if span <= 4 * _WARP:
-        return min(_power_of_two(span), _WARP)
+        return min(power_of_two(span), _WARP)
     few_rows = isinstance(kernel.rows, int) and kernel.rows < 128
-    return min(_power_of_two(span), 1024) if few_rows else min(_power_of_two(span // 2), THREADS)
+    return min(power_of_two(span), 1024) if few_rows else min(power_of_two(span // 2), THREADS)
 
 
 def print_kernel(kernel: Kernel) -> Launch:
@@ -86,7 +81,7 @@ class _Printer(Emitter[str]):
         self.lanes = lanes = _lanes(kernel)
         fours = {x: -(-width // 4) for x, width in kernel.private.items()}
         row_bytes = sum(4 * count * ITEM_SIZE[x.dtype] for x, count in fours.items())
-        fitting = _power_of_two(_SHARED_BYTES // max(row_bytes, 1) + 1) // 2
+        fitting = power_of_two(_SHARED_BYTES // max(row_bytes, 1) + 1) // 2
         self.rows_per_block = rows = 1 if lanes > _WARP else min(THREADS // 2 // lanes, fitting)
         self.line(f"const int lane = threadIdx.x % {lanes}, slot = threadIdx.x / {lanes};")
         self.line(f"const i64 row = (i64)blockIdx.x * {rows} + slot;")
@@ -191,13 +186,13 @@ class _Printer(Emitter[str]):
         store, var, lanes = loop.stores[0], _vector_axis(loop), self.lanes
         step = 4 if var else 1
         if reduction.vertical:
-            results = min(_power_of_two(loop.size), lanes, _WARP)
+            results = min(power_of_two(loop.size), lanes, _WARP)
             terms, spacing = lanes // results, results
             if lanes > _WARP and loop.size >= lanes:
                 results, terms, spacing = lanes, 1, 1
             result, term = f"lane % {results}", f"lane / {results}"
         else:
-            terms, spacing = min(_power_of_two(reduction.work // step), lanes), 1
+            terms, spacing = min(power_of_two(reduction.work // step), lanes), 1
             terms = terms if terms == lanes else min(terms, _WARP)
             results, result, term = lanes // terms, f"lane / {terms}", f"lane % {terms}"
         dtype, op = reduction.accumulator(store.value.dtype), reduction.reducer.capitalize()

@@ -10,7 +10,15 @@ from collections.abc import Sequence
 from math import prod
 from string import Template
 
-from cntk_bridge.backends.cuda.launch import C_TYPES, THREADS, Launch, Product, define, real_length
+from cntk_bridge.backends.cuda.launch import (
+    C_TYPES,
+    THREADS,
+    Launch,
+    Product,
+    define,
+    power_of_two,
+    real_length,
+)
 from cntk_bridge.compiler.extents import Extent, factor, volume
 from cntk_bridge.compiler.kernel import Call
 
@@ -91,7 +99,7 @@ def window_product(call: Call) -> list[Launch | Product]:
     row_axes, term_axes = (cells, windows) if parts else (windows, cells)
     sizes = [volume(length for length, _ in axes) for axes in (row_axes, term_axes)]
     (rows, row_count), (terms, term_count) = (real_length(size, call) for size in sizes)
-    width = max(1 << (columns - 1).bit_length(), 16)
+    width = max(power_of_two(columns), 16)
     groups = -(-width // 64)
     height = 16 * groups * THREADS // width
     # Neighbouring threads fetch neighbouring cells of a window.

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import cache
 
+from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Memory, Val
 from cntk_bridge.readers.ctf.scanner import BLANKS, FIELD_ENDS, LINE_ENDS, NO_FAULT, WIDTH, Fault, Scanner
-from cntk_bridge.readers.native import compiled
 
 LARGEST_ID = 10**18 - 1
 # Longer sparse rows are sorted afterwards, as sorting by insertion would take quadratic time.

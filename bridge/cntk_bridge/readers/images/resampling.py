@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Function, Memory, Val
-from cntk_bridge.readers.native import compiled
 
 Pixels = NDArray[Any]  # rows, columns, channels
 INTERPOLATIONS = ("nearest", "linear", "cubic", "lanczos")

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Function, Memory
-from cntk_bridge.readers.native import compiled
 from cntk_bridge.readers.words.vocabulary import INDEX_BITS, LINE_END_INDEX
 
 _DISTANCE_BITS = 63 - 2 * INDEX_BITS

@@ -1,4 +1,4 @@
-"""Calls the readers' generated loops."""
+"""Calls a generated loop that is no part of a step, such as a reader's."""
 
 import ctypes
 from collections.abc import Callable
