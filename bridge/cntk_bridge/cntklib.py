@@ -30,9 +30,12 @@ from cntk_bridge.training.learners import *
 from cntk_bridge.training.ranking import *
 from cntk_bridge.training.schedule import *
 from cntk_bridge.training.trainer import *
+from cntk_bridge.values.arguments import check_all as _check_all
 from cntk_bridge.values.initializers import *
 from cntk_bridge.values.random import *
 
 Alias = _Function.Alias
 AsComposite = _Function.AsComposite
 Combine = _Function.Combine
+
+_check_all(globals())

@@ -162,7 +162,7 @@ def test_several_operands_and_conversions(same_as_cntk, case):
 def test_bad_lists_and_types():
     with pytest.raises(ValueError, match=r"Sum.*empty"):
         CNTKLib.Sum([])
-    with pytest.raises(TypeError, match="Mean takes a list"):
+    with pytest.raises(TypeError, match="Mean: operands must be a list"):
         CNTKLib.Mean(variable([2]))
     with pytest.raises(ValueError, match=r"Mean.*'a'.*\[2\].*'b'.*\[3\]"):
         CNTKLib.Mean([variable([2], "a"), variable([3], "b")])

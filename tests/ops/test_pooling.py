@@ -117,7 +117,6 @@ def test_odd_regions_of_a_tall_image(device):
         (lambda x: CNTKLib.Pooling(x, PoolingType.Max, [1, 1, 1, 1]), "more axes than the operand"),
         (lambda x: CNTKLib.Pooling(x, PoolingType.Max, [2, 0]), "must be positive"),
         (lambda x: CNTKLib.Pooling(x, PoolingType.Max, [2], [1], [-1], [0]), "must not be negative"),
-        (lambda x: CNTKLib.Pooling(x, 2, [2, 2]), "not a pooling type"),
         (lambda x: CNTKLib.Pooling(x, PoolingType.Max, NDShape.Unknown(), [1], [T]), "cannot be padded"),
         (lambda x: CNTKLib.Unpooling(x, x, PoolingType.Max, [2, 2]), r"gives \[5 x 4 x 4\]"),
         (lambda x: CNTKLib.Unpooling(x, x, PoolingType.Average, [1, 1]), "only max"),

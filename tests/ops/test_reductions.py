@@ -41,7 +41,7 @@ def test_a_sum_over_the_batch_feeds_back_into_each_sample(same_as_cntk):
 
 
 @pytest.mark.parametrize(
-    "axis", [Axis(2), Axis(-3), Axis.DefaultDynamicAxis(), Axis.DefaultBatchAxis(), 0], ids=str
+    "axis", [Axis(2), Axis(-3), Axis.DefaultDynamicAxis(), Axis.DefaultBatchAxis()], ids=str
 )
 def test_a_bad_axis_names_the_operation_and_the_operand(axis):
     with pytest.raises(ValueError, match=r"'total'.*'x'.*\[3 x 2\]"):

@@ -23,6 +23,7 @@ class Operand:
     """What an operation can be applied to: a Variable, or a Function with one output."""
 
     __slots__ = ()
+    _described_as = "a Variable or a Function"
 
     @property
     def var(self) -> Var:

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
+from cntk_bridge.values.arguments import checked
+
 Result = TypeVar("Result")
 
 
 def name_may_come_early(function: Callable[..., Result]) -> Callable[..., Result]:
     """A last positional string is the `name`, even if optional arguments before it are left out."""
+    function = checked(function)
 
     @wraps(function)
     def call(*arguments: Any, **named: Any) -> Result:

@@ -1,0 +1,185 @@
+"""Checks a call against the function's annotations, as C#'s compiler would, and picks among overloads."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+import os
+import reprlib
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
+from functools import cache, wraps
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+Call = TypeVar("Call", bound=Callable[..., Any])
+
+
+class _Kind(NamedTuple):
+    """What an annotation admits, and how a message says so."""
+
+    admits: Callable[[Any], bool]
+    description: str
+
+
+def _is_number(value: Any, kind: type, codes: str) -> bool:
+    """To Python a flag and an enumeration's member are numbers, but to C# they are not."""
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0 and value.dtype.kind in codes
+    return isinstance(value, kind) and not isinstance(value, bool | Enum)
+
+
+_ANYTHING = _Kind(lambda value: True, "anything")
+_SCALARS: dict[Any, _Kind] = {
+    bool: _Kind(lambda value: isinstance(value, bool | np.bool_), "True or False"),
+    int: _Kind(lambda value: type(value) is int or _is_number(value, numbers.Integral, "iu"), "an integer"),
+    float: _Kind(lambda value: type(value) is float or _is_number(value, numbers.Real, "iuf"), "a number"),
+    str: _Kind(lambda value: isinstance(value, str), "a string"),
+    os.PathLike: _Kind(lambda value: isinstance(value, os.PathLike), "a path"),
+    types.NoneType: _Kind(lambda value: value is None, "None"),
+}
+
+
+def _kind(annotation: Any) -> _Kind:
+    origin, parts = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        options = [*map(_kind, parts)]
+        description = " or ".join(dict.fromkeys(option.description for option in options))
+        return _Kind(lambda value: any(option.admits(value) for option in options), description)
+    if origin in _SCALARS:
+        return _SCALARS[origin]
+    if origin is Any or not isinstance(origin, type) or getattr(origin, "_is_protocol", False):
+        return _ANYTHING
+    if parts and issubclass(origin, Mapping):
+        return _Kind(lambda value: isinstance(value, Mapping), "a dictionary")
+    if parts and origin in (Iterable, Sequence, list):
+        return _list_of(_kind(parts[0]))
+    if parts and origin is tuple:
+        return _list_of(_kind(parts[0]) if len({*parts} - {...}) == 1 else _ANYTHING)
+    name = origin.__name__
+    description = vars(origin).get("_described_as") or f"{'an' if name[0] in 'AEIO' else 'a'} {name}"
+    return _Kind(lambda value: isinstance(value, origin), description)
+
+
+def _list_of(item: _Kind) -> _Kind:
+    def admits(value: Any) -> bool:
+        if isinstance(value, list | tuple):
+            return all(map(item.admits, value))
+        if isinstance(value, np.ndarray):
+            return value.ndim > 0 and all(map(item.admits, value if value.dtype == object else value[:1]))
+        # Others may be good for only one pass, so their items are left to the function.
+        return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+    return _Kind(
+        admits, "a list" if item is _ANYTHING else f"a list in which each item is {item.description}"
+    )
+
+
+class _Misfit(NamedTuple):
+    """Why a call does not fit an overload, and how many arguments did."""
+
+    fitted: int
+    problem: str
+
+
+_short = reprlib.Repr()
+_short.maxother = 80
+
+
+class _Overload:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function = getattr(function, "__func__", function)
+        # Public names are added because modules import some of them only for the type checker.
+        names = vars(sys.modules["cntk_bridge"]) | inspect.unwrap(function).__globals__
+        hints = typing.get_type_hints(function, names)
+        parameters = inspect.signature(function).parameters.values()
+        named = [x for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+        self._kinds = {x.name: _kind(hints.get(x.name, Any)) for x in named}
+        self._order = [x.name for x in named if x.kind != x.KEYWORD_ONLY]
+        self._required = [x.name for x in named if x.default is x.empty]
+        self._takes_more = any(x.kind == x.VAR_POSITIONAL for x in parameters)
+        self._takes_others = any(x.kind == x.VAR_KEYWORD for x in parameters)
+
+    def misfit(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> _Misfit | None:
+        given = dict(zip(self._order, arguments, strict=False))
+        for name in named:
+            if name in given:
+                return _Misfit(0, f"{name} is given twice")
+            if name in self._kinds:
+                given[name] = named[name]
+            elif not self._takes_others:
+                return _Misfit(0, f"there is no parameter {name}")
+        for position, (name, value) in enumerate(given.items()):
+            if not self._kinds[name].admits(value):
+                expected = self._kinds[name].description
+                return _Misfit(position, f"{name} must be {expected}, not {_short.repr(value)}")
+        if len(arguments) > len(self._order) and not self._takes_more:
+            return _Misfit(len(given), f"{_short.repr(arguments[len(self._order)])} is one argument too many")
+        for name in self._required:
+            if name not in given:
+                return _Misfit(len(given), f"{name} is missing")
+        return None
+
+
+@cache
+def _overloads(function: Callable[..., Any]) -> list[_Overload]:
+    """Read at the first call, when every class that an annotation names exists."""
+    return [*map(_Overload, typing.get_overloads(function) or [function])]
+
+
+def check(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Callable[..., Any]:
+    """The first of the function's overloads that takes the arguments, or a TypeError that names the misfit.
+
+    A hot path tests for its usual arguments itself, and calls this for any others.
+    """
+    misfits = []
+    for overload in _overloads(function):
+        if (misfit := overload.misfit(arguments, named)) is None:
+            return cast(Callable[..., Any], overload.function)
+        misfits.append(misfit)
+    most = max(misfit.fitted for misfit in misfits)
+    problems = dict.fromkeys(misfit.problem for misfit in misfits if misfit.fitted == most)
+    name = function.__qualname__.removesuffix(".__init__").removesuffix(".__new__")
+    raise TypeError(f"{name}: {'; or '.join(problems)}.")
+
+
+def checked(function: Call) -> Call:
+    """Refuse arguments that fit neither the annotations nor, if it has any, one of its `typing.overload`s."""
+    if getattr(function, "is_checked", False):
+        return function
+
+    @wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        check(function, *arguments, **named)
+        return function(*arguments, **named)
+
+    vars(call)["is_checked"] = True
+    return cast(Call, call)
+
+
+def dispatched(function: Call) -> Call:
+    """Call the first `typing.overload` that fits. They have the bodies, and this has only the docstring."""
+
+    @wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        return check(function, *arguments, **named)(*arguments, **named)
+
+    vars(call)["is_checked"] = True
+    return cast(Call, call)
+
+
+def check_all(namespace: dict[str, Any]) -> None:
+    """Check the calls that are made through a module's public functions, but not those among them."""
+    for name, function in list(namespace.items()):
+        if (
+            inspect.isfunction(function)
+            and not name.startswith("_")
+            and not name.endswith(("Learner", "Deserializer"))
+        ):
+            namespace[name] = checked(function)
+            if namespace[name] is not function:
+                namespace[name].__module__ = namespace["__name__"]  # where pickle looks for it
