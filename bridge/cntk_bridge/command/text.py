@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 
-from cntk_bridge.graph.axis import BATCH, SEQUENCE, UNKNOWN_AXES
+from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES, USUAL_SEQUENCES
 from cntk_bridge.graph.nodes import Var
 
-_AXES = {BATCH: "batch", SEQUENCE: "sequence", UNKNOWN_AXES[0]: "unknown"}
+_AXES = {BATCH: "batch", UNKNOWN_AXES[0]: "unknown"} | dict.fromkeys(USUAL_SEQUENCES, "sequence")
 
 
 def printable(text: str) -> str:

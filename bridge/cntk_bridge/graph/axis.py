@@ -14,9 +14,11 @@ class Axis:
 
     __slots__ = ("_index", "_name", "_ordered")
 
-    def __init__(self, which: int | str = "", isOrderedDynamicAxis: bool = True) -> None:
-        if isinstance(which, str):
-            self._index, self._name, self._ordered = _DYNAMIC, which, isOrderedDynamicAxis and bool(which)
+    def __init__(self, which: int | str | None = None, isOrderedDynamicAxis: bool = True) -> None:
+        if which is None:
+            self._index, self._name, self._ordered = _DYNAMIC, "", False
+        elif isinstance(which, str):
+            self._index, self._name, self._ordered = _DYNAMIC, which, bool(isOrderedDynamicAxis)
             _names_in_use.add(which)
         else:
             self._index = operator.index(which)
@@ -124,6 +126,8 @@ class Axis:
 
 
 SEQUENCE, BATCH = Axis("defaultDynamicAxis"), Axis("defaultBatchAxis", False)
+# A BrainScript model's sequence axis has no name, unless the model has several.
+USUAL_SEQUENCES = (SEQUENCE, Axis(""))
 OPERAND_SEQUENCE = Axis("__operandSequenceAxis")
 ALL_STATIC, ALL, END_STATIC = Axis(_ALL_STATIC), Axis(_ALL), Axis(_END_STATIC)
 UNKNOWN_AXES = (Axis(_UNKNOWN),)

@@ -27,7 +27,7 @@ from cntk_bridge.formats.onnx.context import Context, Rule, refusal
 from cntk_bridge.formats.onnx.file import PRODUCER
 from cntk_bridge.formats.onnx.layout import Layout
 from cntk_bridge.formats.writer import all_nodes
-from cntk_bridge.graph.axis import BATCH, SEQUENCE, UNKNOWN_AXES, Axis
+from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES, USUAL_SEQUENCES, Axis
 from cntk_bridge.graph.build import COMBINE
 from cntk_bridge.graph.nodes import Node, Op, Signature, Var, VariableKind
 from cntk_bridge.graph.site import Site
@@ -100,9 +100,9 @@ class _Exporter:
         return [*map(self._axis_name, axes), *(n if n > 0 else None for n in signature.shape[::-1])]
 
     def _axis_name(self, axis: Axis) -> str:
-        if axis == BATCH or (axis == SEQUENCE and not self._padded):
+        if axis == BATCH or (axis in USUAL_SEQUENCES and not self._padded):
             return "batch"
-        return "steps" if axis == SEQUENCE else ascii(axis.Name)[1:-1]
+        return "steps" if axis in USUAL_SEQUENCES else ascii(axis.Name)[1:-1]
 
     def _input(self, var: Var, name: str) -> Term:
         x, axes = Term(self._builder, name, dtype_name(var.signature.dtype)), var.signature.axes
@@ -111,7 +111,7 @@ class _Exporter:
             return x
         if axes not in self._context.layouts:
             lengths = self._builder.term(
-                "lengths" if axes[0] == SEQUENCE else f"{axes[0].Name}_lengths", "int64"
+                "lengths" if axes[0] in USUAL_SEQUENCES else f"{axes[0].Name}_lengths", "int64"
             )
             self._graph.input.append(described(lengths, ["batch"]))
             self._context.layouts[axes] = Layout(lengths, x.length(0))

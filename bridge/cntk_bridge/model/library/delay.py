@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import threading
 from typing import Any
 
 from cntk_bridge.graph.nodes import Op
@@ -15,11 +16,22 @@ from cntk_bridge.values.types import DataType
 
 __all__ = ["FutureValue", "PastValue"]
 
+_default_states: dict[Op, Constant] = {}
+_lock = threading.Lock()
+
+
+def _default_state(op: Op) -> Constant:
+    """As in CNTK, all graphs share it, and files show that. One that was changed is not given out again."""
+    with _lock:
+        if op not in _default_states or _default_states[op].Value().host.any():
+            _default_states[op] = Constant.Scalar(DataType.Float, 0.0)
+        return _default_states[op]
+
 
 def _delay(op: Op, operand: Operand, initial: Any, offset: int, name: str) -> Function:
     if initial is not None and not isinstance(initial, Operand):
         initial, offset = None, initial
-    state = Constant.Scalar(DataType.Float, 0.0) if initial is None else initial
+    state = _default_state(op) if initial is None else initial
     return operation(op, [operand, state], name, offset=operator.index(offset))
 
 
