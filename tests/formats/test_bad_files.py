@@ -53,7 +53,7 @@ def test_foreign_files(data, message, tmp_path):
 
 
 def test_a_version_1_model(tmp_path):
-    refused("BCN\0BVersion".encode("utf-16-le"), "version 1 format", tmp_path, NotImplementedError)
+    refused("BCN\0BVersion".encode("utf-16-le"), "cut short", tmp_path)
 
 
 def test_a_missing_file(tmp_path):

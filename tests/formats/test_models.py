@@ -116,7 +116,7 @@ def test_a_file_from_an_early_cntk(made_with_layers, device):
     for record in model["primitive_functions"]:
         record["version"] = SizeT(3)
         if "dropoutRate" in record["attributes"]:
-            model["state"][record["uid"]] = {"rngSeed": SizeT(77), "rngOffset": SizeT(5)}
+            model["state"][record["uid"]] = {"rng_seed": SizeT(77), "rng_offset": SizeT(5)}
         if "spatial" in record["attributes"]:
             record["inputs"].pop()
         record["attributes"] = {k: x for k, x in record["attributes"].items() if k not in later.split()}

@@ -11,6 +11,7 @@ import numpy as np
 from cntk_bridge.graph.axis import END_STATIC, OPERAND_SEQUENCE, Axis
 from cntk_bridge.graph.nodes import Node
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, ValueType, value_type
+from cntk_bridge.values.random import next_seed
 from cntk_bridge.values.shape import NDShape
 
 CUSTOM, SEED, OFFSET = "customAttributes", "rngSeed", "rngOffset"
@@ -53,7 +54,7 @@ _TYPED: dict[ValueType, Any] = {
 }
 _PLAIN: dict[ValueType, type] = {ValueType.SizeT: int, ValueType.Float: float}
 
-RANDOM = {SEED: 0, OFFSET: 0}
+_RANDOM = ("Dropout", "RandomSample", "RandomSampleInclusionFrequency")
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "BatchNormalization": {"disableRegularization": False},
     "Convolution": {
@@ -63,10 +64,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "sequential": False,
         "transpose": False,
     },
-    "Dropout": RANDOM,
     "Pooling": {"ceilOutDim": False, "includePad": False},
-    "RandomSample": RANDOM,
-    "RandomSampleInclusionFrequency": RANDOM,
     "ReduceElements": {"reductionKeepDimensions": True},
     "Reshape": {"beginAxis": Axis(0), "endAxis": END_STATIC},
     "ROIPooling": {"poolingType": 0, "spatialScale": 1 / 16},
@@ -117,6 +115,13 @@ def completed(op_name: str, attributes: dict[str, Any]) -> dict[str, Any]:
     if op_name == "ReduceElements" and attributes.get("axis", END_STATIC).IsSequenceAxis():
         attributes = attributes | {"axis": OPERAND_SEQUENCE}  # CNTK saves the axis that this stood for
     return _DEFAULTS.get(op_name, {}) | attributes
+
+
+def seeded(op_name: str, attributes: dict[str, Any]) -> dict[str, Any]:
+    """As in CNTK, a random operation that is older than saved seeds takes the next automatic one."""
+    if op_name in _RANDOM and SEED not in attributes:
+        return attributes | {SEED: next_seed(), OFFSET: 0}
+    return attributes
 
 
 def stream_position(node: Node) -> int:

@@ -9,16 +9,16 @@ import struct
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from cntk_bridge.formats.files import FilePath, reading, write
+from cntk_bridge.formats.files import LEGACY_MARK, FilePath, opened, reading, write
 from cntk_bridge.formats.schema import message_class
 from cntk_bridge.formats.splicing import Part, Splicer
+from cntk_bridge.formats.structure import checked_shape
 from cntk_bridge.graph.axis import BATCH, Axis
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, ValueType, plain, value_type
@@ -31,9 +31,7 @@ from cntk_bridge.values.view import NDArrayView
 LARGEST_MESSAGE = 2**31 - 1
 _HEADER, _MAGIC = struct.Struct("<II"), 0x636E746B
 _ARRAY_OVERHEAD = 256  # at most what an array's data adds to the lengths of the messages around it
-_V1_MARK = "BCN\0".encode("utf-16-le")
 _DEEPEST = 30  # protobuf reads 100 nested messages, and a dictionary takes three
-_MOST_AXES = 32
 _VERSION = 2
 # Unless the file is small, protobuf is given a random token in the place of an array of so many bytes.
 _LARGE_ARRAY, _TOKEN_SIZE = 2**16, 16
@@ -163,7 +161,7 @@ def decode(source: FilePath | bytes, kind: str = "Dictionary", share: bool = Fal
     Most of a model's entries are repeats. With `share` they may be decoded once, into one object, so the
     caller must change no list or dictionary. Arrays are never shared.
     """
-    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+    with opened(source) as file:
         return _Decoder(file).read(kind, share)
 
 
@@ -215,8 +213,10 @@ class _Decoder:
         if not self._size:
             raise ValueError("it is empty")
         head = self._read(0, _HEADER.size)
-        if head == _V1_MARK:
-            raise NotImplementedError("it is in CNTK's version 1 format; load and save it once with CNTK 2")
+        if head == LEGACY_MARK:
+            raise ValueError(
+                "it is a model in CNTK's version 1 format, which has no dictionary; use Function.Load"
+            )
         magic, length = _HEADER.unpack(head.ljust(_HEADER.size))
         self._data_follows = magic == _MAGIC
         start, length = (_HEADER.size, length) if self._data_follows else (0, self._size)
@@ -278,9 +278,7 @@ def _array_form(
 
 
 def _shape(message: Any) -> NDShape:
-    if len(dimensions := message.dimensions[:]) > _MOST_AXES:
-        raise ValueError(f"it has a shape of {len(dimensions)} axes")
-    return NDShape(dimensions)
+    return checked_shape(message.dimensions[:])
 
 
 def _axis(message: Any) -> Axis:

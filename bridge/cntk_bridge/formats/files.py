@@ -1,8 +1,9 @@
-"""Replacing a file in one step, and naming a file in errors."""
+"""Replacing a file in one step, opening one, and naming it in errors."""
 
 from __future__ import annotations
 
 import errno
+import io
 import os
 import stat
 import zlib
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 FilePath = str | os.PathLike[str]
+LEGACY_MARK = "BCN\0".encode("utf-16-le")  # how a file in CNTK's version 1 format starts
 
 
 def _draft_prefix(target: Path) -> str:
@@ -70,6 +72,10 @@ def prepare_to_write(path: FilePath) -> None:
     for draft in list(target.parent.glob(f"{_draft_prefix(target)}*")):
         with suppress(OSError):
             draft.unlink()
+
+
+def opened(source: FilePath | bytes) -> io.BufferedIOBase:
+    return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")
 
 
 @contextmanager

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any
 
-from cntk_bridge.formats.files import FilePath, reading
+from cntk_bridge.formats.files import LEGACY_MARK, FilePath, opened, reading
 from cntk_bridge.formats.reader import read_model
 from cntk_bridge.formats.restoring import Restoration
 from cntk_bridge.formats.writer import Model, model_dictionary
@@ -38,7 +39,7 @@ def save(model: Model, path: FilePath, format: ModelFormat) -> None:
 def load(source: FilePath | bytes, device: DeviceDescriptor, format: ModelFormat) -> Model:
     if ModelFormat(format) == ModelFormat.CNTKv2:
         with reading(source):
-            return read_model(_decode(source), device)
+            return _read(source, device)[0]
     if isinstance(source, bytes):
         raise NotImplementedError("An ONNX model is loaded from a path, not from bytes.")
     from cntk_bridge.formats.onnx import load as load_onnx
@@ -47,12 +48,24 @@ def load(source: FilePath | bytes, device: DeviceDescriptor, format: ModelFormat
     return Model(root, root.name, new_uid("CompositeFunction"))
 
 
-def restore(root: Node, path: FilePath) -> None:
+def restoration(root: Node, path: FilePath) -> tuple[Restoration, Mapping[str, Any]]:
+    """What gives a graph the file's values, and the entries of the file, of which version 1 has none."""
     with reading(path, "restore from"):
-        Restoration(root, read_model(_decode(path), CPU).root).apply()
+        saved, entries = _read(path, CPU)
+        return Restoration(root, saved.root, legacy=not entries), entries
 
 
-def _decode(source: FilePath | bytes) -> Any:
+def restore(root: Node, path: FilePath) -> None:
+    restoration(root, path)[0].apply()
+
+
+def _read(source: FilePath | bytes, device: DeviceDescriptor) -> tuple[Model, Mapping[str, Any]]:
+    with opened(source) as file:
+        if file.read(len(LEGACY_MARK)) == LEGACY_MARK:
+            from cntk_bridge.formats.legacy.conversion import read_legacy_model
+
+            return read_legacy_model(file, device), {}
     from cntk_bridge.formats.container import decode
 
-    return decode(source, share=True)
+    entries = decode(source, share=True)
+    return read_model(entries, device), entries

@@ -54,6 +54,11 @@ def registry() -> dict[int, Op]:
     return {op.code: op for op in (COMBINE, *found)}
 
 
+@cache
+def named(name: str) -> Op:
+    return next(op for op in registry().values() if op.name == name)
+
+
 def cntk_name(code: int) -> str:
     if not 0 <= code < len(_DECLARED):
         raise ValueError(f"CNTK 2.7 has no operation with the code {code}")

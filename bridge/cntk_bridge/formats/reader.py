@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from cntk_bridge.formats import attributes, operations
-from cntk_bridge.formats.structure import check_sample_size, check_structure
+from cntk_bridge.formats.structure import check_leaf, complete
 from cntk_bridge.formats.writer import VERSIONS, Model
-from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES, Axis
-from cntk_bridge.graph.build import COMBINE, infer_nodes, leaf
+from cntk_bridge.graph.axis import Axis
+from cntk_bridge.graph.build import COMBINE, leaf
 from cntk_bridge.graph.nodes import (
     MAX_OUTPUTS,
     Block,
@@ -22,17 +22,17 @@ from cntk_bridge.graph.nodes import (
     own_copy,
     stored_signature,
 )
-from cntk_bridge.graph.walk import nodes_below
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.dictionary import entry
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.storage import Storage
-from cntk_bridge.values.types import DataType, dtype_name
+from cntk_bridge.values.types import DataType
 from cntk_bridge.values.view import NDArrayView
 
 Item = TypeVar("Item")
 Record = Mapping[str, Any]
 _OUTPUT_UID = re.compile(r"(.*)_Output_(0|[1-9][0-9]?)", re.DOTALL)
+_STATE_KEYS = {attributes.SEED: "rng_seed", attributes.OFFSET: "rng_offset"}
 _COUNT_SINCE = 4  # the version at which BatchNormalization got its sixth operand
 
 
@@ -62,20 +62,6 @@ def _identity(record: Record, kind: str) -> tuple[str, str]:
     return entry(record, "name", str) if "name" in record else "", entry(record, "uid", str)
 
 
-def _check_leaf(var: Var) -> None:
-    signature, is_open = var.signature, var.kind == VariableKind.Placeholder
-    if not is_open or signature.dtype != DataType.Unknown:
-        dtype_name(signature.dtype)
-    if var.kind == VariableKind.Output or 0 in signature.shape:
-        raise ValueError(f"{var} cannot be an input")
-    if axes := signature.axes:
-        usual = axes[-1] == BATCH and len(axes) <= 2 and all(x.IsSequenceAxis() for x in axes[:-1])
-        if var.stored or not (usual or (is_open and axes == UNKNOWN_AXES)):
-            raise ValueError(f"{var} cannot have these dynamic axes")
-    if not var.stored:
-        check_sample_size(var, signature.shape)
-
-
 class _Reader:
     """Makes all nodes before it connects any, so their order in the file does not matter."""
 
@@ -100,7 +86,7 @@ class _Reader:
             elif not node.outputs:
                 node.add_output()
         self.root = self._root(model)
-        self._infer(check_structure(self.root))
+        complete(self.root)
 
     def _variable(self, record: Record) -> Var:
         name, uid = _identity(record, "Variable")
@@ -112,7 +98,7 @@ class _Reader:
         else:
             axes = tuple(items(record, "dynamic_axis", Axis))
             var = Var(VariableKind(kind), Signature(shape, DataType(data_type), axes, sparse), name, uid)
-            _check_leaf(var)
+            check_leaf(var)
             self._declared[key] = var.kind, var.signature
         var.needs_gradient = entry(record, "needs_gradient", bool) and kind != VariableKind.Constant
         if var.stored:
@@ -138,9 +124,9 @@ class _Reader:
         settings = self._settings[key]
         if uid in self._states:
             state = entry(self._states, uid, dict)
-            stream = {key: entry(state, key, int) for key in attributes.RANDOM}
+            stream = {key: entry(state, old, int) for key, old in _STATE_KEYS.items()}
             settings = settings | attributes.from_file(op_name, stream)
-        return Node(op, [], own_copy(settings), name, uid)
+        return Node(op, [], own_copy(attributes.seeded(op_name, settings)), name, uid)
 
     def _root(self, composite: Record) -> Node:
         uid = entry(composite, "root", str)
@@ -177,24 +163,10 @@ class _Reader:
         operations.check_operand_count(record["op"], len(node.inputs))
 
     def _fill_block(self, node: Node, record: Record) -> None:
-        """With its arguments only: `check_structure` puts the block's own parameters before them."""
+        """With its arguments only: `complete` puts the block's own parameters before them."""
         placeholders = self._find(record, "block_function_composite_arguments_map_keys")
         node.inputs += self._find(record, "block_function_composite_arguments_map_values")
         if len(placeholders) != len(node.inputs):
             raise ValueError(f"the block {node.uid!r} does not have one value for each of its arguments")
         root = self._root(entry(record, "block_function_composite", dict))
         node.op = Block(record["block_function_op_name"], root, placeholders)
-
-    def _infer(self, nodes: list[Node]) -> None:
-        try:
-            infer_nodes(nodes_below([self.root]))
-        except (ArithmeticError, LookupError, TypeError) as error:
-            raise ValueError(
-                f"an operation has attributes or operands that make no sense ({error!r})"
-            ) from None
-        for node in nodes:
-            for var in node.outputs:
-                if var.owner is node:  # a Combine only hands its operands on
-                    check_sample_size(var, var.signature.shape)
-                    if len(node.outputs) == 1:
-                        var.name = node.name

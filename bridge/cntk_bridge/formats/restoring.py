@@ -15,19 +15,22 @@ from cntk_bridge.ops.generator import reseed
 class Restoration:
     """Making one checks that the graphs are alike, so that `apply` cannot fail half way."""
 
-    def __init__(self, root: Node, saved: Node) -> None:
+    def __init__(self, root: Node, saved: Node, legacy: bool = False) -> None:
+        """A `legacy` graph, from a version 1 file, has lost its blocks, so only variables are compared."""
         nodes, saved_nodes = all_nodes(root), all_nodes(saved)
         states = _paired_states(nodes, saved_nodes)
         self._numbers = {var: _restored_state(var, others) for var, others in states.items()}
         paired = {*states, *(var for others in states.values() for var in others)}
         own, other = ([var for var in leaves(graph) if var not in paired] for graph in (root, saved))
+        by_uid = {var.uid: var for var in other}
+        if legacy and by_uid.keys() == {var.uid for var in own}:
+            other = [by_uid[var.uid] for var in own]
         self._variables = list(zip_longest(own, other))
         for var, match in self._variables:
             if _description(var) != _description(match):
                 raise ValueError(f"it has {_description(match)} where this graph has {_description(var)}")
-        for node, twin in zip_longest(nodes_below([root]), nodes_below([saved])):
-            if not node or not twin or node.op_name != twin.op_name:
-                raise ValueError(f"it has {twin or 'nothing'} where this graph has {node or 'nothing'}")
+        if not legacy:
+            _check_operations(root, saved)
         random, saved_random = ([x for x in graph if SEED in x.attributes] for graph in (nodes, saved_nodes))
         if len(random) != len(saved_random):
             raise ValueError(f"it has {len(saved_random)} random operations, and this graph {len(random)}")
@@ -43,6 +46,12 @@ class Restoration:
         for node, saved in self._random:
             reseed(node, saved.attributes[SEED])
             set_stream_position(node, stream_position(saved))
+
+
+def _check_operations(root: Node, saved: Node) -> None:
+    for node, other in zip_longest(nodes_below([root]), nodes_below([saved])):
+        if not node or not other or node.op_name != other.op_name:
+            raise ValueError(f"it has {other or 'nothing'} where this graph has {node or 'nothing'}")
 
 
 def _paired_states(nodes: list[Node], saved: list[Node]) -> dict[Var, set[Var]]:

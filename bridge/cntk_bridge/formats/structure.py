@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.formats.operations import WITH_TWO_OUTPUTS
 from cntk_bridge.formats.writer import all_nodes
-from cntk_bridge.graph.build import COMBINE
+from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
+from cntk_bridge.graph.build import COMBINE, infer_nodes
 from cntk_bridge.graph.nodes import Block, Node, Var, VariableKind
 from cntk_bridge.graph.walk import leaves, loop_closers, nodes_below
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.types import DataType, dtype_name
 
-_DEEPEST = 32
+_DEEPEST = _MOST_AXES = 32
 # Blocks may share nodes that depend only on parameters, but not so as to multiply the graph without bound.
 _MOST_USES = 16
 _LARGEST_SAMPLE = 2**31 - 1
@@ -27,7 +31,49 @@ def check_sample_size(what: object, lengths: Iterable[int]) -> None:
         raise ValueError(f"{what!r} has more than {_LARGEST_SAMPLE} elements in a sample")
 
 
-def check_structure(root: Node) -> list[Node]:
+def checked_shape(dimensions: Sequence[int]) -> NDShape:
+    if len(dimensions) > _MOST_AXES:
+        raise ValueError(f"it has a shape of {len(dimensions)} axes")
+    return NDShape(dimensions)
+
+
+def check_leaf(var: Var) -> None:
+    signature, is_open = var.signature, var.kind == VariableKind.Placeholder
+    if not is_open or signature.dtype != DataType.Unknown:
+        dtype_name(signature.dtype)
+    if var.kind == VariableKind.Output or 0 in signature.shape:
+        raise ValueError(f"{var} cannot be an input")
+    if axes := signature.axes:
+        usual = axes[-1] == BATCH and len(axes) <= 2 and all(x.IsSequenceAxis() for x in axes[:-1])
+        if var.stored or not (usual or (is_open and axes == UNKNOWN_AXES)):
+            raise ValueError(f"{var} cannot have these dynamic axes")
+    if not var.stored:
+        check_sample_size(var, signature.shape)
+
+
+@contextmanager
+def inferring() -> Iterator[None]:
+    """Shape rules check what a program can give them, and a file can give them more."""
+    try:
+        yield
+    except (ArithmeticError, LookupError, TypeError) as error:
+        raise ValueError(f"an operation has attributes or operands that make no sense ({error!r})") from None
+
+
+def complete(root: Node) -> None:
+    """Check a graph whose nodes are all connected, and work out their outputs."""
+    nodes = _checked_nodes(root)
+    with inferring():
+        infer_nodes(nodes_below([root]))
+    for node in nodes:
+        for var in node.outputs:
+            if var.owner is node:  # a Combine only hands its operands on
+                check_sample_size(var, var.signature.shape)
+                if len(node.outputs) == 1:
+                    var.name = node.name
+
+
+def _checked_nodes(root: Node) -> list[Node]:
     """Gives all the nodes. Also completes each block's inputs with the parameters and constants inside it."""
     nodes = all_nodes(root)
     if blocks := [node.op for node in nodes if isinstance(node.op, Block)]:

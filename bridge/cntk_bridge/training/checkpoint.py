@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cntk_bridge.formats import models
 from cntk_bridge.formats.files import FilePath, draft_of, reading
-from cntk_bridge.formats.reader import items, read_model
-from cntk_bridge.formats.restoring import Restoration
+from cntk_bridge.formats.reader import items
 from cntk_bridge.formats.writer import Model, model_dictionary
 from cntk_bridge.graph.axis import ALL
 from cntk_bridge.graph.nodes import Var
@@ -24,7 +24,6 @@ from cntk_bridge.model.function import Function, operation
 from cntk_bridge.model.variable import handle
 from cntk_bridge.ops.reductions import REDUCE_ELEMENTS
 from cntk_bridge.training.learner import Learner
-from cntk_bridge.values.device import CPU
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, entry
 
 _VERSION = 1
@@ -92,7 +91,7 @@ def _settle(path: FilePath) -> None:
         previous.unlink(missing_ok=True)
 
 
-def _state_of(path: FilePath, model: CNTKDictionary) -> tuple[Path, CNTKDictionary]:
+def _state_of(path: FilePath, model: Mapping[str, Any]) -> tuple[Path, CNTKDictionary]:
     """The state that was saved together with this model."""
     current, previous = _state_paths(path)
     for candidate in [x for x in (current, previous) if x.exists()] or [current]:
@@ -103,9 +102,7 @@ def _state_of(path: FilePath, model: CNTKDictionary) -> tuple[Path, CNTKDictiona
 
 
 def restore(path: FilePath, graph: Function, learners: Sequence[Learner]) -> CNTKDictionary:
-    model = CNTKDictionary.Load(path)
-    with reading(path, "restore from"):
-        restoration = Restoration(graph.node, read_model(model, CPU).root)
+    restoration, model = models.restoration(graph.node, path)
     state_path, state = _state_of(path, model)
     with reading(state_path, "restore from"):
         if "Version" in state and entry(state, "Version", int) > _VERSION:
