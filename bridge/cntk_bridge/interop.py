@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +19,15 @@ from .model.function import Function
 from .training import writers
 from .training.trainer import Trainer
 from .values.arrays import Joined as Joined
+from .values.storage import Storage
 from .version import __version__
 
 _NUMPY_TYPES = {"Single": "float32", "Double": "float64", "Int32": "int32", "Int64": "int64", "Byte": "uint8"}
 
 # One ctypes type serves every array, because making one for each length takes longer than a small copy.
 _memory_at: Callable[[int], Any] = (ctypes.c_char * sys.maxsize).from_address
+# By address, so that views of one array have one storage, and plans can see that they overlap.
+_borrowed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
 
 
 def connect(assembly_version: str, embedded: bool) -> None:
@@ -65,6 +69,16 @@ def view(address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """An array over a pinned .NET array. It may be read only during a call that it is an argument of."""
     array: NDArray[Any] = np.frombuffer(_memory_at(address), dtype, count)
     return array
+
+
+def borrow(address: int, count: int, dtype: np.dtype[Any], pin: object) -> Storage:
+    """Storage over a .NET array, which stays pinned until `pin` is destroyed."""
+    storage = _borrowed.get(address)
+    if storage is None or not storage.borrowed:
+        memory = _memory_at(address)
+        memory.pin = pin  # every NumPy array over the memory keeps it alive
+        storage = _borrowed[address] = Storage.borrow(np.frombuffer(memory, dtype, count))
+    return storage
 
 
 def flat(numbers: Any, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -107,14 +107,6 @@ def test_a_compiled_step_sees_new_values(same_as_cntk):
     same_as_cntk(scenario)
 
 
-@pytest.mark.parametrize("kind", [Parameter, Constant])
-def test_a_view_is_copied(device, kind):
-    source = NDArrayView([2], [1, 2], device, True)
-    made = kind(source)
-    made.Value().SetValue(5)
-    assert (np.array(source).tolist(), np.array(made.Value()).tolist()) == ([1, 2], [5, 5])
-
-
 def test_set_value_settles_an_inferred_shape(device):
     w = Parameter([2, -1], FLOAT, 0.0, device, "w")
     with pytest.raises(ValueError, match=r"'w'.*not been inferred"):
@@ -130,9 +122,9 @@ def test_set_value_settles_an_inferred_shape(device):
     ("action", "error", "message"),
     [
         (lambda x: Parameter([-3], FLOAT, 0.0), ValueError, "free or empty"),
-        (lambda x: Parameter([2], FLOAT, "zeros"), TypeError, "number or an initializer"),
-        (lambda x: Parameter([2], FLOAT), TypeError, "number or an initializer"),
-        (lambda x: Parameter(np.zeros(2)), TypeError, r"Parameter takes \(shape"),
+        (lambda x: Parameter([2], FLOAT, "zeros"), TypeError, "Parameter: initValue must be a number"),
+        (lambda x: Parameter([2], FLOAT), TypeError, "initValue is missing"),
+        (lambda x: Parameter(np.zeros(2)), TypeError, "NDArrayView, not array"),
         (lambda x: Parameter(x), ValueError, "'x'.* is not a Parameter"),
         (lambda x: Parameter([2], FLOAT, 0.0).SetValue(np.zeros(2)), TypeError, "NDArrayView"),
         (lambda x: x.GetValue(), ValueError, "no value of its own"),

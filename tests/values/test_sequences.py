@@ -263,7 +263,7 @@ def test_a_parameter_made_from_a_sparse_view_trains(device):
     loss, rate = CNTKLib.Times(w, X), TrainingParameterScheduleDouble(1, 1)
     trainer = CNTKLib.CreateTrainer(loss, loss, [CNTKLib.SGDLearner([w], rate)])
     trainer.TrainMinibatch({X: Value.CreateBatch([2], [1, 2], device)}, False, device)
-    assert lists([w.Value(), sparse]) == [[-1, 1], [0, 3]]
+    assert lists([w.Value(), sparse]) == [[-1, 1], [-1, 1]]
     assert (sparse.IsSparse, sparse.Device) == (True, device)
 
 

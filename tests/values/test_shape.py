@@ -9,6 +9,7 @@ def test_parts_and_sizes():
     assert shape.SubShape(1).AppendShape(shape.SubShape(0, 1)) == (3, 4, 2)
     assert NDShape(2, 5) == (5, 5)
     assert (NDShape().IsScalar(), NDShape().TotalSize) == (True, 1)
+    assert [NDShape(x).IsScalar() for x in ([1], [2], [1, 1])] == [True, False, False]
 
 
 def test_text_and_open_dimensions():
@@ -25,6 +26,11 @@ def test_text_and_open_dimensions():
         (lambda: NDShape([2.5]), TypeError, "whole number, not 2.5"),
         (lambda: NDShape([-7]), ValueError, "-7 is not a valid"),
         (lambda: NDShape(-1), ValueError, "-1 axes"),
+        (lambda: NDShape([True]), TypeError, "whole number, not True"),
+        (lambda: NDShape({2: 3}), TypeError, "shape is a list"),
+        (lambda: NDShape(""), TypeError, "shape is a list"),
+        (lambda: NDShape([2], 3), TypeError, "alone, without 3"),
+        (lambda: NDShape.CreateNDShape(2), TypeError, "shape is a list"),
         (lambda: NDShape(None), TypeError, "shape is a list"),
         (lambda: NDShape([2, -1]).TotalSize, RuntimeError, r"\[2 x \?\] is not known"),
         (lambda: NDShape([2]).SubShape(0, 2), ValueError, "not within"),

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from numbers import Real
-from typing import Any, ClassVar, Self, cast
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, ClassVar, Self, cast, overload
 
 import numpy as np
 
 from cntk_bridge.graph.build import leaf
-from cntk_bridge.graph.nodes import Var, VariableKind, stored_signature
+from cntk_bridge.graph.nodes import VariableKind, stored_signature
 from cntk_bridge.model.variable import Operand, Variable, handle
+from cntk_bridge.values.arguments import check, checked, dispatched
 from cntk_bridge.values.device import CPU, DeviceDescriptor, or_default
 from cntk_bridge.values.dictionary import CNTKDictionary
 from cntk_bridge.values.initializers import ConstantInitializer, initial_value, seeded
@@ -25,65 +27,94 @@ class _Stored(Variable):
     def __init_subclass__(cls) -> None:
         Variable.classes.setdefault(cls._kind, cls)
 
-    def __new__(cls, first: Any, *rest: Any, **named: Any) -> Self:
-        if isinstance(first, Operand) and not rest and not named:
-            var = first.var
-            if var.kind != cls._kind:
-                raise ValueError(f"{var} is not a {cls._kind.name}.")
-        elif isinstance(first, NDArrayView):
-            var = cls._from_view(first, *rest, **named)
-        elif not rest and not named:
-            raise TypeError(
-                f"{cls.__name__} takes (shape, dataType, initValue) or an NDArrayView, not {first!r}."
-            )
-        elif rest and not isinstance(rest[0], DataType):
-            var = cls._from_recipe(first, named.pop("dataType", type_of(rest[0])), *rest, **named)
-        else:
-            var = cls._from_recipe(first, *rest, **named)
+    @overload
+    def __new__(cls, variable: Operand) -> Self:
+        var = variable.var
+        if var.kind != cls._kind:
+            raise ValueError(f"{var} is not a {cls._kind.name}.")
         return cast(Self, handle(var))
 
-    @classmethod
-    def _leaf(cls, shape: NDShape, data_type: DataType, name: str) -> Var:
-        return leaf(cls._kind, stored_signature(shape, data_type), name, cls._kind == VariableKind.Parameter)
+    @overload
+    def __new__(cls, value: NDArrayView, name: str = "") -> Self:
+        trainable = cls._kind == VariableKind.Parameter
+        var = leaf(cls._kind, stored_signature(value.Shape, value.DataType), name, trainable)
+        if trainable and value.IsReadOnly:
+            raise ValueError(f"{var} cannot share a read-only view. Give it the view's DeepClone(false).")
+        var.value = value.Alias()  # a plan tells variables apart by their views
+        return cast(Self, handle(var))
 
-    @classmethod
-    def _from_view(cls, value: NDArrayView, name: str = "") -> Var:
-        var = cls._leaf(value.Shape, value.DataType, name)
-        var.value = value.DeepClone(readOnly=False)
-        return var
+    @overload
+    def __new__(
+        cls,
+        shape: Iterable[int],
+        dataType: DataType,
+        initValue: float | CNTKDictionary,
+        device: DeviceDescriptor | None = None,
+        name: str = "",
+    ) -> Self:
+        return cls._from_recipe(NDShape(shape), dataType, initValue, or_default(device), name)
+
+    @overload
+    def __new__(
+        cls,
+        shape: Iterable[int],
+        dataType: DataType,
+        initializer: CNTKDictionary,
+        device: DeviceDescriptor | None = None,
+        name: str = "",
+    ) -> Self:
+        return cls._from_recipe(NDShape(shape), dataType, initializer, or_default(device), name)
+
+    @overload
+    def __new__(
+        cls,
+        shape: Iterable[int],
+        initValue: float | CNTKDictionary,
+        device: DeviceDescriptor | None = None,
+        name: str = "",
+        *,
+        dataType: DataType | None = None,
+    ) -> Self:
+        kind = type_of(initValue) if dataType is None else dataType
+        return cls._from_recipe(NDShape(shape), kind, initValue, or_default(device), name)
+
+    def __new__(cls, *arguments: Any, **named: Any) -> Any:
+        try:
+            form = check(_Stored.__new__, cls, *arguments, **named)
+        except TypeError as error:
+            raise TypeError(str(error).replace(_Stored.__name__, cls.__name__, 1)) from None
+        return form(cls, *arguments, **named)
 
     @classmethod
     def _from_recipe(
         cls,
-        shape: Any,
-        dataType: DataType,
-        initValue: float | CNTKDictionary | None = None,
-        device: DeviceDescriptor | None = None,
-        name: str = "",
-        initializer: CNTKDictionary | None = None,
-    ) -> Var:
-        given = initValue if initializer is None else initializer
-        if not isinstance(given, Real | CNTKDictionary):
-            raise TypeError(f"A {cls._kind.name} starts from a number or an initializer, not {given!r}.")
-        shape, place = NDShape(shape), or_default(device)
-        dtype_name(dataType)
+        shape: NDShape,
+        data_type: DataType,
+        start: float | CNTKDictionary,
+        device: DeviceDescriptor,
+        name: str,
+    ) -> Self:
+        typed = data_type != DataType.Unknown  # else the first operation on it gives it a type
+        if typed:
+            dtype_name(data_type)
         if shape.HasFreeDimension or 0 in shape:
             raise ValueError(f"A {cls._kind.name} cannot have a free or empty dimension, as in {shape}.")
-        recipe = seeded(given) if isinstance(given, CNTKDictionary) else ConstantInitializer(float(given))
-        var = cls._leaf(shape, dataType, name)
-        var.make_value = lambda shape: initial_value(recipe, shape, dataType, place)
-        if not shape.HasUnboundDimension and not shape.IsUnknown:
+        recipe = seeded(start) if isinstance(start, CNTKDictionary) else ConstantInitializer(float(start))
+        var = leaf(cls._kind, stored_signature(shape, data_type), name, cls._kind == VariableKind.Parameter)
+        var.make_value = partial(initial_value, recipe, data_type=data_type, device=device)
+        if typed and not shape.HasUnboundDimension and not shape.IsUnknown:
             var.stored_value()
-        return var
+        return cast(Self, handle(var))
 
     def Value(self) -> NDArrayView:
         """The value, shared: it follows training, and writing to it changes the model."""
         return self.GetValue()
 
+    @checked
     def SetValue(self, value: NDArrayView) -> None:
         """Overwrite the value, in place."""
         var = self.var
-        if var.value is None and isinstance(value, NDArrayView):
+        if var.value is None:
             if value.DataType != self.DataType:
                 raise ValueError(f"{var} is {self.DataType.name}, but is given {value.DataType.name} data.")
             own = self.Shape
@@ -104,7 +135,7 @@ class Parameter(_Stored):
 
     Parameter(shape, dataType, initValue or initializer, device=None, name="")
     Parameter(shape, initValue, device, name), Float unless initValue is a numpy.float64
-    Parameter(view, name=""), with a copy of the view's data
+    Parameter(view, name=""), which shares the view's storage
     Parameter(variable), for a variable that is one
     """
 
@@ -118,16 +149,24 @@ class Constant(_Stored):
     __slots__ = ()
     _kind = VariableKind.Constant
 
+    @overload
     @staticmethod
-    def Scalar(*arguments: Any, dataType: DataType | None = None, device: DeviceDescriptor = CPU) -> Constant:
-        """Scalar(dataType, value, device=CPUDevice), or Scalar(value, device)."""
-        if arguments and isinstance(arguments[0], DataType):
-            dataType, arguments = arguments[0], arguments[1:]
-        if len(arguments) not in (1, 2):
-            raise TypeError("Constant.Scalar takes (dataType, value[, device]) or (value, device).")
-        value, device = (*arguments, device)[:2]
-        return Constant((), dataType or type_of(value), value, device)
+    def Scalar(dataType: DataType, value: float, device: DeviceDescriptor = CPU) -> Constant:
+        return Constant((), dataType, value, device)
 
+    @overload
+    @staticmethod
+    def Scalar(
+        value: float, device: DeviceDescriptor | None = None, *, dataType: DataType | None = None
+    ) -> Constant:
+        return Constant((), value, device or CPU, dataType=dataType)
+
+    @staticmethod
+    @dispatched
+    def Scalar(*arguments: Any, **named: Any) -> Any:
+        """A constant without axes, by default on the CPU."""
+
+    @checked
     def CloneAs(self, dataType: DataType) -> Constant:
         """A new constant with this one's values in another type."""
         view = self.Value()

@@ -7,10 +7,11 @@ import os
 from collections.abc import Iterable
 from enum import IntEnum
 from functools import cache, cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from cntk_bridge.backends.base import Backend
 from cntk_bridge.backends.cpu.backend import CpuBackend
+from cntk_bridge.values import arguments
 
 
 class DeviceKind(IntEnum):
@@ -21,15 +22,20 @@ class DeviceKind(IntEnum):
 
 
 class DeviceDescriptor:
-    """The CPU, or one GPU. There is one object for each."""
+    """The CPU, or one GPU. There is one object for each.
+
+    With CNTK_BRIDGE_DEVICE=cpu a GPU is a stand-in, which calls itself a GPU and computes on the CPU.
+    """
 
     CPUDevice: ClassVar[DeviceDescriptor]
     _default: ClassVar[DeviceDescriptor | None] = None
     _default_used: ClassVar[bool] = False
     _excluded: ClassVar[frozenset[DeviceDescriptor]] = frozenset()
 
-    def __init__(self, kind: DeviceKind, number: int) -> None:
+    def __init__(self, kind: DeviceKind, number: int, hardware: DeviceDescriptor | None = None) -> None:
         self._kind, self._number = kind, number
+        # The device that holds this one's data and does its work: itself, unless it is a stand-in.
+        self.hardware: DeviceDescriptor = hardware or self
 
     @property
     def Type(self) -> DeviceKind:
@@ -43,6 +49,8 @@ class DeviceDescriptor:
 
     @cached_property
     def backend(self) -> Backend:
+        if self.hardware is not self:
+            return self.hardware.backend
         if self._kind == DeviceKind.CPU:
             return CpuBackend()
         from cntk_bridge.backends.cuda.backend import CudaBackend
@@ -50,39 +58,48 @@ class DeviceDescriptor:
         return CudaBackend(self._number)
 
     @staticmethod
+    @arguments.checked
     def GPUDevice(deviceId: int) -> DeviceDescriptor:
-        """A GPU by its CUDA number. With CNTK_BRIDGE_DEVICE=cpu it is the CPU."""
+        """A GPU by its CUDA number. With CNTK_BRIDGE_DEVICE=cpu it computes on the CPU."""
+        if deviceId < 0:
+            raise ValueError(f"GPUDevice({deviceId}): GPUs are numbered from 0.")
         if _cpu_only():
-            return CPU
+            return _stand_in(int(deviceId))
         gpus, problem = _gpus()
         if not gpus:
             raise RuntimeError(
                 f"GPUDevice({deviceId}): {problem} To run on the CPU, set CNTK_BRIDGE_DEVICE=cpu."
             )
-        if not 0 <= deviceId < len(gpus):
+        if deviceId >= len(gpus):
             raise ValueError(f"GPUDevice({deviceId}): this machine has GPUs 0 to {len(gpus) - 1}.")
         return gpus[deviceId]
 
     @staticmethod
     def AllDevices() -> list[DeviceDescriptor]:
         """The usable GPUs, then the CPU."""
-        return [CPU] if _cpu_only() else [*_gpus()[0], CPU]
+        return [_stand_in(0), CPU] if _cpu_only() else [*_gpus()[0], CPU]
 
     @classmethod
     def UseDefaultDevice(cls) -> DeviceDescriptor:
-        """The device that was set as default, else the first not excluded. It is fixed from now on."""
+        """The device that was set as default, else the first not excluded. It is fixed from now on.
+
+        With CNTK_BRIDGE_DEVICE=cpu, the CPU comes first.
+        """
         if cls._default is None:
             allowed = [device for device in cls.AllDevices() if device not in cls._excluded]
             if not allowed:
                 raise RuntimeError("There is no default device: every device is excluded.")
-            cls._default = allowed[0]
+            cls._default = CPU if CPU in allowed and _cpu_only() else allowed[0]
         cls._default_used = True
         return cls._default
 
     @classmethod
+    @arguments.checked
     def TrySetDefaultDevice(cls, newDefaultDevice: DeviceDescriptor, acquireDeviceLock: bool = False) -> bool:
         """Choose the default device; false if it is excluded. Devices are never locked."""
-        if checked(newDefaultDevice) is not cls._default and cls._default_used:
+        if newDefaultDevice is cls._default:
+            return True
+        if cls._default_used and cls.UseDefaultDevice().hardware is not newDefaultDevice.hardware:
             raise RuntimeError(
                 f"The default device cannot change: {cls._default} has already been used as such."
             )
@@ -102,9 +119,18 @@ class DeviceDescriptor:
 
     def AsString(self) -> str:
         """Such as "CPU" or "GPU[0]"."""
-        return "CPU" if self._kind == DeviceKind.CPU else f"GPU[{self._number}]"
+        if self._kind == DeviceKind.CPU:
+            return "CPU"
+        return f"GPU[{self._number}]" if self.hardware is self else f"GPU[{self._number}] on the CPU"
 
     __repr__ = AsString
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A copy is the one object for that device in the process that makes it."""
+        return "CPU" if self is CPU else (DeviceDescriptor.GPUDevice, (self._number,))
+
+    def __deepcopy__(self, memo: object) -> DeviceDescriptor:
+        return self
 
 
 CPU = DeviceDescriptor.CPUDevice = DeviceDescriptor(DeviceKind.CPU, 0)
@@ -125,6 +151,11 @@ def _cpu_only() -> bool:
     if setting.lower() not in ("", "cpu"):
         raise ValueError(f"CNTK_BRIDGE_DEVICE must be cpu or unset, not {setting!r}.")
     return bool(setting)
+
+
+@cache
+def _stand_in(number: int) -> DeviceDescriptor:
+    return DeviceDescriptor(DeviceKind.GPU, number, CPU)
 
 
 @cache

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
+from enum import Enum
 from typing import ClassVar, SupportsIndex
+
+from cntk_bridge.values.arguments import checked
 
 INFERRED, _UNKNOWN, FREE = -1, -2, -3
 _UNSIGNED = 2**32
 _FIRST_WRAPPED = _UNSIGNED + FREE  # C# passes the negative dimensions as unsigned numbers
 _SYMBOLS = {INFERRED: "?", _UNKNOWN: "???", FREE: "*"}
+_NOT_SHAPES = (bool, Enum, str, bytes, Mapping, Set)  # although they can be counted to or iterated
 
 
 class NDShape(tuple[int, ...]):
@@ -22,6 +26,8 @@ class NDShape(tuple[int, ...]):
 
     def __new__(cls, dimensions: Iterable[int] | int = (), dimension: int = INFERRED) -> NDShape:
         """From the dimensions, or from a number of axes and one dimension for them all."""
+        if dimension != INFERRED and isinstance(dimensions, Iterable):
+            raise TypeError(f"NDShape takes a list of dimensions alone, without {dimension!r}.")
         if type(dimensions) is list or type(dimensions) is tuple:
             for length in dimensions:
                 if type(length) is not int or not 0 <= length < _FIRST_WRAPPED:
@@ -30,9 +36,9 @@ class NDShape(tuple[int, ...]):
                 return tuple.__new__(cls, dimensions)
         elif isinstance(dimensions, NDShape):
             return dimensions
+        elif isinstance(dimensions, _NOT_SHAPES) or not isinstance(dimensions, Iterable | SupportsIndex):
+            raise TypeError(f"A shape is a list of dimensions, not {dimensions!r}.")
         elif not isinstance(dimensions, Iterable):
-            if not isinstance(dimensions, SupportsIndex):
-                raise TypeError(f"A shape is a list of dimensions, not {dimensions!r}.")
             if dimensions < 0:
                 raise ValueError(f"A shape cannot have {dimensions} axes.")
             dimensions = [dimension] * dimensions
@@ -44,6 +50,8 @@ class NDShape(tuple[int, ...]):
     @staticmethod
     def CreateNDShape(dimensions: Iterable[int]) -> NDShape:
         """The shape with these dimensions."""
+        if not isinstance(dimensions, Iterable):
+            raise TypeError(f"A shape is a list of dimensions, not {dimensions!r}.")
         return NDShape(dimensions)
 
     @staticmethod
@@ -94,13 +102,14 @@ class NDShape(tuple[int, ...]):
         return math.prod(self)
 
     def IsScalar(self) -> bool:
-        """Whether the shape has no axes."""
-        return not self
+        """Whether the shape is [] or [1]."""
+        return self in ((), (1,))
 
     def AppendShape(self, shape: Iterable[int]) -> NDShape:
         """This shape's axes, followed by another's."""
-        return NDShape((*self, *shape))
+        return NDShape((*self, *NDShape.CreateNDShape(shape)))
 
+    @checked
     def SubShape(self, beginAxisId: int = 0, endAxisId: int | None = None) -> NDShape:
         """The axes from `beginAxisId` up to, but not including, `endAxisId`."""
         end = len(self) if endAxisId is None else endAxisId
@@ -119,10 +128,9 @@ class NDShape(tuple[int, ...]):
 
 
 def _dimension(value: SupportsIndex) -> int:
-    try:
-        length = operator.index(value)
-    except TypeError:
-        raise TypeError(f"A dimension must be a whole number, not {value!r}.") from None
+    if isinstance(value, bool | Enum) or not hasattr(value, "__index__"):
+        raise TypeError(f"A dimension must be a whole number, not {value!r}.")
+    length = operator.index(value)
     if length < FREE:
         raise ValueError(f"{length} is not a valid dimension.")
     return length - _UNSIGNED if _FIRST_WRAPPED <= length < _UNSIGNED else length

@@ -12,7 +12,7 @@ from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.values.arrays import real_numbers
 from cntk_bridge.values.device import CPU, DeviceDescriptor
 from cntk_bridge.values.sparse import SparseData
-from cntk_bridge.values.types import DataType, dtype_name
+from cntk_bridge.values.types import DataType, dtype_name, type_of
 
 _ON_HOST = (np.ndarray, SparseData)
 
@@ -24,27 +24,40 @@ class Storage:
     its inputs in one copy. Sparse data always does.
     """
 
-    __slots__ = ("array", "device", "loans", "resident", "version")
+    __slots__ = ("__weakref__", "array", "borrowed", "device", "loans", "resident", "version")
 
     def __init__(self, array: Array, device: DeviceDescriptor) -> None:
         self.array, self.device = array, device
         self.resident = False  # whether a plan reads or writes it in place
         self.version = 0  # grows after each write
-        self.loans = 0  # how many arrays there are through which NumPy or DLPack can write unseen
+        self.loans = 0  # how many arrays there are through which NumPy, DLPack or .NET can write unseen
+        self.borrowed = False  # whether the array is a .NET program's
+
+    @staticmethod
+    def borrow(array: NDArray[Any]) -> Storage:
+        """A flat array whose owner may write to it at any time."""
+        storage = Storage(array, CPU)
+        storage.borrowed, storage.loans = True, 1
+        return storage
 
     @staticmethod
     def allocate(size: int, data_type: DataType, device: DeviceDescriptor) -> Storage:
         return Storage(device.backend.empty(size, dtype_name(data_type)), device)
 
     @staticmethod
-    def copy_of(data: Any, data_type: DataType, device: DeviceDescriptor) -> Storage:
-        """The elements of an array or of (nested) sequences, in row-major order."""
+    def copy_of(data: Any, data_type: DataType, device: DeviceDescriptor, aligned: bool = False) -> Storage:
+        """The elements of an array or of (nested) sequences, in row-major order.
+
+        Aligned memory takes longer to get, and pays for what kernels use again and again, such as weights.
+        """
         numbers = real_numbers(data)
-        if isinstance(numbers, np.ndarray):
+        on_host = isinstance(numbers, np.ndarray)
+        if on_host and not aligned:
             return Storage(numbers.astype(dtype_name(data_type), "C").ravel(), device)
-        storage = Storage.allocate(numbers.size, data_type, device)
-        device.backend.assign(storage.array.reshape(numbers.shape), numbers)
-        return storage
+        backend = CPU.backend if on_host else device.backend
+        array = backend.empty(numbers.size, dtype_name(data_type))
+        backend.assign(array.reshape(numbers.shape), numbers)
+        return Storage(array, device)
 
     @property
     def backend(self) -> Backend:
@@ -67,8 +80,29 @@ class Storage:
         if isinstance(self.array, SparseData):
             self.array = self.array.dense()
         if self.backend is not device.backend:
-            array = device.backend.empty(self.array.size, self.array.dtype)
-            device.backend.assign(array, self.array)
-            self.array = array
-            Backend.epoch += self.resident
+            self._copy_to(device)
+        if self.device.hardware is not device.hardware:
+            self.device = device
+
+    def move(self, device: DeviceDescriptor) -> None:
+        """What a program asks for by name. A GPU borrows nothing, even if it is a stand-in."""
+        if self.borrowed and device is not CPU:
+            self._copy_to(device)
+        if not isinstance(self.array, SparseData):
+            self.settle(device)
         self.device = device
+
+    def _copy_to(self, device: DeviceDescriptor) -> None:
+        array = device.backend.empty(self.array.size, self.array.dtype)
+        device.backend.assign(array, self.array)
+        self.array = array
+        Backend.epoch += self.resident
+        if self.borrowed:
+            self.borrowed = False
+            self._take_back()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy owns its memory, and is in no plan. Views that are copied together share it."""
+        if isinstance(self.array, SparseData):
+            return Storage, (self.array, self.device)
+        return Storage.copy_of, (self.backend.to_host(self.array), type_of(self.array), self.device, True)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
-from numbers import Real
+from enum import Enum
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.base import Array
-from cntk_bridge.values import random
+from cntk_bridge.values import arguments, random
+from cntk_bridge.values.arguments import check
 from cntk_bridge.values.arrays import whole_numbers
-from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
+from cntk_bridge.values.device import CPU, DeviceDescriptor, checked, or_default
 from cntk_bridge.values.half import float16
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.sparse import SparseData
@@ -26,7 +28,8 @@ class NDArrayView:
     """An array on a device. NumPy and DLPack see it in row-major order, with the shape reversed.
 
     NDArrayView(dataType, [storageType,] viewShape, device) is filled with zeros.
-    NDArrayView(viewShape, dataBuffer, [numBufferElements,] device, readOnly=False) copies the data.
+    NDArrayView(viewShape, dataBuffer, [numBufferElements,] device, readOnly=False) copies the data,
+    but for a .NET array on CPUDevice, which it borrows.
     NDArrayView(viewShape, colStarts, rowIndices, nonZeroValues, [numNonZeroValues,] device, readOnly=False)
     copies compressed sparse columns, which run along axis 0.
     """
@@ -38,36 +41,29 @@ class NDArrayView:
     _read_only: bool
 
     def __init__(self, *arguments: Any, readOnly: bool = False, dataType: DataType | None = None) -> None:
-        if arguments and isinstance(arguments[-1], bool):
-            readOnly, arguments = arguments[-1], arguments[:-1]
+        if arguments and isinstance(arguments[-1], bool | np.bool_):
+            readOnly, arguments = bool(arguments[-1]), arguments[:-1]
+        if type(readOnly) is not bool or not isinstance(dataType, DataType | None):
+            check(NDArrayView.__init__, self, readOnly=readOnly, dataType=dataType)
         match arguments:
-            case (DataType() as kind, shape, device) | (
-                DataType() as kind,
-                StorageFormat.Dense,
-                shape,
-                device,
-            ):
-                storage = Storage.allocate(NDShape(shape).TotalSize, kind, checked(device))
-                storage.backend.assign(storage.array, 0)
-            case (DataType() as kind, StorageFormat.SparseCSC, shape, device):
-                storage = Storage(
-                    SparseData.zeros(*_matrix(NDShape(shape)), dtype_name(kind)), checked(device)
-                )
-            case (DataType(), StorageFormat.SparseBlockCol, _, _):
-                raise NotImplementedError("StorageFormat.SparseBlockCol is not supported; use SparseCSC.")
-            case (shape, starts, rows, data, *count, device) if len(count) < 2:
-                kind = dataType or type_of(data)
-                storage = Storage(_csc(NDShape(shape), starts, rows, data, kind, *count), checked(device))
-            case (shape, data, *count, device) if len(count) < 2 and not isinstance(shape, DataType):
-                storage = Storage.copy_of(data, dataType or type_of(data), checked(device))
-                size, available = NDShape(shape).TotalSize, min([storage.array.size, *count])
-                if available < size:
-                    raise ValueError(
-                        f"Shape {NDShape(shape)} needs {size} elements, but the data has {available}."
-                    )
+            case (DataType() as kind, dimensions, device):
+                shape = NDShape(dimensions)
+                storage = _zeros(shape, kind, StorageFormat.Dense, checked(device))
+            case (DataType() as kind, StorageFormat() as storage_format, dimensions, device):
+                shape = NDShape(dimensions)
+                storage = _zeros(shape, kind, storage_format, checked(device))
+            case (dimensions, data, *count, device) if len(count) < 2:
+                shape = NDShape(dimensions)
+                storage = _dense(shape, data, dataType, checked(device), *map(_count, count))
+                if isinstance(data, Storage) and storage is not data:
+                    readOnly = False  # in C#, the copy that a GPU gets is writable whatever was asked
+            case (dimensions, starts, rows, data, *count, device) if len(count) < 2:
+                shape = NDShape(dimensions)
+                columns = _csc(shape, starts, rows, data, dataType or type_of(data), *map(_count, count))
+                storage = Storage(columns, checked(device))
             case _:
                 raise TypeError(f"No NDArrayView constructor takes these {len(arguments)} arguments.")
-        self.storage, self._shape, self._offset, self._read_only = storage, NDShape(shape), 0, readOnly
+        self.storage, self._shape, self._offset, self._read_only = storage, shape, 0, bool(readOnly)
 
     @staticmethod
     def over(storage: Storage, shape: NDShape, read_only: bool = False, offset: int = 0) -> NDArrayView:
@@ -76,34 +72,36 @@ class NDArrayView:
         return view
 
     @staticmethod
+    @arguments.checked
     def RandomUniform(
         shape: Iterable[int],
         rangeBegin: float,
         rangeEnd: float,
         seed: int,
-        device: DeviceDescriptor,
+        device: DeviceDescriptor | None,
         *,
         dataType: DataType = DataType.Float,
     ) -> NDArrayView:
         """The uniform values that CNTK draws for this seed."""
         shape = NDShape(shape)
         values = random.uniform(shape.TotalSize, rangeBegin, rangeEnd, seed, dataType)
-        return NDArrayView.over(Storage(values, checked(device)), shape)
+        return NDArrayView.over(Storage(values, or_default(device)), shape)
 
     @staticmethod
+    @arguments.checked
     def RandomNormal(
         shape: Iterable[int],
         mean: float,
         stdDev: float,
         seed: int,
-        device: DeviceDescriptor,
+        device: DeviceDescriptor | None,
         *,
         dataType: DataType = DataType.Float,
     ) -> NDArrayView:
         """The normally distributed values that CNTK draws for this seed."""
         shape = NDShape(shape)
         values = random.normal(shape.TotalSize, mean, stdDev, seed, dataType)
-        return NDArrayView.over(Storage(values, checked(device)), shape)
+        return NDArrayView.over(Storage(values, or_default(device)), shape)
 
     @property
     def flat(self) -> Array:
@@ -158,7 +156,7 @@ class NDArrayView:
 
     def SetValue(self, value: float | float16) -> None:
         """Set every element."""
-        if not isinstance(value, Real):
+        if not isinstance(value, Real) or isinstance(value, bool | Enum):
             raise TypeError(f"SetValue takes a number, not {value!r}; CopyFrom takes a view.")
         if self.IsSparse:
             raise ValueError(f"{self} is sparse, so it cannot be filled with a number.")
@@ -207,7 +205,9 @@ class NDArrayView:
         self, device: DeviceDescriptor | bool | None = None, readOnly: bool | None = None
     ) -> NDArrayView:
         """A copy, by default on the same device and as writable as this view."""
-        if isinstance(device, bool):
+        if readOnly is not None and type(readOnly) is not bool:
+            check(NDArrayView.DeepClone, self, device, readOnly)
+        if isinstance(device, bool) and readOnly is None:
             device, readOnly = None, device
         if readOnly is None:
             readOnly = self._read_only and device is None
@@ -220,6 +220,8 @@ class NDArrayView:
 
     def Alias(self, readOnly: bool = False) -> NDArrayView:
         """Another view of the same storage."""
+        if type(readOnly) is not bool:
+            check(NDArrayView.Alias, self, readOnly)
         return NDArrayView.over(self.storage, self._shape, readOnly or self._read_only, self._offset)
 
     def AsShape(self, newShape: Iterable[int]) -> NDArrayView:
@@ -229,6 +231,7 @@ class NDArrayView:
             raise ValueError(f"Shapes {self._shape} and {shape} differ in size.")
         return NDArrayView.over(self.storage, shape, self._read_only, self._offset)
 
+    @arguments.checked
     def SliceView(
         self, startOffset: Iterable[int], extent: Iterable[int], readOnly: bool = False
     ) -> NDArrayView:
@@ -257,10 +260,7 @@ class NDArrayView:
 
     def ChangeDevice(self, device: DeviceDescriptor) -> None:
         """Move the storage, for all the views that share it."""
-        if self.IsSparse:
-            self.storage.device = checked(device)
-        else:
-            self.storage.settle(checked(device))
+        self.storage.move(checked(device))
 
     def AsString(self) -> str:
         """The shape and the device."""
@@ -268,8 +268,11 @@ class NDArrayView:
 
     __repr__ = AsString
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NDArrayView.over, (self.storage, self._shape, self._read_only, self._offset)
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        on_gpu = self.storage.device is not CPU
+        on_gpu = self.storage.device.hardware is not CPU
         if copy is False and (on_gpu or self.IsSparse):
             raise ValueError(f"{self} cannot become a NumPy array without a copy.")
         shared = not (copy or on_gpu or self._read_only or self.IsSparse)
@@ -309,6 +312,39 @@ def _matrix(shape: NDShape) -> tuple[int, int]:
     """The height and the number of columns of sparse data of this shape."""
     height = shape[0] if shape else 1
     return height, shape.TotalSize // max(height, 1)
+
+
+def _count(count: object) -> int:
+    if not isinstance(count, Integral) or isinstance(count, bool | Enum):
+        raise TypeError(f"The number of elements must be an integer, not {count!r}.")
+    return int(count)
+
+
+def _zeros(
+    shape: NDShape, kind: DataType, storage_format: StorageFormat, device: DeviceDescriptor
+) -> Storage:
+    if storage_format == StorageFormat.SparseBlockCol:
+        raise NotImplementedError("StorageFormat.SparseBlockCol is not supported; use SparseCSC.")
+    if storage_format == StorageFormat.SparseCSC:
+        return Storage(SparseData.zeros(*_matrix(shape), dtype_name(kind)), device)
+    storage = Storage.allocate(shape.TotalSize, kind, device)
+    storage.backend.assign(storage.array, 0)
+    return storage
+
+
+def _dense(
+    shape: NDShape, data: Any, kind: DataType | None, device: DeviceDescriptor, *count: int
+) -> Storage:
+    """A .NET array arrives as a borrowed Storage."""
+    if isinstance(data, Storage) and device is CPU:
+        storage = data
+    else:
+        numbers = data.array[: shape.TotalSize] if isinstance(data, Storage) else data
+        storage = Storage.copy_of(numbers, kind or type_of(numbers), device, aligned=True)
+    size, available = shape.TotalSize, min([storage.array.size, *count])
+    if available < size:
+        raise ValueError(f"Shape {shape} needs {size} elements, but the data has {available}.")
+    return storage
 
 
 def _csc(
