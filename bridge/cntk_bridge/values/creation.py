@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,7 @@ from cntk_bridge.values.arrays import Joined, as_array, host_array
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.packing import Tight
-from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.shape import FREE, NDShape
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.types import DataType, dtype_name, type_of
@@ -148,7 +149,11 @@ def csc(
 def of_views(
     shape: Any, views: Sequence[NDArrayView], flags: Any, device: DeviceDescriptor, read_only: bool
 ) -> Tight:
-    sample, first = sample_shape(shape), views[0]
+    first = views[0]
+    if not is_dimension(shape):  # the first view gives a free dimension its length
+        lengths = itertools.chain(first.Shape, itertools.repeat(FREE))
+        shape = [length if n == FREE else n for n, length in zip(NDShape(shape), lengths, strict=False)]
+    sample = sample_shape(shape)
     layout = layout_of([_length_of(view, i, sample, first) for i, view in enumerate(views)], flags)
     if len(views) == 1:
         view = first.AsShape((*sample, layout.samples))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.shape import FREE, INFERRED, NDShape
 
 Numbers = NDArray[np.int32]
 
@@ -92,17 +93,40 @@ class Layout:
         return f"{self.sequences} sequence(s) of {lengths} step(s)"
 
 
+@lru_cache(maxsize=64)
+def fitted_sample(value: NDShape, packed_axes: int, wanted: NDShape) -> NDShape | None:
+    """The shape in which a variable takes each sample of a packed Value, or None if it has no such shape.
+
+    Flat samples in sequences, as readers give, take any shape of their size. Others can only gain or lose
+    axes of length 1 at their end.
+    """
+    own = value[: len(value) - packed_axes]
+    size = math.prod(own)
+    if len(own) == 1 and packed_axes == 2:
+        known = [n for n in wanted if n >= 0]
+        if len(wanted) - len(known) > 1 or 0 in known:
+            return None
+        sample = [n if n >= 0 else size // math.prod(known) for n in wanted]
+    else:
+        sample = [*own, *(1 for _ in wanted)][: len(wanted)]
+    fits = math.prod(sample) == size and all(
+        n in (m, FREE, INFERRED) for n, m in zip(wanted, sample, strict=True)
+    )
+    return NDShape(sample) if fits else None
+
+
 def split_shape(
     value: NDShape, sample: NDShape, dynamic_axes: int, variable: object
 ) -> tuple[NDShape, Layout]:
     """A Value's shape, as that of one sample of a variable and a layout."""
-    if isinstance(found := _split(value, sample, dynamic_axes), str):
+    if isinstance(found := divided_shape(value, sample, dynamic_axes), str):
         raise ValueError(f"A Value of shape {value} {found} {variable}.")
     return found
 
 
 @lru_cache(maxsize=64)
-def _split(value: NDShape, sample: NDShape, dynamic_axes: int) -> tuple[NDShape, Layout] | str:
+def divided_shape(value: NDShape, sample: NDShape, dynamic_axes: int) -> tuple[NDShape, Layout] | str:
+    """As `split_shape`, but gives the reason where that raises."""
     own, rest = value[: len(sample)], value[len(sample) :]
     if len(own) < len(sample) or any(
         want >= 0 and have != want for have, want in zip(own, sample, strict=True)

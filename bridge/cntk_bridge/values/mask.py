@@ -85,12 +85,13 @@ class NDMask:
         return self._kinds.size - int(np.count_nonzero(self._kinds))
 
     def InvalidateSection(self, sectionOffset: Iterable[int], sectionShape: Iterable[int]) -> None:
-        """Mark a block as padding. An inferred dimension reaches to the end."""
+        """Mark a block as padding. A dimension that is inferred or left out reaches to the end."""
         self._mark(sectionOffset, sectionShape, MaskKind.Invalid)
 
-    def MarkSequenceBegin(self, offset: Iterable[int], sectionShape: Iterable[int] = ()) -> None:
+    def MarkSequenceBegin(self, offset: Iterable[int], sectionShape: Iterable[int] | None = None) -> None:
         """Mark a step, or a block of them, as the first of a new sequence."""
-        self._mark(offset, sectionShape, MaskKind.SequenceBegin)
+        one_step = [1] * len(self.Shape)
+        self._mark(offset, one_step if sectionShape is None else sectionShape, MaskKind.SequenceBegin)
 
     def _mark(self, offset: Iterable[int], section: Iterable[int], kind: MaskKind) -> None:
         starts, lengths, shape = [*map(operator.index, offset)], NDShape(section), self.Shape
@@ -99,7 +100,7 @@ class NDMask:
                 f"The section at {starts} of shape {lengths} has more axes than the mask, {shape}."
             )
         block = []
-        for start, length, limit in zip((*starts, 0, 0), (*lengths, 1, 1), shape, strict=False):
+        for start, length, limit in zip((*starts, 0, 0), (*lengths, INFERRED, INFERRED), shape, strict=False):
             end = limit if length == INFERRED else start + length
             if not 0 <= start <= end <= limit:
                 raise ValueError(

@@ -38,8 +38,6 @@ class Tight(NamedTuple):
         return tuple.__new__(NDShape, self.view.Shape[:-1] + self.layout.dimensions(self.dynamic_axes))
 
     def split(self, sample: NDShape, dynamic_axes: int, variable: object) -> Split:
-        if dynamic_axes == self.dynamic_axes and sample == self.view.Shape[:-1]:
-            return sample, self.layout, self.view
         sample, block = split_shape(self.shape, sample, dynamic_axes, variable)
         if self.layout.regular:
             return sample, block, self.view.AsShape((*sample, block.samples))

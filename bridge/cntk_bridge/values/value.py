@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from cntk_bridge.values import creation, extraction, packing
 from cntk_bridge.values.arrays import Joined, as_array
 from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
-from cntk_bridge.values.layout import Layout, Numbers, split_shape
+from cntk_bridge.values.layout import Layout, Numbers, divided_shape, fitted_sample
 from cntk_bridge.values.mask import NDMask
 from cntk_bridge.values.mblayout import MBLayout
 from cntk_bridge.values.packing import Packed, Padded, Tight
@@ -50,6 +50,10 @@ class Value:
     _contents: Tight | Padded | None = None
     _axes = 2  # how many of the last axes are dynamic, when no variable is there to say
     _mb_layout: MBLayout | None = None
+    # What a reader or a graph gives is "packed" in CNTK: a variable is fed its own samples and sequences,
+    # where others are divided by shape alone. This counts its dynamic axes, until its data is looked at.
+    packed_axes = 0
+    _was_packed = False
 
     def __init__(self, data: NDArrayView, mask: NDMask | None = None) -> None:
         if not isinstance(data, NDArrayView):
@@ -116,7 +120,8 @@ class Value:
 
         def wrap(data: Any) -> Value:
             value = _new(Value)
-            value._axes, value.nbytes = dynamic_axes, data.nbytes
+            value._axes = value.packed_axes = dynamic_axes
+            value.nbytes = data.nbytes
             if regular and type(data) is np.ndarray:
                 value.bare = data, shape, device, False
             elif regular and type(data) is not SparseData:
@@ -274,9 +279,32 @@ class Value:
         return held
 
     def packed(self, sample_shape: NDShape, dynamic_axes: int, variable: object) -> Packed:
-        """The real samples, as a variable's axes divide them."""
-        sample, layout, view = self._held.split(sample_shape, dynamic_axes, variable)
+        """The real samples, as a variable is fed them."""
+        sample, layout, view = self._divided(sample_shape, dynamic_axes, variable)
         return Packed(sample, layout, packing.columns_of(view) if view.IsSparse else view)
+
+    def _divided(self, sample: NDShape, dynamic_axes: int, variable: object) -> packing.Split:
+        held = self._held
+        if isinstance(held, Tight) and dynamic_axes == held.dynamic_axes and sample == held.view.Shape[:-1]:
+            return sample, held.layout, held.view
+        # Once it is unpacked, CNTK refuses what only a packed Value fits. That would help nobody.
+        if self.packed_axes or (
+            self._was_packed and isinstance(divided_shape(held.shape, sample, dynamic_axes), str)
+        ):
+            if (fitted := fitted_sample(held.shape, self._axes, sample)) is not None:
+                _, layout, view = self._split_alone()
+                held = Tight(view.AsShape((*fitted, layout.samples)), layout, 2)
+            elif self._axes == 2 and len(held.shape) == 3:
+                raise ValueError(
+                    f"A Value of shape {held.shape} has samples of {held.shape[0]} elements, "
+                    f"which cannot take the shape {sample} of {variable}."
+                )
+        return held.split(sample, dynamic_axes, variable)
+
+    def _unpack(self) -> None:
+        """From now on the shape decides how a variable divides it, as it does in CNTK."""
+        if self.packed_axes:
+            self.packed_axes, self._was_packed = 0, True
 
     def _variable(self, output: _Variable, data_type: DataType | None) -> tuple[NDShape, int, object]:
         """What dividing the data into sequences needs to know of a variable."""
@@ -288,7 +316,8 @@ class Value:
         return variable.Shape, len(axes), variable
 
     def _split(self, output: _Variable, data_type: DataType | None = None) -> packing.Split:
-        return self._held.split(*self._variable(output, data_type))
+        self._unpack()
+        return self._divided(*self._variable(output, data_type))
 
     def _split_alone(self) -> packing.Split:
         held = self._held
@@ -304,11 +333,16 @@ class Value:
     @property
     def Data(self) -> NDArrayView:
         """The data, shared, with every sequence padded to the longest."""
+        self._unpack()
+        return self._padded_view()
+
+    def _padded_view(self) -> NDArrayView:
         return self.plain or self._exposed().view
 
     @property
     def Mask(self) -> NDMask | None:
         """The mask, shared; null if all sequences are new and equally long."""
+        self._unpack()
         held = self._held
         return self._exposed().mask if isinstance(held, Padded) or held.layout.masked else None
 
@@ -347,7 +381,10 @@ class Value:
     def joined_dense(self, output: _Variable, *, dataType: DataType | None = None) -> Joined:
         """GetDenseData in one block, which may be the Value's own memory."""
         if (bare := self.bare) and (dataType is None or bare[0].dtype is _READY.get(dataType)):
-            return extraction.dense(*split_shape(bare[1], *self._variable(output, None)), bare[0])
+            sample, axes, _ = self._variable(output, None)
+            if not isinstance(found := divided_shape(bare[1], sample, axes), str):
+                self._unpack()
+                return extraction.dense(*found, bare[0])
         sample, layout, view = self._split(output, dataType)
         return extraction.dense(sample, layout, view.host)
 
@@ -403,7 +440,13 @@ class Value:
             return None
         part, samples = own.part(kept, workers), packing.select(view, kept.repeat(layout.lengths))
         axes = 2 if layout.steps > 1 else self._axes
-        return Value._of(Tight(samples, part.packing, axes), axes, part)
+        return self._like(Tight(samples, part.packing, axes), axes, part)
+
+    def _like(self, contents: Tight | Padded, axes: int, mb_layout: MBLayout | None) -> Value:
+        """A Value of other contents that variables divide in the same way."""
+        value = Value._of(contents, axes, mb_layout)
+        value.packed_axes, value._was_packed = axes if self.packed_axes else 0, self._was_packed
+        return value
 
     def _describe(self, layout: Layout) -> MBLayout:
         """The layout that the Value was given holds unless its mask has been changed since."""
@@ -416,12 +459,12 @@ class Value:
         held = held._replace(view=held.view.DeepClone(None, readOnly))
         if isinstance(held, Padded) and held.mask:
             held = held._replace(mask=held.mask.DeepClone())
-        return Value._of(held, self._axes, self._mb_layout)
+        return self._like(held, self._axes, self._mb_layout)
 
     def Alias(self, readOnly: bool = False) -> Value:
         """Another Value on the same storage."""
         held = self._exposed()
-        return Value._of(held._replace(view=held.view.Alias(readOnly)), self._axes, self._mb_layout)
+        return self._like(held._replace(view=held.view.Alias(readOnly)), self._axes, self._mb_layout)
 
     def CopyFrom(self, source: Value) -> None:
         """Overwrite the data, and the lengths of the sequences, with those of a Value of the same shape."""
@@ -433,6 +476,8 @@ class Value:
             held = source._held
             self._hold(self._exposed().overwritten(held.padded() if isinstance(held, Tight) else held))
         self._axes, self._mb_layout = source._axes, source._mb_layout
+        if self.packed_axes:
+            self.packed_axes = source.packed_axes
 
     def Erase(self) -> None:
         """Let go of the data. The Value cannot be used afterwards."""
@@ -441,20 +486,20 @@ class Value:
 
     def AsString(self) -> str:
         """The shape and the device."""
-        return f"Value({self.Shape}, {self.Device})" if self.IsValid else "Value(erased)"
+        return f"Value({self.Shape}, {self.Device.Type.name})" if self.IsValid else "Value(###)"
 
     __repr__ = AsString
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if (bare := self.bare) and bare[2] is CPU and not (bare[3] or dtype is not None or copy):
             return bare[0].reshape(bare[1][::-1])
-        return self.Data.__array__(dtype, copy)
+        return self._padded_view().__array__(dtype, copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.Data.__dlpack__(**options)
+        return self._padded_view().__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
-        return self.Data.__dlpack_device__()
+        return self._padded_view().__dlpack_device__()
 
     # Last, as from here on these three names mean the properties.
     @property
