@@ -47,8 +47,11 @@ def test_a_lookup_never_loops_over_its_whole_table(update, kind):
     ]
 
 
-def test_a_linear_update_with_atomics_takes_four_kernels():
-    assert len(schedule(factorisation(linear), target.GPU).steps) == 4
+@pytest.mark.parametrize("kind", [target.CPU, target.GPU, target.REPEATABLE_GPU])
+def test_no_sample_adds_to_a_table_by_itself(kind):
+    kernels = [x for x in schedule(factorisation(linear), kind).steps if isinstance(x, Kernel)]
+    stores = [store for kernel in kernels for loop in kernel.loops for store in loop.stores]
+    assert {x.add for x in stores if x.buffer.kind == "array"} == {False}
 
 
 def test_a_softmax_is_one_kernel_with_no_temporaries():

@@ -17,6 +17,9 @@ from cntk_bridge.compiler.tensor import DType
 ROW_WORK = 4096
 # The work assumed for a loop whose length is found at run time.
 LONG = 1024
+# A long sum in float is taken in runs of so many terms, which are added up in double. Its error is then about
+# a pairwise sum's, whatever its length.
+RUN_TERMS = 32
 IDENTITY: dict[Reducer, float] = {"sum": 0, "prod": 1, "max": float("-inf"), "min": float("inf")}
 
 
@@ -75,10 +78,10 @@ class Reduction(NamedTuple):
     def work(self) -> int:
         return 4 if self.segmented else prod(r.var.extent if r.fixed else LONG for r in self.ranges)
 
-    def accumulator(self, dtype: DType) -> DType:
-        """Sums over a whole batch are taken in double, as their length has no bound."""
-        unbounded = not self.ranges[0].fixed and not self.segmented
-        return "float64" if unbounded and dtype == "float32" and self.reducer == "sum" else dtype
+    def needs_runs(self, dtype: DType, accumulators: int = 1, run: int = RUN_TERMS) -> bool:
+        """Whether this is a sum in float that can give each of its accumulators several runs of terms."""
+        long = not self.ranges[0].fixed or self.work > 2 * run * accumulators
+        return long and dtype == "float32" and self.reducer == "sum"
 
 
 @dataclass(eq=False)

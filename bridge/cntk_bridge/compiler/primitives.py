@@ -146,14 +146,14 @@ def delay(
 
 
 def sparse(rows: Tensor, columns: Tensor, values: Tensor, shape: Shape) -> Tensor:
-    """A matrix from its entries, of which several may fall in one place."""
+    """A matrix from its entries, no two of which fall in one place."""
     return Tensor("sparse", (rows, columns, values), shape, values.dtype)
 
 
 def densified(matrix: Tensor) -> Tensor:
     (rows, columns, values), width = matrix.sources, factor(matrix.shape[1])
     places = rows * width + columns
-    return reshape(scatter_add(const(0, (matrix.size,), matrix.dtype), (places, values)), matrix.shape)
+    return reshape(put(const(0, (matrix.size,), matrix.dtype), places, values), matrix.shape)
 
 
 def call(routine: Routine, operands: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:

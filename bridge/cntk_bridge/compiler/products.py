@@ -144,7 +144,8 @@ def winograd(node: Tensor) -> Tensor:
     if parts < _FEWEST_PARTS:
         return node
     shape = (1 << parts.bit_length() - 1, 16, channels * maps)
-    points = p.call(p.Routine("gradient_points", settings, (((1,), "int64"),)), [image, b], shape, node.dtype)
+    routine = p.Routine("gradient_points", settings, (((1,), "int64"), (shape, node.dtype)))
+    points = p.call(routine, [image, b], shape, node.dtype)
     return p.call(p.Routine("gradient_taps"), [points, p.extra(points, 0)], node.shape, node.dtype)
 
 

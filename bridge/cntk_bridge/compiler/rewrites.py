@@ -16,24 +16,25 @@ from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.recurrence import close_loops, read_in_loops
 from cntk_bridge.compiler.sparse import Touched, added_in_place
 from cntk_bridge.compiler.target import Target
-from cntk_bridge.compiler.tensor import Tensor, cast, reshape, unshaped, with_sources
+from cntk_bridge.compiler.tensor import Tensor, cast, const, reshape, unshaped, with_sources
 
 
 def simplify(program: Program, target: Target) -> Program:
     """Reduce a program to the primitives that are scheduled."""
     direct = target.direct_products
-    program = _rewrite(program, _plain)
+    program = rewrite(program, _plain)
     if direct:
-        program = _rewrite(program, partial(products.untransposed, read_in_loops(program)))
+        program = rewrite(program, partial(products.untransposed, read_in_loops(program)))
     program = with_lone_samples(close_loops(program), target)
     updates = {old: _in_place(old, new, target) for old, new in program.updates.items() if new is not old}
     program = replace(program, updates=updates)
     ways = [products.winograd, products.direct_product, products.halved] if direct else [products.in_windows]
-    program = _rewrite(program, partial(_sorted_scatter, target), *ways)
-    return _rewrite(program, _two_level)
+    program = rewrite(program, partial(_summed_scatter, target), *ways)
+    return rewrite(program, _two_level)
 
 
-def _rewrite(program: Program, *rules: Callable[[Tensor], Tensor]) -> Program:
+def rewrite(program: Program, *rules: Callable[[Tensor], Tensor]) -> Program:
+    """Apply each rule in turn to every node, sources first."""
     done: dict[Tensor, Tensor] = {}
     for node in program.nodes():
         done[node] = with_sources(node, (done[source] for source in node.sources))
@@ -61,23 +62,34 @@ def _plain(node: Tensor) -> Tensor:
 
 
 def _in_place(old: Tensor, new: Tensor, target: Target) -> Tensor:
-    """Turn `old - rate * gradient` into an addition of scattered rows, or of a product, in place."""
+    """Turn `old - rate * gradient` into an update of the touched rows, or the addition of a product.
+
+    A row's terms are summed before they meet it, because each alone may be too small to change a weight.
+    """
     if target.direct_products and (added := products.added_product(old, new)):
         return added
     part = added_in_place(old, new)
     if part is None or isinstance(part.height, Dim):
         return new
-    width = p.row_width(part.pairs[0][1])
-    if width < target.sorted_width:
-        return reshape(p.scatter_add(reshape(old, (part.height, width)), *part.pairs), old.shape)
     rows = Touched(part, part.height)
     return rows.write(old, rows.read(old) + rows.sums)
 
 
-def _sorted_scatter(target: Target, node: Tensor) -> Tensor:
-    """Sort the rows by destination, so that each destination is summed by one thread, in order."""
-    if node.op != "scatter_add" or p.row_width(node) < target.sorted_width:
+def _summed_scatter(target: Target, node: Tensor) -> Tensor:
+    """Choose how scattered rows are summed. Any number of them can have one destination."""
+    if node.op != "scatter_add":
         return node
+    return _sorted_scatter(node) if p.row_width(node) >= target.sorted_width else _unsorted_scatter(node)
+
+
+def _unsorted_scatter(node: Tensor) -> Tensor:
+    """Add the rows as they come, to zeros in double, where one long chain of additions loses nothing."""
+    pairs = ((index, cast(rows, "float64")) for index, rows in p.scattered(node))
+    return node.sources[0] + cast(p.scatter_add(const(0, node.shape, "float64"), *pairs), node.dtype)
+
+
+def _sorted_scatter(node: Tensor) -> Tensor:
+    """Sort the rows by destination, so that each destination is summed by one thread, in order."""
     result, height = node.sources[0], node.shape[0]
     for index, rows in p.scattered(node):
         routine = p.Routine("buckets", extras=(((height,), "int32"), ((height,), "int32")))
@@ -89,9 +101,14 @@ def _sorted_scatter(target: Target, node: Tensor) -> Tensor:
 
 def _two_level(node: Tensor) -> Tensor:
     """Reduce within rows first, in parallel and beside their producer, and only then across them."""
-    if node.op != "reduce" or p.is_product(node):
+    if node.op != "reduce":
         return node
     (x,), (reducer, axes) = node.sources, node.attr
+    if p.is_product(node):
+        if len(axes) > 1 and isinstance(x.shape[axes[0]], Dim):
+            # The CPU adds the partial sums of each sample to the result's memory, which must be in double.
+            return cast(Tensor("reduce", (x,), node.shape, "float64", node.attr), node.dtype)
+        return node
     if not isinstance(x.shape[axes[0]], Dim) and factor(volume(x.shape[axes[0] :])) <= ROW_WORK:
         return node
     near = [axis for axis in axes[1:] if factor(volume(x.shape[axis:])) <= ROW_WORK] or axes[1:][-1:]
@@ -102,4 +119,4 @@ def amends(old: Tensor, new: Tensor) -> bool:
     """Whether an update changes the array that it replaces where it lies, instead of writing it anew."""
     new = unshaped(new)
     kind = new.attr.name if new.op == "call" else new.op
-    return kind in ("put", "put_beside", "scatter_add", "add_matmul") and unshaped(new.sources[0]) is old
+    return kind in ("put", "put_beside", "add_matmul") and unshaped(new.sources[0]) is old

@@ -302,9 +302,10 @@ class Function:
         return cell
 
     @contextmanager
-    def when(self, condition: Val) -> Iterator[None]:
+    def when(self, condition: Val, rarely: bool = False) -> Iterator[None]:
         inside, after = self._fresh(), self._fresh()
-        self.line(f"br {condition}, label %{inside}, label %{after}\n{inside}:")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 1000}' if rarely else ""
+        self.line(f"br {condition}, label %{inside}, label %{after}{weights}\n{inside}:")
         yield
         self.line(f"br label %{after}\n{after}:")
 

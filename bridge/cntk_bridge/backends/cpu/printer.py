@@ -14,11 +14,12 @@ from math import prod
 from cntk_bridge.backends.cpu.ir import Cell, Memory, Val
 from cntk_bridge.backends.cpu.jit import accumulators, vector_bytes
 from cntk_bridge.backends.cpu.nests import Cut, Nests, cover, halves
+from cntk_bridge.backends.cpu.summation import in_runs
 from cntk_bridge.backends.cpu.task import Cost, Task
 from cntk_bridge.compiler import expr as e
 from cntk_bridge.compiler.expr import Expr
 from cntk_bridge.compiler.extents import resolve
-from cntk_bridge.compiler.kernel import IDENTITY, Kernel, Loop, Range, Reduction, Store
+from cntk_bridge.compiler.kernel import IDENTITY, RUN_TERMS, Kernel, Loop, Range, Reduction, Store
 from cntk_bridge.compiler.tensor import FUNCTIONS, ITEM_SIZE
 
 _TILE_ROWS = 256
@@ -27,6 +28,8 @@ _TILE_BYTES, _PRODUCT_TILE_BYTES = 1 << 14, 1 << 17
 # A product across rows takes this many at a time.
 _BLOCK_ROWS = 4
 _SHORTEST_PART = 32
+# A product's terms cost so little that its runs must be longer, as those of BLAS are.
+_PRODUCT_RUN = 512
 
 
 def print_kernel(kernel: Kernel) -> Task:
@@ -140,24 +143,29 @@ class _Printer(Nests):
 
     def _horizontal(self, reduction: Reduction, value: Expr) -> Val:
         """Each lane gathers its own total along the last range; the lanes are combined at the end."""
-        dtype, totals = reduction.accumulator(value.dtype), dict[int, Cell]()
+        dtype, totals = value.dtype, dict[int, Cell]()
         last = reduction.ranges[-1]
         lanes = self.lanes * (4 if not last.fixed or last.end.attr >= 8 * self.lanes else 1)
         left = [size for _, size in halves(last.end.attr % lanes)] if last.fixed else [1]
         for size in [lanes] * (not last.fixed or last.end.attr >= lanes) + left:
             totals[size] = self.f.cell(self.f.const(IDENTITY[reduction.reducer], dtype, size))
 
-        def body() -> None:
-            total = totals[self.vector[2] if self.vector else 1]
-            total.set(_combine(reduction, total.get(), self.value(value).to(dtype)))
+        long = reduction.needs_runs(dtype, max(totals))
+        with in_runs(self.f, totals.values(), RUN_TERMS, long) as count, self._nest(reduction.ranges[:-1]):
 
-        with self._nest(reduction.ranges[:-1]):
+            def body() -> None:
+                total = totals[self.vector[2] if self.vector else 1]
+                total.set(_combine(reduction, total.get(), self.value(value)))
+                count()
+
             self._across(last, lanes, body, halves)
         return _fold(reduction, [total.get() for total in totals.values()])
 
-    def _vertical(self, ranges: list[Range], reduction: Reduction, store: Store) -> None:
+    def _vertical(
+        self, ranges: list[Range], reduction: Reduction, store: Store, run: int = RUN_TERMS
+    ) -> None:
         """Neighbouring results are reduced together, as many at a time as fit in registers."""
-        across, dtype = ranges[-1], reduction.accumulator(store.value.dtype)
+        across, dtype = ranges[-1], store.value.dtype
         identity = IDENTITY[reduction.reducer]
         with self._nest(ranges[:-1]):
             for first, width in self._pieces(across, accumulators() * self.lanes):
@@ -165,11 +173,15 @@ class _Printer(Nests):
                     (first + offset, size): self.f.cell(self.f.const(identity, dtype, size))
                     for offset, size in cover(width, self.lanes, across.var.extent)
                 }
-                with self._nest(reduction.ranges, (first, width)):
+                with (
+                    in_runs(self.f, totals.values(), run, reduction.needs_runs(dtype, run=run)) as count,
+                    self._nest(reduction.ranges, (first, width)),
+                ):
                     self.hoist(self.roots)
                     for piece, total in totals.items():
                         with self._lanes(across.var, *piece):
-                            total.set(_combine(reduction, total.get(), self.value(store.value).to(dtype)))
+                            total.set(_combine(reduction, total.get(), self.value(store.value)))
+                    count()
                 for piece, total in totals.items():
                     with self._lanes(across.var, *piece):
                         self._store(store, total.get())
@@ -190,7 +202,7 @@ class _Printer(Nests):
         vectors -= -(-ranges[-1].var.extent // self.lanes) % vectors == 1  # no piece of one lone vector
         self._blocks(ranges, down, reduction, store, _BLOCK_ROWS, vectors * self.lanes)
         self.tile = middle, end
-        self._vertical(ranges, reduction, store)
+        self._vertical(ranges, reduction, store, _PRODUCT_RUN)
         self.tile = begin, end
 
     def _blocks(
@@ -219,13 +231,15 @@ class _Printer(Nests):
         self, stores: list[Store], var: Expr, pieces: list[tuple[Val, int]], spans: list[Range], repeated: int
     ) -> None:
         """`repeated` lanes of the last piece are those of the one before."""
+        dtype = stores[0].value.dtype
+        long = Reduction("sum", tuple(spans), True).needs_runs(dtype, run=_PRODUCT_RUN)
         totals = {
-            (piece, store): self.f.cell(self.f.const(0, store.buffer.dtype, piece[1]))
+            (piece, store): self.f.cell(self.f.const(0, dtype, piece[1]))
             for piece in pieces
             for store in stores
         }
         roots, self.roots = self.roots, [store.value for store in stores]
-        with self._nest(spans):
+        with in_runs(self.f, totals.values(), _PRODUCT_RUN, long) as count, self._nest(spans):
             factors = []
             for piece in pieces:
                 with self._lanes(var, *piece):
@@ -234,6 +248,7 @@ class _Printer(Nests):
                 scalar = self.value(next(x for x in store.value.args if var not in x.vars))
                 for piece, vector in zip(pieces, factors, strict=True):
                     totals[piece, store].set(totals[piece, store].get() + scalar * vector)
+            count()
         self.roots = roots
         for (piece, store), total in totals.items():
             value = total.get()

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from cntk_bridge.backends.cpu import blas
 from cntk_bridge.backends.cpu.blocks import Columns, Strip, multiply, write
-from cntk_bridge.backends.cpu.ir import Memory, Val
+from cntk_bridge.backends.cpu.gemm import LONG_RUN, Gemm, Matrix, run_length
+from cntk_bridge.backends.cpu.ir import Memory, Number, Val
 from cntk_bridge.backends.cpu.jit import vector_bytes
-from cntk_bridge.backends.cpu.task import Native, Task
+from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native, Task
 from cntk_bridge.compiler.extents import Count, Dim, factor, resolve
 from cntk_bridge.compiler.kernel import Call
 from cntk_bridge.compiler.tensor import ITEM_SIZE
@@ -24,6 +24,8 @@ _SPEED_UP = 4
 _FEW_ROWS, _WEIGHT_BYTES, _GRADIENT_BYTES = 128, 4 << 20, 16 << 10
 # So many terms are taken at a time, and their vectors are asked for so many terms ahead.
 _TERMS, _AHEAD = 512, 16
+# A weight gradient's runs are shorter, as it has any number of terms.
+_GRADIENT_RUN = 128
 
 
 class _Product(NamedTuple):
@@ -43,7 +45,8 @@ def matmul(call: Call) -> Native:
     """Each task takes a band of the result, cut across its longer side.
 
     With a second result, each of the two has the product over half the rows of b, and half the tasks.
-    With a third operand, the product is multiplied by that and added to what the result holds.
+    With a third operand, the whole product is multiplied by that and added to what the result holds, unless
+    the multiplier is 0.
     """
     f, (transpose_a, transpose_b) = Task(call.buffers), call.routine.settings
     a, b, c = (f.memory[x] for x in (*call.operands[:2], call.results[0]))
@@ -87,6 +90,7 @@ def _band(f: Task, call: Call, x: _Product) -> None:
     transpose_a, transpose_b = call.routine.settings
     by_rows = x.rows >= x.columns
     begin, end = f.share(f.select(by_rows, x.rows, x.columns), 8)
+    run = run_length(x.rows, x.columns)
     top, left = f.select(by_rows, begin, 0), f.select(by_rows, 0, begin)
     x = x._replace(
         a=x.a.offset(top if transpose_a else top * x.pitch),
@@ -94,7 +98,7 @@ def _band(f: Task, call: Call, x: _Product) -> None:
         rows=f.select(by_rows, end - begin, x.rows),
     )
     right = f.select(by_rows, x.columns, end)
-    by_blas = begin < end
+    by_blas = (begin < end) & x.scale.ne(0) if x.scale else begin < end
     if _may_be_generated(call):
         own = by_blas & (x.rows > 1) & (x.terms > 0) & (transpose_a or x.rows <= _FEW_ROWS)
         by_blas ^= own
@@ -102,16 +106,56 @@ def _band(f: Task, call: Call, x: _Product) -> None:
             columns = Columns(f, factor(call.shapes[1][1]), x.c.dtype)
             for strip in columns.strips():
                 with f.when((strip.starts[0] >= left) & (strip.starts[0] < right)):
-                    _strip(f, x, strip, columns.height, transpose_a)
+                    (_gradient_strip if transpose_a else _strip)(f, x, strip, columns.height)
     with f.when(by_blas):
-        _by_blas(f, x, left, right - left, transpose_a, transpose_b)
+        a = Matrix(x.a, x.pitch, transpose_a)
+        b = Matrix(x.b, x.terms if transpose_b else x.columns, transpose_b).from_(0, left)
+        gemm = Gemm(a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale)
+        terms = call.shapes[0][0 if transpose_a else 1]
+        if isinstance(terms, Dim) or terms > LONG_RUN:
+            gemm.in_runs(f, run)
+        else:
+            gemm.at_once(f)
 
 
-def _strip(f: Task, x: _Product, strip: Strip, height: int, transpose_a: bool) -> None:
-    """The first block of rows leaves what it reads of b side by side, for the others."""
+def _strip(f: Task, x: _Product, strip: Strip, height: int) -> None:
+    def keep(rows: list[Val], sums: list[list[Val]], later: Val) -> None:
+        write([x.c.offset(row * x.columns) for row in rows], strip, sums, later)
+
+    _blocks(f, x, strip, height, (x.pitch, 1), _TERMS, keep)
+
+
+def _gradient_strip(f: Task, x: _Product, strip: Strip, height: int) -> None:
+    """The sum is over the samples, so its runs are added up in double before they meet the result."""
+    totals = Memory(f.scratch, "float64").offset(SCRATCH_BYTES // 16)
+
+    def keep(rows: list[Val], sums: list[list[Val]], later: Val) -> None:
+        wide = [[vector.to("float64") for vector in row] for row in sums]
+        write([totals.offset(row * x.columns) for row in rows], strip, wide, later)
+
+    _blocks(f, x, strip, height, (1, x.pitch), _GRADIENT_RUN, keep)
+    with f.loop(0, x.rows) as row:
+        sums = [vector.to(x.c.dtype) for vector in strip.read(totals.offset(row * x.columns))]
+        write([x.c.offset(row * x.columns)], strip, [sums], f.const(bool(x.scale), "bool"), x.scale or 1)
+
+
+def _blocks(
+    f: Task,
+    x: _Product,
+    strip: Strip,
+    height: int,
+    steps: tuple[Number, Number],
+    run: int,
+    keep: Callable[[list[Val], list[list[Val]], Val], None],
+) -> None:
+    """Give `keep` each block's rows, their sums over a run of terms, and whether an earlier run has gone.
+
+    `steps` lead to the next row and the next term of a. The first block of rows leaves what it reads of b
+    side by side, for the others.
+    """
     panel, width = Memory(f.scratch, x.b.dtype), len(strip.starts) * strip.lanes
-    row_step, term_step = (1, x.pitch) if transpose_a else (x.pitch, 1)
-    with f.loop(0, x.terms, _TERMS) as first:
+    row_step, term_step = steps
+    with f.loop(0, x.terms, run) as first:
 
         def copying(term: Val) -> list[Val]:
             row = x.b.offset((first + term) * x.columns)
@@ -127,24 +171,8 @@ def _strip(f: Task, x: _Product, strip: Strip, height: int, transpose_a: bool) -
         def block(top: Val, right: Callable[[Val], list[Val]]) -> None:
             rows = [(top + i).min(x.rows - 1) for i in range(height)]
             left = [x.a.offset(row * row_step + first * term_step) for row in rows]
-            sums = multiply(left, term_step, right, (x.terms - first).min(_TERMS), strip)
-            add = f.const(1, "bool") if x.scale else first > 0
-            write([x.c.offset(row * x.columns) for row in rows], strip, sums, add, x.scale or 1)
+            keep(rows, multiply(left, term_step, right, (x.terms - first).min(run), strip), first > 0)
 
         block(f.const(0, "int64"), copying)
         with f.loop(height, x.rows, height) as top:
             block(top, copied)
-
-
-def _by_blas(f: Task, x: _Product, left: Val, width: Val, transpose_a: bool, transpose_b: bool) -> None:
-    dtype = x.c.dtype
-    alpha, beta = x.scale or f.const(1, dtype), f.const(bool(x.scale), dtype)
-    b = (x.b.at(left * x.terms), x.terms) if transpose_b else (x.b.at(left), x.columns)
-    with f.when(x.rows.eq(1)):  # gemm would first copy all of b
-        shape = (blas.PLAIN, width, x.terms) if transpose_b else (blas.TRANSPOSED, x.terms, width)
-        step = x.pitch if transpose_a else 1
-        blas.call(f, "gemv", dtype, *shape, alpha, *b, x.a.pointer, step, beta, x.c.at(left), 1)
-    with f.when(x.rows.ne(1)):
-        flags = (blas.TRANSPOSED if flag else blas.PLAIN for flag in (transpose_a, transpose_b))
-        sizes, a = (x.rows, width, x.terms), (x.a.pointer, x.pitch)
-        blas.call(f, "gemm", dtype, *flags, *sizes, alpha, *a, *b, beta, x.c.at(left), x.columns)

@@ -23,6 +23,7 @@ Transform = Callable[..., list[Val]]
 
 _BLOCK = 48  # tiles, if scratch memory holds them: each weight that is fetched serves so many
 _PART_TILES = 256  # so many tiles take ten times as long as adding up their part does
+_GROUP_BLOCKS = 64  # a part with more blocks is summed in groups, so that no chain of additions is long
 _LINE = 16  # elements
 # Bytes for the gaps between planes, and for a pixel that takes what falls outside the result.
 _RESERVE = 1 << 14
@@ -192,11 +193,11 @@ def gradient_points(call: Call) -> Native:
     """From an image and the result's gradient to that of the kernel's points, for each part of the tiles.
 
     How many parts are used, which is the second result, follows from the number of tiles alone. So the sums
-    do not depend on the number of threads.
+    do not depend on the number of threads. The third result is room for the sums of one group in each part.
     """
     f, most = Task(call.buffers), fixed(call.results[0].shape)[0]
     tiles = _Tiles(f, call, f.memory[call.operands[1]])
-    columns, size = tiles.results.columns, tiles.channels * tiles.maps
+    group, size = _GROUP_BLOCKS * tiles.block, tiles.channels * tiles.maps
     parts = f.const(most, "int64")
     for _ in range(most.bit_length() - 1):
         parts = f.select(tiles.count < parts * _PART_TILES, (parts + 1) // 2, parts)
@@ -205,18 +206,29 @@ def gradient_points(call: Call) -> Native:
     with f.loop(*f.share(parts)) as part:
         sums = f.memory[call.results[0]].offset(part * (16 * size))
         begin, end = tiles.count * part // parts, tiles.count * (part + 1) // parts
-        with f.loop(begin, end.max(1), tiles.block) as first:  # even no tiles must leave zeros
-            count = (end - first).min(tiles.block)
-            with f.loop(0, count) as i:
-                tile = tiles.place(first + i)
-                tiles.image.transform(tile, 4, _pixels, [tiles.inputs(p, i) for p in range(16)])
-                tiles.results.transform(tile, 2, _results_back, [tiles.outputs(p, i) for p in range(16)])
-            with f.loop(0, 16) as point:
-                for image in (tiles.image, tiles.results):
-                    tiles.prefetch(image, first + tiles.block, point)
-                for strip in columns.strips():
-                    _add_products(f, tiles, point, strip, count, sums.offset(point * size), first > begin)
+        spare = f.memory[call.results[2]].offset(part * (16 * size))
+        with f.loop(begin, end.max(1), group) as first:  # even no tiles must leave zeros
+            later = first > begin
+            target = Memory(f.select(later, spare.pointer, sums.pointer), sums.dtype)
+            _sum_tiles(f, tiles, first, (first + group).min(end), target)
+            with f.when(later), f.loop(0, 16 * size, 16) as at:
+                sums.store(at, sums.load(at, 16) + spare.load(at, 16))
     return tiles.native(f, most)
+
+
+def _sum_tiles(f: Task, tiles: _Tiles, begin: Val, end: Val, sums: Memory) -> None:
+    size = tiles.channels * tiles.maps
+    with f.loop(begin, end.max(1), tiles.block) as first:
+        count = (end - first).min(tiles.block)
+        with f.loop(0, count) as i:
+            tile = tiles.place(first + i)
+            tiles.image.transform(tile, 4, _pixels, [tiles.inputs(p, i) for p in range(16)])
+            tiles.results.transform(tile, 2, _results_back, [tiles.outputs(p, i) for p in range(16)])
+        with f.loop(0, 16) as point:
+            for image in (tiles.image, tiles.results):
+                tiles.prefetch(image, first + tiles.block, point)
+            for strip in tiles.results.columns.strips():
+                _add_products(f, tiles, point, strip, count, sums.offset(point * size), first > begin)
 
 
 def _add_products(

@@ -11,6 +11,8 @@ from cntk_bridge.compiler.extents import Count, resolve
 from cntk_bridge.compiler.kernel import Buffer, Call
 
 WORKSPACE_BYTES = 32 << 20
+# cuBLAS may add all the terms of a result in one chain, whose rounding error grows with its length.
+_MOST_TERMS = 1 << 14
 _GEMM = {"float32": ("cublasSgemm_v2", ctypes.c_float), "float64": ("cublasDgemm_v2", ctypes.c_double)}
 
 
@@ -31,13 +33,20 @@ class Cublas:
 
     def multiply(self, call: Call, addresses: Mapping[Buffer, int], capacities: Mapping[Count, int]) -> None:
         transpose_a, transpose_b = call.routine.settings
-        a, b, c = (ctypes.c_void_p(addresses[x]) for x in (*call.operands, call.results[0]))
+        a, b, c = (addresses[x] for x in (*call.operands, call.results[0]))
         sizes = (*call.results[0].shape, call.shapes[0][0 if transpose_a else 1])
         m, n, k = (resolve(extent, capacities) for extent in sizes)
         name, number = _GEMM[call.results[0].dtype]
-        # cuBLAS is column-major, so it is asked for the transpose: B' A'.
-        self._call(
-            name,
-            *(self._handle, int(bool(transpose_b)), int(bool(transpose_a)), n, m, k, ctypes.byref(number(1))),
-            *(b, k if transpose_b else n, a, m if transpose_a else k, ctypes.byref(number(0)), c, n),
+        a_step, b_step = (
+            x * ctypes.sizeof(number) for x in (m if transpose_a else 1, 1 if transpose_b else n)
         )
+        for first in range(0, k, _MOST_TERMS):
+            # cuBLAS is column-major, so it is asked for the transpose: B' A'.
+            self._call(
+                name,
+                *(self._handle, int(bool(transpose_b)), int(bool(transpose_a))),
+                *(n, m, min(k - first, _MOST_TERMS), ctypes.byref(number(1))),
+                *(ctypes.c_void_p(b + first * b_step), k if transpose_b else n),
+                *(ctypes.c_void_p(a + first * a_step), m if transpose_a else k),
+                *(ctypes.byref(number(first > 0)), ctypes.c_void_p(c), n),
+            )

@@ -8,6 +8,20 @@ struct Prod { template <typename T> __device__ T operator()(T a, T b) const { re
 struct Max { template <typename T> __device__ T operator()(T a, T b) const { return a < b ? b : a; } };
 struct Min { template <typename T> __device__ T operator()(T a, T b) const { return a > b ? b : a; } };
 
+// The earlier runs of a long sum in float. Double is slow on many GPUs, so it is used once for each run.
+struct LongSum {
+    double sum = 0;
+    int turns = 0;
+    template <int TURNS> __device__ void count(float& run) {
+        if (++turns == TURNS) {
+            sum += run;
+            run = 0;
+            turns = 0;
+        }
+    }
+    __device__ float plus(float run) const { return (float)(sum + run); }
+};
+
 // A row is worked on by LANES threads: part of a warp, a warp, or the whole block.
 template <int LANES> __device__ __forceinline__ unsigned row_mask() {
     if constexpr (LANES >= 32) return 0xffffffffu;
@@ -69,12 +83,6 @@ template <typename T> __device__ __forceinline__ void add_four(T* target, const 
     #pragma unroll
     for (int i = 0; i < 4; ++i) atomicAdd(target + i, values.at[i]);
 }
-
-#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
-__device__ __forceinline__ void add_four(float* target, const Four<float>& values) {
-    atomicAdd((float4*)target, make_float4(values.at[0], values.at[1], values.at[2], values.at[3]));
-}
-#endif
 
 __device__ __forceinline__ int lowest_bit(unsigned bits) { return __popc((bits & (0u - bits)) - 1); }
 

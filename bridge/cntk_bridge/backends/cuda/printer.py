@@ -13,7 +13,7 @@ from cntk_bridge.backends.cuda.launch import C_TYPES, THREADS, Launch, define, p
 from cntk_bridge.backends.emitter import Emitter, loaded
 from cntk_bridge.compiler import expr as e
 from cntk_bridge.compiler.expr import Expr
-from cntk_bridge.compiler.kernel import IDENTITY, Buffer, Kernel, Loop, Reduction, Store
+from cntk_bridge.compiler.kernel import IDENTITY, RUN_TERMS, Buffer, Kernel, Loop, Reduction, Store
 from cntk_bridge.compiler.tensor import FUNCTIONS, ITEM_SIZE, DType
 
 _WARP = 32
@@ -195,7 +195,8 @@ class _Printer(Emitter[str]):
             terms, spacing = min(power_of_two(reduction.work // step), lanes), 1
             terms = terms if terms == lanes else min(terms, _WARP)
             results, result, term = lanes // terms, f"lane / {terms}", f"lane % {terms}"
-        dtype, op = reduction.accumulator(store.value.dtype), reduction.reducer.capitalize()
+        dtype, op = store.value.dtype, reduction.reducer.capitalize()
+        in_runs = reduction.needs_runs(dtype, terms)
         leading, *rest = reduction.ranges
         count = f"{self.value(leading.end)} * {math.prod(span.var.extent for span in rest)}"
         counter = "unsigned" if leading.fixed and reduction.work < 2**31 else "i64"
@@ -204,12 +205,18 @@ class _Printer(Emitter[str]):
             self.line(f"const unsigned at = first + {result};")
             self.bind("at", loop.axes)
             self.line(f"{C_TYPES[dtype]} total = {_literal(IDENTITY[reduction.reducer], dtype)};")
+            if in_runs:
+                self.line("LongSum earlier;")
             start = f"{self.value(leading.begin)} + {term} * {step}"
             head = f"for ({counter} k = {start}; at < {loop.size} && k < {count}; k += {terms * step})"
             with self.block(head):
                 self.bind("k", [span.var for span in reduction.ranges])
                 with self.fours(loop, var):
-                    self.line(f"total = {op}()(total, ({C_TYPES[dtype]}){self.value(store.value)});")
+                    self.line(f"total = {op}()(total, {self.value(store.value)});")
+                if in_runs:
+                    self.line(f"earlier.count<{RUN_TERMS // step}>(total);")
+            if in_runs:
+                self.line("total = earlier.plus(total);")
             self.line(f"total = combine<{lanes}, {spacing}, {terms}>(total, {op}());")
             with self.block(f"if (at < {loop.size} && {term} == 0)"):
                 self._store(store, f"({C_TYPES[store.buffer.dtype]})total")

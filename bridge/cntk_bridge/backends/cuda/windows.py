@@ -53,7 +53,7 @@ const auto fetch = [&](i64 first) {
 };
 
 const int across = threadIdx.x % ($width / 4), down = threadIdx.x / ($width / 4) * $groups;
-$T sums[4 * $groups][4] = {};
+$T sums[4 * $groups][4] = {}, earlier[4 * $groups][4] = {};
 fetch(begin);
 for (i64 first = begin; first < end; first += 16) {
     #pragma unroll
@@ -73,11 +73,19 @@ for (i64 first = begin; first < end; first += 16) {
         }
     }
     __syncthreads();
+    if ($over_batch && (first - begin) % 256 == 240) {  // two short chains of additions round less than one
+        #pragma unroll
+        for (int j = 0; j < 16 * $groups; ++j) {
+            earlier[j / 4][j % 4] += sums[j / 4][j % 4];
+            sums[j / 4][j % 4] = 0;
+        }
+    }
 }
 #pragma unroll
 for (int j = 0; j < 16 * $groups; ++j) {
     const i64 row = top + 4 * down + j / 4, column = 4 * across + j % 4;
-    if (row < rows && column < $columns) result[(part * rows + row) * $columns + column] = sums[j / 4][j % 4];
+    const $T sum = $over_batch ? earlier[j / 4][j % 4] + sums[j / 4][j % 4] : sums[j / 4][j % 4];
+    if (row < rows && column < $columns) result[(part * rows + row) * $columns + column] = sum;
 }""")
 
 Axes = Sequence[tuple[Extent, int]]  # each one's length, and its step in the image
@@ -110,6 +118,7 @@ def window_product(call: Call) -> list[Launch | Product]:
         terms=terms,
         columns=columns,
         parts=parts or 1,
+        over_batch=int(parts > 0),
         width=width,
         height=height,
         groups=groups,

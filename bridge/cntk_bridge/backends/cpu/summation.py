@@ -1,0 +1,54 @@
+"""Keeps the rounding error of a long sum in float near that of a pairwise sum."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+
+from cntk_bridge.backends.cpu.ir import Cell, Memory
+from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Task
+
+
+class _LongSums:
+    """Sums in registers that are moved to doubles in memory after each run of terms.
+
+    A sum that ends within its first run, as most of a table's rows do, costs only the counting.
+    """
+
+    def __init__(self, f: Task, totals: Iterable[Cell], run: int) -> None:
+        self._f, self._run, self._totals = f, run, list(totals)
+        # A kernel's private buffers take the start of the scratch memory.
+        memory = Memory(f.scratch, "float64").offset(SCRATCH_BYTES // 16)
+        starts = accumulate((total.like.lanes for total in self._totals), initial=0)
+        self._earlier = [memory.offset(start) for start, _ in zip(starts, self._totals, strict=False)]
+        self._terms = f.cell(f.const(0, "int64"))
+
+    def count(self) -> None:
+        """Call after adding a term to each sum."""
+        terms = self._terms.get() + 1
+        self._terms.set(terms)
+        with self._f.when((terms % self._run).eq(0), rarely=True):
+            with self._f.when(terms.eq(self._run)):
+                for total, earlier in zip(self._totals, self._earlier, strict=True):
+                    earlier.store(0, self._f.const(0, "float64", total.like.lanes))
+            for total, earlier in zip(self._totals, self._earlier, strict=True):
+                earlier.store(0, earlier.load(0, total.like.lanes) + total.get().to("float64"))
+                total.set(0)
+
+    def finish(self) -> None:
+        """Leave the whole sums in the registers."""
+        with self._f.when(self._terms.get() >= self._run, rarely=True):
+            for total, earlier in zip(self._totals, self._earlier, strict=True):
+                total.set((earlier.load(0, total.like.lanes) + total.get().to("float64")).to("float32"))
+
+
+@contextmanager
+def in_runs(f: Task, totals: Iterable[Cell], run: int, needed: bool) -> Iterator[Callable[[], None]]:
+    """Encloses the loops of some sums. Gives what to call after adding a term to each."""
+    if needed:
+        sums = _LongSums(f, totals, run)
+        yield sums.count
+        sums.finish()
+    else:
+        yield lambda: None
