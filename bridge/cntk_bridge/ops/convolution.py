@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import reduce
 from math import prod
 from typing import NamedTuple
@@ -88,7 +88,28 @@ def arrangement(site: Site) -> Arrangement:
     for name, values in zip(geometry.DEFAULTS, [*zip(*map(astuple, moves), strict=True)][1:], strict=False):
         attributes[name] = list(values) if name == "autoPadding" else NDShape(values)
     attributes.update(sharing=sharing, kernelShape=NDShape(kernel[:rank]))
+    if rank == 2 and groups == 1 and maps[0] == 1:
+        moves[1] = _across_channels(moves[0], moves[1], image, maps[1])
     return Arrangement(moves, maps, groups, image, mapped)
+
+
+def _across_channels(along: Slide, across: Slide, image: Sequence[int], maps: int) -> Slide:
+    """How CNTK's CPU engine places a one-dimensional convolution's kernel on automatically padded channels.
+
+    It takes the channels for a second spatial axis, and centres a window for each map on it. So the kernel
+    can begin before the first channel, and a model that CNTK trained has learnt its weights that way.
+    """
+    length, channels = image
+    if not across.auto or channels < 0 or not _spans(across, channels) or along.dilation > 1:
+        return across
+    shift = (channels - 1) // 2 - int((channels - 1 - (maps - 1) * across.stride) / 2)
+    # CNTK throws if the shift makes room for a second window, and uses another engine for uneven padding.
+    even = along.size % 2 == 1 if along.auto else along.lower == along.upper
+    if along.auto and not even and length > 0:
+        even = (length - 1) % along.stride % 2 == 1
+    if 2 * shift >= across.stride or not (even or along.stride >= length > 0):
+        return across
+    return replace(across, auto=False, lower=shift, upper=0)
 
 
 def _spans(move: Slide, length: int) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, overload
 
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.model.function import Function, block, operation
@@ -16,6 +16,7 @@ from cntk_bridge.model.library.shaping import Reshape, TransposeAxes
 from cntk_bridge.model.variable import Operand, var_of
 from cntk_bridge.ops.convolution import CONVOLUTION
 from cntk_bridge.ops.sequence_convolution import CONVOLUTION_SEQUENCE_SHAPE
+from cntk_bridge.values.arguments import dispatched
 from cntk_bridge.values.shape import NDShape
 
 __all__ = [
@@ -74,6 +75,8 @@ def _convolution(
 
     if len(attributes["strides"]) == rank:
         attributes["strides"] = attributes["strides"].AppendShape([1])
+    if len(attributes["autoPadding"]) == rank:
+        attributes["autoPadding"].append(False)
     if attributes["sequential"]:
         return with_one_channel(kernel, operand)
     return block(op_name, [kernel, operand], with_one_channel, name)
@@ -114,7 +117,8 @@ def Convolution(
     """
     settings = strides, sharing, autoPadding, dilation, reductionRank, maxTempMemSizeInSamples, name
     form = _along_sequence if sequential else _convolution
-    return form(convolutionMap, operand, *settings, groups=operator.index(groups))
+    # A program for CNTK 2.2 has maxTempMemSizeInSamples in the place of groups, and passes 0.
+    return form(convolutionMap, operand, *settings, groups=operator.index(groups) or 1)
 
 
 def SpatialConvolution(
@@ -169,7 +173,8 @@ def SpatialConvolutionSequenceShape(
     return _convolution(convolutionMap, operand, *settings, sequential=True)
 
 
-def _transposed(
+@overload
+def ConvolutionTranspose(
     convolutionMap: Operand,
     operand: Operand,
     strides: Iterable[int] = (1,),
@@ -185,7 +190,8 @@ def _transposed(
     return _convolution(convolutionMap, operand, *settings, transpose=True, outputShape=NDShape(outputShape))
 
 
-def _transposed_with_pads(
+@overload
+def ConvolutionTranspose(
     convolutionMap: Operand,
     operand: Operand,
     strides: Iterable[int],
@@ -207,13 +213,11 @@ def _transposed_with_pads(
 
 
 @name_may_come_early
-def ConvolutionTranspose(convolutionMap: Operand, operand: Operand, *rest: Any, **named: Any) -> Function:
+@dispatched
+def ConvolutionTranspose(*arguments: Any, **named: Any) -> Any:
     """The adjoint of a convolution, with a kernel of [width, height, result's channels, operand's channels].
 
     The further arguments are either
     strides, sharing, autoPadding, outputShape, dilation, reductionRank, maxTempMemSizeInSamples, name; or
     strides, sharing, lowerPad, upperPad, outputShape, dilation, maxTempMemSizeInSamples, name.
     """
-    padded = "upperPad" in named or (len(rest) > 5 and isinstance(rest[5], Iterable))
-    form: Callable[..., Function] = _transposed_with_pads if padded else _transposed
-    return form(convolutionMap, operand, *rest, **named)
