@@ -53,13 +53,6 @@ def test_top_k_among_nans_gives_distinct_indices(device):
     assert len(set(indices) & set(range(7))) == 4
 
 
-def test_an_index_out_of_range_gathers_zeros(device):
-    operands = fixed([5], [-1, 1, 2, math.nan, 1e12]), Operand([2], STATIC, [5, 7])
-    answer = scenario_of(lambda c, *x: c.GatherOp(*x), *operands, lengths=[1])(cntk_bridge, device)
-    assert answer["outputs"][0].tolist() == [0, 7, 0, 0, 0]
-    assert answer["gradients"][0].tolist() == [0, numbers(5, 100, 0.5, 1.5)[1]]
-
-
 def test_a_lookup_trains_with_dense_numbers(same_as_cntk):
     def scenario(api, device):
         lib, table = api.CNTKLib, parameter(api, device, [8, 6])

@@ -109,7 +109,7 @@ def test_a_static_axis_must_fit_the_batch_that_it_joins(device):
     x = Variable.InputVariable([2], DataType.Float, "x", [Axis.DefaultBatchAxis()])
     first = CNTKLib.Slice(CNTKLib.UnpackBatch(x), [Axis(1)], [1], [0])
     for operand in (Constant([2, 4], DataType.Float, 1.0), first):
-        with pytest.raises(ValueError, match="ToBatch"):
+        with pytest.raises(ValueError, match=r"Plus.*batches of different lengths"):
             evaluate(
                 CNTKLib.Plus(CNTKLib.ToBatch(operand), x),
                 {x: Value.CreateBatch([2], numbers(6), device)},

@@ -1,8 +1,11 @@
+import threading
+
 import numpy as np
 import pytest
 
 from cntk_bridge import Axis, CNTKLib, DataType, Parameter, TrainingParameterScheduleDouble, Value, Variable
 from cntk_bridge.backends.base import Backend
+from cntk_bridge.values.device import CPU
 
 
 @pytest.fixture
@@ -33,6 +36,19 @@ def train(device, halfway):
 )
 def test_a_setting_can_change_in_mid_run(device, settings, change):
     np.testing.assert_allclose(train(device, lambda: None), train(device, change), atol=1e-5)
+
+
+def test_changing_the_number_of_threads_ends_the_old_helpers(settings):
+    x = Variable.InputVariable([300], DataType.Float)
+    product = CNTKLib.Times(Parameter([300, 300], DataType.Float, 0.1, CPU), x)
+    feed = {x: Value.CreateBatch([300], np.ones(76800, "f"), CPU)}
+    for threads in (2, 1) * 5:
+        CNTKLib.SetMaxNumCPUThreads(threads)
+        for _ in range(3):
+            product.Evaluate(feed, {product.Output: None}, CPU)
+    for helper in [x for x in threading.enumerate() if x.name == "cntk-bridge"]:
+        helper.join(30)
+        assert not helper.is_alive()
 
 
 def test_forced_determinism_repeats_exactly(device, settings):

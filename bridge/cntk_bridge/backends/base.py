@@ -42,6 +42,10 @@ class Backend(ABC):
         """The array's contents once all earlier work is done; the array itself if it is on the host."""
 
     @abstractmethod
+    def before_next_read(self, check: Callable[[], None]) -> None:
+        """Call something that reads results and may raise: at once if that takes no waiting."""
+
+    @abstractmethod
     def compile(self, program: Program, resident: Callable[[Hashable], Array]) -> Executable[Any]:
         """`resident` gives the flat array, on this device, for the key of each one that is not fed."""
 

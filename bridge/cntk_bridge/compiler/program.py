@@ -26,6 +26,8 @@ class Program:
     definitions: dict[Hashable, Tensor] = field(default_factory=dict)  # what each delay reads, by its key
     # Arrays whose changes the caller reports, so that what follows from them alone can be kept between runs.
     watched: set[Tensor] = field(default_factory=set)
+    # An updated array of error records. Unless all its new elements are -inf, no other update is made.
+    errors: Tensor | None = None
 
     def inputs_of(self, node: Tensor) -> tuple[Tensor, ...]:
         """A node's sources and, for a delay, its definition."""

@@ -16,7 +16,7 @@ from cntk_bridge.compiler.kernel import ROW_WORK, Buffer, Call, Loop, Range, Red
 from cntk_bridge.compiler.placement import in_memory
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.rewrites import amends
-from cntk_bridge.compiler.tensor import Tensor, nodes, unshaped
+from cntk_bridge.compiler.tensor import Tensor, cast, nodes, reshape, unshaped, where, with_sources
 
 # A vertical reduction keeps this many results side by side, however long it is.
 _SIDE_BY_SIDE = 64
@@ -46,6 +46,11 @@ class Stage:
             if node.op == "load":
                 found.setdefault(node.attr, []).append(node)
         return found
+
+    def guarded(self, guard: Expr) -> Stage:
+        """The same stage, which writes only where this holds too."""
+        store = replace(self.store, guard=e.both(guard, self.store.guard))
+        return replace(self, loop=replace(self.loop, stores=[store]))
 
     def split(self) -> tuple[Stage, Stage]:
         """Two stages that do the same through a temporary: all the reads, then all the writes."""
@@ -82,13 +87,20 @@ class Lowering:
         self.updates: list[Stage] = []
         partial = {old: unshaped(new) for old, new in program.updates.items() if amends(old, new)}
         whole = {old: new for old, new in program.updates.items() if old not in partial}
+        allowed = _updates_allowed(program)
+        if allowed:  # a routine adds nothing when its last operand, the multiplier, is 0
+            for old, new in partial.items():
+                if new.op == "call":
+                    *factors, scale = new.sources
+                    partial[old] = with_sources(new, [*factors, where(cast(allowed, scale.dtype), scale, 0)])
+        first = [allowed] if allowed else []
         written = [*whole.values(), *(x for new in partial.values() for x in new.sources[1:])]
         # An output must not be an outside array itself, which an update may overwrite.
         outputs = [_copy(x) if unshaped(x).op in ("array", "scalar") else x for x in program.outputs]
         operands = [x for new in partial.values() if new.op == "call" for x in new.sources[1:]]
-        stored = in_memory([*outputs, *operands], written)
+        stored = in_memory([*first, *outputs, *operands], written)
         self.inline = Inliner(stored)
-        for node in nodes([*outputs, *written]):
+        for node in nodes([*first, *outputs, *written]):
             if node in stored and node.op not in ("array", "scalar", "extra"):
                 self.steps += self._compute(node, self.inline.buffer(node))
         for old, new in whole.items():
@@ -100,6 +112,10 @@ class Lowering:
                 self.updates += self._put_beside(self.inline.buffer(old), new)
             else:
                 self.updates += self._write_rows(self.inline.buffer(old), new)
+        if allowed and program.errors:
+            guard = e.compare("ne", self.inline.value(allowed, ()), e.number(0, allowed.dtype))
+            errors = self.inline.buffer(program.errors)
+            self.updates = [x if x.store.buffer is errors else x.guarded(guard) for x in self.updates]
         self.outputs = [(self.inline.buffer(x), x.shape) for x in outputs]
 
     def _compute(self, node: Tensor, buffer: Buffer) -> Sequence[Stage | Call]:
@@ -225,6 +241,14 @@ class Lowering:
         return Call(
             node.attr, [*map(buffer, operands)], [*map(buffer, results)], [x.shape for x in operands], counts
         )
+
+
+def _updates_allowed(program: Program) -> Tensor | None:
+    """For a program that keeps error records, 1 if there is no error and else 0."""
+    if program.errors is None:
+        return None
+    worst = p.reduce("max", program.updates[program.errors], [-1])
+    return p.stored(cast(reshape(worst, ()).eq(-inf), "int32"))
 
 
 def _copy(x: Tensor) -> Tensor:

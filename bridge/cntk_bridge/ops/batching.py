@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from numpy.typing import NDArray
+
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.extents import Extent
-from cntk_bridge.compiler.tensor import Tensor, reshape
+from cntk_bridge.compiler.extents import Extent, factor
+from cntk_bridge.compiler.tensor import Tensor, const, reshape
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.graph.nodes import LayOut, Node, Op, Signature
 from cntk_bridge.graph.site import Site
@@ -35,21 +39,25 @@ def _infer_to_batch(site: Site) -> Signature:
     return site.result(site.shapes[0][:-1], (BATCH,))
 
 
-def _batch_layout(node: Node, facts: Facts) -> Layout:
-    (operand,) = node.inputs
-    if (count := operand.signature.shape[-1]) > 0:
-        return Layout.uniform(count, 1)
-    if (BATCH,) not in facts:
-        raise ValueError(f"{node}: the last axis of {operand} is free, and no input gives the batch size.")
-    layout: Layout = facts[BATCH,]
-    return layout
+def _batch_layout(node: Node, facts: Facts, *length: NDArray[Any]) -> Layout:
+    return Layout.uniform(int(length[0][0]) if length else node.inputs[0].signature.shape[-1], 1)
+
+
+def _needs_length(node: Node) -> tuple[int, ...]:
+    """A free length is known only once the operand has been lowered."""
+    return (0,) if node.inputs[0].signature.shape[-1] < 0 else ()
+
+
+def _last_length(position: int, x: Tensor) -> Tensor:
+    return const(factor(x.shape[1]), (1,), "int32")
 
 
 def _to_batch(site: Site, context: Context, x: Tensor) -> Tensor:
-    if (count := context.fixed_rows((BATCH,))) != x.shape[1]:
-        raise site.error(f"the last axis must have the length of the batch, {count}")
+    context.fixed_rows((BATCH,))
     return _same_rows(reshape(x, x.shape[1:]), context.rows((BATCH,)))
 
 
 UNPACK_BATCH = Op("UnpackBatchAxis", 79, _infer_unpack, _unpack)
-TO_BATCH = Op("ToBatchAxis", 80, _infer_to_batch, _to_batch, lay_out=LayOut(_batch_layout))
+TO_BATCH = Op(
+    "ToBatchAxis", 80, _infer_to_batch, _to_batch, lay_out=LayOut(_batch_layout, _needs_length, _last_length)
+)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import inf
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import Count, Dim, Extent, Shape
 from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.tensor import DType, Tensor, unshaped
+from cntk_bridge.compiler.tensor import DType, Tensor, apply, reshape, unshaped, where
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.graph.nodes import Node, Signature
 from cntk_bridge.values.types import dtype_name
@@ -41,6 +42,24 @@ class Derived:
         return self.compute(facts[self.subject], *self.settings)
 
 
+@dataclass(frozen=True)
+class OtherBatch:
+    """The key of the facts about a batch that the graph makes, whose length is not that of the inputs'."""
+
+    length: int
+
+
+def _within(facts: Facts, what: Derived) -> Any:
+    return what(facts)
+
+
+class Check(NamedTuple):
+    """`worst` is a number that is not allowed, or -inf. `error` says what is wrong with it."""
+
+    worst: Tensor
+    error: Callable[[float], Exception]
+
+
 def before_key(rows: Extent) -> Hashable:
     """The scalar that says how many of the minibatch's samples come before those of a part."""
     return "before", rows
@@ -69,9 +88,20 @@ class Context:
 
     # Whether work on fewer rows is quicker even if only the device finds out how many they are.
     counts_on_device: bool = False
+    checks: list[Check] = field(default_factory=list)
+    # The batch that dynamic axes refer to, if it is not that of the inputs.
+    batch: OtherBatch | None = None
+
+    def on(self, batch: OtherBatch | None) -> Context:
+        """The same context, for operations on this batch."""
+        return self if batch == self.batch else replace(self, batch=batch)
+
+    def _of_batch(self, what: Derived) -> Derived:
+        return Derived(_within, self.batch, (what,)) if self.batch else what
 
     def length(self, number: Derived) -> Dim:
         """An axis length that can change with every minibatch, at no cost."""
+        number = self._of_batch(number)
         if Count(number) not in self.program.counts:
             self.program.counts.append(Count(number))
         return Dim(Count(number))
@@ -84,6 +114,7 @@ class Context:
 
     def fixed(self, value: Derived) -> Any:
         """Something that the formula is built on: a minibatch where it differs is compiled anew."""
+        value = self._of_batch(value)
         return self.assumed.setdefault(value, value(self.facts))
 
     def fixed_rows(self, axes: Axes) -> int:
@@ -96,10 +127,18 @@ class Context:
 
     def derived(self, array: Derived, shape: Shape, dtype: DType = "int32") -> Tensor:
         """A flat, contiguous array of that type, sent with each minibatch."""
-        tensor = p.array(array, shape, dtype)
+        tensor = p.array(self._of_batch(array), shape, dtype)
         if tensor not in self.program.fed:
             self.program.fed.append(tensor)
         return tensor
+
+    def require(self, valid: Tensor, numbers: Tensor, error: Callable[[float], Exception]) -> None:
+        """Make a run fail, and change nothing, unless all the numbers are valid.
+
+        `error` is given one that is not, or infinity for one that is not finite.
+        """
+        flat = reshape(where(valid, -inf, where(apply("abs", numbers) < inf, numbers, inf)), (numbers.size,))
+        self.checks.append(Check(p.reduce("max", flat, [0]), error))
 
     def scalars(self, keys: Iterable[Hashable]) -> list[Tensor]:
         """Further numbers that each run is given, in this order."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from math import prod
+from functools import partial
+from math import isfinite, prod
+
+import numpy as np
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.tensor import Tensor, reshape
+from cntk_bridge.compiler.tensor import Tensor, reshape, where
 from cntk_bridge.compiler.views import permute
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.graph.nodes import Op, Signature
@@ -14,6 +17,20 @@ from cntk_bridge.ops.context import Context
 
 # Indices are 32-bit inside kernels.
 _MOST_CLASSES = 2**31 - 256
+# From here on, several whole numbers are one Float.
+_FLOAT_IDS = 2**24
+
+
+def _bad_id(operation: str, size: int, single: bool, number: float) -> ValueError:
+    """`single` says whether the ids are Float."""
+    if not isfinite(number):
+        return ValueError(f"{operation}: an id is NaN or infinite. The table has {size} entries.")
+    if single and _FLOAT_IDS <= number <= float(np.float32(size - 1)):
+        return ValueError(
+            f"{operation}: the id {number:.0f} may have been rounded, as a Float cannot tell the ids from "
+            f"{_FLOAT_IDS} on apart. For a table of {size} entries, give the ids as Double."
+        )
+    return ValueError(f"{operation}: the id {number:.10g} is outside the table, which has {size} entries.")
 
 
 def _infer_one_hot(site: Site) -> Signature:
@@ -26,6 +43,9 @@ def _infer_one_hot(site: Site) -> Signature:
 
 def _one_hot(site: Site, context: Context, x: Tensor) -> Tensor:
     classes, rank = site["numClass"], len(x.shape)
+    if x.dtype == "float32" and classes > _FLOAT_IDS:
+        rounded = (x >= _FLOAT_IDS) * (x <= classes - 1)
+        context.require(1 - rounded, x, partial(_bad_id, str(site.node), classes, True))
     hot = reshape(p.one_hot(p.to_index(x, classes), classes, x.dtype), (*x.shape, classes))
     order = list(range(rank))
     order.insert(rank - site.axis(site["onehotAxis"], rank), rank)
@@ -42,7 +62,15 @@ def _infer_gather(site: Site) -> Signature:
 def _gather(site: Site, context: Context, indices: Tensor, table: Tensor) -> Tensor:
     context.looked_up(table, sparse=False)
     *slice_shape, height = site.shapes[1]
-    found = p.gather(reshape(table, (height, prod(slice_shape))), p.to_index(indices, height))
+    single = indices.dtype == "float32"
+    limit, error = (
+        min(height, _FLOAT_IDS) if single else height,
+        partial(_bad_id, str(site.node), height, single),
+    )
+    # CNTK cuts off the fraction, so what lies between -1 and 0 is 0.
+    context.require((indices > -1) * (indices < limit), indices, error)
+    rows = p.to_index(where(indices < 0, 0, indices), height)
+    found = p.gather(reshape(table, (height, prod(slice_shape))), rows)
     return reshape(found, context.shape(site.outputs[0]))
 
 

@@ -53,6 +53,10 @@ def _with_duplicates(weights: Tensor, count: int, generator: Generator) -> Tenso
     return chosen
 
 
+def _infer_sample(site: Site) -> Signature:
+    return site.result((_classes(site), site["numSamples"]), sparse=True)
+
+
 def _sample(site: Site, context: Context, x: Tensor) -> Tensor:
     count, weights, generator = site["numSamples"], _weights(x), Generator(site, context)
     if site["allowDuplicates"]:
@@ -93,7 +97,5 @@ def _infer_frequency(site: Site) -> Signature:
     return site.result(site.shapes[0])
 
 
-RANDOM_SAMPLE = Op(
-    "RandomSample", 45, lambda site: site.result((_classes(site), site["numSamples"])), _sample
-)
+RANDOM_SAMPLE = Op("RandomSample", 45, _infer_sample, _sample)
 INCLUSION_FREQUENCY = Op("RandomSampleInclusionFrequency", 46, _infer_frequency, _frequency)

@@ -45,11 +45,11 @@ def take(
             raise _bad_argument(var, arguments, values)
         if bare := value.bare:
             arrays.append(array := bare[0])
-            key += bare[1], array.dtype
+            key += bare[1], array.dtype, value.packed_axes
             continue
         if view := value.plain:
             arrays.append(array := _dense(view, device))
-            key += view.Shape, array.dtype
+            key += view.Shape, array.dtype, value.packed_axes
             continue
         shape, layout, data = value.packed(var.signature.shape, len(var.signature.axes), var)
         if isinstance(data, NDArrayView):

@@ -8,11 +8,13 @@ from math import prod
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import Shape, fixed, volume
-from cntk_bridge.compiler.tensor import DType, Tensor, cast, reshape
+from cntk_bridge.compiler.tensor import DType, Tensor, cast, reshape, unshaped
+from cntk_bridge.graph.axis import BATCH
 from cntk_bridge.graph.nodes import Node, Op, Signature, Var
 from cntk_bridge.graph.site import Site
 from cntk_bridge.graph.walk import Flat, primitive_op
 from cntk_bridge.ops.context import Context, Derived
+from cntk_bridge.runtime.batches import Batches
 from cntk_bridge.runtime.feeding import Encoding, Fed
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import dtype_name
@@ -22,15 +24,16 @@ class Lowered:
     """A tensor and a definite signature for each variable, given what the arguments are fed."""
 
     def __init__(self, graph: Flat, arguments: Mapping[Var, Fed], context: Context) -> None:
-        self.graph, self.context = graph, context
+        self.graph, self.context, self._batches = graph, context, Batches(graph)
         self._signatures = {var: fed.signature for var, fed in arguments.items()}
         self._tensors = {var: self._argument(var, *fed) for var, fed in arguments.items()}
+        self._sparse = {var for var, fed in arguments.items() if fed.encoding != Encoding.DENSE}
         for var in graph.variables:
             if var.stored:
                 self._tensors[var], self._signatures[var] = context.stored(var.stored_value()), var.signature
                 context.program.watched.add(self._tensors[var])
             elif var not in self._tensors and var.owner and (op := primitive_op(var.owner)):
-                self._lower(var.owner, op, graph.operands(var))
+                self._lower(var, var.owner, op)
         for node, finish in context.waiting.items():
             finish(self.tensor(node.inputs[0]))
 
@@ -39,6 +42,17 @@ class Lowered:
 
     def signature(self, var: Var) -> Signature:
         return self._signatures[self.graph.resolve(var)]
+
+    def sparse(self, var: Var) -> bool:
+        """Whether a variable comes from sparse data, or an operation that makes it, and is still sparse."""
+        return self.graph.resolve(var) in self._sparse
+
+    def _note_if_sparse(self, var: Var) -> None:
+        matrix, shape = unshaped(self._tensors[var]), self._signatures[var].shape
+        while matrix.op == "gather" and not matrix.attr:  # some of the samples, or all with zeros between
+            matrix = unshaped(matrix.sources[0])
+        if matrix.op in ("one_hot", "sparse") and matrix.shape[1:] == shape[:1]:
+            self._sparse.add(var)
 
     def _argument(self, var: Var, signature: Signature, encoding: Encoding) -> Tensor:
         context, dtype = self.context, dtype_name(signature.dtype)
@@ -57,23 +71,37 @@ class Lowered:
         owners, indices, values = fed(entries, "int32"), fed(entries, "int32"), fed(entries, dtype)
         return reshape(p.sparse(owners, indices, values, (columns, height)), shape)
 
-    def _lower(self, node: Node, op: Op, operands: list[Var]) -> None:
+    def _lower(self, wanted: Var, node: Node, op: Op) -> None:
+        operands = self.graph.operands(wanted)
         # In a loop, a delay's first operand may have yet to be lowered.
         site = Site(node, op, [self._signatures.get(var, var.signature) for var in operands], operands)
         later = [None] * (op.delays and node.outputs[0] in self.graph.looped)
-        tensors = (self._operand(site, op, var) for var in operands[len(later) :])
-        results = op.lower(site, self.context, *later, *tensors)
+        context = self._context_of(site, wanted)
+        tensors = (self._operand(site, context, op, var) for var in operands[len(later) :])
+        results = op.lower(site, context, *later, *tensors)
         results = [results] if isinstance(results, Tensor) else results
         for var, signature, tensor in zip(node.outputs, site.outputs, results, strict=True):
             self._tensors[var] = tensor
             self._signatures[var] = signature
             if signature.shape.HasUnboundDimension:  # it depends on the layout, so only the formula knows
                 self._signatures[var] = replace(signature, shape=NDShape(fixed(tensor.shape[:0:-1])))
+            if signature.sparse or not self._sparse.isdisjoint(operands):
+                self._note_if_sparse(var)
 
-    def _operand(self, site: Site, op: Op, var: Var) -> Tensor:
+    def _context_of(self, site: Site, output: Var) -> Context:
+        """The context for the one batch that a node's operands and results lie on."""
+        facts = self.context.facts
+        dynamic = [var for var in (*site.operands, output) if var.signature.axes]
+        batches = {self._batches.of(var, facts) for var in dynamic}
+        if len(batches) > 1:
+            lengths = sorted(x.length if x else facts[BATCH,].sequences for x in batches)
+            raise site.error(f"the operands have batches of different lengths, {lengths}")
+        return self.context.on(batches.pop()) if batches else self.context
+
+    def _operand(self, site: Site, context: Context, op: Op, var: Var) -> Tensor:
         x, output = self._tensors[var], site.outputs[0]
         if op.same_type:
             x = cast(x, dtype_name(output.dtype))
         if op.same_axes and 0 < len(self._signatures[var].axes) < len(output.axes):
-            x = self.context.along_sequences(x, output.axes)
+            x = context.along_sequences(x, output.axes)
         return x

@@ -9,8 +9,10 @@ from typing import Any, cast
 from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.backends.cpu.pool import thread_count
 from cntk_bridge.compiler.memory import plan_arena
-from cntk_bridge.graph.nodes import Signature
 from cntk_bridge.ops.context import Context, Derived, Facts
+from cntk_bridge.runtime.aliasing import without_aliases
+from cntk_bridge.runtime.checks import ErrorRecords
+from cntk_bridge.runtime.fetching import Fetched
 from cntk_bridge.values.device import CPU, DeviceDescriptor
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.view import NDArrayView
@@ -27,11 +29,16 @@ class Plan:
     """
 
     def __init__(
-        self, context: Context, outputs: Sequence[Signature], device: DeviceDescriptor, extension: Any = None
+        self, context: Context, outputs: Sequence[Fetched], device: DeviceDescriptor, extension: Any = None
     ) -> None:
-        program, self.extension = context.program, extension
+        program, self.extension, device = context.program, extension, device.hardware
         self.outputs, self.carriers = outputs, list(context.carried)
         program.outputs += context.carried.values()
+        self.constant = all(x.op == "const" for x in program.outputs)  # whether no output depends on data
+        self._records = ErrorRecords(context) if context.checks else None
+        # A whole training step gives the host nothing, so there is no reason for it to wait.
+        self._reports_later = context.training and not context.divided and not outputs
+        program = without_aliases(program)
         self._assumed = context.assumed
         self._counts = [cast(Derived, count.key) for count in program.counts]
         self._derived = [x.attr for x in program.fed if isinstance(x.attr, Derived)]
@@ -40,7 +47,7 @@ class Plan:
         for x in dict.fromkeys([*program.nodes(), *program.updates]):
             if x.op == "array" and isinstance(view := x.attr, NDArrayView):
                 if (
-                    view.Device is CPU is not device
+                    view.Device.hardware is CPU is not device
                     and x not in program.updates
                     and view.nbytes <= _SENT_BYTES
                 ):
@@ -85,10 +92,15 @@ class Plan:
             if lent or version != self._version:
                 self._version, self._executable.prepared = version, False
         try:
-            return self._executable.run(scalars, arrays)
+            results = self._executable.run(scalars, arrays)
         finally:
             for storage in self._written:
                 storage.version += 1
+        if self._records and self._reports_later:
+            self._executable.backend.before_next_read(self._records.report)
+        elif self._records:
+            self._records.report()
+        return results
 
 
 def _storages(keys: Iterable[Hashable]) -> list[Storage]:

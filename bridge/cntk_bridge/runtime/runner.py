@@ -12,9 +12,12 @@ from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.graph.build import infer_below
 from cntk_bridge.graph.nodes import Node, Var, VariableKind
 from cntk_bridge.graph.walk import Flat, primitive_op
+from cntk_bridge.ops.batching import TO_BATCH
 from cntk_bridge.ops.context import Axes, Context
 from cntk_bridge.ops.delay import Carry, carry_key
+from cntk_bridge.runtime.batches import Batches
 from cntk_bridge.runtime.feeding import Fed, add_layout, describe, take
+from cntk_bridge.runtime.fetching import fetch
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.plan import Plan
 from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
@@ -42,7 +45,13 @@ class Form(NamedTuple):
 
     fed: tuple[Fed, ...]
     facts: dict[Hashable, Any]
+    batches: Batches
     runs: dict[Hashable, Bound]
+
+    def layout(self, var: Var) -> Layout:
+        """That of any variable of the graph."""
+        found: Layout = self.batches.facts_of(var, self.facts)[var.signature.axes]
+        return found
 
     def samples(self, axes: Axes) -> int:
         count: int = self.facts[axes].samples
@@ -85,6 +94,7 @@ class Runner:
         ops = {var.owner: primitive_op(var.owner) for var in self.graph.variables if var.owner}
         self.carriers = [node for node, op in ops.items() if op and op.carries]
         self.makers = {node: op.lay_out for node, op in ops.items() if op and op.lay_out}
+        self._batches = Batches(self.graph)
         self._forms: dict[Hashable, Form] = {}
         self._plans: list[tuple[Hashable, Plan]] = []
         self._epoch = Backend.epoch
@@ -96,7 +106,7 @@ class Runner:
             self._plans = [entry for entry in self._plans if not entry[1].stale]
         if form := self._forms.get(key):
             return tuple.__new__(Batch, (form, device, arrays))  # half the cost of Batch(...)
-        batch = Batch(Form(*describe(self.arguments, values), {}), checked(device), arrays)
+        batch = Batch(Form(*describe(self.arguments, values), self._batches, {}), checked(device), arrays)
         if any(var.signature.shape.HasInferredDimension for var in self.arguments):
             self._fix_inferred(batch.form.fed)
         if self._complete(batch):
@@ -126,11 +136,19 @@ class Runner:
         """
         facts, lasting = batch.form.facts, self._recall(batch.form.facts)
         for node, maker in self.makers.items():
-            needs = maker.needs(node)
-            data = self.execute(batch, node, ())[1][: len(needs)] if needs else []
-            facts[node] = maker.compute(node, facts, *map(batch.device.backend.to_host, data))
-            add_layout(facts, node.outputs[0].signature.axes, facts[node], node.outputs[0])
-            lasting &= self._recall(facts) and not needs
+            output, data = node.outputs[0], []
+            if needs := maker.needs(node):
+                plan, results = self.execute(batch, node, ())
+                data = [*map(batch.device.backend.to_host, results[: len(needs)])]
+                lasting &= plan.constant
+            if node.op is TO_BATCH:  # its length decides which batch it is on
+                facts[node] = maker.compute(node, facts, *data)
+                self._batches.add(facts[node], facts)
+            else:
+                own = self._batches.facts_of(output, facts)
+                own[node] = maker.compute(node, own, *data)
+                add_layout(own, output.signature.axes, own[node], output)
+            lasting &= self._recall(facts)
         return lasting
 
     def _recall(self, facts: dict[Hashable, Any]) -> bool:
@@ -152,7 +170,7 @@ class Runner:
         results = plan.run([*counts, *scalars], arrays + derived)
         if plan.carriers:
             for node in reversed(plan.carriers):
-                self._memory[node] = results.pop(), form.facts[node.outputs[0].signature.axes]
+                self._memory[node] = results.pop(), form.layout(node.outputs[0])
         return [*map(call, wrappers, results)]
 
     def execute(self, batch: Batch, variant: Hashable, scalars: Sequence[float]) -> tuple[Plan, list[Array]]:
@@ -161,11 +179,11 @@ class Runner:
         return plan, plan.run([*counts, *scalars], batch.arrays + derived)
 
     def bound(self, batch: Batch, variant: Hashable) -> Bound:
-        (_, facts, runs), device, _ = batch
+        (_, facts, _, runs), device, _ = batch
         if (device, variant) not in runs:
-            plan = self._plan(batch.form, checked(device), variant)
-            outputs = () if isinstance(variant, Node) else plan.outputs
-            wrappers = [Value.wrapper(x.shape, facts[x.axes], len(x.axes), device) for x in outputs]
+            plan = self._plan(batch.form, checked(device).hardware, variant)
+            layouts = map(batch.form.layout, self._fetched)
+            wrappers = [x.wrapper(layout, device) for x, layout in zip(plan.outputs, layouts, strict=False)]
             runs[device, variant] = Bound(plan, *plan.derive(facts), wrappers)
         return runs[device, variant]
 
@@ -191,16 +209,17 @@ class Runner:
             graph = graph.below(fetched)
         lowered, extension = self.lower(form, graph, device), None
         program = lowered.context.program
-        program.outputs += map(lowered.tensor, fetched)
+        outputs = []
         if isinstance(variant, Node):
-            program.outputs[:] = map(maker.probe, maker.needs(variant), program.outputs)
+            program.outputs += map(maker.probe, maker.needs(variant), map(lowered.tensor, fetched))
             program.updates.clear()  # the full run makes them
             lowered.context.carried.clear()
-        elif self._extend:
-            extension = self._extend(lowered, variant)
+        else:
+            outputs = [fetch(lowered, var) for var in fetched]
+            extension = self._extend(lowered, variant) if self._extend else None
         if len(self._plans) >= _MAX_PLANS:
             del self._plans[0]
             self._forms = {}  # they would keep the dropped plan's memory
-        plan = Plan(lowered.context, [*map(lowered.signature, fetched)], device, extension)
+        plan = Plan(lowered.context, outputs, device, extension)
         self._plans.append((key, plan))
         return plan

@@ -58,7 +58,7 @@ internal sealed class Job<T>
                 return () => Streamed(name, shape);
             case "parameter":
                 T[] data = Read(name, Size(shape))[0];
-                return () => new Parameter(View(shape, data), name);
+                return () => new Parameter(View(shape, data).DeepClone(), name);
             case "constant":
                 double value = node.GetProperty("value").GetDouble();
                 return () => new Constant(shape, Type, value, device);

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.base import Array, Backend, Executable
-from cntk_bridge.backends.cpu import indexing, jit, pool, products, ranking, winograd
+from cntk_bridge.backends.cpu import address_space, blas, indexing, jit, pool, products, ranking, winograd
 from cntk_bridge.backends.cpu.printer import kernel_cost, print_kernel
 from cntk_bridge.backends.cpu.serial import serial
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
@@ -54,6 +54,9 @@ class CpuBackend(Backend):
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
+    def before_next_read(self, check: Callable[[], None]) -> None:
+        check()
+
     def compile(self, program: Program, resident: Callable[[Hashable], Array]) -> CpuExecutable:
         return CpuExecutable(self, schedule(program, target.CPU), resident)
 
@@ -83,6 +86,9 @@ class CpuExecutable(Executable[_Binding]):
         self._inputs = ctypes.create_string_buffer(layout.size)
         self._set_inputs = partial(layout.pack_into, self._inputs, 0)
         self._scratch = pool.aligned(SCRATCH_BYTES)
+        calls = (step for step in schedule.all_steps if isinstance(step, Call))
+        multiplies = any(ROUTINES[call.routine.name] is products.matmul for call in calls)
+        self._blas_may_run_short = multiplies and address_space.is_limited()
 
     def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _Binding:
         inputs, scalars = ctypes.addressof(self._inputs), self.schedule.scalars
@@ -154,6 +160,10 @@ class CpuExecutable(Executable[_Binding]):
         self, binding: _Binding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
     ) -> list[Array]:
         self._set_inputs(*scalars, *map(_address, map(_first_byte, arrays)))
+        if self._blas_may_run_short:
+            helpers = max(binding.preparation.helpers, binding.job.helpers)
+            pool.start_helpers(helpers)  # first, as a new thread takes memory too
+            blas.require_buffers(1 + helpers)
         if not self.prepared:
             binding.preparation.run()
             self.prepared = True

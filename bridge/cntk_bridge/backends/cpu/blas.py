@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+import os
 from functools import cache
 from itertools import product
 from pathlib import Path
 
-from cntk_bridge.backends.cpu import jit
+from cntk_bridge.backends.cpu import address_space, jit
 from cntk_bridge.backends.cpu.ir import Function, Val
 
 _ROW_MAJOR, PLAIN, TRANSPOSED = 101, 111, 112
 _PREFIXES = {"float32": "s", "float64": "d"}
+# The library with those that it needs, and what it maps for each call that is under way.
+_LIBRARY_BYTES, _BUFFER_BYTES = 40 << 20, 34 << 20
+_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 @cache
@@ -22,12 +26,25 @@ def _load() -> ctypes.CDLL:
     if spec is None or spec.origin is None:
         raise RuntimeError("matrix products need OpenBLAS: pip install scipy-openblas32")
     files = (Path(spec.origin).parent / "lib").glob("*openblas*")
-    library = ctypes.CDLL(str(next(x for x in files if x.suffix in (".so", ".dylib", ".dll"))))
+    address_space.require(_LIBRARY_BYTES + 2 * _BUFFER_BYTES, "Loading OpenBLAS")
+    # On being loaded it would start a thread for each core, and map a buffer for each.
+    setting, os.environ[_THREADS] = os.environ.get(_THREADS), "1"
+    try:
+        library = ctypes.CDLL(str(next(x for x in files if x.suffix in (".so", ".dylib", ".dll"))))
+    finally:
+        del os.environ[_THREADS]
+        if setting is not None:
+            os.environ[_THREADS] = setting
     library.scipy_openblas_set_num_threads(1)
     for name, dtype in product(("gemm", "gemv"), _PREFIXES):
         function = library[f"scipy_cblas_{_PREFIXES[dtype]}{name}"]
         jit.export(_symbol(name, dtype), ctypes.cast(function, ctypes.c_void_p).value or 0)
     return library
+
+
+def require_buffers(threads: int) -> None:
+    """Raise MemoryError unless this many threads can multiply at once."""
+    address_space.require(threads * _BUFFER_BYTES, "Multiplying matrices")
 
 
 def _symbol(name: str, dtype: str) -> str:

@@ -12,9 +12,13 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from cntk_bridge.backends.cache import cached, digest
+from cntk_bridge.backends.cpu import address_space
 from cntk_bridge.backends.cpu.ir import NAME, Function
 from cntk_bridge.compiler.kernel import Kernel
 from cntk_bridge.version import __version__
+
+# Enough for LLVM to compile and load the largest kernel.
+_LLVM_BYTES = 48 << 20
 
 
 @cache
@@ -43,6 +47,7 @@ def _machine() -> llvm.TargetMachine:
 
 class _Loader:
     def __init__(self) -> None:
+        address_space.require(_LLVM_BYTES, "Compiling a kernel")
         self._machine = _machine()
         self._identity = digest(
             llvmlite.__version__, llvm.get_process_triple(), llvm.get_host_cpu_name(), _features()
@@ -55,6 +60,7 @@ class _Loader:
     def load(self, key: str, text: Callable[[], str]) -> int:
         name = "k" + digest(self._identity, key)
         if name not in self._addresses:
+            address_space.require(_LLVM_BYTES, "Compiling a kernel")
             code = cached(name, lambda: self._compile(text().replace(NAME, name)))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
@@ -97,9 +103,7 @@ def load_kernel(kernel: Kernel, print_: Callable[[Kernel], Function]) -> int:
 def _printer_version() -> str:
     """Covers all the source that has a say in how a kernel is printed."""
     package = Path(__file__).parents[2]
-    files = sorted(
-        x for folder in ("compiler", "backends", "backends/cpu") for x in (package / folder).glob("*.py")
-    )
+    files = sorted(x for folder in ("compiler", "backends") for x in (package / folder).rglob("*.py"))
     return digest(__version__, *(x.read_text("utf-8") for x in files))
 
 

@@ -163,23 +163,35 @@ class _Pool:
         self.address: int = self._board.ctypes.data
         self.started = 0
         self.asleep: list[threading.Lock] = []
+        self._closed = False
+
+    def close(self) -> None:
+        """End the helpers, once they have finished the run that they are in."""
+        with self.owner:
+            self._closed = True
+            while self.asleep:
+                self.asleep.pop().release()
 
     def wake(self, wanted: int) -> None:
         while self.started - len(self.asleep) < min(wanted, self.threads - 1):
             if self.asleep:
                 self.asleep.pop().release()
-            else:
-                threading.Thread(
-                    target=self._serve, args=[_helper()], name="cntk-bridge", daemon=True
-                ).start()
-                self.started += 1
+                continue
+            arguments = _helper(), aligned(SCRATCH_BYTES)
+            try:
+                threading.Thread(target=self._serve, args=arguments, name="cntk-bridge", daemon=True).start()
+            except RuntimeError:  # The system has no thread to give, and the caller can do all the work.
+                return
+            self.started += 1
 
-    def _serve(self, spin: Callable[[int, int], None]) -> None:
-        scratch, alarm = aligned(SCRATCH_BYTES), threading.Lock()
+    def _serve(self, spin: Callable[[int, int], None], scratch: np.ndarray) -> None:
+        alarm = threading.Lock()
         alarm.acquire()
         while True:
             spin(self.address, scratch.ctypes.data)
             self.asleep.append(alarm)
+            if self._closed:  # tested after the alarm is listed, so that closing cannot miss it
+                return
             alarm.acquire()
 
 
@@ -190,6 +202,13 @@ def _cores() -> int:
 _pool = _Pool(_cores())
 
 
+def start_helpers(count: int) -> None:
+    """Start them now, and not when a run first needs them."""
+    if (team := _pool).started < count:
+        with team.owner:
+            team.wake(count)
+
+
 def thread_count() -> int:
     return _pool.threads
 
@@ -197,7 +216,9 @@ def thread_count() -> int:
 def set_thread_count(threads: int) -> None:
     """Use at most this many threads for one run."""
     if min(threads, _cores()) != _pool.threads:
+        old = _pool
         _new_pool(min(threads, _cores()))
+        old.close()
 
 
 def _new_pool(threads: int) -> None:

@@ -10,7 +10,7 @@ import gc
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -56,6 +56,7 @@ class CudaBackend(Backend):
     def __init__(self, device_id: int) -> None:
         self.device_id = device_id
         self.stream = cupy.cuda.Stream.null
+        self._checks: set[Callable[[], None]] = set()
         with cupy.cuda.Device(device_id) as device:
             self.capability: str = device.compute_capability
             self.upload_stream = cupy.cuda.Stream(non_blocking=True)
@@ -95,9 +96,15 @@ class CudaBackend(Backend):
                 target[...] = source
 
     def to_host(self, array: Array) -> NDArray[Any]:
+        with suppress(KeyError):  # another thread may take the last one
+            while self._checks:
+                self._checks.pop()()
         with self.active():
             host: NDArray[Any] = cupy.asnumpy(array)
             return host
+
+    def before_next_read(self, check: Callable[[], None]) -> None:
+        self._checks.add(check)
 
     def compile(self, program: Program, resident: Callable[[Hashable], Array]) -> CudaExecutable:
         with self.active():

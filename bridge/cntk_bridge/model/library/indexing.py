@@ -27,7 +27,7 @@ def OneHotOp(operand: Operand, numClass: int, outputSparse: bool, axis: Axis, na
 
 @name_may_come_early
 def GatherOp(indices: Operand, reference: Operand, axis: Axis | None = None, name: str = "") -> Function:
-    """The slices at these indices along an axis, by default the last. An index out of range gives zeros."""
+    """The slices at these indices along an axis, by default the last. One out of range is an error."""
     if axis is None:
         return operation(ops.GATHER, [indices, reference], name)
     last = Axis(-1)
@@ -35,7 +35,7 @@ def GatherOp(indices: Operand, reference: Operand, axis: Axis | None = None, nam
         return operation(ops.GATHER, [indices, reference], name, axis=axis)
 
     def body(wanted: Operand, table: Operand) -> Function:
-        return TransposeAxes(GatherOp(wanted, TransposeAxes(table, last, axis)), last, axis)
+        return TransposeAxes(GatherOp(wanted, TransposeAxes(table, last, axis), f"{name}_inner"), last, axis)
 
     return block("GatherOp", [indices, reference], body, name, axis=axis)
 
