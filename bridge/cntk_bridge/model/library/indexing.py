@@ -48,7 +48,7 @@ def TopK(operand: Operand, k: int, axis: Axis | None = None, name: str = "") -> 
         return operation(TOP_K, [operand], name, axis=first, numItems=count)
 
     def body(x: Operand) -> Function:
-        found = TopK(TransposeAxes(x, first, axis), count)
+        found = TopK(TransposeAxes(x, first, axis), count, name)
         return Function.Combine([TransposeAxes(output, first, axis) for output in found.Outputs])
 
     return block("TopK", [operand], body, name, axis=axis, numItems=count)
