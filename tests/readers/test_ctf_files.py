@@ -3,9 +3,16 @@
 import numpy as np
 import pytest
 
-from cntk_bridge import CNTKLib, DataType, HTKFeatureConfiguration, MinibatchSource, StreamConfiguration
+from cntk_bridge import (
+    CNTKLib,
+    DataType,
+    HTKFeatureConfiguration,
+    MinibatchSource,
+    MinibatchSourceConfig,
+    StreamConfiguration,
+)
 from cntk_bridge.readers.ctf import parser
-from tests.support.reading import drain, numbers_of, sequences, source_of, text_source
+from tests.support.reading import drain, numbers_of, sequences, source_of, text_source, with_keys
 
 STREAMS = [("features", 2, False, "x"), ("y", 4, True)]
 CLEAN = "7 |x 0.5 -2 |y 3:1\n7 |x 100 4\n2 |x 3 0 |y 0:0.25 2:1\n"
@@ -21,6 +28,8 @@ SAVED = {
     "no final newline": CLEAN.strip(),
     "comments": "|# r\u00e9sum\u00e9\n" + CLEAN.replace("|x", "|# a |# b |x") + "|# end",
     "numbers": "7 |x .5 -2. |y 3:1.0\n7 |x 1E+002 +4\n2 |x 3e0 0 |y 0:25e-2 2:1\n",
+    "joined with their marks": "\ufeff" + CLEAN.replace("\n2", "\n\ufeff2"),
+    "end-of-file mark": CLEAN + "\x1a",
     "loose": "7 |y 3:1 |z what |x 0.5 -2\n|x 100 4\n2 |x 3 0 |y 2:0.5 0:0.25 2:0.5\n",
 }
 
@@ -32,14 +41,94 @@ def test_files_as_people_save_them(corpus, text):
     assert sequences(minibatch, "y") == [[0, 0, 0, 1], [0.25, 0, 1, 0]]
 
 
-@pytest.mark.parametrize("text", ["|x 1\n5 |x 2\n5 |x 3", "5 |x 1\n|x 2\n6 |x 3\n5 |x 4\n5 |x 5\n"])
-def test_ids_form_sequences_as_in_cntk(same_as_cntk, corpus, text):
+TAKEN = {
+    "no first id": "|x 1 2\n5 |x 2 3\n5 |x 3 4",
+    "an id again": "5 |x 1 2\n|x 2 3\n6 |x 3 4\n5 |x 4 5\n5 |x 5 6\n",
+    "ids of 64 bits": f"{2**64 - 1} |x 1 2\n{2**64 - 2} |x 2 3\n{2**64 - 2} |x 3 4\n",
+    "beyond floats": "|x 1.4e+044 -1e39\n|x 3.4028236e38 1e400\n|x 1e-46 -1e-400\n|x 1" + "0" * 50 + " 1\n",
+    "fixed widths": "|x -1.5-2.5\n|x 1e2+3\n",
+    "control characters": "|x 1 2\f\n\v|x 3 4\u00a0|# a note\n|x 5 6\x1a",
+}
+
+
+def every_sequence(api, device, source, name="x", dimension=2):
+    value = source.GetNextMinibatch(1000, device)[source.StreamInfo(name)].data
+    return value.GetDenseData(api.Variable.InputVariable([dimension], api.DataType.Float))
+
+
+@pytest.mark.parametrize("text", TAKEN.values(), ids=TAKEN)
+def test_what_cntk_takes(same_as_cntk, corpus, text):
     def scenario(api, device):
-        source = text_source(corpus(text), [("x", 1)], api=api)
-        value = source.GetNextMinibatch(100, device)[source.StreamInfo("x")].data
-        return value.GetDenseData(api.Variable.InputVariable([1], api.DataType.Float))
+        return every_sequence(api, device, text_source(corpus(text), [("x", 2)], api=api))
+
+    same_as_cntk(scenario, elementwise=True)
+
+
+def test_a_stream_may_come_twice_on_a_line_of_a_longer_sequence(same_as_cntk, corpus):
+    def scenario(api, device):
+        path = corpus("0 |y 1 |x 1 2 |x 3 4\n0 |y 2\n")
+        return every_sequence(api, device, text_source(path, [("x", 2), ("y", 1)], api=api))
 
     same_as_cntk(scenario)
+
+
+@pytest.mark.parametrize("ids", ["0 0 1 2", ""])
+def test_sequences_without_the_sizing_stream_are_left_out(same_as_cntk, corpus, ids):
+    def scenario(api, device):
+        lines = ["|x 1 2 |y 1", "|x 3 4", "|x 5 6", "|x 7 8 |y 1 |x 9 9"]
+        path = corpus("".join(f"{ids[2 * i : 2 * i + 2]} {x}\n".lstrip() for i, x in enumerate(lines)))
+        return every_sequence(api, device, text_source(path, [("x", 2), ("y", 1, False, "", True)], api=api))
+
+    same_as_cntk(scenario)
+
+
+@pytest.mark.filterwarnings("ignore:Skipping")
+@pytest.mark.parametrize(
+    ("key", "value", "text"),
+    [
+        ("skipSequenceIds", True, "5 |x 1 2\n5 |x 3 4\n"),
+        ("SKIPSEQUENCEIDS", "true", "5 |x 1 2\n5 |x 3 4\n"),
+        ("maxErrors", 20, "5 |x 1 2\n5 |x 3 ?\n5 junk |x 5 6\n6 |x 1 2 3\n6 |x 7 8\n"),
+    ],
+)
+def test_keys_added_to_the_dictionary(same_as_cntk, corpus, key, value, text):
+    def scenario(api, device):
+        file = api.CNTKLib.CTFDeserializer(corpus(text), [api.StreamConfiguration("x", 2)])
+        return every_sequence(api, device, source_of([with_keys(api, file, {key: value})], api=api))
+
+    same_as_cntk(scenario)
+
+
+def test_a_key_without_effect_is_named_at_any_level(corpus):
+    file = CNTKLib.CTFDeserializer(corpus("|x 1"), [StreamConfiguration("x", 1)])
+    file.Add({"traceLevel": 2, "keepDataInMemory": True, "cacheIndex": True, "grayscale": True})
+    file["input"]["x"]["dimension"] = 2
+    file["precision"] = "double"
+    with pytest.warns(UserWarning) as caught:
+        assert numbers_of(source_of([file]), "x").tolist() == [1]
+    assert sorted(str(x.message).split("'")[1] for x in caught) == ["dimension", "grayscale", "precision"]
+    assert "stream 'x' of the CNTKTextFormatDeserializer" in str(caught[-1].message)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("skipSequenceIds", "yes", "true or false"),
+        ("maxErrors", "many", "a number"),
+        ("maxErrors", -1, "from 0"),
+    ],
+)
+def test_a_key_with_a_bad_value_is_refused(corpus, key, value, message):
+    file = CNTKLib.CTFDeserializer(corpus("|x 1"), [StreamConfiguration("x", 1)])
+    with pytest.raises(ValueError, match=f"{key} must be {message}"):
+        source_of([file | {key: value}])
+
+
+def test_a_configuration_copies_its_dictionaries(corpus):
+    file = CNTKLib.CTFDeserializer(corpus("5 |x 1\n5 |x 2"), [StreamConfiguration("x", 1)])
+    config = MinibatchSourceConfig([file], False)
+    file["skipSequenceIds"] = True
+    assert sequences(CNTKLib.CreateCompositeMinibatchSource(config).GetNextMinibatch(2), "x") == [[1, 2]]
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -49,7 +138,7 @@ def test_ids_form_sequences_as_in_cntk(same_as_cntk, corpus, text):
         ("|x 1,5 2 |y", r", stream 'x': expected a number, found '1,5' \(decimals take a point"),
         ("|x 1 2 |y 1:0,5", r", stream 'y': expected index:value.*found '1:0,5' \(decimals"),
         ("|x nan 2 |y", ", stream 'x': expected a number, found 'nan'"),
-        ("|x 1e39 |y", ", stream 'x': expected a number within the range.*found '1e39'"),
+        ("|x 1\u00a0000 |y", r", stream 'x': expected a number, found '\\xa0000'"),
         ("|x 1 2 3 4 |y", r", stream 'x': expected at most 2 value\(s\), found 4"),
         ("|x 0:1 |y", ", stream 'x': expected a number, as the stream is declared dense, found '0:1'"),
         ("|x 1 |y 0 1", ", stream 'y': expected index:value, as the stream is declared sparse, found '0'"),
@@ -122,10 +211,10 @@ def test_the_largest_sparse_dimension_can_be_used(corpus):
     assert data.data.Data.sparse.indices.tolist() == [2**31 - 2]
 
 
-def test_max_errors_skips_whole_sequences_and_counts_each_once(corpus):
+def test_max_errors_skips_bad_samples_and_counts_each_once(corpus):
     path = corpus("0 |x 1\n1 |x 2\n1 |x ?\n2 |x 3\n3 |x !\n")
     with pytest.warns(UserWarning, match="Skipping 2 malformed.*line 3"):
-        assert numbers_of(text_source(path, [("x", 1)], maxErrors=2, sweeps=2), "x").tolist() == [1, 3, 1, 3]
+        assert numbers_of(text_source(path, [("x", 1)], maxErrors=2, sweeps=2), "x").tolist() == [1, 2, 3] * 2
     with pytest.raises(ValueError, match=r"line 5.*more errors than maxErrors, 1"):
         text_source(path, [("x", 1)], maxErrors=1).GetNextMinibatch(1)
 
@@ -156,7 +245,6 @@ def test_a_missing_or_changed_file_is_reported(corpus, tmp_path):
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
-        ("CBFDeserializer", ["a.cbf"]),
         ("HTKFeatureDeserializer", [[HTKFeatureConfiguration("x", "a.scp", 3, 0, 0, False)]]),
         ("HTKMLFDeserializer", ["y", "labels", 3, ["a.mlf"]]),
         ("HTKMLFBinaryDeserializer", ["y", ["a.mlf"], 3]),
@@ -164,5 +252,5 @@ def test_a_missing_or_changed_file_is_reported(corpus, tmp_path):
     ],
 )
 def test_other_formats_say_that_they_are_not_supported(name, arguments):
-    with pytest.raises(NotImplementedError, match=r"(HTK|CBF|lattice).* not supported"):
+    with pytest.raises(NotImplementedError, match=r"(HTK|lattice).* not supported"):
         getattr(CNTKLib, name)(*arguments)

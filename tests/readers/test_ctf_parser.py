@@ -23,20 +23,19 @@ def check_random_text(seed):
     ]
     data, use_ids = naive_ctf.random_text(chance, fields), bool(seed % 2)
     expected, (text, parsed) = naive_ctf.read(data, fields, use_ids), parse(data, fields, use_ids)
-    assert (parsed.faults != NO_FAULT).tolist() == [x is None for x in expected], data
+    assert (parsed.faults != NO_FAULT).tolist() == [not sound for sound, _ in expected], data
     for stream, field in enumerate(fields):
         samples = parsed.data[stream].dense() if field.sparse else parsed.data[stream]
         parts = np.split(samples.reshape(-1, field.dimension), parsed.lengths[stream].cumsum())
-        for sequence, part in zip(expected, parts, strict=False):
-            if sequence:
-                with np.errstate(over="ignore"):  # repeated indices are summed
-                    np.testing.assert_allclose(
-                        part, np.float32(sequence[stream]), 1e-6 * field.sparse, err_msg=data
-                    )
+        for (_, sequence), part in zip(expected, parts, strict=False):
+            with np.errstate(over="ignore"):  # repeated indices are summed
+                rows = np.float32(sequence[stream]).reshape(-1, field.dimension)
+            np.testing.assert_allclose(part, rows, 1e-6 * field.sparse, err_msg=data)
     for sequence in np.flatnonzero(parsed.faults != NO_FAULT):
         at, problem = parser.explain(text, fields, parsed, sequence)
         assert 0 <= at <= len(data) and "expected" in problem and "found" in problem
-    return len(expected) - expected.count(None), expected.count(None)
+    good = sum(sound for sound, _ in expected)
+    return good, len(expected) - good
 
 
 def test_random_texts_read_as_the_naive_parser_reads_them():

@@ -23,7 +23,7 @@ FOR_EVER = MinibatchSource.InfinitelyRepeat
 class Sweeps:
     """Five samples a sweep: sample i of sweep s is 10 s + i."""
 
-    windows, slow = 1, False
+    windows = 1
     streams = tuple(
         StreamInformation(name, m_sampleLayout=NDShape([width]))
         for name, width in [("number", 1), ("pair", 2), ("twin", 2)]

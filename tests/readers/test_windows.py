@@ -10,7 +10,7 @@ import pytest
 
 from cntk_bridge.readers.ahead import Ahead
 from cntk_bridge.readers.ctf import file
-from tests.support.reading import drain, numbers_of, sequences, text_source
+from tests.support.reading import drain, numbers_of, sequences, source_of, text_source, with_keys
 
 STREAMS = [("a", 1), ("b", 7, True)]
 EXPECTED = [[i] * (i % 5 + 1) for i in range(300)]
@@ -69,6 +69,56 @@ def test_a_position_within_a_later_window_is_restored(large, whole_state):
         del state["place"]
     restored.RestoreFromCheckpoint(state)
     assert drain(restored, "a", 0, 50, 3, 1) == drain(source, "a", 0, 50, 3, 1) != []
+
+
+WINDOWS = [{"randomizationWindowInChunks": x} for x in (1, 2, 5, 128)] + [
+    {"randomizationWindowInChunks": 0, "randomizationWindowInSamples": x} for x in (1, 200, 1000)
+]
+
+
+@pytest.mark.parametrize("window", WINDOWS, ids=str)
+@pytest.mark.parametrize(("chunk", "ids"), [(500, True), (90, True), (230, False)])
+def test_chunks_are_cut_and_shuffled_as_in_cntk(same_as_cntk, corpus, window, chunk, ids):
+    """Groups of 500 bytes are loaded together, and some sequences are longer than the smallest chunks."""
+    lines = [
+        f"{i} " * ids + f"|a {i} |b {i % 7}:1\n" for i in range(100) for _ in range(i % 7 + 1 if ids else 1)
+    ]
+
+    def scenario(api, device):
+        streams = [api.StreamConfiguration(*x) for x in STREAMS]
+        file = with_keys(
+            api, api.CNTKLib.CTFDeserializer(corpus("".join(lines)), streams), {"chunkSizeInBytes": chunk}
+        )
+        source = source_of([file], True, api, sweeps=2, randomizationSeed=3, **window)
+        value = source.GetNextMinibatch(10**4, device)[source.StreamInfo("a")].data
+        return np.uint8(
+            [x[0] for x in value.GetDenseData(api.Variable.InputVariable([1], api.DataType.Float))]
+        )
+
+    same_as_cntk(scenario, tolerance=0)
+
+
+def test_a_join_is_shuffled_by_the_chunks_of_its_first_file(same_as_cntk, corpus):
+    def scenario(api, device):
+        texts = {"a": range(60), "b": [*range(59, 30, -1), *range(0, 12, 2)]}
+        files = [
+            api.CNTKLib.CTFDeserializer(
+                corpus("".join(f"{i} |{x} {i}\n" for i in ids), x), [api.StreamConfiguration(x, 1)]
+            )
+            for x, ids in texts.items()
+        ]
+        with_keys(api, files[0], {"chunkSizeInBytes": 64})
+        source = source_of(files, True, api, randomizationWindowInChunks=3)
+        return np.array(source.GetNextMinibatch(100, device)[source.StreamInfo("b")].data)
+
+    same_as_cntk(scenario, tolerance=0)
+
+
+def test_malformed_sequences_are_skipped_in_a_file_larger_than_the_window(corpus):
+    path = corpus("".join(f"|a {i if i % 50 else '?'}\n" for i in range(500)))
+    with pytest.warns(UserWarning, match="Skipping"):
+        found = numbers_of(text_source(path, [("a", 1)], randomizationWindowInChunks=2, maxErrors=10), "a")
+    assert sorted(found) == [i for i in range(500) if i % 50]
 
 
 def test_lanes_run_across_windows(large):

@@ -1,6 +1,7 @@
 """A slow and plain reading of CTF, and random texts to compare it on."""
 
 import re
+from contextlib import suppress
 from fractions import Fraction
 
 import numpy as np
@@ -13,6 +14,7 @@ ODD_NUMBERS = [
     "1.000000059604644775390625", "0.000000000000000000000000000001234", "123456789012345678901234567890",
     "000000000000000000000007", "99999999", "100000000",
 ]  # fmt: skip
+GAP = rb"[\0- \x80-\xff]*+"
 NOISE = [*(bytes([x]) for x in b" \t\r\n|#:,.-+e09ab\0\xff"), b"|a", b"|b", b"1e39", b"nan", b"9" * 20]
 
 
@@ -27,44 +29,51 @@ def nearest_float32(token):
     else:
         exact = abs(Fraction(token.decode()))
         best = min(around, key=lambda x: (abs(Fraction(min(float(x), 2**128)) - exact), x.view(np.int32) % 2))
-    if np.isinf(best):
-        raise ValueError(token)
     return -best if token.startswith(b"-") else best
 
 
-def sample(tokens, dimension, sparse):
-    row = np.zeros(dimension)
+def sample(text, dimension, sparse):
+    row, text = np.zeros(dimension), re.sub(GAP + rb"\Z", b"", text)
+    tokens = [x for x in re.split(rb"[ \t]+" if sparse else rb"[ \t]+|(?<=[\d.])(?=[+-])", text) if x]
     for place, token in enumerate(tokens):
         index, _, number = token.partition(b":") if sparse else (b"%d" % place, b"", token)
         if not index.isdigit() or int(index) >= dimension:
             raise ValueError(token)
-        row[int(index)] += nearest_float32(number)
+        with np.errstate(invalid="ignore"):
+            row[int(index)] += nearest_float32(number)
     return row
 
 
 def read(text, fields, use_ids):
-    """For each sequence, each field's samples, or None if the sequence is malformed."""
-    found, key, fresh = [], None, True
+    """For each sequence, whether it is sound, and each field's sound samples."""
+    sequences, key, fresh = [], None, True
     for line in re.split(rb"[\r\n]", text):
         head, *parts = line.split(b"|")
-        digits, rest = re.fullmatch(rb"[ \t]*(\d*)[ \t]*(.*)", head, re.DOTALL).groups()
-        new_key = min(int(digits), 10**18) if digits else key
+        digits, rest = re.fullmatch(GAP + rb"(\d*)" + GAP + rb"(.*)", head, re.DOTALL).groups()
+        new_key = int(digits) % 2**64 if digits else key
         key, fresh = new_key, fresh or not use_ids or new_key != key
-        parts = [re.split(rb"[ \t]+", x.rstrip(b" \t")) for x in parts if not x.startswith(b"#")]
-        bad_start = rest or (digits and key == 10**18)
-        if not (parts or bad_start):
-            continue
-        if fresh:
-            found.append([[] for _ in fields])
-        fresh, names = False, [x[0] for x in parts]
-        try:
-            if bad_start or b"" in names or any(names.count(x.alias.encode()) > 1 for x in fields):
-                raise ValueError(line)
-            for field, samples in zip(fields, found[-1] or (), strict=False):
-                samples += [sample(x[1:], *field[1:]) for x in parts if x[0] == field.alias.encode()]
-        except ValueError:
-            found[-1] = None
-    return [x if x and all(x) else None for x in found]
+        parts = [re.fullmatch(rb"([^ \t]*)(.*)", x, re.DOTALL).groups() for x in parts if x[:1] != b"#"]
+        bad_start = bool(rest) or len(digits.lstrip(b"0")) > 20
+        if parts or bad_start:
+            sequences += [[]] * fresh
+            sequences[-1].append((bad_start, parts))
+            fresh = False
+    return [sequence(lines, fields) for lines in sequences]
+
+
+def sequence(lines, fields):
+    aliases = [field.alias.encode() for field in fields]
+    parts = [part for _, own in lines for part in own]
+    sound = not any(bad for bad, _ in lines) and all(name for name, _ in parts)
+    room, found = sum(any(name in aliases for name, _ in own) for _, own in lines), []
+    for alias, field in zip(aliases, fields, strict=True):
+        texts = [text for name, text in parts if name == alias]
+        found.append([])
+        for text in texts:
+            with suppress(ValueError):
+                found[-1].append(sample(text, field.dimension, field.sparse))
+        sound &= 0 < len(found[-1]) == len(texts) <= room
+    return sound, found
 
 
 def random_text(random, fields):
@@ -82,7 +91,7 @@ def random_text(random, fields):
     lines, reals = [], random.choice([0, 0.1, 0.9])
     for _ in range(random.randint(0, 8)):
         parts = ["|# note", "|other x"][: random.randint(0, 2)]
-        for alias, dimension, sparse in fields:
+        for alias, dimension, sparse, _ in fields:
             count = random.choice([dimension, random.randint(0, dimension)])
             values = [f"{random.randrange(dimension)}:" * sparse + number() for _ in range(count)]
             parts += [random.choice([" ", "\t", "  "]).join([f"|{alias}", *values])] * (random.random() < 0.9)

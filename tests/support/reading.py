@@ -38,3 +38,17 @@ def drain(source, name, *request):
 def numbers_of(source, name, size=1000):
     """All the numbers that are left in a stream."""
     return np.concatenate([x for minibatch in drain(source, name, size) for x in minibatch])
+
+
+def with_keys(api, dictionary, keys):
+    """The dictionary, after entries are added as C# adds them."""
+    for key, value in keys.items():
+        if api is cntk_bridge:
+            dictionary.Add(key, api.DictionaryValue(value))
+            continue
+        dictionary[key] = value
+        if dictionary.original:  # CNTK's Python binding has no Add
+            api.connection(
+                dictionary.original, "__setitem__", key, api.connection("", "DictionaryValue", value)
+            )
+    return dictionary

@@ -23,12 +23,16 @@ class Ahead(Generic[Result]):
         outcome: list[Any] = []
         # A daemon, unlike an executor's thread, does not keep the process from ending.
         thread = Thread(target=_run, args=(self._function, arguments, outcome), name="reader", daemon=True)
+        self._job = (
+            arguments,
+            thread,
+            outcome,
+        )  # first, so that Ctrl+C cannot leave a call that nothing waits for
         thread.start()
-        self._job = arguments, thread, outcome
 
     def wait(self) -> None:
         """Let the call in progress end."""
-        if self._job:
+        if self._job and self._job[1].is_alive():
             self._job[1].join()
 
     def get(self, *arguments: Any) -> Result:

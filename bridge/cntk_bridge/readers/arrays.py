@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from cntk_bridge.readers.arguments import whole_number
-from cntk_bridge.readers.chunks import Chunk, Chunked
+from cntk_bridge.readers.chunks import Chunk, Deserializer
+from cntk_bridge.readers.datasets import data_set
 from cntk_bridge.readers.samples import Data, compact, stored
+from cntk_bridge.readers.shuffle import Randomization
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column
@@ -45,12 +47,14 @@ class ArrayMinibatchSource(MinibatchSource):
             )
         if sizeStream and sizeStream not in streams:
             raise ValueError(f"sizeStream is '{sizeStream}', but the streams are {', '.join(streams)}.")
-        data = Chunked(_Arrays(streams, sizeStream), randomize, whole_number("seed", seed, 0), 1)
+        data = data_set(
+            _Arrays(streams, sizeStream), Randomization(whole_number("seed", seed, 0), int(randomize))
+        )
         super().__init__(data, maxSweeps, maxSamples, truncationLength)
 
 
-class _Arrays:
-    name, chunks, slow = "the arrays", 1, False
+class _Arrays(Deserializer):
+    name = "the arrays"
 
     def __init__(self, given: Mapping[str, Any], sizing: str) -> None:
         streams, self._columns, counts = [], [], {}
@@ -76,7 +80,7 @@ class _Arrays:
         self._count = max(counts.values(), default=0)
 
     def load(self, chunks: Sequence[int]) -> Chunk:
-        return Chunk(np.arange(self._count), self._columns)
+        return Chunk(np.arange(self._count), self._columns, np.array([self._count]))
 
 
 def _as_value(data: Any, name: str) -> Value:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from cntk_bridge.readers.samples import Data, join
+from cntk_bridge.readers.chance import Draws
+from cntk_bridge.readers.samples import Data, join, stored
 from cntk_bridge.readers.timeline import Position, Request, Run, Timeline
-from cntk_bridge.readers.window import Window
+from cntk_bridge.readers.window import Column, Decoder, Window
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.mblayout import MBLayout
 
@@ -30,13 +32,20 @@ class Rest(NamedTuple):
 Lanes = tuple[tuple[Rest, ...], ...]
 
 
+class State(NamedTuple):
+    """All that the next minibatch depends on. None of it is ever changed in place."""
+
+    position: Position = Position()
+    lanes: Lanes = ()
+    draws: Mapping[int, Draws] = {}  # by stream
+
+
 class Batch(NamedTuple):
     """A minibatch before it is made into Values, with the source's state after it."""
 
     streams: list[tuple[Data, Layout | MBLayout]]  # none once the limit is reached
     sweep_end: bool
-    position: Position
-    lanes: Lanes = ()
+    state: State
 
 
 def whole_sequences(timeline: Timeline, at: Position, request: Request) -> Batch:
@@ -51,7 +60,28 @@ def whole_sequences(timeline: Timeline, at: Position, request: Request) -> Batch
             streams.append((column.samples.read(slice(starts[first], starts[stop])), layout))
     elif runs:
         streams = [_across_windows(runs, stream) for stream in range(len(timeline.data.streams))]
-    return Batch(streams, after.sweep > at.sweep, after)
+    return Batch(streams, after.sweep > at.sweep, State(after))
+
+
+def decoded(batch: Batch, decoders: Mapping[int, Decoder], before: Mapping[int, Draws]) -> Batch:
+    """The minibatch with images in place of their numbers, less the sequences whose images are skipped."""
+    streams, draws = list(batch.streams), dict(before)
+    for stream, decoder in decoders.items():
+        if streams:
+            numbers = np.asarray(streams[stream][0]).tolist()
+            images, kept, draws[stream] = decoder.decode(numbers, before.get(stream, {}))
+            if len(kept) < len(numbers):
+                streams = [_only(kept, *x) for x in streams if kept]
+            if kept:
+                streams[stream] = images, streams[stream][1]
+    return Batch(streams, batch.sweep_end, batch.state._replace(draws=draws))
+
+
+def _only(kept: list[int], data: Data, layout: Layout | MBLayout) -> tuple[Data, Layout]:
+    if not isinstance(layout, Layout):
+        raise ValueError("An image cannot be skipped in a source with a truncationLength.")
+    data, lengths = Column(stored(data), layout.lengths).take(np.array(kept))
+    return data, Layout(lengths)
 
 
 def _across_windows(runs: list[Run], stream: int) -> tuple[Data, Layout]:

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from cntk_bridge.readers.batching import Lanes, Rest
+from cntk_bridge.readers.batching import Rest, State
+from cntk_bridge.readers.chance import Chance
+from cntk_bridge.readers.datasets import FileData
+from cntk_bridge.readers.migration import Version1Order
 from cntk_bridge.readers.timeline import ANY, Position, Request, Timeline
 from cntk_bridge.readers.truncation import next_sequence
+from cntk_bridge.readers.window import DataSet
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, copied, entry
 
 _SAMPLES = "minibatchSourcePosition"  # CNTK's only entry
@@ -15,29 +19,44 @@ _SAMPLES = "minibatchSourcePosition"  # CNTK's only entry
 STATE_KEPT = "recurrentStateKept"
 
 
-def save(position: Position, lanes: Lanes) -> CNTKDictionary:
+def save(data: DataSet, state: State) -> CNTKDictionary:
     """Beside CNTK's count of samples, it has what finds the place without reading up to it."""
+    position, lanes, draws = state
     return CNTKDictionary(
         {_SAMPLES: SizeT(position.samples)},
+        version=SizeT(1 if isinstance(data, Version1Order) else 2),
         place=[*map(SizeT, position)],
         lanes=[
             [[*map(SizeT, (*x.origin, x.workers, x.rank, x.done, x.begun))] for x in lane] for lane in lanes
         ],
+        draws=[
+            [*map(SizeT, (stream, *key, chance.seed, chance.used))]
+            for stream, own in draws.items()
+            for key, chance in sorted(own.items())
+            if chance.used
+        ],
     )
 
 
-def restore(timeline: Timeline, state: Mapping[str, Any]) -> tuple[Position, Lanes]:
-    """The reverse of `save`. It also takes what CNTK saved."""
+def restore(data: DataSet, timeline: Timeline, state: Mapping[str, Any]) -> tuple[Timeline, State]:
+    """The reverse of `save`, with the timeline that the state belongs to. It also takes what CNTK saved."""
     if not isinstance(state, dict):
         raise TypeError(f"Expected the dictionary that GetCheckpointState returns, not {state!r}.")
     if _SAMPLES not in state:
         raise ValueError(f"This is not the state of a MinibatchSource: it has no '{_SAMPLES}'.")
     samples, saved = int(entry(state, _SAMPLES, int)), copied(state)
+    if isinstance(data, FileData) and "place" in saved and saved.get("version", 1) == 1:
+        data = timeline.data if isinstance(timeline.data, Version1Order) else Version1Order(data)
+    if data is not timeline.data:
+        timeline = Timeline(data, timeline.max_sweeps, timeline.max_samples)
     if "place" not in saved or saved["place"][3] != samples:
-        return timeline.locate(samples), ()
+        return timeline, State(timeline.locate(samples))
     kept = bool(saved.get(STATE_KEPT))
     lanes = tuple(tuple(_rest(timeline, [*map(int, x)], kept) for x in lane) for lane in saved["lanes"])
-    return _position(timeline, [*map(int, saved["place"])]), lanes
+    draws: dict[int, dict[tuple[int, int], Chance]] = {}
+    for stream, transform, slot, seed, used in (map(int, x) for x in saved.get("draws", ())):
+        draws.setdefault(stream, {})[transform, slot] = Chance(seed, used)
+    return timeline, State(_position(timeline, [*map(int, saved["place"])]), lanes, draws)
 
 
 def _position(timeline: Timeline, numbers: list[int]) -> Position:

@@ -1,18 +1,23 @@
-"""Files as data sets: joined by key, cut into windows that fit in memory, and shuffled."""
+"""Files that are loaded in chunks, the errors in them, and their join by key."""
 
 from __future__ import annotations
 
+import os
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
+from threading import Lock
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cntk_bridge.readers.samples import Indices
-from cntk_bridge.readers.shuffle import shuffled
+from cntk_bridge.readers.samples import Indices, offsets_of
+from cntk_bridge.readers.shuffle import Census
 from cntk_bridge.readers.streams import StreamInformation
-from cntk_bridge.readers.window import Column, Window, sizing_stream
+from cntk_bridge.readers.window import Column, Decoder
+
+CHUNK_BYTES = 32 * 2**20
 
 
 class Chunk(NamedTuple):
@@ -20,6 +25,8 @@ class Chunk(NamedTuple):
 
     keys: Indices
     columns: list[Column]
+    counts: Indices  # of the sequences in each part that CNTK shuffles as a chunk
+    sizes: Indices | None = None  # what each sequence counts as in a minibatch, if the file says so
 
 
 class Deserializer(Protocol):
@@ -27,11 +34,42 @@ class Deserializer(Protocol):
 
     name: str
     streams: Sequence[StreamInformation]
-    chunks: int
-    slow: bool
+    chunks: int = 1
+    group: int = 1  # how many chunks are worth loading together
+
+    @property
+    def decoders(self) -> Mapping[int, Decoder]:
+        """For each stream whose column holds only numbers, what makes the samples."""
+        return {}
 
     def load(self, chunks: Sequence[int]) -> Chunk:
         """The sequences of these chunks, end to end."""
+
+    def census(self) -> Census:
+        """Asked only of a file with several chunks. It may count sequences that `load` skips."""
+        raise TypeError(f"{self.name} is loaded whole, and has no census.")
+
+
+class DataFile:
+    """A file that is read piece by piece, and must not change meanwhile."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.path = name, Path(name).absolute()
+        with self.path.open("rb") as file:
+            self._version = _version(file.fileno())
+        self.size = self._version[0]
+
+    def read_into(self, buffer: NDArray[Any], position: int) -> None:
+        """Fill an array with the bytes from a position on."""
+        with self.path.open("rb") as file:
+            file.seek(position)
+            if file.readinto(buffer.data) != buffer.nbytes or _version(file.fileno()) != self._version:
+                raise OSError(f"{self.name} has changed since it was opened.")
+
+
+def _version(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns
 
 
 class Errors:
@@ -40,28 +78,41 @@ class Errors:
     def __init__(self, most: int) -> None:
         self._most, self._count = most, 0
         self._places: set[Hashable] = set()
+        self._lock = Lock()
 
     def note(self, place: Hashable, count: int, describe: Callable[[int], str]) -> None:
         """Warn that a part of a file has `count` of them, or raise for the first that is one too many."""
-        if not count or place in self._places:
-            return
-        if self._count + count > self._most:
-            excess = f" That is more errors than maxErrors, {self._most}." if self._most else ""
-            raise ValueError(describe(self._most - self._count) + excess)
-        self._count += count
-        self._places.add(place)
-        warnings.warn(f"Skipping {count} malformed sequence(s). The first: {describe(0)}", stacklevel=2)
+        with self._lock:
+            if not count or place in self._places:
+                return
+            if self._count + count > self._most:
+                excess = f" That is more errors than maxErrors, {self._most}." if self._most else ""
+                raise ValueError(describe(self._most - self._count) + excess)
+            self._count += count
+            self._places.add(place)
+        warnings.warn(
+            f"Skipping {count} malformed part(s) of the data. The first: {describe(0)}", stacklevel=2
+        )
 
 
-class Joined:
-    """The first file's sequences whose keys are in all the others, as one chunk."""
+def counts_among(kept: Indices, counts: Indices) -> Indices:
+    """How many of the kept sequences, which are in order, each chunk has."""
+    return np.diff(kept.searchsorted(offsets_of(counts)))
 
-    chunks = 1
+
+class Joined(Deserializer):
+    """The first file's sequences whose keys are in all the others, loaded as one chunk."""
 
     def __init__(self, files: Sequence[Deserializer]) -> None:
         self._files, self.name = files, " and ".join(file.name for file in files)
-        self.streams: Sequence[StreamInformation] = [x for file in files for x in file.streams]
-        self.slow = any(file.slow for file in files)
+        self.streams = [x for file in files for x in file.streams]
+
+    @property
+    def decoders(self) -> Mapping[int, Decoder]:
+        places = [(file, stream) for file in self._files for stream in range(len(file.streams))]
+        return {
+            i: file.decoders[stream] for i, (file, stream) in enumerate(places) if stream in file.decoders
+        }
 
     def load(self, chunks: Sequence[int]) -> Chunk:
         parts = [file.load(range(file.chunks)) for file in self._files]
@@ -77,49 +128,4 @@ class Joined:
                     "so it cannot be joined with another file."
                 )
             columns += [column.reordered(places[known.searchsorted(keys)]) for column in part.columns]
-        return Chunk(keys, columns)
-
-
-class Chunked:
-    """A deserializer's data set. `room` is the window in chunks.
-
-    Data that fits the window is loaded once. Other data comes half a window at a time, as the next
-    half is loaded meanwhile.
-    """
-
-    def __init__(
-        self,
-        file: Deserializer,
-        shuffle: bool,
-        seed: int,
-        room: int,
-        check: Callable[[Window], None] | None = None,
-    ) -> None:
-        self._file, self._shuffle, self._seed, self._check = file, shuffle, seed, check
-        self.streams: Sequence[StreamInformation] = [replace(x, m_id=i) for i, x in enumerate(file.streams)]
-        self._sizing, self.slow = sizing_stream(self.streams), file.slow
-        self._fits = file.chunks <= room
-        self._group = 1 if not shuffle else file.chunks if self._fits else max(room // 2, 1)
-        self.windows = -(-file.chunks // self._group)
-        self._kept: dict[int, Window] = {}
-
-    def window(self, sweep: int, index: int) -> Window:
-        window = self._kept.get(index) or self._load(sweep, index)
-        if self.slow:
-            columns = [Column(x.samples.in_sweep(self._seed + sweep), x.lengths) for x in window.columns]
-            window = Window(window.count, columns, self._sizing)
-        if not self._shuffle:
-            return window
-        return window.reordered(shuffled(window.count, self._seed + sweep + (index << 32)))
-
-    def _load(self, sweep: int, index: int) -> Window:
-        order = list(range(self._file.chunks))
-        if self._shuffle and not self._fits:
-            order = shuffled(len(order), self._seed + sweep).tolist()
-        keys, columns = self._file.load(order[index * self._group : (index + 1) * self._group])
-        window = Window(len(keys), columns, self._sizing)
-        if self._check:
-            self._check(window)
-        if self._fits:
-            self._kept[index] = window
-        return window
+        return Chunk(keys, columns, counts_among(kept, parts[0].counts))

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import warnings
+from collections.abc import Callable
 
 from cntk_bridge.readers.arguments import whole_number
-from cntk_bridge.readers.chunks import Chunked, Deserializer, Errors, Joined
-from cntk_bridge.readers.config import DEFAULT_WINDOW, MinibatchSourceConfig
+from cntk_bridge.readers.cbf import settings as cbf
+from cntk_bridge.readers.chunks import Deserializer, Errors, Joined
+from cntk_bridge.readers.config import MinibatchSourceConfig
 from cntk_bridge.readers.ctf import settings as ctf
+from cntk_bridge.readers.datasets import data_set
 from cntk_bridge.readers.images import settings as images
-from cntk_bridge.readers.window import DataSet, Window
-from cntk_bridge.values.dictionary import copied
+from cntk_bridge.readers.settings import Settings
+from cntk_bridge.readers.shuffle import Randomization
+from cntk_bridge.readers.window import DataSet
+from cntk_bridge.values.dictionary import plain
 
-_OPENERS: dict[str, Callable[[Mapping[str, Any], Errors], Deserializer]] = {
+_OPENERS: dict[str, Callable[[Settings, Errors], Deserializer]] = {
     ctf.TYPE: ctf.open_text,
+    cbf.TYPE: cbf.open_binary,
     images.MAP_TYPE: images.open_images,
     images.BASE64_TYPE: images.open_images,
 }
+# These only tune CNTK's logging and caching, or give way to the MinibatchSourceConfig.
+_IDLE_KEYS = (
+    *("module", "traceLevel", "verbosity", "cacheIndex", "keepDataInMemory"),
+    *("frameMode", "randomize", "randomizationWindow", "sampleBasedRandomizationWindow"),
+)
 
 
 def open_files(config: MinibatchSourceConfig) -> DataSet:
@@ -34,30 +44,19 @@ def open_files(config: MinibatchSourceConfig) -> DataSet:
     if not files:
         raise ValueError("A MinibatchSourceConfig needs at least one deserializer.")
     file = files[0] if len(files) == 1 else Joined(files)
-    if samples:
-        chunks = 1 if file.chunks == 1 else -(-samples // _samples_in_first_chunk(file))
-
-    def check_frames(window: Window) -> None:
-        for stream, column in zip(file.streams, window.columns, strict=True):
-            if column.lengths is not None:
-                raise ValueError(
-                    f"Frame mode needs sequences of one sample, but {file.name} has one of "
-                    f"{column.lengths.max()} in stream '{stream.m_name}'."
-                )
-
-    check = check_frames if config.isFrameModeEnabled else None
-    return Chunked(file, chunks > 0, seed, chunks or DEFAULT_WINDOW, check)
+    return data_set(file, Randomization(seed, chunks, samples), config.isFrameModeEnabled)
 
 
-def _open(settings: object, errors: Errors) -> Deserializer:
-    described = copied(settings) if isinstance(settings, dict) else {}
-    if described.get("type") not in _OPENERS:
+def _open(dictionary: object, errors: Errors) -> Deserializer:
+    kind = str(plain(dictionary.get("type"))) if isinstance(dictionary, dict) else ""
+    if kind not in _OPENERS:
         raise ValueError(
-            f"Expected a deserializer, such as CNTKLib.CTFDeserializer returns, not {settings!r}."
+            f"Expected a deserializer, such as CNTKLib.CTFDeserializer returns, not {dictionary!r}."
         )
-    return _OPENERS[described["type"]](described, errors)
-
-
-def _samples_in_first_chunk(file: Deserializer) -> int:
-    keys, columns = file.load([0])
-    return max(Window(len(keys), columns).starts[len(keys)], 1)
+    settings = Settings(dictionary, f"the {kind}")
+    file = _OPENERS[kind](settings, errors)
+    settings.ignore("type", *_IDLE_KEYS)
+    if settings.text("precision", "float").lower() != "float":
+        warnings.warn(f"The key 'precision' has no effect in the dictionary of the {kind}.", stacklevel=1)
+    settings.warn_of_unread()
+    return file

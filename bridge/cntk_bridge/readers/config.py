@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cntk_bridge.model.library.utilities import TraceLevel
-from cntk_bridge.values.dictionary import CNTKDictionary
+from cntk_bridge.model.library.utilities import GetTraceLevel
+from cntk_bridge.values.dictionary import CNTKDictionary, copied
 
 FULL_DATA_SWEEP = 2**64 - 2
 INFINITELY_REPEAT = 2**64 - 1
@@ -42,13 +42,14 @@ class MinibatchSourceConfig:
     def __init__(self, deserializers: Iterable[CNTKDictionary], randomize: bool = True) -> None:
         if isinstance(deserializers, dict):
             raise TypeError("MinibatchSourceConfig takes a list of deserializers, even if there is only one.")
-        self.deserializers = list(deserializers)
+        # As in CNTK, a key that is added to a dictionary afterwards does not reach the source.
+        self.deserializers = [copied(x) if isinstance(x, dict) else x for x in deserializers]
         self.MaxSamples = INFINITELY_REPEAT
         self.MaxSweeps = INFINITELY_REPEAT
         self.randomizationWindowInChunks = DEFAULT_WINDOW if randomize else 0
         self.randomizationWindowInSamples = 0
         self.randomizationSeed = 0
-        self.traceLevel = TraceLevel.Warning
+        self.traceLevel = GetTraceLevel()
         self.truncationLength = 0
         self.isFrameModeEnabled = False
         self.maxErrors = 0

@@ -1,5 +1,6 @@
 """The readers' part of CNTKLib."""
 
+from cntk_bridge.readers.cbf.settings import CBFDeserializer
 from cntk_bridge.readers.ctf.settings import CTFDeserializer
 from cntk_bridge.readers.images.settings import (
     Base64ImageDeserializer,
@@ -11,7 +12,6 @@ from cntk_bridge.readers.images.settings import (
 )
 from cntk_bridge.readers.source import CreateCompositeMinibatchSource, MinibatchSource
 from cntk_bridge.readers.unsupported import (
-    CBFDeserializer,
     HTKFeatureDeserializer,
     HTKMLFBinaryDeserializer,
     HTKMLFDeserializer,

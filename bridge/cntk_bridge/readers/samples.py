@@ -27,10 +27,6 @@ class Samples(ABC):
         """Some of them, in another order."""
         return Reordered(self, rows)
 
-    def in_sweep(self, seed: int) -> Samples:
-        """The samples of one sweep, for those that are distorted at random."""
-        return self
-
 
 class Reordered(Samples):
     """Other samples, seen through a list of their numbers."""
@@ -40,9 +36,6 @@ class Reordered(Samples):
 
     def read(self, rows: Rows) -> Data:
         return self._samples.read(self._rows[rows])
-
-    def in_sweep(self, seed: int) -> Samples:
-        return Reordered(self._samples.in_sweep(seed), self._rows)
 
 
 class Dense(Samples):
@@ -134,8 +127,8 @@ def members(offsets: Indices, runs: Indices) -> tuple[Indices, Indices]:
     return runs_from(begins, lengths), lengths
 
 
-def runs_from(begins: Indices, lengths: Indices) -> Indices:
+def runs_from(begins: Indices, lengths: Indices, step: int = 1) -> Indices:
     """The places from each begin on, run after run."""
-    places = (begins - offsets_of(lengths)[:-1]).repeat(lengths)
-    places += np.arange(len(places))
+    places = (begins - offsets_of(lengths)[:-1] * step).repeat(lengths)
+    places += np.arange(0, len(places) * step, step)
     return places

@@ -1,29 +1,123 @@
-"""CNTK's shuffle."""
+"""CNTK's shuffle: first of the chunks, then of the sequences within a window that rolls over them."""
 
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from cntk_bridge.backends.cpu.calling import compiled
-from cntk_bridge.backends.cpu.ir import Function, Memory
+from cntk_bridge.backends.cpu.ir import Function, Memory, Val
 from cntk_bridge.backends.cpu.twister import Twister
-from cntk_bridge.readers.samples import Indices
+from cntk_bridge.readers.samples import Indices, members, offsets_of
 
 
-@cache
-def _swaps() -> Callable[..., None]:
-    f = Function("ptr", "ptr", "int64")
-    order, draws = (Memory(x, "int64") for x in f.parameters[:2])
-    count = f.parameters[2]
-    with f.loop(0, count) as i:
-        j = draws[i] % count
-        order[i], order[j] = order[j], order[i]
-    return compiled(f)
+class Randomization(NamedTuple):
+    """The seed, and the window in chunks or in samples. Without a window, data comes in file order."""
+
+    seed: int
+    chunks: int
+    samples: int = 0
+
+
+class Census(NamedTuple):
+    """What each chunk holds."""
+
+    sequences: Indices
+    samples: Indices
+
+
+class Shuffle:
+    """One sweep's order, worked out no further than it is needed.
+
+    A position counts the sequences of the shuffled chunks, laid end to end.
+    """
+
+    def __init__(self, census: Census, window: Randomization, sweep: int) -> None:
+        seed = window.seed + sweep
+        self.chunks = shuffled(len(census.sequences), seed)
+        self.starts = offsets_of(census.sequences[self.chunks])
+        # A chunk's sequences trade places with those of the chunks from its begin up to its end.
+        self.begins, self._ends = _windows(census.samples[self.chunks], window)
+        self._twister = Twister(seed)
+        self._pending = np.empty(0, np.int64)  # what is at each position from the first that is not taken
+        self._taken = 0
+        self._cursor = np.zeros(2, np.int64)
+
+    def take(self, stop: int) -> Indices:
+        """The positions that the next sequences come from, until they fill the chunks before `stop`."""
+        # Later chunks can still swap with these, for as long as their windows reach back to them.
+        settled = max(self._ends[stop - 1], self.begins.searchsorted(stop))
+        fresh = np.arange(self._taken + len(self._pending), self.starts[self._ends[settled - 1]])
+        pending = np.concatenate([self._pending, fresh])
+        windows = self.starts, self.begins, self._ends
+        while left := int(self.starts[settled] - self._cursor[0]):
+            _swaps()(pending, self._taken, *windows, self._twister.draw(left), left, self._cursor)
+        count = int(self.starts[stop]) - self._taken
+        self._pending, self._taken = pending[count:], self._taken + count
+        return pending[:count]
+
+
+def sweep_order(census: Census, window: Randomization, sweep: int) -> Indices:
+    """The numbers of all sequences in the file, in a sweep's order."""
+    if len(census.sequences) < 2:
+        return shuffled(int(census.sequences.sum()), window.seed + sweep)
+    shuffle = Shuffle(census, window, sweep)
+    numbers, _ = members(offsets_of(census.sequences), shuffle.chunks)
+    return numbers.take(shuffle.take(len(shuffle.chunks)))
 
 
 def shuffled(count: int, seed: int) -> Indices:
     """The numbers below `count`, after each in turn is swapped with one that the Twister picks."""
-    order, draws = np.arange(count, dtype=np.int64), Twister(seed).draw(count)
-    _swaps()(order, draws, count)
+    order, one_window = np.arange(count), (np.array([0, count]), np.array([0]), np.array([1]))
+    _swaps()(order, 0, *one_window, Twister(seed).draw(count), count, np.zeros(2, np.int64))
     return order
+
+
+def _windows(samples: Indices, window: Randomization) -> tuple[Indices, Indices]:
+    places = np.arange(len(samples))
+    if window.chunks:
+        size = min(window.chunks, len(samples))
+        begins = (places - size // 2).clip(0, len(samples) - size)
+        return begins, begins + size
+    edges = offsets_of(samples)
+    half = min(window.samples // 2, int(edges[-1]) + 1)
+    begins, ends = edges.searchsorted(edges[:-1] - half), edges[1:].searchsorted(edges[:-1] + half)
+    return begins, np.maximum(ends, places + 1)
+
+
+@cache
+def _swaps() -> Callable[..., None]:
+    """(order, its first position, chunks' starts, windows' begins and ends, draws, their count, cursor)
+
+    The cursor is the next position and its chunk. A draw is spent in vain if its swap would take either
+    sequence out of its window.
+    """
+    f = Function("ptr", "int64", *["ptr"] * 4, "int64", "ptr")
+    first, count = f.parameters[1], f.parameters[6]
+    order, starts, begins, ends, draws, cursor = (
+        Memory(x, "int64") for x in f.parameters if x.dtype == "ptr"
+    )
+    order = order.offset(0 - first)
+    position, chunk = f.cell(cursor[0]), f.cell(cursor[1])
+
+    def in_window(origin: Val, chunk: Val) -> Val:
+        return (origin >= starts[begins[chunk]]) & (origin < starts[ends[chunk]])
+
+    with f.loop(0, count) as draw:
+        here = position.get()
+        with f.while_(lambda: starts[chunk.get() + 1] <= here):
+            chunk.set(chunk.get() + 1)
+        begin, end = begins[chunk.get()], ends[chunk.get()]
+        there = starts[begin] + draws[draw] % (starts[end] - starts[begin])
+        other, span = f.cell(begin), f.cell(end - begin)
+        with f.while_(lambda: span.get() > 1):
+            middle = other.get() + (span.get() >> 1)
+            other.set(f.select(starts[middle] <= there, middle, other.get()))
+            span.set(span.get() - (span.get() >> 1))
+        own, theirs = order[here], order[there]
+        with f.when(in_window(theirs, chunk.get()) & in_window(own, other.get())):
+            order[here], order[there] = theirs, own
+            position.set(here + 1)
+    cursor[0], cursor[1] = position.get(), chunk.get()
+    return compiled(f)

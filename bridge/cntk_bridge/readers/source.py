@@ -12,7 +12,7 @@ from cntk_bridge.model.variable import Variable
 from cntk_bridge.readers import checkpoint
 from cntk_bridge.readers.ahead import Ahead
 from cntk_bridge.readers.arguments import whole_number
-from cntk_bridge.readers.batching import Batch, Lanes, whole_sequences
+from cntk_bridge.readers.batching import Batch, State, decoded, whole_sequences
 from cntk_bridge.readers.composite import open_files
 from cntk_bridge.readers.config import (
     DEFAULT_WINDOW,
@@ -22,11 +22,12 @@ from cntk_bridge.readers.config import (
     StreamConfiguration,
 )
 from cntk_bridge.readers.ctf.settings import CTFDeserializer
+from cntk_bridge.readers.datasets import FileData
 from cntk_bridge.readers.moments import Moments
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
-from cntk_bridge.readers.timeline import ANY, Position, Request, Timeline
+from cntk_bridge.readers.timeline import ANY, Request, Timeline
 from cntk_bridge.readers.truncation import cut_sequences
-from cntk_bridge.readers.window import DataSet
+from cntk_bridge.readers.window import DataSet, Decoder
 from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
 from cntk_bridge.values.dictionary import CNTKDictionary
 from cntk_bridge.values.layout import Layout
@@ -57,12 +58,12 @@ class MinibatchSource:
         dense = (
             x.m_sampleLayout.TotalSize for x in self._streams if x.m_storageFormat == StorageFormat.Dense
         )
-        self._worth_a_thread = 0 if data.slow else _WORTH_A_THREAD // max(sum(dense), 1)  # in samples
+        decoders = data.file.decoders if isinstance(data, FileData) else {}
+        self._worth_a_thread = 0 if decoders else _WORTH_A_THREAD // max(sum(dense), 1)  # in samples
         self._timeline = Timeline(data, 1 if FULL_DATA_SWEEP in limits else limits[0], limits[1])
         self._truncation = whole_number("truncationLength", truncation, 0)
-        self._batches = Ahead(partial(_pack, self._timeline, self._truncation))
-        self._position = Position()
-        self._lanes: Lanes = ()
+        self._batches = Ahead(partial(_pack, self._truncation, decoders))
+        self._data, self._state = data, State()
         self._lock = Lock()
 
     @staticmethod
@@ -158,7 +159,7 @@ class MinibatchSource:
             arguments, device = arguments[:-1], last
         else:
             device = DeviceDescriptor.UseDefaultDevice() if device is None else checked(device)
-        streams, sweep_end, _, _ = self._next(_request(*arguments))
+        streams, sweep_end, _ = self._next(_request(*arguments))
         minibatch = {}
         for stream, (data, layout) in zip(self._streams, streams, strict=False):
             shape = stream.m_sampleLayout
@@ -170,11 +171,11 @@ class MinibatchSource:
 
     def _next(self, request: Request) -> Batch:
         with self._lock:
-            before = self._position.samples
-            batch = self._batches.get(self._position, self._lanes, request)
-            streams, _, self._position, self._lanes = batch
-            if streams and self._position.samples - before > self._worth_a_thread:
-                self._batches.start(self._position, self._lanes, request)
+            before = self._state.position.samples
+            batch = self._batches.get(self._timeline, self._state, request)
+            streams, _, self._state = batch
+            if streams and self._state.position.samples - before > self._worth_a_thread:
+                self._batches.start(self._timeline, self._state, request)
         return batch
 
     def first_sweep(self) -> MinibatchSource:
@@ -185,18 +186,27 @@ class MinibatchSource:
 
     def sweeps_done(self) -> float:
         """The sweeps before the next minibatch. The fraction is an estimate."""
-        return self._timeline.sweeps_before(self._position)
+        return self._timeline.sweeps_before(self._state.position)
+
+    def bookmark(self) -> State:
+        """Return where the next minibatch begins, for `rewind`. Unlike a checkpoint, it costs nothing."""
+        return self._state
+
+    def rewind(self, bookmark: State) -> None:
+        """Go back to a bookmark that was made since the last RestoreFromCheckpoint."""
+        with self._lock:
+            self._state = bookmark
 
     def GetCheckpointState(self) -> CNTKDictionary:
         """Return the position of the next minibatch, for RestoreFromCheckpoint."""
         with self._lock:
-            return checkpoint.save(self._position, self._lanes)
+            return checkpoint.save(self._timeline.data, self._state)
 
     def RestoreFromCheckpoint(self, checkpointState: Mapping[str, Any]) -> None:
         """Go to a position that a source with the same data and settings has saved."""
         with self._lock:
             self._batches.wait()
-            self._position, self._lanes = checkpoint.restore(self._timeline, checkpointState)
+            self._timeline, self._state = checkpoint.restore(self._data, self._timeline, checkpointState)
 
 
 def CreateCompositeMinibatchSource(configuration: MinibatchSourceConfig) -> MinibatchSource:
@@ -207,10 +217,25 @@ def CreateCompositeMinibatchSource(configuration: MinibatchSourceConfig) -> Mini
     return MinibatchSource(open_files(configuration), *limits, configuration.truncationLength)
 
 
-def _pack(timeline: Timeline, steps: int, at: Position, lanes: Lanes, request: Request) -> Batch:
-    if steps:
-        return cut_sequences(timeline, at, lanes, request, steps)
-    return whole_sequences(timeline, at, request)
+def _pack(
+    steps: int, decoders: Mapping[int, Decoder], timeline: Timeline, state: State, request: Request
+) -> Batch:
+    first_sweep = state.position.sweep
+    while True:
+        at, lanes, draws = state
+        batch = (
+            cut_sequences(timeline, at, lanes, request, steps)
+            if steps
+            else whole_sequences(timeline, at, request)
+        )
+        if not decoders:
+            return batch
+        streams, _, state = decoded(batch, decoders, draws)
+        if streams or not batch.streams:
+            return Batch(streams, batch.sweep_end or at.sweep > first_sweep, state)
+        # Every image of this minibatch was skipped, and an empty one would mean the end.
+        if at.sweep > first_sweep + 1:
+            raise ValueError("The MinibatchSource has no images that can be read.")
 
 
 def _feeds(stream: StreamInformation, variable: Variable) -> bool:

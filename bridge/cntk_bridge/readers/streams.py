@@ -42,10 +42,8 @@ class MinibatchData:
         self.sweepEnd = sweepEnd
 
     def AsString(self) -> str:
-        """Describe the counts and the sweep flag."""
-        return (
-            f"MinibatchData(samples={self.numberOfSamples}, sequences={self.numberOfSequences}, "
-            f"sweepEnd={self.sweepEnd})"
-        )
+        """Describe the Value and the counts."""
+        data = "None" if self.data is None else self.data.AsString()
+        return f"MinibatchData(data={data}, samples={self.numberOfSamples}, seqs={self.numberOfSequences})"
 
     __repr__ = AsString

@@ -43,7 +43,7 @@ class Timeline:
     """Positions are values that the caller keeps, so a minibatch that fails or is not used costs nothing."""
 
     def __init__(self, data: DataSet, max_sweeps: int, max_samples: int) -> None:
-        self.data, self._max_sweeps, self.max_samples = data, max_sweeps, max_samples
+        self.data, self.max_sweeps, self.max_samples = data, max_sweeps, max_samples
         self._loader = Ahead(data.window)
         self._current: tuple[int, int, Window] | None = None
 
@@ -54,7 +54,7 @@ class Timeline:
             window = self._loader.get(sweep, index)
             self._current = sweep, index, window
             following = divmod(sweep * self.data.windows + index + 1, self.data.windows)
-            if following[0] < self._max_sweeps and (self.data.windows > 1 or window.count > _WORTH_A_THREAD):
+            if following[0] < self.max_sweeps and (self.data.windows > 1 or window.count > _WORTH_A_THREAD):
                 self._loader.start(*following)
         return self._current[2]
 
@@ -70,9 +70,7 @@ class Timeline:
             sequences, samples = max(request.share(sequences), 1), max(request.share(samples), 1)
         sweep, index, offset, samples_before, sequences_before = at
         runs: list[Run] = []
-        while (
-            sequences > 0 and samples > 0 and sweep < self._max_sweeps and samples_before < self.max_samples
-        ):
+        while sequences > 0 and samples > 0 and sweep < self.max_sweeps and samples_before < self.max_samples:
             window = self.window(sweep, index)
             starts, end = window.starts, window.count
             allowed = starts[offset] + self.max_samples - samples_before

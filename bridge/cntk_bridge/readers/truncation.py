@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from cntk_bridge.readers.batching import Batch, Lanes, Rest
+from cntk_bridge.readers.batching import Batch, Lanes, Rest, State
 from cntk_bridge.readers.samples import Indices, join, runs_from
 from cntk_bridge.readers.timeline import ANY, Position, Request, Timeline
 from cntk_bridge.readers.window import Window
@@ -57,12 +57,12 @@ def cut_sequences(timeline: Timeline, at: Position, held: Lanes, request: Reques
             sweep_end |= rest.ends_sweep and end <= steps
             step = end
     if not pieces:
-        return Batch([], False, at)
+        return Batch([], False, State(at))
     layout = MBLayout.from_arrays(count, steps, *np.array(places).T)
     rows = [(window, _rows([x[1:] for x in group])) for window, group in groupby(pieces, lambda x: x[0])]
     streams = range(len(timeline.data.streams))
     data = [join([window.columns[stream].samples.read(own) for window, own in rows]) for stream in streams]
-    return Batch([(x, layout) for x in data], sweep_end, at, tuple(map(tuple, [*lanes, waiting])))
+    return Batch([(x, layout) for x in data], sweep_end, State(at, tuple(map(tuple, [*lanes, waiting]))))
 
 
 def _rows(pieces: list[tuple[int, int]]) -> Indices:

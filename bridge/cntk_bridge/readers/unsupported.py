@@ -1,10 +1,10 @@
-"""CNTK's speech and binary readers, which exist only to say that they are not supported."""
+"""CNTK's speech readers, which exist only to say that they are not supported."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cntk_bridge.readers.config import INFINITELY_REPEAT, StreamConfiguration
+from cntk_bridge.readers.config import INFINITELY_REPEAT
 from cntk_bridge.values.dictionary import CNTKDictionary
 
 
@@ -32,11 +32,6 @@ class HTKFeatureConfiguration:
         self.m_streamName, self.m_scp, self.m_dim = streamName, scp, dim
         self.m_left, self.m_right, self.m_broadcast = left, right, broadcast
         self.m_definesMbSize, self.m_maxSequenceLength = definesMbSize, min(maxSequenceLength, 2**32 - 1)
-
-
-def CBFDeserializer(fileName: str, streams: Iterable[StreamConfiguration] = ()) -> CNTKDictionary:
-    """Not supported: always throws."""
-    raise _unsupported("CNTK binary format (CBF)")
 
 
 def HTKFeatureDeserializer(streams: Iterable[HTKFeatureConfiguration]) -> CNTKDictionary:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.readers.samples import Indices, Samples, members, offsets_of
+from cntk_bridge.readers.chance import Draws
+from cntk_bridge.readers.samples import Data, Indices, Samples, join, members, offsets_of, stored
 from cntk_bridge.readers.streams import StreamInformation
 
 
@@ -30,17 +31,31 @@ class Column:
         rows, lengths = members(self._offsets, order)
         return Column(self.samples.reordered(rows), lengths)
 
+    def take(self, order: Indices) -> tuple[Data, Indices]:
+        """A copy of some of the sequences' samples, and the sequences' lengths."""
+        if self._offsets is None:
+            return self.samples.read(order), np.ones(len(order), np.int64)
+        rows, lengths = members(self._offsets, order)
+        return self.samples.read(rows), lengths
+
 
 class Window:
-    """A run of sequences with a column for each stream. `sizing` is the stream that defines their sizes."""
+    """A run of sequences with a column for each stream.
 
-    def __init__(self, count: int, columns: Sequence[Column], sizing: int | None = None) -> None:
-        self.count, self.columns, self._sizing = count, columns, sizing
+    A sequence counts as its entry in `sizes`, or else as the stream `sizing`, or else as its longest stream.
+    """
+
+    def __init__(
+        self, count: int, columns: Sequence[Column], sizing: int | None = None, sizes: Indices | None = None
+    ) -> None:
+        self.count, self.columns, self._sizing, self._sizes = count, columns, sizing, sizes
         self._shard: tuple[range, Window] | None = None
 
     @cached_property
     def starts(self) -> Sequence[int]:
-        """The samples before each sequence, and in all. A sequence counts as its longest stream."""
+        """The samples before each sequence, and in all."""
+        if self._sizes is not None:
+            return offsets_of(self._sizes).data
         columns = self.columns if self._sizing is None else [self.columns[self._sizing]]
         ragged = [column for column in columns if column.lengths is not None]
         if len(ragged) < 2:
@@ -49,7 +64,8 @@ class Window:
 
     def reordered(self, order: Indices) -> Window:
         """Some of the sequences, in another order."""
-        return Window(len(order), [column.reordered(order) for column in self.columns], self._sizing)
+        sizes = None if self._sizes is None else self._sizes.take(order)
+        return Window(len(order), [column.reordered(order) for column in self.columns], self._sizing, sizes)
 
     def shard(self, places: range) -> Window:
         """The sequences at some places. The last answer is kept, as a worker asks again and again."""
@@ -60,12 +76,41 @@ class Window:
         return self._shard[1]
 
 
+def gathered(windows: Mapping[int, Window], owners: Indices, offsets: Indices) -> Window:
+    """A copy of sequences from several windows. Each is given by its window's number and its offset there."""
+    # NumPy sorts narrow numbers in linear time.
+    by_owner = owners.astype(np.min_scalar_type(max(windows))).argsort(kind="stable")
+    edges = offsets_of(np.bincount(owners, minlength=max(windows) + 1))
+    parts = [(window, offsets[by_owner[edges[x] : edges[x + 1]]]) for x, window in sorted(windows.items())]
+    first, columns = parts[0][0], []
+    for stream in range(len(first.columns)):
+        data, lengths = map(
+            list, zip(*(window.columns[stream].take(own) for window, own in parts), strict=True)
+        )
+        columns.append(Column(stored(join(data)), np.concatenate(lengths)))
+    sizes = [window._sizes[own] for window, own in parts if window._sizes is not None]
+    order = np.empty_like(by_owner)
+    order[by_owner] = np.arange(len(order))
+    return Window(len(order), columns, first._sizing, np.concatenate(sizes) if sizes else None).reordered(
+        order
+    )
+
+
+class Decoder(Protocol):
+    """Makes the samples of a stream whose column holds only their numbers, as each minibatch needs them."""
+
+    def decode(self, numbers: Sequence[int], draws: Draws) -> tuple[NDArray[Any], list[int], Draws]:
+        """The samples, their places among the numbers, and the random streams after them.
+
+        Samples that cannot be read are left out, as far as maxErrors allows.
+        """
+
+
 class DataSet(Protocol):
     """What a MinibatchSource deals out: each sweep is the same number of windows."""
 
     streams: Sequence[StreamInformation]
     windows: int
-    slow: bool  # whether reading even a few samples takes long
 
     def window(self, sweep: int, index: int) -> Window:
         """The same sequences in the same order, whenever it is asked."""

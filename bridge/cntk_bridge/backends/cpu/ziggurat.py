@@ -19,7 +19,7 @@ _BASE, _TAIL = "3.713086246740363260918654620", "3.442619855896652121424320491"
 
 
 @cache
-def _layers() -> NDArray[np.float64]:
+def layers() -> NDArray[np.float64]:
     """Each layer's width, and the density there. Extra digits make every entry the nearest double."""
     with localcontext(Context(prec=28)):
         widths = [Decimal(_BASE), Decimal(_TAIL)]
@@ -85,5 +85,5 @@ def normals(twister: Twister, chunk: int) -> Iterator[NDArray[np.float64]]:
     while True:
         draws = np.concatenate([draws[tally[0] :], twister.draw(chunk)])
         output = np.empty(len(draws))
-        _converter()(draws, len(draws), _layers(), output, tally)
+        _converter()(draws, len(draws), layers(), output, tally)
         yield output[: tally[1]]

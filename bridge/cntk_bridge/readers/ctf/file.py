@@ -2,112 +2,155 @@
 
 from __future__ import annotations
 
-import codecs
-import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from pathlib import Path
-from typing import BinaryIO
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.readers.chunks import Chunk, Errors
+from cntk_bridge.readers.chunks import CHUNK_BYTES, Chunk, DataFile, Deserializer, Errors, counts_among
 from cntk_bridge.readers.ctf import parser
 from cntk_bridge.readers.ctf.scanner import NO_FAULT, PADDING
 from cntk_bridge.readers.lines import lines_from
 from cntk_bridge.readers.samples import join, stored
+from cntk_bridge.readers.shuffle import Census
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column
 from cntk_bridge.values.types import StorageFormat, dtype_name
 
-CHUNK_BYTES = 32 * 2**20
-_ID = re.compile(rb"[ \t]*0*(\d+)")
-_NO_SAMPLE = re.compile(rb"[ \t]*+\d*+\s*+(?:\|#[^|]*+)*+")
+_GAP = rb"[\0- \x80-\xff]*+"
+_ID = re.compile(_GAP + rb"0*(\d+)")
+_NO_SAMPLE = re.compile(_GAP + rb"\d*+" + _GAP + rb"(?:\|#[^|]*+)*+")
+_FIRST_LOOK_BACK = 1024
+Result = TypeVar("Result")
 
 
-class TextFile:
-    """Opening reads only a few lines at each chunk's edge."""
-
-    slow = False
+class TextFile(Deserializer):
+    """Opening reads only a few lines at each chunk's edge. `chunk_bytes` is 0 for the usual size."""
 
     def __init__(
-        self, path: str, streams: Sequence[StreamInformation], aliases: Sequence[str], errors: Errors
+        self,
+        path: str,
+        streams: Sequence[StreamInformation],
+        aliases: Sequence[str],
+        errors: Errors,
+        skip_ids: bool,
+        chunk_bytes: int,
     ) -> None:
-        self.name, self.streams, self._errors = path, streams, errors
-        self._path = Path(path).absolute()
+        self.name, self.streams, self._errors, self._file = path, streams, errors, DataFile(path)
         self._dtype = dtype_name(streams[0].m_elementType)
         self._fields = [
             parser.Field(
-                alias, stream.m_sampleLayout.TotalSize, stream.m_storageFormat != StorageFormat.Dense
+                alias, x.m_sampleLayout.TotalSize, x.m_storageFormat != StorageFormat.Dense, x.m_definesMbSize
             )
-            for alias, stream in zip(aliases, streams, strict=True)
+            for alias, x in zip(aliases, streams, strict=True)
         ]
-        with self._path.open("rb") as file:
-            self._version = _version(file)
-            self._edges = [len(codecs.BOM_UTF8) * (file.read(3) == codecs.BOM_UTF8)]
-        self._use_ids = self._begins_with_id()
-        while self._edges[-1] < self._version[0]:
-            self._edges.append(self._edge_after(self._edges[-1] + CHUNK_BYTES))
-        self.chunks = len(self._edges) - 1
+        begin, line = self._first_sample()
+        self._use_ids = bool(_ID.match(line)) and not skip_ids
+        size = chunk_bytes or CHUNK_BYTES
+        self._cut(begin, lambda edge: self._last_start(edge, edge + size))
+        self.group = max(CHUNK_BYTES // size, 1)
         self._warned: set[parser.Field] = set()
+
+    def with_long_chunks(self) -> TextFile:
+        """The same file in chunks that end just after their size is reached, and not just before."""
+        other = copy(self)
+        mark = len(BOM_UTF8) if next(self._lines(0))[1].startswith(BOM_UTF8) else 0
+        other._cut(mark, lambda edge: next(self._starts(edge + CHUNK_BYTES)))
+        return other
+
+    def _cut(self, begin: int, end_from: Callable[[int], int]) -> None:
+        self._edges = [begin]
+        while self._edges[-1] < self._file.size:
+            self._edges.append(end_from(self._edges[-1]))
+        self.chunks = len(self._edges) - 1
+        self._census: Census | None = None
 
     def _lines(self, position: int) -> Iterator[tuple[int, bytes]]:
         """Each line from a position on, and where it begins."""
-        for line in lines_from(self._path, position, parser.LONGEST_LINE + 2):
+        for line in lines_from(self._file.path, position, parser.LONGEST_LINE + 2):
             if len(line.rstrip(b"\r\n")) > parser.LONGEST_LINE:
                 raise ValueError(self._message(position, parser.too_long()))
             yield position, line
             position += len(line)
 
-    def _begins_with_id(self) -> bool:
-        for _, line in self._lines(self._edges[0]):
+    def _first_sample(self) -> tuple[int, bytes]:
+        for position, line in self._lines(0):
             if not _NO_SAMPLE.fullmatch(line):
-                return bool(_ID.match(line))
+                return position + len(line) - len(line.removeprefix(BOM_UTF8).lstrip()), line
         raise ValueError(f"{self.name} holds no samples.")
 
-    def _edge_after(self, position: int) -> int:
-        """The start of a sequence soon after a position, or the end of the file."""
-        current = None
-        for begin, line in islice(self._lines(position), 1, None):
+    def _starts(self, position: int, whole_line: bool = False) -> Iterator[int]:
+        """Where sequences are seen to begin after a position, and then the end of the file."""
+        lines = self._lines(position)
+        first = _ID.match(next(lines, (0, b""))[1])
+        current = first[1] if first and whole_line else None
+        for begin, line in lines:
             found = _ID.match(line)
             if not self._use_ids or (found and current not in (None, found[1])):
-                return begin
+                yield begin
             current = found[1] if found else current
-        return self._version[0]
+        yield self._file.size
+
+    def _last_start(self, begin: int, limit: int) -> int:
+        """The end of a chunk as CNTK cuts it: after as many sequences as fit, but at least one."""
+        if limit >= self._file.size:
+            return self._file.size
+        back = _FIRST_LOOK_BACK
+        while True:
+            position, last = max(limit - back, begin), 0
+            for start in self._starts(position, position == begin):
+                if start > limit:
+                    break
+                last = start
+            if last or position == begin:
+                return last or start
+            back *= 4
+
+    def _each(self, chunks: Sequence[int], work: Callable[[int, NDArray[np.uint8]], Result]) -> list[Result]:
+        """The work's result for each chunk and its text. All the texts use one piece of memory in turn."""
+        room, results = parser.new_text(max(self._edges[x + 1] - self._edges[x] for x in chunks)), []
+        for chunk in chunks:
+            begin, end = self._edges[chunk : chunk + 2]
+            text = room[-(end - begin + PADDING) :]
+            self._file.read_into(text[:-PADDING], begin)
+            results.append(work(chunk, text))
+        return results
+
+    def census(self) -> Census:
+        if self._census is None:
+            counts = self._each(range(self.chunks), lambda _, x: parser.count(x, self._fields, self._use_ids))
+            self._census = Census(*np.array(counts).T)
+        return self._census
 
     def load(self, chunks: Sequence[int]) -> Chunk:
-        """The well-formed sequences of some chunks. Without ids, their keys count from 0."""
-        room = parser.new_text(max(self._edges[x + 1] - self._edges[x] for x in chunks))
-        parts = [self._parse(chunk, room) for chunk in chunks]
-        del room
-        columns = []
+        """The sequences that have a sound sample of each stream. Without ids, their keys count from 0."""
+        parts, columns = self._each(chunks, self._parse), []
+        counts = np.array([len(part.ids) for part in parts])
+        keys = np.concatenate([part.ids for part in parts]) if self._use_ids else np.arange(counts.sum())
+        whole = np.ones(len(keys), bool)
         for _ in self._fields:
             lengths = np.concatenate([part.lengths.pop(0) for part in parts])
+            whole &= lengths > 0
             columns.append(Column(stored(join([part.data.pop(0) for part in parts])), lengths))
-        sound = np.concatenate([part.faults == NO_FAULT for part in parts])
-        keys = np.concatenate([part.ids for part in parts]) if self._use_ids else np.arange(len(sound))
-        if sound.all():
-            return Chunk(keys, columns)
-        return Chunk(keys[sound], [column.reordered(np.flatnonzero(sound)) for column in columns])
+        if whole.all():
+            return Chunk(keys, columns, counts)
+        kept = np.flatnonzero(whole)
+        return Chunk(keys[kept], [column.reordered(kept) for column in columns], counts_among(kept, counts))
 
-    def _parse(self, chunk: int, room: NDArray[np.uint8]) -> parser.Parsed:
-        begin, end = self._edges[chunk : chunk + 2]
-        text = room[-(end - begin + PADDING) :]
-        with self._path.open("rb") as file:
-            file.seek(begin)
-            if file.readinto(text.data[:-PADDING]) != end - begin or _version(file) != self._version:
-                raise OSError(f"{self.name} has changed since it was opened.")
-        parsed = parser.parse(text, self._fields, self._use_ids, self._dtype)
+    def _parse(self, chunk: int, text: NDArray[np.uint8]) -> parser.Parsed:
+        begin, parsed = self._edges[chunk], parser.parse(text, self._fields, self._use_ids, self._dtype)
         faulty = np.flatnonzero(parsed.faults != NO_FAULT)
 
         def describe(number: int) -> str:
             at, problem = parser.explain(text, self._fields, parsed, faulty[number])
             return self._message(begin + at, problem)
 
-        self._errors.note((self.name, chunk), len(faulty), describe)
+        self._errors.note((self.name, begin), len(faulty), describe)
         for field, at in zip(self._fields, parsed.short_rows, strict=True):
             if at and field not in self._warned:
                 self._warned.add(field)
@@ -120,13 +163,8 @@ class TextFile:
     def _message(self, position: int, problem: str) -> str:
         # Lines are counted only when there is something to report.
         line = 1
-        for text in lines_from(self._path, 0, parser.LONGEST_LINE + 2):
+        for text in lines_from(self._file.path, 0, parser.LONGEST_LINE + 2):
             if (position := position - len(text)) < 0:
                 break
             line += text.endswith((b"\r", b"\n"))
         return f"{self.name}, line {line}{problem}."
-
-
-def _version(file: BinaryIO) -> tuple[int, int]:
-    status = os.fstat(file.fileno())
-    return status.st_size, status.st_mtime_ns

@@ -5,9 +5,9 @@ from functools import cache
 
 from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Memory, Val
-from cntk_bridge.readers.ctf.scanner import BLANKS, FIELD_ENDS, LINE_ENDS, NO_FAULT, WIDTH, Fault, Scanner
+from cntk_bridge.readers.ctf.scanner import BLANKS, FIELD_ENDS, NO_FAULT, WIDTH, Fault, Scanner
 
-LARGEST_ID = 10**18 - 1
+ID_DIGITS = 20  # an id has 64 bits, and is kept as the int64 with the same bits
 # Longer sparse rows are sorted afterwards, as sorting by insertion would take quadratic time.
 _SHORT_ROW = 256
 
@@ -29,12 +29,12 @@ def count_marks() -> Callable[..., None]:
 def split_fields() -> Callable[..., None]:
     """Finds the sequences, and the fields of declared streams.
 
-    (text, size, use ids, longest line, streams, names, name offsets, each stream's last line,
-    fields' streams, begins and sequences, sequences' ids, begins and faults, the two counts)
+    (text, size, use ids, longest line, streams, names, name offsets, fields' streams, begins, sequences and
+    lines, sequences' ids, begins and faults, the two counts)
     """
     s = Scanner(*["int64"] * 4, *["ptr"] * 10)
     f, (size, use_ids, longest, streams, names) = s.f, s.parameters[:5]
-    offsets, seen, kinds, begins, owners, ids, places, faults, counts = (
+    offsets, kinds, begins, owners, lines, ids, places, faults, counts = (
         Memory(x, "int64") for x in s.parameters[5:]
     )
     fields, sequence, key, fresh = s.variable(), s.variable(-1), s.variable(-1), s.variable(1)
@@ -50,17 +50,20 @@ def split_fields() -> Callable[..., None]:
 
     with f.while_(lambda: s.at.get() < size):
         line = s.at.get()
-        s.skip_blanks()
+        s.skip_gaps()
         start, number = s.at.get(), s.variable()
-        with f.when(s.digits(number, LARGEST_ID + 1) > 0):
+        with f.while_(lambda: s.on(b"0")):
+            s.advance()
+        digits = s.digits(number)
+        with f.when(s.at.get() > start):
             fresh.set(fresh.get() | number.get().ne(key.get()).to("int64"))
             key.set(number.get())
-            s.skip_blanks()
+            s.skip_gaps()
         fresh.set(fresh.get() | use_ids.eq(0).to("int64"))
-        with f.when((s.on(FIELD_ENDS) ^ 1) | (number.get() > LARGEST_ID)):
+        with f.when((s.on(FIELD_ENDS) ^ 1) | (digits > ID_DIGITS)):
             enter_sequence(line)
             fault(f.const(1, "bool"), Fault.LINE_START, start)
-            s.skip_to(LINE_ENDS)
+            s.skip_to(FIELD_ENDS)
         with f.while_(lambda: s.on(b"|")):
             bar = s.at.get()
             s.advance()
@@ -74,8 +77,8 @@ def split_fields() -> Callable[..., None]:
                     with f.loop(0, length) as i:
                         unlike.set(unlike.get() | (s.byte(bar + i + 1) ^ s.byte(offsets[stream] + i, names)))
                     with f.when(unlike.get().eq(0)):
-                        fault(seen[stream].eq(line), Fault.REPEATED, bar)
-                        seen[stream], field = line, fields.get()
+                        field = fields.get()
+                        lines[field] = line
                         kinds[field], begins[field], owners[field] = stream, s.at.get(), sequence.get()
                         fields.set(field + 1)
             s.skip_to(FIELD_ENDS)
@@ -89,29 +92,30 @@ def split_fields() -> Callable[..., None]:
 
 @cache
 def read_dense(dtype: str) -> Callable[..., None]:
-    """(text, fields, dimension, powers, values, fields' begins and sequences, faults, result)
+    """(text, fields, dimension, powers, values, fields' begins and faults, result)
 
     The result is the number of NaNs, and where the first short row begins.
     """
-    s = Scanner("int64", "int64", *["ptr"] * 6)
+    s = Scanner("int64", "int64", *["ptr"] * 5)
     f, (fields, dimension) = s.f, s.parameters[:2]
     powers, values = Memory(s.parameters[2], "float64"), Memory(s.parameters[3], dtype)
-    begins, owners, faults, result = (Memory(x, "int64") for x in s.parameters[4:])
+    begins, faults, result = (Memory(x, "int64") for x in s.parameters[4:])
     doubts = s.variable()
     with f.loop(0, fields) as field:
-        row, filled, sequence = values.offset(field * dimension), s.variable(), owners[field]
+        row, filled = values.offset(field * dimension), s.variable()
         s.at.set(begins[field])
 
         def another_value() -> Val:
             s.whole_numbers(row, filled, dimension)
             s.skip_blanks()
-            return (s.on(FIELD_ENDS) ^ 1) & (filled.get() < dimension)
+            return s.on_value() & (filled.get() < dimension)
 
         with f.while_(another_value):
-            row[filled.get()] = s.value(powers, dtype, faults, sequence, doubts, s.at.get())
+            row[filled.get()] = s.value(powers, dtype, faults, field, doubts, s.at.get())
             filled.set(filled.get() + 1)
-        s.fault(s.on(FIELD_ENDS) ^ 1, faults, sequence, Fault.SURPLUS, s.at.get())
-        with f.when((filled.get() < dimension) & result[1].eq(0) & faults[sequence].eq(NO_FAULT)):
+        s.fault(s.on_value(), faults, field, Fault.SURPLUS, s.at.get())
+        _end_field(s, faults, field)
+        with f.when((filled.get() < dimension) & result[1].eq(0) & faults[field].eq(NO_FAULT)):
             result[1] = begins[field]
         with f.loop(filled.get(), dimension) as i:
             row[i] = 0
@@ -122,27 +126,27 @@ def read_dense(dtype: str) -> Callable[..., None]:
 @cache
 def read_sparse(dtype: str) -> Callable[..., None]:
     """As `read_dense`, then the entries' rows and fields. The result counts NaNs and entries."""
-    s = Scanner("int64", "int64", *["ptr"] * 8)
+    s = Scanner("int64", "int64", *["ptr"] * 7)
     f, (fields, dimension) = s.f, s.parameters[:2]
     powers, values = Memory(s.parameters[2], "float64"), Memory(s.parameters[3], dtype)
-    begins, owners, faults, result = (Memory(x, "int64") for x in s.parameters[4:8])
-    rows, columns = (Memory(x, "int32") for x in s.parameters[8:])
+    begins, faults, result = (Memory(x, "int64") for x in s.parameters[4:7])
+    rows, columns = (Memory(x, "int32") for x in s.parameters[7:])
     doubts, entries = s.variable(), s.variable()
     with f.loop(0, fields) as field:
-        first, sequence = entries.get(), owners[field]
+        first = entries.get()
         s.at.set(begins[field])
         s.skip_blanks()
-        with f.while_(lambda: s.on(FIELD_ENDS) ^ 1):
+        with f.while_(s.on_value):
             token, index = s.at.get(), s.variable()
             paired = (s.digits(index, 10**12) > 0) & s.on(b":")
             usable = paired & (index.get() < dimension)
             with f.when(usable ^ 1):
-                s.fault(paired ^ 1, faults, sequence, Fault.PAIR, token)
-                s.fault(paired, faults, sequence, Fault.INDEX, token)
+                s.fault(paired ^ 1, faults, field, Fault.PAIR, token)
+                s.fault(paired, faults, field, Fault.INDEX, token)
                 s.skip_to(FIELD_ENDS)
             with f.when(usable):
                 s.advance()
-                value, row = s.value(powers, dtype, faults, sequence, doubts, token), index.get().to("int32")
+                value, row = s.value(powers, dtype, faults, field, doubts, token), index.get().to("int32")
                 entry = entries.get()
                 place, lowest = f.cell(entry), f.select(entry - first < _SHORT_ROW, first, entry)
                 with f.while_(lambda: (place.get() > lowest) & (rows[(place.get() - 1).max(0)] > row)):
@@ -151,5 +155,13 @@ def read_sparse(dtype: str) -> Callable[..., None]:
                 rows[place.get()], values[place.get()], columns[entry] = row, value, field.to("int32")
                 entries.set(entry + 1)
                 s.skip_blanks()
+        _end_field(s, faults, field)
     result[0], result[1] = doubts.get(), entries.get()
     return compiled(s.f)
+
+
+def _end_field(s: Scanner, faults: Memory, field: Val) -> None:
+    """Only spacing may follow the values. A no-break space between two of them is thus an error."""
+    at = s.at.get()
+    s.skip_gaps()
+    s.fault((s.on(FIELD_ENDS) ^ 1) & (s.at.get() > at), faults, field, Fault.NUMBER, at)

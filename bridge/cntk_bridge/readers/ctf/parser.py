@@ -18,6 +18,7 @@ from cntk_bridge.values.sparse import SparseData
 LONGEST_LINE = 2**27
 _FIELD, _TOKEN = re.compile(rb"[^|\r\n]*"), re.compile(rb"\|?[^ \t|\r\n]{0,40}")
 _HEAD, _LINE = re.compile(rb"[^|\r\n]{0,40}"), re.compile(rb"[^\r\n]*")
+_ENTRY = re.compile(r"(?:([0-9]+):)?([+-]?[0-9.]+(?:[eE][+-]?[0-9]+)?)")
 
 
 class Field(NamedTuple):
@@ -26,10 +27,11 @@ class Field(NamedTuple):
     alias: str
     dimension: int
     sparse: bool
+    sizing: bool = False  # whether it defines the minibatch size
 
 
 class Parsed(NamedTuple):
-    """Every sequence of a text, malformed ones too, with its data and lengths in each stream."""
+    """Every sequence of a text, with its first fault, and each stream's sound samples and lengths."""
 
     ids: Indices
     faults: Indices
@@ -45,88 +47,121 @@ def new_text(size: int) -> NDArray[np.uint8]:
     return text
 
 
-def parse(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool, dtype: str) -> Parsed:
-    """Parse whole lines, held in an array from `new_text`."""
+class _Split(NamedTuple):
+    """Where the fields of declared streams are, and the sequences that own them."""
+
+    marks: int  # a bound on the number of sparse entries
+    streams: Indices
+    begins: Indices
+    owners: Indices
+    lines: Indices
+    ids: Indices
+    places: Indices
+    faults: Indices
+
+
+def _split(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool) -> _Split:
     size, counts = len(text) - PADDING, np.zeros(2, np.int64)
     kernels.count_marks()(text, size, counts)
     marks = int(counts[0])
     aliases = [field.alias.encode() for field in fields]
     names = np.frombuffer(b"".join(aliases), np.uint8), offsets_of(np.array([*map(len, aliases)]))
-    found = [np.empty(marks, np.int64) for _ in range(6)]
-    last_lines = np.full(len(fields), -1, np.int64)
-    kernels.split_fields()(text, size, use_ids, LONGEST_LINE, len(fields), *names, last_lines, *found, counts)
-    kinds, begins, owners = (x[: counts[0]] for x in found[:3])
-    ids, places, faults = (x[: counts[1]] for x in found[3:])
-    data, lengths, short_rows = [], [], []
+    found = [np.empty(marks, np.int64) for _ in range(7)]
+    kernels.split_fields()(text, size, use_ids, LONGEST_LINE, len(fields), *names, *found, counts)
+    return _Split(marks, *(x[: counts[0]] for x in found[:4]), *(x[: counts[1]] for x in found[4:]))
+
+
+def count(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool) -> tuple[int, int]:
+    """The sequences and samples of a text, without reading its numbers."""
+    split = _split(text, fields, use_ids)
+    sizing = [stream for stream, field in enumerate(fields) if field.sizing] or range(len(fields))
+    lengths = [np.bincount(split.owners[split.streams == x], minlength=len(split.ids)) for x in sizing]
+    sizes = np.max(lengths, axis=0)
+    return int(np.count_nonzero(sizes)), int(sizes.sum())
+
+
+def parse(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool, dtype: str) -> Parsed:
+    """Parse whole lines, held in an array from `new_text`."""
+    split = _split(text, fields, use_ids)
+    faults, data, lengths, short_rows = split.faults, [], [], []
+    any_sizing = any(field.sizing for field in fields)
     for stream, field in enumerate(fields):
-        own = np.flatnonzero(kinds == stream)
-        sequences = owners.take(own)
-        values, short_row = _values(text, field, dtype, marks, begins.take(own), sequences, faults)
-        data.append(values)
+        own = np.flatnonzero(split.streams == stream)
+        owners, own_faults = split.owners.take(own), np.full(len(own), NO_FAULT)
+        values, short_row = _values(text, field, dtype, split.marks, split.begins.take(own), own_faults)
+        if field.sizing or not any_sizing:
+            _note_repeats(split, own, field.sizing)
+        if not (sound := own_faults == NO_FAULT).all():
+            np.minimum.at(faults, owners, own_faults)
+            values, owners = (
+                values.select(sound) if isinstance(values, SparseData) else values[sound],
+                owners[sound],
+            )
+        data.append(compact(values) if isinstance(values, SparseData) else values)
         short_rows.append(short_row)
-        lengths.append(np.bincount(sequences, minlength=len(ids)))
+        lengths.append(np.bincount(owners, minlength=len(faults)))
+    # As in CNTK, a sequence without the stream that defines the size is left out, and is no error.
+    wanted = next((length > 0 for field, length in zip(fields, lengths, strict=True) if field.sizing), True)
     for length in lengths:
-        absent = np.flatnonzero((length == 0) & (faults == NO_FAULT))
-        faults[absent] = places[absent] * FAULTS + Fault.ABSENT
-    return Parsed(ids, faults, data, lengths, short_rows)
+        absent = np.flatnonzero((length == 0) & (faults == NO_FAULT) & wanted)
+        faults[absent] = split.places[absent] * FAULTS + Fault.ABSENT
+    return Parsed(split.ids, faults, data, lengths, short_rows)
+
+
+def _note_repeats(split: _Split, own: Indices, sizing: bool) -> None:
+    """A stream may come twice on a line, unless that makes it longer than its sequence has lines."""
+    lines = split.lines.take(own)
+    repeats = own[1:][lines[1:] == lines[:-1]]
+    if len(repeats) and not sizing:
+        firsts = np.flatnonzero(np.diff(split.lines, prepend=-1))
+        samples, room = (np.bincount(split.owners[x], minlength=len(split.ids)) for x in (own, firsts))
+        repeats = repeats[(samples > room)[split.owners[repeats]]]
+    np.minimum.at(split.faults, split.owners[repeats], (split.begins[repeats] - 1) * FAULTS + Fault.REPEATED)
 
 
 def _values(
-    text: NDArray[np.uint8],
-    field: Field,
-    dtype: str,
-    marks: int,
-    begins: Indices,
-    owners: Indices,
-    faults: Indices,
+    text: NDArray[np.uint8], field: Field, dtype: str, marks: int, begins: Indices, faults: Indices
 ) -> tuple[Data, int]:
     counts, samples = np.zeros(2, np.int64), len(begins)
     values = np.empty(marks if field.sparse else (samples, field.dimension), dtype)
-    arguments = text, samples, field.dimension, POWERS, values, begins, owners, faults, counts
+    arguments = text, samples, field.dimension, POWERS, values, begins, faults, counts
     if not field.sparse:
         kernels.read_dense(dtype)(*arguments)
-        doubtful = np.flatnonzero(np.isnan(values).any(axis=1)) if counts[0] else ()
+        doubtful = np.flatnonzero(np.isnan(values).any(axis=1) & (faults == NO_FAULT)) if counts[0] else ()
         for sample in doubtful:
-            _settle(text, begins[sample], values[sample], faults[owners[sample] :])
+            _settle(text, int(begins[sample]), values[sample])
         return values, int(counts[1])
     rows, columns = np.empty(marks, np.int32), np.empty(marks, np.int32)
     kernels.read_sparse(dtype)(*arguments, rows, columns)
     for array in values, rows, columns:
         array.resize(counts[1], refcheck=False)
-    for sample in np.unique(columns[np.isnan(values)]) if counts[0] else ():
+    for sample in np.unique(columns[np.isnan(values) & (faults[columns] == NO_FAULT)]) if counts[0] else ():
         run = slice(*columns.searchsorted(np.array([sample, sample + 1], np.int32)))
-        _settle(text, begins[sample], values[run], faults[owners[sample] :], rows[run])
+        _settle(text, int(begins[sample]), values[run], rows[run])
     if ((rows[1:] <= rows[:-1]) & (columns[1:] == columns[:-1])).any():
-        return compact(SparseData.from_entries(field.dimension, samples, rows, columns, values)), 0
-    return compact(SparseData(field.dimension, samples, values.dtype, rows, columns, values)), 0
+        return SparseData.from_entries(field.dimension, samples, rows, columns, values), 0
+    return SparseData(field.dimension, samples, values.dtype, rows, columns, values), 0
 
 
 def _settle(
-    text: NDArray[np.uint8],
-    begin: int,
-    values: NDArray[Any],
-    faults: Indices,
-    rows: NDArray[Any] | None = None,
+    text: NDArray[np.uint8], begin: int, values: NDArray[Any], rows: NDArray[Any] | None = None
 ) -> None:
     """Read a field again in exact arithmetic, as one of its numbers is all but halfway between two floats."""
-    if faults[0] != NO_FAULT:
-        return
-    for place, token in enumerate(_match(_FIELD, text, begin).split()):
-        index, _, number = token.rpartition(":")
+    for place, (index, number) in enumerate(_ENTRY.findall(_match(_FIELD, text, begin))):
         if rows is not None:
             rows[place] = Decimal(index)
         values[place] = _nearest_float32(number)
-        if np.isinf(values[place]):
-            faults[0] = min(
-                faults[0], (begin + _match(_FIELD, text, begin).index(token)) * FAULTS + Fault.RANGE
-            )
-            return
 
 
 def _nearest_float32(number: str) -> np.float32:
     near = np.float64(number)
     # Rounding twice is harmless if the first rounding, where it is inexact, is to an odd last bit.
-    if near and near.view(np.int64) % 2 == 0 and (exact := Decimal(number)) != Decimal(near):
+    if (
+        near
+        and np.isfinite(near)
+        and near.view(np.int64) % 2 == 0
+        and (exact := Decimal(number)) != Decimal(near)
+    ):
         near = np.nextafter(near, np.inf if exact > Decimal(near) else -np.inf)
     with np.errstate(over="ignore"):
         return np.float32(near)
@@ -149,7 +184,7 @@ def explain(
         found = _match(_HEAD, text, at).rstrip()
         return (
             at,
-            f": expected '|' and a stream's name, after an optional id of up to 18 digits, found {found!r}",
+            f": expected '|' and a stream's name, after an optional id of 64 bits, found {found!r}",
         )
     if kind == Fault.LONG_LINE:
         return at, too_long()
@@ -171,8 +206,6 @@ def explain(
     elif kind == Fault.SURPLUS:
         expected = f"at most {field.dimension} value(s)"
         found = f"{field.dimension + len(_match(_FIELD, text, at).split())}, going on with {token!r}"
-    elif kind == Fault.RANGE:
-        expected = "a number within the range of the stream's type"
     elif kind == Fault.INDEX:
         expected = f"an index from 0 to {field.dimension - 1}"
     elif field.sparse:

@@ -1,7 +1,8 @@
 """Writes the native code that reads characters and numbers.
 
 The text ends in PADDING newlines. Every loop stops at a newline and none looks further ahead than that, so
-no read leaves the buffer. A fault is noted for its sequence, as position * FAULTS + kind; the first is kept.
+no read leaves the buffer. A fault is noted for its sequence or field, as position * FAULTS + kind, and the
+first is kept.
 """
 
 from __future__ import annotations
@@ -39,12 +40,11 @@ class Fault(IntEnum):
     NAME = 1
     REPEATED = 2
     NUMBER = 3
-    RANGE = 4
-    SURPLUS = 5
-    PAIR = 6
-    INDEX = 7
-    LONG_LINE = 8
-    ABSENT = 9
+    SURPLUS = 4
+    PAIR = 5
+    INDEX = 6
+    LONG_LINE = 7
+    ABSENT = 8
 
 
 class Scanner:
@@ -84,6 +84,19 @@ class Scanner:
     def skip_blanks(self) -> None:
         with self.f.while_(lambda: self.on(BLANKS)):
             self.advance()
+
+    def on_gap(self) -> Val:
+        """Whether this is a blank, a control character or a byte beyond ASCII. CNTK takes all for spacing."""
+        byte = self.byte()
+        return (byte <= ord(" ")) | (byte >= 128)
+
+    def skip_gaps(self) -> None:
+        with self.f.while_(lambda: self.on_gap() & (self.on(LINE_ENDS) ^ 1)):
+            self.advance()
+
+    def on_value(self) -> Val:
+        """After blanks, whether the field's values go on."""
+        return (self.on_gap() | self.on(b"|")) ^ 1
 
     def bits(self, test: str, character: int) -> Val:
         """A bit for each of the next WIDTH bytes that compares so with the character."""
@@ -149,9 +162,9 @@ class Scanner:
                 for bits in (begins, ends):
                     bits.set(bits.get() & (bits.get() - 1))
 
-    def fault(self, condition: Val, faults: Memory, sequence: Val, kind: Fault, at: Val) -> None:
+    def fault(self, condition: Val, faults: Memory, owner: Val, kind: Fault, at: Val) -> None:
         with self.f.when(condition):
-            faults[sequence] = faults[sequence].min(at * FAULTS + kind)
+            faults[owner] = faults[owner].min(at * FAULTS + kind)
 
     def number(self, powers: Memory, dtype: str) -> tuple[Val, Val]:
         """A number, which is NaN if its rounding is too close to call, and whether it is well formed."""
@@ -184,7 +197,8 @@ class Scanner:
                 near = f.select(low.eq(high), low, np.nan)
             value.set(near)
         signed = f.select(negative, f.define(f"fneg {value.get()}", dtype), value.get())
-        return signed, valid.get() & self.on(BLANKS + FIELD_ENDS)
+        # A sign may begin the next number, as in columns of a fixed width.
+        return signed, valid.get() & (self.on_gap() | self.on(b"|+-"))
 
     def _leading_digits(self, start: Val, mantissa: Cell, exponent: Cell) -> None:
         f, fraction = self.f, self.variable()
@@ -198,18 +212,13 @@ class Scanner:
                 exponent.set(exponent.get() + full.to("int64") - fraction.get())
             fraction.set(fraction.get() | byte.eq(ord(".")).to("int64"))
 
-    def value(
-        self, powers: Memory, dtype: str, faults: Memory, sequence: Val, doubts: Cell, token: Val
-    ) -> Val:
+    def value(self, powers: Memory, dtype: str, faults: Memory, field: Val, doubts: Cell, token: Val) -> Val:
         """Reads a number. After a fault, the scanner is at the end of the field."""
-        f = self.f
         value, valid = self.number(powers, dtype)
-        size = f.intrinsic("fabs", value)
-        with f.when((valid & (size < np.inf)) ^ 1):
-            self.fault(valid ^ 1, faults, sequence, Fault.NUMBER, token)
-            self.fault(size.eq(np.inf), faults, sequence, Fault.RANGE, token)
-            doubts.set(doubts.get() + size.ne(size).to("int64"))
-            with f.when(valid ^ 1):
+        with self.f.when((valid & value.eq(value)) ^ 1):
+            doubts.set(doubts.get() + value.ne(value).to("int64"))
+            self.fault(valid ^ 1, faults, field, Fault.NUMBER, token)
+            with self.f.when(valid ^ 1):
                 self.skip_to(FIELD_ENDS)
         return value
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
-from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.readers.arguments import one_of, whole_number
 from cntk_bridge.readers.chunks import Errors
 from cntk_bridge.readers.config import StreamConfiguration
 from cntk_bridge.readers.ctf.file import TextFile
+from cntk_bridge.readers.settings import Settings
 from cntk_bridge.readers.streams import StreamInformation
+from cntk_bridge.values.arguments import checked
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import DataType, StorageFormat, dtype_name
@@ -20,6 +21,7 @@ TYPE = "CNTKTextFormatDeserializer"
 LARGEST_DENSE, LARGEST_SPARSE = 2**24, 2**31 - 1
 
 
+@checked
 def CTFDeserializer(
     fileName: str | os.PathLike[str],
     streams: Iterable[StreamConfiguration],
@@ -29,36 +31,44 @@ def CTFDeserializer(
     """Describe a file in CNTK's text format, for a MinibatchSourceConfig."""
     inputs = CNTKDictionary()
     for stream in streams:
-        if not isinstance(stream, StreamConfiguration):
-            raise TypeError(f"Expected a StreamConfiguration, not {stream!r}.")
-        name, most = stream.m_streamName, LARGEST_SPARSE if stream.m_isSparse else LARGEST_DENSE
-        alias = stream.m_streamAlias or name
-        if not re.fullmatch(r"[^#\s|][^\s|]*", alias):
-            raise ValueError(f"{alias!r} cannot name a stream in a file: it must be one word, without '|'.")
-        if name in inputs or any(other["alias"] == alias for other in inputs.values()):
-            raise ValueError(f"Two streams have the name '{name if name in inputs else alias}'.")
+        name = stream.m_streamName
+        if name in inputs:
+            raise ValueError(f"Two streams have the name '{name}'.")
         inputs[name] = CNTKDictionary(
-            alias=alias,
-            dim=SizeT(whole_number(f"The dimension of stream '{name}'", stream.m_dim, 1, most)),
+            dim=SizeT(whole_number(f"The dimension of stream '{name}'", stream.m_dim, 0)),
             format="sparse" if stream.m_isSparse else "dense",
             definesMBSize=bool(stream.m_definesMbSize),
         )
-    if not inputs:
-        raise ValueError("A CTF file needs at least one stream.")
-    precision = "float" if dtype_name(dataType) == "float32" else "double"
-    return CNTKDictionary(type=TYPE, file=os.fspath(fileName), input=inputs, precision=precision)
+        if stream.m_streamAlias:
+            inputs[name]["alias"] = stream.m_streamAlias
+    settings = CNTKDictionary(type=TYPE, file=os.fspath(fileName), input=inputs)
+    if dtype_name(dataType) == "float64":
+        settings["dataType"] = "double"
+    return settings
 
 
-def open_text(settings: Mapping[str, Any], errors: Errors) -> TextFile:
+def open_text(settings: Settings, errors: Errors) -> TextFile:
     """The file that CTFDeserializer described."""
-    streams = [
-        StreamInformation(
-            name,
-            m_storageFormat=StorageFormat.SparseCSC if stream["format"] == "sparse" else StorageFormat.Dense,
-            m_elementType=DataType.Double if settings["precision"] == "double" else DataType.Float,
-            m_sampleLayout=NDShape([int(stream["dim"])]),
-            m_definesMbSize=stream["definesMBSize"],
+    dtype = (
+        DataType.Double if settings.choice("dataType", ("float", "double")) == "double" else DataType.Float
+    )
+    streams: dict[str, StreamInformation] = {}
+    for name, stream in settings.streams().items():
+        alias = stream.text("alias", name)
+        if not re.fullmatch(r"[^#\s|][^\s|]*", alias):
+            raise ValueError(f"{alias!r} cannot name a stream in a file: it must be one word, without '|'.")
+        if alias in streams:
+            raise ValueError(f"Two streams have the name '{alias}'.")
+        sparse = one_of("format", stream.text("format"), ("dense", "sparse")) == "sparse"
+        most = LARGEST_SPARSE if sparse else LARGEST_DENSE
+        dimension = whole_number(f"The dimension of stream '{name}'", stream.number("dim"), 1, most)
+        storage = StorageFormat.SparseCSC if sparse else StorageFormat.Dense
+        streams[alias] = StreamInformation(
+            name, 0, storage, dtype, NDShape([dimension]), stream.flag("definesMBSize")
         )
-        for name, stream in settings["input"].items()
-    ]
-    return TextFile(settings["file"], streams, [x["alias"] for x in settings["input"].values()], errors)
+    if not streams:
+        raise ValueError("A CTF file needs at least one stream.")
+    if own_limit := settings.whole("maxErrors", 0, default=0):
+        errors = Errors(own_limit)
+    skip_ids, chunk_bytes = settings.flag("skipSequenceIds"), settings.whole("chunkSizeInBytes", 0, default=0)
+    return TextFile(settings.text("file"), [*streams.values()], [*streams], errors, skip_ids, chunk_bytes)

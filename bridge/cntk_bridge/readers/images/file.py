@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import base64
-import codecs
 import io
 import os
+import warnings
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Sequence
 from contextlib import suppress
-from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from pathlib import Path
 from threading import Lock
@@ -17,15 +17,16 @@ from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cntk_bridge.readers.ahead import side_by_side
-from cntk_bridge.readers.chunks import Chunk, Errors
-from cntk_bridge.readers.ctf.kernels import LARGEST_ID
+from cntk_bridge.readers.chance import Chance, Draws
+from cntk_bridge.readers.chunks import CHUNK_BYTES, Chunk, Deserializer, Errors
 from cntk_bridge.readers.images.decoding import decode
+from cntk_bridge.readers.images.listing import Listing
 from cntk_bridge.readers.images.resampling import Pixels
-from cntk_bridge.readers.images.transforms import VIEWS, Chance, size_text, transform_of
-from cntk_bridge.readers.lines import lines_from
-from cntk_bridge.readers.samples import Data, Rows, Samples, Sparse
+from cntk_bridge.readers.images.transforms import Transform, size_text
+from cntk_bridge.readers.samples import Dense, Indices, Sparse
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column
 from cntk_bridge.values.shape import NDShape
@@ -39,162 +40,187 @@ KEPT_BYTES = 2**28
 _SMALL_AT_ONCE = 32
 
 
-class _Entry(NamedTuple):
-    line: int
-    key: int
-    label: int
-    place: str | int  # a path, or where the line with the Base64 text begins
+class Description(NamedTuple):
+    """What a deserializer's dictionary says."""
+
+    file: str
+    embedded: bool  # whether the file holds the images, as Base64
+    image_stream: str
+    label_stream: str
+    labels: int
+    transforms: list[Transform]
+    planar: bool  # whether a sample has a plane for each channel
+    grey: bool
+    views: int  # the samples made of each image
 
 
-class ImageFile:
-    """Each line is `[id] path label`, or for Base64 `[id] label data`, separated by tabs."""
+class _Skipped(Exception):
+    """An image has just been found unreadable, and maxErrors allows for it."""
 
-    chunks, slow = 1, True
 
-    def __init__(self, settings: Mapping[str, Any], embedded: bool, errors: Errors) -> None:
-        self.name: str = settings["file"]
-        self._folder, self._embedded, self._labels = Path.cwd(), embedded, int(settings["labelDim"])
+class ImageFile(Deserializer):
+    """Its first column holds the samples' numbers, which `decode` turns into pixels."""
+
+    def __init__(self, description: Description, errors: Errors) -> None:
+        self.name, self._description, self._errors = description.file, description, errors
+        self._folder = Path.cwd()
         self._path = self._folder / self.name
         self._archive, self._archive_lock = lru_cache(maxsize=16)(ZipFile), Lock()
-        transforms = settings["transforms"]
-        self._transforms = [*map(transform_of, transforms)]
-        self._views = VIEWS if any(x.get("cropType") == "multiview10" for x in transforms) else 1
-        self._grey = any(x.get("channels") == 1 for x in transforms)
+        self._listing = Listing(self.name, self._path, description.embedded, description.labels)
         problems: list[str] = []
-        self._entries = list(self._read_lines(problems))
+        self._entries = list(self._listing.entries(problems))
         errors.note(self.name, len(problems), problems.__getitem__)
-        if not self._entries:
-            raise ValueError(f"{self.name} lists no images.")
         self._kept: dict[int, Pixels] = {}
         self._room = KEPT_BYTES
-        self.large = False  # whether the last image decoded was
-        self.shape: tuple[int, ...] = ()
-        self.shape = height, width, channels = self.images([0], 0)[0].shape
-        self.streams: Sequence[StreamInformation] = [
-            StreamInformation(settings["imageStream"], m_sampleLayout=NDShape([width, height, channels])),
+        self._large = False  # whether the last image decoded was
+        self._unreadable: set[int] = set()
+        self._cut_short: set[int] = set()
+        self._order = (2, 0, 1) if description.planar else (0, 1, 2)
+        self._shape: tuple[int, ...] = ()
+        self._shape = self._first_image().shape
+        self._sample_shape = [self._shape[axis] for axis in self._order]
+        self.streams = [
+            StreamInformation(description.image_stream, m_sampleLayout=NDShape(self._sample_shape[::-1])),
             StreamInformation(
-                settings["labelStream"], 1, StorageFormat.SparseCSC, m_sampleLayout=NDShape([self._labels])
+                description.label_stream,
+                1,
+                StorageFormat.SparseCSC,
+                m_sampleLayout=NDShape([description.labels]),
             ),
         ]
 
-    def _read_lines(self, problems: list[str]) -> Iterator[_Entry]:
-        position, count = 0, 0
-        for number, line in enumerate(lines_from(self._path, 0), 1):
-            if any(cells := _cells(line)):
-                try:
-                    yield self._entry(cells, number, count, position)
-                except ValueError as error:
-                    problems.append(f"{self.name}, line {number}: {error}.")
-                count += 1
-            position += len(line)
+    @property
+    def decoders(self) -> dict[int, ImageFile]:
+        return {0: self}
 
-    def _entry(self, cells: list[bytes], number: int, count: int, position: int) -> _Entry:
-        if len(cells) not in (2, 3):
-            form = "a label and Base64 data" if self._embedded else "a path and a label"
-            found = _shown(b"\t".join(cells))
-            raise ValueError(f"expected an optional id, {form}, separated by tabs, found {found}")
-        key = _whole(cells[0], "an id", LARGEST_ID) if len(cells) == 3 else count
-        label = _whole(cells[-2 if self._embedded else -1], "a label", self._labels - 1)
-        return _Entry(number, key, label, position if self._embedded else os.fsdecode(cells[-2]))
+    def _first_image(self) -> Pixels:
+        for number in range(len(self._entries)):
+            with suppress(_Skipped):
+                return self._images([number * self._description.views], 0, {})[0]
+        raise ValueError(f"{self.name} lists no images that can be read.")
 
     def load(self, chunks: Sequence[int]) -> Chunk:
-        keys, labels = np.array([(x.key, x.label) for x in self._entries]).repeat(self._views, 0).T
-        one_hot = SparseData.one_hot(self._labels, labels, np.float32)
-        return Chunk(keys, [Column(_Images(self, 0)), Column(Sparse(one_hot))])
+        views = self._description.views
+        keys, labels = (
+            np.array([(x.key, x.label) for x in self._entries], np.uint64).repeat(views, 0).view(np.int64).T
+        )
+        one_hot = SparseData.one_hot(self._description.labels, labels, np.float32)
+        counts = self._base64_chunks() * views if self._description.embedded else np.ones(len(keys), np.int64)
+        return Chunk(keys, [Column(Dense(np.arange(len(keys)))), Column(Sparse(one_hot))], counts)
 
-    def images(self, samples: Sequence[int], seed: int) -> list[Pixels]:
-        """Samples after the transforms, whose random choices depend on nothing but the sample and the seed.
+    def _base64_chunks(self) -> Indices:
+        """How many lines each of CNTK's chunks has: as many as fit, but at least one."""
+        starts, edges = [*(x.position for x in self._entries), self._path.stat().st_size], [0]
+        while edges[-1] < len(self._entries):
+            edges.append(max(bisect_right(starts, starts[edges[-1]] + CHUNK_BYTES) - 1, edges[-1] + 1))
+        return np.diff(edges)
 
-        All go through one stage before the next, so that its code stays in the processor's cache.
-        """
-        numbers = [sample // self._views for sample in samples]
+    def decode(self, numbers: Sequence[int], draws: Draws) -> tuple[NDArray[Any], list[int], Draws]:
+        while True:
+            # A skipped image moves the later ones to other places in the minibatch, and so to other draws.
+            kept = [i for i, x in enumerate(numbers) if x // self._description.views not in self._unreadable]
+            try:
+                samples, after = self._samples([numbers[i] for i in kept], draws)
+            except _Skipped:
+                continue
+            return samples, kept, after
+
+    def _samples(self, numbers: list[int], before: Draws) -> tuple[NDArray[Any], Draws]:
+        samples, draws = np.empty((len(numbers), *self._sample_shape), np.float32), dict(before)
+
+        def fill(first: int, count: int = 1) -> None:
+            for slot, image in enumerate(self._images(numbers[first : first + count], first, draws), first):
+                samples[slot] = image.transpose(self._order)
+
+        done = 0
+        while done < len(numbers) and not self._large:
+            fill(done, _SMALL_AT_ONCE)
+            done += _SMALL_AT_ONCE
+        side_by_side(fill, range(done, len(numbers)))
+        return samples, draws
+
+    def _images(
+        self, samples: list[int], first_slot: int, draws: dict[tuple[int, int], Chance]
+    ) -> list[Pixels]:
+        """All go through one stage before the next, so that its code stays in the processor's cache."""
+        views = self._description.views
+        numbers = [sample // views for sample in samples]
         pixels = {number: self._kept[number] for number in numbers if number in self._kept}
         files, number = {}, 0
         try:
             for number in numbers:
                 if number not in pixels:
-                    files[number] = self._bytes(self._entries[number].place)
-            for number, data in files.items():
-                pixels[number] = self._decoded(number, data)
-            images, chances = [pixels[x] for x in numbers], [Chance(seed, x) for x in samples]
-            for transform in (*self._transforms, self._checked):
-                for i, sample in enumerate(samples):
-                    number, view = divmod(sample, self._views)
-                    images[i] = transform(images[i], chances[i], view)
+                    files[number] = self._bytes(number)
+            for number, (data, loose) in files.items():
+                pixels[number] = self._decoded(number, data, loose)
+        except FileNotFoundError as error:
+            raise FileNotFoundError(self._message(number, error)) from None
         except (OSError, ValueError, KeyError, SyntaxError, BadZipFile, zlib.error) as error:
-            entry = self._entries[number]
-            kind = FileNotFoundError if isinstance(error, FileNotFoundError) else ValueError
-            what = "the image" if self._embedded else repr(entry.place)
-            raise kind(f"{self.name}, line {entry.line}: cannot use {what}: {error}.") from None
+            message = self._message(number, error)
+        else:
+            return self._transformed([pixels[x] for x in numbers], samples, first_slot, draws)
+        self._errors.note((self.name, number), 1, lambda _: message)
+        self._unreadable.add(number)
+        raise _Skipped
+
+    def _transformed(
+        self, images: list[Pixels], samples: list[int], first_slot: int, draws: dict[tuple[int, int], Chance]
+    ) -> list[Pixels]:
+        unused = Chance(0)
+        for step, transform in enumerate(self._description.transforms):
+            for i, sample in enumerate(samples):
+                chance, key = unused, (step, first_slot + i)
+                if transform.random:
+                    chance = draws[key] = (
+                        draws[key].copy() if key in draws else Chance(transform.seed + key[1])
+                    )
+                number, view = divmod(sample, self._description.views)
+                try:
+                    images[i] = transform(images[i], chance, view)
+                except ValueError as error:
+                    raise ValueError(self._message(number, error)) from None
+        for sample, image in zip(samples, images, strict=True):
+            if self._shape and image.shape != self._shape:
+                sizes = f"{size_text(self._shape)}, found {size_text(image.shape)}"
+                problem = f"expected the first image's size, {sizes}; add ReaderScale to the transforms"
+                raise ValueError(self._message(sample // self._description.views, problem))
         return images
 
-    def _decoded(self, number: int, data: bytes) -> Pixels:
-        image = decode(data, self._grey)
-        self.large = large = image.shape[0] * image.shape[1] >= LARGE_PIXELS
+    def _message(self, number: int, problem: object, verb: str = "cannot use") -> str:
+        entry = self._entries[number]
+        image = repr(entry.path) if entry.path else "the image"
+        return f"{self.name}, line {entry.line}: {verb} {image}: {problem}."
+
+    def _decoded(self, number: int, data: bytes, loose: bool) -> Pixels:
+        # OpenCV looks for a JPEG's orientation only in a file of its own.
+        image, ends_early = decode(data, self._description.grey, upright=loose)
+        if ends_early and number not in self._cut_short:
+            self._cut_short.add(number)
+            warnings.warn(
+                self._message(number, "the JPEG ends early", "using what there is of"), stacklevel=1
+            )
+        self._large = large = image.shape[0] * image.shape[1] >= LARGE_PIXELS
         if not large and image.nbytes <= self._room:
             self._kept[number], self._room = image, self._room - image.nbytes
         return image
 
-    def _checked(self, image: Pixels, random: Chance, view: int) -> Pixels:
-        if self.shape and image.shape != self.shape:
-            sizes = f"{size_text(self.shape)}, found {size_text(image.shape)}"
-            raise ValueError(f"expected the first image's size, {sizes}; add ReaderScale to the transforms")
-        return image
-
-    def _bytes(self, place: str | int) -> bytes:
-        if isinstance(place, int):
-            return base64.b64decode(_cells(next(lines_from(self._path, place), b""))[-1], validate=True)
-        folder = self._folder
+    # Making a Path would take longer than reading a small file.
+    # ruff: noqa: PTH113, PTH118
+    def _bytes(self, number: int) -> tuple[bytes, bool]:
+        """An image's file, and whether that is a file of its own."""
+        entry, folder = self._entries[number], self._folder
+        if not (place := entry.path):
+            return base64.b64decode(self._listing.base64_at(entry.position), validate=True), False
         if place.startswith("..."):  # three dots stand for the map file's folder
             folder, place = self._path.parent, place[3:].lstrip("/\\")
-        # Making a Path would take longer than reading a small file.
-        path = os.path.join(folder, place)  # noqa: PTH118
-        archive, marker, member = path.partition(".zip@")
-        if marker:
+        path = os.path.join(folder, place)
+        if "\\" in place and not os.path.isfile(path):
+            path = os.path.join(folder, place.replace("\\", "/"))
+        archive = path
+        while "@" in archive and not os.path.isfile(archive):
+            archive = archive.rpartition("@")[0]
+        if archive != path and os.path.isfile(archive):
             with self._archive_lock:  # a ZipFile does not promise to serve several threads
-                return self._archive(archive + ".zip").read(member.replace("\\", "/").lstrip("/"))
+                return self._archive(archive).read(path[len(archive) + 1 :].lstrip("/")), False
         with io.FileIO(path) as file:
-            return file.readall()
-
-
-class _Images(Samples):
-    def __init__(self, file: ImageFile, seed: int) -> None:
-        self._file, self._seed = file, seed
-
-    def read(self, rows: Rows) -> Data:
-        samples = range(rows.start, rows.stop) if isinstance(rows, slice) else rows.tolist()
-        height, width, channels = self._file.shape
-        planes = np.empty((len(samples), channels, height, width), np.float32)
-
-        def fill(first: int, count: int = 1) -> None:
-            for place, image in enumerate(
-                self._file.images(samples[first : first + count], self._seed), first
-            ):
-                planes[place] = image.transpose(2, 0, 1)
-
-        done = 0
-        while done < len(samples) and not self._file.large:
-            fill(done, _SMALL_AT_ONCE)
-            done += _SMALL_AT_ONCE
-        side_by_side(fill, range(done, len(samples)))
-        return planes
-
-    def in_sweep(self, seed: int) -> Samples:
-        return _Images(self._file, seed)
-
-
-def _cells(line: bytes) -> list[bytes]:
-    return [cell.strip(b' "') for cell in line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")]
-
-
-def _whole(cell: bytes, what: str, most: int) -> int:
-    """Spreadsheets and data frames may have written it as 3.0."""
-    with suppress(InvalidOperation):
-        number = int(cell) if cell.isdigit() and len(cell) < 20 else Decimal(cell.decode(errors="replace"))
-        if 0 <= number <= most and number == int(number):
-            return int(number)
-    raise ValueError(f"expected {what} from 0 to {most}, found {_shown(cell)}")
-
-
-def _shown(text: bytes) -> str:
-    return repr(text[:60].decode(errors="replace"))
+            return file.readall(), True

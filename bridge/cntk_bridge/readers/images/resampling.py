@@ -13,7 +13,7 @@ from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Function, Memory, Val
 
 Pixels = NDArray[Any]  # rows, columns, channels
-INTERPOLATIONS = ("nearest", "linear", "cubic", "lanczos")
+INTERPOLATIONS = ("linear", "nearest", "cubic", "lanczos")
 _REACH = {"linear": 1, "cubic": 2, "lanczos": 4}
 _CUBIC = -0.75
 _LANES, _PIXEL_LANES = 16, 4
@@ -92,7 +92,8 @@ def _taps(old: int, new: int, interpolation: str, mirrored: bool) -> bytes:
 
 def _weights(old: int, new: int, interpolation: str) -> tuple[NDArray[Any], NDArray[Any]]:
     if interpolation == "nearest":
-        return np.arange(new)[None] * old // new, np.ones((1, new))
+        # OpenCV's rounding of this quotient decides which pixel is taken.
+        return (np.arange(new)[None] * (1 / (new / old))).astype(int), np.ones((1, new))
     reach, centres = _REACH[interpolation], (np.arange(new) + 0.5) * old / new - 0.5
     places = np.floor(centres).astype(int) + np.arange(1 - reach, reach + 1)[:, None]
     x = abs(places - centres)

@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
 
-from cntk_bridge.readers.arguments import one_of, whole_number
+from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.chunks import Errors
-from cntk_bridge.readers.images.file import ImageFile
-from cntk_bridge.readers.images.resampling import INTERPOLATIONS
-from cntk_bridge.values.dictionary import CNTKDictionary, copied
+from cntk_bridge.readers.images.file import Description, ImageFile
+from cntk_bridge.readers.images.transforms import (
+    LARGEST,
+    VIEWS,
+    Color,
+    Crop,
+    Intensity,
+    Mean,
+    Scale,
+    Transform,
+)
+from cntk_bridge.readers.settings import Settings
+from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, copied
 
 MAP_TYPE, BASE64_TYPE = "ImageDeserializer", "Base64ImageDeserializer"
-_LARGEST, _LONGEST_SIDE = 2**31 - 1, 2**14
+_TRANSFORMS: dict[str, Callable[[Settings], Transform]] = {
+    x.__name__: x for x in (Crop, Scale, Mean, Color, Intensity)
+}
+# Every sample is cast to float, and a Transpose only says how the finished image is laid out.
+_TRANSPOSE, _CAST = "Transpose", "Cast"
 
 
+@checked
 def ImageDeserializer(
     fileName: str | os.PathLike[str],
     labelStreamName: str,
@@ -26,18 +41,17 @@ def ImageDeserializer(
     """Describe a map file, whose lines have an image's path and its label, for a MinibatchSourceConfig."""
     steps = list(transforms)
     for step in steps:
-        if not isinstance(step, dict) or copied(step).get("type") not in ("Crop", "Scale", "Mean", "Color"):
-            raise ValueError(f"Expected a transform, such as CNTKLib.ReaderScale returns, not {step!r}.")
-    return CNTKDictionary(
-        type=MAP_TYPE,
-        file=os.fspath(fileName),
-        imageStream=imageStreamName,
-        labelStream=labelStreamName,
-        labelDim=whole_number("numLabels", numLabels, 1, _LARGEST),
-        transforms=copied(steps),
-    )
+        _kind_of(Settings(step, "a transform"))
+    if labelStreamName == imageStreamName:
+        raise ValueError(f"Two streams have the name '{labelStreamName}'.")
+    streams = {
+        imageStreamName: {"transforms": [*steps, {"type": _TRANSPOSE}]},
+        labelStreamName: {"labelDim": SizeT(whole_number("numLabels", numLabels, 1, LARGEST))},
+    }
+    return CNTKDictionary(type=MAP_TYPE, file=os.fspath(fileName), input=copied(streams))
 
 
+@checked
 def Base64ImageDeserializer(
     fileName: str | os.PathLike[str],
     labelStreamName: str,
@@ -59,27 +73,18 @@ def ReaderCrop(
     jitterType: str = "none",
 ) -> CNTKDictionary:
     """Cut out a part of each image: of a (width, height), or else a share of its shorter side or its area."""
-    if any(sideRatio) and any(areaRatio):
-        raise ValueError("Give a sideRatio or an areaRatio, not both.")
-    width, height = (whole_number("cropSize", x, 0, _LARGEST) for x in cropSize)
-    return CNTKDictionary(
-        type="Crop",
-        cropType=one_of(
-            "cropType", cropType or "center", ("center", "randomside", "randomarea", "multiview10")
-        ),
-        cropSize=[width, height],
-        sideRatio=_ratios("sideRatio", sideRatio, 1) if any(sideRatio) else [0.0, 0.0],
-        areaRatio=_ratios("areaRatio", areaRatio, 1) if any(areaRatio) else [0.0, 0.0],
-        aspectRatio=_ratios("aspectRatio", aspectRatio, _LONGEST_SIDE),
-        jitterType=one_of("jitterType", jitterType or "none", ("none", "uniratio")),
+    ratios = {"sideRatio": sideRatio, "areaRatio": areaRatio, "aspectRatio": aspectRatio}
+    texts = {key: f"{low:g}:{high:g}" for key, (low, high) in ratios.items()}
+    width, height = cropSize
+    return _tried(
+        type="Crop", cropType=cropType, cropSize=f"{width}:{height}", jitterType=jitterType, **texts
     )
 
 
-def _ratios(name: str, pair: tuple[float, float], most: int) -> list[float]:
-    low, high = map(float, pair)
-    if not 0 < low <= high <= most:
-        raise ValueError(f"{name} must be a range, low then high, above 0 and up to {most}, not {pair}.")
-    return [low, high]
+def _tried(**entries: object) -> CNTKDictionary:
+    """A transform's dictionary, whose mistakes are reported at once and not when a source is made."""
+    _TRANSFORMS[str(entries["type"])](Settings(entries, "a transform"))
+    return CNTKDictionary(entries)
 
 
 def ReaderScale(
@@ -91,21 +96,19 @@ def ReaderScale(
     padValue: int = -1,
 ) -> CNTKDictionary:
     """Resize each image, by stretching ("fill"), "crop" or "pad". A padValue of -1 repeats the edge."""
-    if channels not in (1, 3):
-        raise ValueError(f"channels must be 1 or 3, not {channels}.")
-    return CNTKDictionary(
+    return _tried(
         type="Scale",
-        width=whole_number("width", width, 1, _LONGEST_SIDE),
-        height=whole_number("height", height, 1, _LONGEST_SIDE),
+        width=width,
+        height=height,
         channels=channels,
-        interpolations=one_of("interpolations", interpolations, INTERPOLATIONS),
-        scaleMode=one_of("scaleMode", scaleMode, ("fill", "crop", "pad")),
-        padValue=whole_number("padValue", padValue, -1, 255),
+        interpolations=interpolations,
+        scaleMode=scaleMode,
+        padValue=padValue,
     )
 
 
 def ReaderMean(meanFile: str | os.PathLike[str]) -> CNTKDictionary:
-    """Subtract a mean image, which is stored in OpenCV's XML."""
+    """Subtract a mean image, which is stored in OpenCV's XML or YAML."""
     return CNTKDictionary(type="Mean", meanFile=os.fspath(meanFile))
 
 
@@ -113,17 +116,48 @@ def ReaderColor(
     brightnessRadius: float = 0.0, contrastRadius: float = 0.0, saturationRadius: float = 0.0
 ) -> CNTKDictionary:
     """Change each image's brightness, contrast and saturation by random shares up to these."""
-    radii = {
-        "brightnessRadius": brightnessRadius,
-        "contrastRadius": contrastRadius,
-        "saturationRadius": saturationRadius,
-    }
-    for name, radius in radii.items():
-        if not 0 <= radius <= 1:
-            raise ValueError(f"{name} must be from 0 to 1, not {radius}.")
-    return CNTKDictionary({name: float(radius) for name, radius in radii.items()}, type="Color")
+    return _tried(
+        type="Color",
+        brightnessRadius=float(brightnessRadius),
+        contrastRadius=float(contrastRadius),
+        saturationRadius=float(saturationRadius),
+    )
 
 
-def open_images(settings: Mapping[str, Any], errors: Errors) -> ImageFile:
+def open_images(settings: Settings, errors: Errors) -> ImageFile:
     """The file that ImageDeserializer or Base64ImageDeserializer described."""
-    return ImageFile(settings, settings["type"] == BASE64_TYPE, errors)
+    streams = settings.streams()
+    images, labels = ([name for name, x in streams.items() if key in x] for key in ("transforms", "labelDim"))
+    if len(images) != 1 or len(labels) != 1:
+        raise ValueError(
+            f"The input of {settings.place} needs one stream with transforms and one with labelDim."
+        )
+    steps = streams[images[0]].transforms()
+    kinds = [*map(_kind_of, steps)]
+    transforms = [_TRANSFORMS[kind](x) for kind, x in zip(kinds, steps, strict=True) if kind in _TRANSFORMS]
+    channels = {x.channels for x in transforms if isinstance(x, Scale)}
+    grey = settings.flag("grayscale", 1 in channels)
+    if channels - {1 if grey else 3}:
+        raise ValueError(f"With grayscale {grey}, the channels of ReaderScale must be {1 if grey else 3}.")
+    ten_views = any(isinstance(x, Crop) and x.kind == "multiview10" for x in transforms)
+    description = Description(
+        file=settings.text("file"),
+        embedded=settings.text("type") == BASE64_TYPE,
+        image_stream=images[0],
+        label_stream=labels[0],
+        labels=streams[labels[0]].whole("labelDim", 1, LARGEST),
+        transforms=transforms,
+        planar=_TRANSPOSE in kinds,
+        grey=grey,
+        views=VIEWS if settings.flag("multiViewCrop", ten_views) else 1,
+    )
+    return ImageFile(description, errors)
+
+
+def _kind_of(transform: Settings) -> str:
+    transform.ignore("module", "precision")
+    if (kind := transform.text("type", "")) not in (*_TRANSFORMS, _TRANSPOSE, _CAST):
+        raise ValueError(
+            f"Expected a transform, such as CNTKLib.ReaderScale returns, not one of type {kind!r}."
+        )
+    return kind

@@ -8,6 +8,7 @@ import os
 import re
 from array import array
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.formats.files import FilePath, reading
+from cntk_bridge.readers.tables import TOP_LINES, declared_separator, named_columns
 
 _SEPARATORS = ("\t", "::", ";", ",", " ")
+_FIELDS = 4
 _HEADINGS = {
     "user": re.compile(r"user.?(id)?(:.*)?"),
     "item": re.compile(r"(item|movie).?(id)?(:.*)?"),
@@ -49,13 +52,10 @@ def read_events(path: FilePath) -> Events:
 
 
 def _records(path: str) -> Iterator[tuple[int, str, str, str]]:
-    width, columns = 0, [0, 1, 3]
-    for number, fields in _rows(path):
-        if not width:
-            headed = _named_columns(fields)
-            width, columns = (len(fields), headed) if headed else (4, columns)
-            if headed:
-                continue
+    rows = _rows(path)
+    top = list(islice(rows, TOP_LINES))
+    first, width, columns = _layout([fields for _, fields in top])
+    for number, fields in chain(top[first:], rows):
         if not max(columns) < len(fields) <= width:
             raise ValueError(
                 f"line {number} has {len(fields)} field(s), not {width}. "
@@ -64,12 +64,30 @@ def _records(path: str) -> Iterator[tuple[int, str, str, str]]:
         yield number, fields[columns[0]], fields[columns[1]], fields[columns[2]]
 
 
+def _layout(top: list[list[str]]) -> tuple[int, int, list[int]]:
+    """The first row of ratings, a row's width, and the places of the user, the item and the timestamp."""
+    for number, fields in enumerate(top):
+        named = named_columns(fields, _HEADINGS)
+        if len(named) == len(_HEADINGS):
+            return number + 1, len(fields), list(named.values())
+        filled = [place for place, field in enumerate(fields) if field]
+        numbers = sum(math.isfinite(_number(field)) for field in fields)
+        if len(filled) == _FIELDS and numbers:
+            return number, len(fields), [filled[0], filled[1], filled[3]]
+        if numbers < 2 and len(named) < 2 and len(filled) != sum(map(bool, top[-1])):
+            continue  # a title or a note
+        if named:
+            missing = next(name for name in _HEADINGS if name not in named)
+            raise ValueError(f"its headings ({', '.join(fields)}) have no {missing}")
+        return number, _FIELDS, [0, 1, 3]
+    return 0, _FIELDS, [0, 1, 3]
+
+
 def _rows(path: str) -> Iterator[tuple[int, list[str]]]:
-    """The fields of each line that has any. The first line decides what separates them."""
+    """The fields of each line that has any."""
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
-            first = next((line for line in file if line.strip()), "")
-            separator = next((x for x in _SEPARATORS if x in first.strip()), ",")
+            separator = _separator(list(islice(filter(str.strip, file), TOP_LINES)))
             file.seek(0)
             lines = (line.replace(separator, separator[0]) for line in file)
             reader = csv.reader(lines, delimiter=separator[0], skipinitialspace=True)
@@ -83,23 +101,22 @@ def _rows(path: str) -> Iterator[tuple[int, list[str]]]:
         raise ValueError(f"it is not a table in UTF-8 text ({error})") from None
 
 
-def _named_columns(fields: list[str]) -> list[int] | None:
-    found = {
-        name: next((i for i, x in enumerate(fields) if heading.fullmatch(x.lower())), -1)
-        for name, heading in _HEADINGS.items()
-    }
-    if max(found.values()) < 0:
-        return None
-    if missing := [name for name, place in found.items() if place < 0]:
-        raise ValueError(f"its headings ({', '.join(fields)}) have no {missing[0]}")
-    return list(found.values())
+def _separator(top: list[str]) -> str:
+    """The one that the file declares, or else the first that divides many of its top lines."""
+    if top and (declared := declared_separator(top[0])):
+        return declared
+    rows = [sum(line.strip().count(x) > 1 for line in top) for x in _SEPARATORS]
+    return next((x for x, count in zip(_SEPARATORS, rows, strict=True) if 2 * count > max(rows)), ",")
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
 def _seconds(text: str, number: int) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not math.isfinite(seconds):
+    if not math.isfinite(seconds := _number(text)):
         raise ValueError(f"line {number} has the timestamp {text!r}, which is not a number of seconds")
     return seconds

@@ -93,7 +93,7 @@ class Interactions:
 
 
 class _Triples:
-    windows, slow = 1, False
+    windows = 1
     streams: Sequence[StreamInformation] = tuple(
         StreamInformation(name, number, m_sampleLayout=NDShape([1]))
         for number, name in enumerate(("user", "item", "label"))

@@ -59,7 +59,7 @@ class CooccurrenceMinibatchSource(MinibatchSource):
 class _Pairs:
     """The data set, as one window."""
 
-    windows, slow = 1, False
+    windows = 1
 
     def __init__(self, entries: list[NDArray[np.float32]], seed: int) -> None:
         self.streams: Sequence[StreamInformation] = [

@@ -1,0 +1,34 @@
+"""The dictionary that describes a CBF file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from cntk_bridge.readers.cbf.file import BinaryFile
+from cntk_bridge.readers.chunks import Errors
+from cntk_bridge.readers.config import StreamConfiguration
+from cntk_bridge.readers.settings import Settings
+from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.dictionary import CNTKDictionary
+
+TYPE = "CNTKBinaryFormatDeserializer"
+
+
+@checked
+def CBFDeserializer(
+    fileName: str | os.PathLike[str], streams: Iterable[StreamConfiguration] = ()
+) -> CNTKDictionary:
+    """Describe a file in CNTK's binary format. All its streams are read; an alias renames one."""
+    renamed = {
+        x.m_streamName: CNTKDictionary(alias=x.m_streamAlias)
+        for x in streams
+        if x.m_streamAlias not in ("", x.m_streamName)
+    }
+    return CNTKDictionary(type=TYPE, file=os.fspath(fileName), input=CNTKDictionary(renamed))
+
+
+def open_binary(settings: Settings, errors: Errors) -> BinaryFile:
+    """The file that CBFDeserializer described. Damage in it cannot be skipped, so it is always an error."""
+    names = {stream.text("alias", name): name for name, stream in settings.streams().items()}
+    return BinaryFile(settings.text("file"), names)

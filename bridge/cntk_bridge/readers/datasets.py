@@ -1,0 +1,122 @@
+"""A deserializer as a data set: in file order or in CNTK's shuffled order, a window at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from threading import Lock
+
+import numpy as np
+
+from cntk_bridge.readers.chunks import Deserializer
+from cntk_bridge.readers.config import DEFAULT_WINDOW
+from cntk_bridge.readers.samples import Indices, offsets_of
+from cntk_bridge.readers.shuffle import Census, Randomization, Shuffle, sweep_order
+from cntk_bridge.readers.window import DataSet, Window, gathered, sizing_stream
+
+
+def data_set(file: Deserializer, randomization: Randomization, frames: bool = False) -> FileData:
+    """With `frames`, a sequence of more than one sample is an error."""
+    _, chunks, samples = randomization
+    if not chunks and not samples:
+        return _InOrder(file, randomization, frames)
+    if file.chunks <= max(chunks, file.group) or (samples and file.census().samples.sum() <= samples):
+        return _Resident(file, randomization, frames)
+    return _Rolling(file, randomization, frames)
+
+
+class FileData(DataSet):
+    """What the orders of a file have in common. Unless one says otherwise, a window is a group of chunks."""
+
+    def __init__(self, file: Deserializer, randomization: Randomization, frames: bool) -> None:
+        self.file, self.randomization, self.frames = file, randomization, frames
+        self.streams = [replace(x, m_id=i) for i, x in enumerate(file.streams)]
+        self._sizing = sizing_stream(self.streams)
+        self.windows = len(range(0, file.chunks, file.group))
+
+    def load(self, chunks: Sequence[int]) -> tuple[Window, Indices]:
+        """The sequences of some chunks, and the count in each."""
+        keys, columns, counts, sizes = self.file.load(chunks)
+        for stream, column in zip(self.streams, columns, strict=True):
+            if self.frames and column.lengths is not None:
+                raise ValueError(
+                    f"Frame mode needs sequences of one sample, but {self.file.name} has one of "
+                    f"{column.lengths.max()} in stream '{stream.m_name}'."
+                )
+        return Window(len(keys), columns, self._sizing, sizes), counts
+
+    def _group(self, order: Sequence[int], index: int) -> Window:
+        return self.load(order[index * self.file.group : (index + 1) * self.file.group])[0]
+
+
+class _InOrder(FileData):
+    """File order. A file that the default window could hold is loaded once."""
+
+    def __init__(self, file: Deserializer, randomization: Randomization, frames: bool) -> None:
+        super().__init__(file, randomization, frames)
+        self._kept: dict[int, Window] = {}
+
+    def window(self, sweep: int, index: int) -> Window:
+        window = self._kept.get(index) or self._group(range(self.file.chunks), index)
+        if self.windows <= DEFAULT_WINDOW:
+            self._kept[index] = window
+        return window
+
+
+class _Resident(FileData):
+    """A file that stays in memory, as one window."""
+
+    def __init__(self, file: Deserializer, randomization: Randomization, frames: bool) -> None:
+        super().__init__(file, randomization, frames)
+        self.windows = 1
+
+    @cached_property
+    def _whole(self) -> tuple[Window, Census]:
+        window, counts = self.load(range(self.file.chunks))
+        counts = counts[counts > 0]
+        return window, Census(counts, np.diff([window.starts[x] for x in offsets_of(counts).tolist()]))
+
+    def window(self, sweep: int, index: int) -> Window:
+        window, census = self._whole
+        return window.reordered(sweep_order(census, self.randomization, sweep))
+
+
+class _Rolling(FileData):
+    """A file larger than the window. Chunks are loaded as the window reaches them, and dropped behind it."""
+
+    def __init__(self, file: Deserializer, randomization: Randomization, frames: bool) -> None:
+        super().__init__(file, randomization, frames)
+        self._lock = Lock()
+        self._next: tuple[int, int, Shuffle] | None = None
+        self._loaded: dict[int, Window] = {}
+
+    def window(self, sweep: int, index: int) -> Window:
+        with self._lock:
+            shuffle, positions = self._positions(sweep, index)
+            group, order = self.file.group, shuffle.chunks.tolist()
+            oldest = shuffle.begins[index * group] // group
+            self._loaded = {number: x for number, x in self._loaded.items() if number >= oldest}
+            edges = shuffle.starts[:-1:group]
+            owners = edges.searchsorted(positions, "right") - 1
+            numbers = np.flatnonzero(np.bincount(owners)).tolist()
+            for number in numbers:
+                if number not in self._loaded:
+                    self._loaded[number] = self._group(order, number)
+            # Malformed sequences were counted, but not loaded.
+            counts = np.zeros(len(edges), np.int64)
+            counts[numbers] = [self._loaded[number].count for number in numbers]
+            offsets = positions - edges[owners]
+            present = offsets < counts[owners]
+            return gathered({x: self._loaded[x] for x in numbers}, owners[present], offsets[present])
+
+    def _positions(self, sweep: int, index: int) -> tuple[Shuffle, Indices]:
+        """The shuffle only goes forward, so an earlier window starts it again."""
+        if self._next is None or self._next[0] != sweep or self._next[1] > index:
+            self._next, self._loaded = (sweep, 0, Shuffle(self.file.census(), self.randomization, sweep)), {}
+        _, first, shuffle = self._next
+        self._next = None
+        for number in range(first, index + 1):
+            positions = shuffle.take(min((number + 1) * self.file.group, self.file.chunks))
+        self._next = sweep, index + 1, shuffle
+        return shuffle, positions

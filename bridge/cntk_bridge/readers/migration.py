@@ -1,0 +1,38 @@
+"""The order that positions in version 1 of a source's state refer to.
+
+A source that restores such a state goes on in this order, so that it neither repeats nor misses a sequence.
+"""
+
+from __future__ import annotations
+
+from cntk_bridge.readers.config import DEFAULT_WINDOW
+from cntk_bridge.readers.ctf.file import TextFile
+from cntk_bridge.readers.datasets import FileData
+from cntk_bridge.readers.shuffle import shuffled
+from cntk_bridge.readers.window import Window
+
+
+class Version1Order(FileData):
+    """Shuffles data that fits the window as a whole, and other data half a window at a time."""
+
+    def __init__(self, data: FileData) -> None:
+        file = data.file.with_long_chunks() if isinstance(data.file, TextFile) else data.file
+        super().__init__(file, data.randomization, data.frames)
+        _, room, samples = self.randomization
+        self._shuffles = bool(room or samples)
+        if samples:
+            first, _ = self.load([0])
+            room = len(range(0, samples, max(first.starts[first.count], 1)))
+        self._fits = file.chunks <= (room or DEFAULT_WINDOW)
+        self._step = 1 if not self._shuffles else file.chunks if self._fits else max(room // 2, 1)
+        self.windows = len(range(0, file.chunks, self._step))
+        self._kept: dict[int, Window] = {}
+
+    def window(self, sweep: int, index: int) -> Window:
+        seed, order = self.randomization.seed + sweep, list(range(self.file.chunks))
+        if self._shuffles and not self._fits:
+            order = shuffled(len(order), seed).tolist()
+        window = self._kept.get(index) or self.load(order[index * self._step : (index + 1) * self._step])[0]
+        if self._fits:
+            self._kept[index] = window
+        return window.reordered(shuffled(window.count, seed + (index << 32))) if self._shuffles else window
