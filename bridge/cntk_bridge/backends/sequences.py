@@ -8,6 +8,7 @@ from __future__ import annotations
 from math import inf
 from typing import Any
 
+from cntk_bridge.backends import top_k
 from cntk_bridge.backends.serial import Serial, Writer, whole
 from cntk_bridge.compiler.extents import factor
 from cntk_bridge.compiler.kernel import Call
@@ -199,6 +200,7 @@ def _group_tops(w: Writer, call: Call, item: Any) -> None:
 
 
 SERIAL = {
+    **top_k.ROUTINES,
     "sequence_max": Serial(_sequence_max, 2, team=True),
     "alignments": Serial(_alignments, 64, team=True),
     "occupancy": Serial(_occupancy, 16),

@@ -37,7 +37,7 @@ def _weights(x: Tensor) -> Tensor:
 def _race(weights: Tensor, count: int, generator: Generator, draw: int) -> Tensor:
     """The first `count` of each row to finish, if each takes an exponential time at its weight's rate."""
     times = -apply("log", generator.uniform(weights.shape, weights.dtype, draw))
-    return p.call(p.Routine("top_k", (count,)), [weights / times], (weights.shape[0], count), "int32")
+    return p.call(p.Routine("top_k"), [weights / times], (weights.shape[0], count), "int32")
 
 
 def _with_duplicates(weights: Tensor, count: int, generator: Generator) -> Tensor:

@@ -23,11 +23,11 @@ def _infer(site: Site) -> list[Signature]:
 def _top_k(site: Site, context: Context, x: Tensor) -> list[Tensor]:
     rows = reshape(x, (volume(x.shape[:-1]), x.shape[-1]))
     chosen = (rows.shape[0], site["numItems"])
-    indices = p.call(p.Routine("top_k", (site["numItems"],)), [rows], chosen, "int32")
-    values = p.call(p.Routine("pick", (x.shape[-1],)), [rows, indices], chosen, x.dtype)
+    indices = p.call(p.Routine("top_k"), [rows], chosen, "int32")
+    values = p.call(p.Routine("take_along"), [rows, indices], chosen, x.dtype)
 
     def gradient(g: Tensor, y: Tensor, rows: Tensor) -> list[Tensor]:
-        return [p.call(p.Routine("spread", (x.shape[-1],)), [g, indices], rows.shape, g.dtype)]
+        return [p.call(p.Routine("put_along"), [g, indices], rows.shape, g.dtype)]
 
     results = p.with_gradient(values, [rows], gradient), cast(indices, x.dtype)
     return [reshape(result, context.shape(site.outputs[0])) for result in results]

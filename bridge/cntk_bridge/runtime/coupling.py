@@ -18,7 +18,7 @@ from cntk_bridge.ops.context import Derived
 from cntk_bridge.runtime.lowering import Lowered
 
 # Any other routine must be told where the sequences lie, or it is taken to look at the whole minibatch.
-_ROW_BY_ROW = frozenset({"matmul", "top_k", "pick", "spread"})
+_ROW_BY_ROW = frozenset({"matmul", "top_k", "take_along", "put_along"})
 _ADDITIVE = frozenset({"reshape", "expand", "stored", "cast", "neg", "add", "sub", "concat"})
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.base import Array, Backend, Executable
-from cntk_bridge.backends.cpu import address_space, blas, indexing, jit, pool, products, ranking, winograd
+from cntk_bridge.backends.cpu import address_space, blas, indexing, jit, pool, products, winograd
+from cntk_bridge.backends.cpu.ir import Function
 from cntk_bridge.backends.cpu.printer import kernel_cost, print_kernel
 from cntk_bridge.backends.cpu.serial import serial
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
@@ -33,15 +34,17 @@ ROUTINES: dict[str, Callable[[Call], Native]] = {
     "distinct": indexing.distinct,
     "once": indexing.once,
     "buckets": indexing.buckets,
-    "top_k": ranking.top_k,
-    "pick": ranking.pick,
-    "spread": ranking.spread,
     **dict.fromkeys(SERIAL, serial),
     "scan": indexing.next_wave,
 }
 # Less work than this, a few microseconds, is not worth handing to another thread.
 _TASK_WORK = 16384
 _Part = tuple[Kernel | Call, int, int]  # a step, which of its tasks, and how many it has
+
+
+def generate(step: Kernel | Call) -> Function:
+    """A step's LLVM code."""
+    return print_kernel(step) if isinstance(step, Kernel) else ROUTINES[step.routine.name](step).function
 
 
 class CpuBackend(Backend):

@@ -6,7 +6,7 @@ of a block, so that no remainder needs code of its own. What overlaps is compute
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,19 +68,33 @@ class Columns:
                     yield Strip(first, starts, self.lanes)
 
 
+class Microkernel:
+    """A block of a product's result in registers: rows of vectors with these numbers of lanes."""
+
+    def __init__(self, f: Function, dtype: str, rows: int, lanes: Sequence[int]) -> None:
+        self._sums = [[f.cell(f.const(0, dtype, n)) for n in lanes] for _ in range(rows)]
+        self.cells = [cell for row in self._sums for cell in row]
+
+    def add_outer_product(self, scalars: Iterable[Val], vectors: Sequence[Val]) -> None:
+        """Add one term. Give the scalars lazily, so that only one at a time takes a register."""
+        for scalar, row in zip(scalars, self._sums, strict=True):
+            for total, vector in zip(row, vectors, strict=True):
+                total.set(total.get() + scalar * vector)
+
+    def results(self) -> list[list[Val]]:
+        return [[total.get() for total in row] for row in self._sums]
+
+
 def multiply(
     left: Sequence[Memory], step: Number, right: Callable[[Val], list[Val]], terms: Number, strip: Strip
 ) -> list[list[Val]]:
     """For each row of `left`, whose terms are `step` apart, its sum of products with a strip's vectors."""
     f = strip.first.f
-    totals = [[f.cell(f.const(0, row.dtype, strip.lanes)) for _ in strip.starts] for row in left]
+    block = Microkernel(f, left[0].dtype, len(left), [strip.lanes] * len(strip.starts))
     with f.loop(0, terms) as term:
         vectors, at = right(term), term * step
-        for row, sums in zip(left, totals, strict=True):
-            scalar = row[at].widen(strip.lanes)
-            for total, vector in zip(sums, vectors, strict=True):
-                total.set(total.get() + scalar * vector)
-    return [[total.get() for total in sums] for sums in totals]
+        block.add_outer_product((row[at] for row in left), vectors)
+    return block.results()
 
 
 def write(

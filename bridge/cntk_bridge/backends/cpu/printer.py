@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from math import prod
 
+from cntk_bridge.backends.cpu.blocks import Microkernel
 from cntk_bridge.backends.cpu.ir import Cell, Memory, Val
 from cntk_bridge.backends.cpu.jit import accumulators, vector_bytes
 from cntk_bridge.backends.cpu.nests import Cut, Nests, cover, halves
@@ -233,29 +234,23 @@ class _Printer(Nests):
         """`repeated` lanes of the last piece are those of the one before."""
         dtype = stores[0].value.dtype
         long = Reduction("sum", tuple(spans), True).needs_runs(dtype, run=_PRODUCT_RUN)
-        totals = {
-            (piece, store): self.f.cell(self.f.const(0, dtype, piece[1]))
-            for piece in pieces
-            for store in stores
-        }
+        block = Microkernel(self.f, dtype, len(stores), [lanes for _, lanes in pieces])
         roots, self.roots = self.roots, [store.value for store in stores]
-        with in_runs(self.f, totals.values(), _PRODUCT_RUN, long) as count, self._nest(spans):
-            factors = []
+        with in_runs(self.f, block.cells, _PRODUCT_RUN, long) as count, self._nest(spans):
+            vectors = []
             for piece in pieces:
                 with self._lanes(var, *piece):
-                    factors.append(self.value(next(x for x in stores[0].value.args if var in x.vars)))
-            for store in stores:
-                scalar = self.value(next(x for x in store.value.args if var not in x.vars))
-                for piece, vector in zip(pieces, factors, strict=True):
-                    totals[piece, store].set(totals[piece, store].get() + scalar * vector)
+                    vectors.append(self.value(next(x for x in stores[0].value.args if var in x.vars)))
+            scalars = (next(x for x in store.value.args if var not in x.vars) for store in stores)
+            block.add_outer_product(map(self.value, scalars), vectors)
             count()
         self.roots = roots
-        for (piece, store), total in totals.items():
-            value = total.get()
-            if store.add and repeated and piece is pieces[-1]:
-                value = self.f.select(self.f.vector(range(piece[1]), "int32") < repeated, 0, value)
-            with self._lanes(var, *piece):
-                self._store(store, value)
+        for store, row in zip(stores, block.results(), strict=True):
+            for piece, value in zip(pieces, row, strict=True):
+                if store.add and repeated and piece is pieces[-1]:
+                    value = self.f.select(self.f.vector(range(piece[1]), "int32") < repeated, 0, value)
+                with self._lanes(var, *piece):
+                    self._store(store, value)
 
 
 def _combine(reduction: Reduction, total: Val, value: Val) -> Val:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cntk_bridge.backends.cuda import indexing, ranking, windows
+from cntk_bridge.backends.cuda import indexing, windows
 from cntk_bridge.backends.cuda.launch import THREADS, Launch, Product, each, real_length
 from cntk_bridge.backends.cuda.serial import serial
 from cntk_bridge.backends.sequences import SERIAL
@@ -28,8 +28,5 @@ ROUTINES: dict[str, Callable[[Call], list[Launch | Product]]] = {
     "buckets": indexing.buckets,
     "matmul": _matmul,
     "window_product": windows.window_product,
-    "top_k": ranking.top_k,
-    "pick": ranking.pick,
-    "spread": ranking.spread,
     **dict.fromkeys(SERIAL, serial),
 }
