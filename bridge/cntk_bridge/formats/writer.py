@@ -86,6 +86,7 @@ class _Writer:
     def variable(self, var: Var) -> Record:
         if var.kind == VariableKind.Output and var.owner is None:
             raise ValueError(f"{var} cannot be saved: no Function computes it.")
+        value = var.stored_value() if var.stored else None  # first, as making it can settle the type
         signature, kind = var.signature, VariableKind.Placeholder if var.owner else var.kind
         contents = {
             "kind": _size(kind),
@@ -96,7 +97,7 @@ class _Writer:
             "shape": signature.shape,
         }
         if var.stored:
-            contents["value"] = var.stored_value()
+            contents["value"] = value
         return _record("Variable", contents, self.uids[var], var.name)
 
     def function(self, node: Node) -> Record:

@@ -118,12 +118,26 @@ def test_lookups(agrees):
     x = batched(3, 2)
     data = {x: np.float32([[[0, 1.9, 3], [-0.5, -1, 4]], [[2, 2, np.nan], [1e20, 1, 0]]])}
     hots = [C.OneHotOp(x, 4, False, axis) for axis in (A0, A1, Axis(-1))]
-    others = [
-        C.GatherOp(x, weights(5, 4)),
-        C.GatherOp(x, weights(4)),
-        C.Times(weights(2, 4), C.OneHotOp(x, 4, True, A0)),
-    ]
-    agrees(hots + others, data)
+    agrees([*hots, C.Times(weights(2, 4), C.OneHotOp(x, 4, True, A0))], data)
+    valid = {x: np.float32([[[0, 1.9, 3], [-0.5, 3.5, 2]]])}
+    agrees([C.GatherOp(x, weights(5, 4)), C.GatherOp(x, weights(4))], valid)
+
+
+@pytest.mark.parametrize("bad", [-1, 4, np.nan, 1e20])
+def test_an_id_outside_the_table_stays_an_error(bad, tmp_path):
+    path = export(C.GatherOp(batched(1), weights(5, 4)), tmp_path / "model.onnx")
+    with pytest.raises(Exception, match="out of data bounds"):
+        run(path, [np.float32([[bad]])])
+
+
+@pytest.mark.parametrize("maps", [1, 2])
+def test_a_convolution_of_one_axis_over_padded_channels(agrees, maps):
+    agrees([C.Convolution(weights(3, 4, maps), batched(7, 4), [1, 4])], back=False)
+
+
+def test_a_batch_of_another_length(agrees):
+    x = batched(4)
+    agrees([C.Tanh(C.ToBatch(C.Reshape(C.UnpackBatch(x), [2, -3]))), C.ToBatch(weights(2, 5))], back=False)
 
 
 @pytest.mark.parametrize("x", [batched(2, 3, 4), weights(2, 3, 4)], ids=["batch", "static"])

@@ -195,3 +195,16 @@ def test_a_loop_that_runs_both_ways_is_refused(tmp_path):
     both = looped(x, 2, lambda h: C.Plus(x, h), lambda h: C.Plus(C.PastValue(h), C.FutureValue(h)))
     with pytest.raises(NotImplementedError, match="both directions"):
         Function.Combine([both]).Save(tmp_path / "both.onnx", ModelFormat.ONNX)
+
+
+def test_operands_that_are_reconciled_inside_a_loop(agrees):
+    x, each = sequence(2, name="x"), batched(2, name="each")
+    before = C.PlaceholderVariable([2], x.DynamicAxes)
+    terms = C.ReconcileDynamicAxes(each, before), C.ReconcileDynamicAxes(weights(2), before)
+    h = C.Tanh(C.Plus(C.Plus(x, before), C.ElementTimes(*terms)))
+    agrees(h.ReplacePlaceholder(C.PastValue(h)))
+
+
+def test_a_delay_whose_state_is_larger_than_its_operand(agrees):
+    x = Variable.InputVariable([2], DataType.Float, "x", [Axis(""), Axis.DefaultBatchAxis()])
+    agrees(C.PastValue(x, weights(1, 3)), C.FutureValue(x, 0))

@@ -50,6 +50,11 @@ def standard(node: Node) -> Operator | None:
     (keys, operator), given = _STANDARD[node.op_name], node.op.placeholders[0].signature
     if given.dtype != DataType.Float or not given.axes or not node.attributes.keys() >= set(keys.split()):
         return None
+    if (
+        node.op_name == "LocalResponseNormalization"
+        and 0 < (0, *given.shape)[-1] <= 2 * node.attributes["depthRadius"]
+    ):
+        return None  # CNTK cuts the window to the number of channels, and ONNX does not
     return operator(len(given.shape), *(node.attributes[key] for key in keys.split()))
 
 

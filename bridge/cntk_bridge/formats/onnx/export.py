@@ -144,12 +144,15 @@ class _Exporter:
 
     def _convert(self, site: Site, terms: dict[Var, Term], stepwise: bool = False) -> None:
         node, nodes, before = site.node, self._builder.nodes, len(self._builder.nodes)
-        if stepwise and node.op_name in _ALONG_SEQUENCES:
-            raise refusal(site, "it looks along a sequence from inside a loop")
+        rule = (sequences.STEP_RULES if stepwise and node.op_name in _ALONG_SEQUENCES else _RULES).get(
+            node.op_name
+        )
         if operator := blocks.standard(node):
             results: Any = terms[site.operands[-1]].op(operator[0], **operator[1])
+        elif rule:
+            results = rule(site, self._context, *self._operands(site, terms, stepwise))
         else:
-            results = _RULES[node.op_name](site, self._context, *self._operands(site, terms, stepwise))
+            raise refusal(site, "it looks along a sequence from inside a loop")
         results = [results] if isinstance(results, Term) else results
         terms.update(zip(node.outputs, results, strict=True))
         if title := self._titles.get(node):

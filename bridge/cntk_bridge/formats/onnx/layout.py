@@ -5,7 +5,7 @@ from __future__ import annotations
 from cntk_bridge.formats.onnx.builder import Term, where
 
 
-def rows_at(x: Term, index: Term, rank: int, fill: Term | float = 0) -> Term:
+def _rows_at(x: Term, index: Term, rank: int, fill: Term | float = 0) -> Term:
     """The rows of `x`, which have `rank` axes, at an array of indices; `fill` where an index is -1."""
     return where((index >= 0).unsqueeze(range(-rank, 0)), x.op("Gather", index), fill)
 
@@ -26,7 +26,7 @@ class Layout:
     def padded(self, x: Term, rank: int, fill: float = 0, backwards: bool = False) -> Term:
         """As [steps, batch, ...]. Reversed sequences too have their padding at the end."""
         offsets = self.lengths - 1 - self._steps if backwards else self._steps
-        return rows_at(x, where(self._steps < self.lengths, self.starts + offsets, -1), rank, fill)
+        return _rows_at(x, where(self._steps < self.lengths, self.starts + offsets, -1), rank, fill)
 
     def packed(self, x: Term, backwards: bool = False) -> Term:
         """The inverse of `padded`."""

@@ -20,8 +20,6 @@ def _initial(site: Site, context: Context, initial: Term) -> Term:
     if len(given.axes) == 2:
         layout = context.layouts[given.axes]
         initial = initial.op("Gather", layout.starts + layout.lengths - 1)
-    if (surplus := len(given.shape) - static_rank) > 0:
-        return initial.op("Squeeze", [-1 - static_rank - i for i in range(surplus)])
     return aligned(initial, given, static_rank)
 
 
@@ -29,6 +27,7 @@ def _shifted(site: Site, context: Context, x: Term, initial: Term) -> Term:
     (output,), offset = site.outputs, site["offset"]
     layout, past = context.layouts[output.axes], site.node.op_name == "PastValue"
     inside = (layout.positions if past else layout.remaining) >= offset
+    x = aligned(x, site.inputs[0], len(output.shape))
     moved = x.op("Gather", where(inside, layout.samples + (-offset if past else offset), 0))
     edge = _initial(site, context, initial)
     edge = edge.op("Gather", layout.owners) if site.inputs[1].axes else edge
@@ -43,6 +42,8 @@ def _first_state(site: Site, context: Context, initial: Term) -> Term:
     (output,), offset = site.outputs, site["offset"]
     if output.shape.IsUnknown or output.shape.HasUnboundDimension:
         raise refusal(site, "the shape of what goes round its loop is not fixed")
+    if not offset or site.shapes[0] != output.shape:
+        raise refusal(site, "in a loop it must have an offset, and an operand as large as its initial state")
     batch = context.layouts[output.axes].lengths.op("Shape")
     shape = concat([batch.like([offset] * (offset > 1)), batch, batch.like(list(output.shape[::-1]))])
     return _initial(site, context, initial).op("Expand", shape)

@@ -29,6 +29,11 @@ def _reconcile(site: Site, context: Context, x: Term, like: Term) -> Term:
     return _by_sequence(context, x, wanted.axes) if len(given.axes) == 1 else x
 
 
+def _reconcile_step(site: Site, context: Context, x: Term, like: Term) -> Term:
+    """A step of a loop has a row for each sequence, as any operand with dynamic axes has there."""
+    return x if site.inputs[0].axes else _reconcile(site, context, x, like)
+
+
 def _where(site: Site, context: Context, condition: Term) -> Term:
     """A step comes as often as it takes to keep up with the running sum of the condition."""
     source, axes = context.layouts[site.inputs[0].axes], site.outputs[0].axes
@@ -95,3 +100,5 @@ RULES: dict[str, Rule] = {
     "UnpackSequenceOp": _unpack,
     "Where": _where,
 }
+# Those that can also be inside a loop.
+STEP_RULES: dict[str, Rule] = {"ReconcileDynamicAxis": _reconcile_step}

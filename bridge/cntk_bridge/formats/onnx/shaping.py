@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cntk_bridge.formats.onnx.builder import Term, concat, where
-from cntk_bridge.formats.onnx.context import Context, Rule, aligned, rank, reshaped
-from cntk_bridge.formats.onnx.layout import rows_at
+from cntk_bridge.formats.onnx.context import Context, Rule, aligned, rank, refusal, reshaped
 from cntk_bridge.graph.axis import END_STATIC, Axis
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops import shaping, slicing
@@ -53,6 +52,8 @@ def _slice(site: Site, context: Context, x: Term) -> Term:
     for named, begin, end, step in zip(axes, begins, stops, steps, strict=True):
         ends = (begin, end or END) if step > 0 else (end - 1, begin - 1 if begin else -END)
         bounds.append((*ends, -1 - site.axis(named, len(site.shapes[0])), step))
+    if len({axis for _, _, axis, _ in bounds}) < len(bounds):
+        raise refusal(site, "it names an axis twice")
     return x.op("Slice", *zip(*bounds, strict=True))
 
 
@@ -101,11 +102,6 @@ def _pad(site: Site, context: Context, x: Term) -> Term:
     return x.op("Pad", pads, site["paddingConstantValue"])
 
 
-def _indices(x: Term, limit: Term) -> Term:
-    """Truncated, and -1 where they are out of range."""
-    return where((x >= 0) & (x < limit), x, -1).cast("int64")
-
-
 def _one_hot(site: Site, context: Context, x: Term) -> Term:
     axis = site.axis(site["onehotAxis"], len(site.shapes[0]) + 1)
     classes = x.builder.constant(site["numClass"], "int64").count_up().cast(x.dtype)
@@ -116,7 +112,8 @@ def _one_hot(site: Site, context: Context, x: Term) -> Term:
 def _gather(site: Site, context: Context, indices: Term, table: Term) -> Term:
     height = site.shapes[1][-1]
     limit = indices.like(height) if height > 0 else table.length(0).cast(indices.dtype)
-    return rows_at(table, _indices(indices, limit), len(site.shapes[1]) - 1)
+    # ONNX would count a negative id from the end, so every bad id becomes one that it refuses.
+    return table.op("Gather", where((indices > -1) & (indices < limit), indices, limit).cast("int64"))
 
 
 def _top_k(site: Site, context: Context, x: Term) -> list[Term]:

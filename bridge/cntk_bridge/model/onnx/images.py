@@ -216,6 +216,7 @@ def _layer_normalization(
 
 def _lrn(x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Tensor:
     require(size % 2 and len(_space(x)) == 2, "an even size, or an image that is not two-dimensional,")
+    require(not 0 < x.lengths[0] < size, "a size above the number of channels")
     return x.then(normalization.LocalResponseNormalization, size // 2, bias, alpha, beta)
 
 
