@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,9 @@ from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.graph.nodes import Node, Op, Signature
 from cntk_bridge.graph.site import Site
 from cntk_bridge.ops.context import Axes, Context, Derived
+from cntk_bridge.ops.elementwise import aligned, common_length
 from cntk_bridge.values.layout import Layout, Numbers
-from cntk_bridge.values.shape import INFERRED
+from cntk_bridge.values.shape import INFERRED, NDShape
 from cntk_bridge.values.types import dtype_name
 
 # PastValue keeps this many steps of every sequence for the next minibatch.
@@ -42,8 +44,8 @@ def carry_key(node: Node) -> tuple[str, Node]:
 
 def _infer(site: Site) -> Signature:
     (x, initial), offset = site.inputs, site["offset"]
-    if not 1 <= offset <= _MOST_STEPS:
-        raise site.error(f"the offset must be from 1 to {_MOST_STEPS}, not {offset}")
+    if not 0 <= offset <= _MOST_STEPS:
+        raise site.error(f"the offset must be from 0 to {_MOST_STEPS}, not {offset}")
     if x.axes != UNKNOWN_AXES and len(x.axes) < 2:
         raise site.error("the operand has no sequence axis")
     shape = x.shape
@@ -55,10 +57,9 @@ def _infer(site: Site) -> Signature:
         site.settle(
             1, (max(b, INFERRED) if a == INFERRED else a for a, b in zip(own, (*shape, *own), strict=False))
         )
-    elif any(
-        min(a, b) >= 0 and a not in (1, b) for a, b in zip(initial.shape, (*shape, *[1] * 64), strict=False)
-    ):
-        raise site.error("the initial state does not broadcast to the operand's shape")
+    else:
+        pairs = zip_longest(shape, initial.shape, fillvalue=1)
+        shape = NDShape([common_length(site, lengths) for lengths in pairs])
     return site.result(shape, x.axes)
 
 
@@ -123,10 +124,11 @@ def _initial(site: Site, context: Context, initial: Tensor, shape: Shape) -> Ten
     axes = site.inputs[1].axes
     if len(axes) == 2:
         initial = last_rows(context, initial, axes)
-    own = (1,) * len(shape) + initial.shape[1:]
-    return expand(
-        reshape(initial, (initial.shape[0], *own[len(own) - len(shape) :])), (initial.shape[0], *shape)
-    )
+    return _broadcast(initial, shape)
+
+
+def _broadcast(x: Tensor, shape: Shape) -> Tensor:
+    return expand(aligned(x, len(shape)), (x.shape[0], *shape))
 
 
 def _continues(layout: Layout) -> bool:
@@ -209,6 +211,14 @@ def _lower(site: Site, context: Context, x: Tensor | None, initial: Tensor, past
     output, offset = site.outputs[0], site["offset"]
     if output.shape.IsUnknown or output.shape.HasUnboundDimension:
         raise site.error("the shape of what goes round the loop cannot be worked out")
+    if output.axes == UNKNOWN_AXES:
+        raise site.error("no sequence enters the loop")
+    if x is not None:
+        x = _broadcast(x, output.shape[::-1])
+    if not offset:
+        if x is None:
+            raise site.error("a loop needs an offset of at least 1")
+        return x
     axes, shift, rows = output.axes, -offset if past else offset, (context.rows(output.axes),)
     reads = neighbours(context, axes, shift)
     initial = _initial(site, context, initial, output.shape[::-1])
@@ -218,7 +228,7 @@ def _lower(site: Site, context: Context, x: Tensor | None, initial: Tensor, past
         edge = p.gather(opening, context.derived(Derived(_opening_rows, axes, (offset,)), rows))
 
     def finish(operand: Tensor) -> None:
-        operand = cast(operand, initial.dtype)
+        operand = _broadcast(cast(operand, initial.dtype), output.shape[::-1])
         if x is None:
             context.program.definitions[site.node] = operand
         if opening:
