@@ -119,3 +119,17 @@ def test_a_file_keeps_its_permissions_and_a_new_one_has_the_usual(tmp_path):
     path.chmod(0o640)
     EVERYTHING.Save(path)
     assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_value_of_a_later_type_is_read_as_none(tmp_path):
+    CNTKDictionary(later=True, known=2).Save(path := tmp_path / "file")
+    is_bool, is_later = b"\x10\x01\x18\x01", b"\x10\x0d\x78\x01"
+    assert path.read_bytes().count(is_bool) == 1
+    path.write_bytes(path.read_bytes().replace(is_bool, is_later))
+    assert CNTKDictionary.Load(path) == {"later": None, "known": 2}
+
+
+def test_dimensions_take_all_64_bits(tmp_path):
+    saved = CNTKDictionary(shape=NDShape([2**63 + 5, -1, -3]))
+    saved.Save(tmp_path / "file")
+    assert CNTKDictionary.Load(tmp_path / "file") == saved

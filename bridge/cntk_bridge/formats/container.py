@@ -22,7 +22,7 @@ from cntk_bridge.formats.structure import checked_shape
 from cntk_bridge.graph.axis import BATCH, Axis
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, ValueType, plain, value_type
-from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.shape import FREE, NDShape
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.types import DataType, StorageFormat, dtype_name
 from cntk_bridge.values.view import NDArrayView
@@ -133,7 +133,7 @@ class _Encoder:
             for x in value:
                 self.value(add(), x, depth + 1)
         elif kind is ValueType.NDShape:
-            message.NDShape.dimensions.extend(value)
+            message.NDShape.dimensions.extend([n if n < 2**63 else n - 2**64 for n in value])
         elif kind is ValueType.Axis:
             axis = message.Axis
             axis.index, axis.name, axis.ordered = value.key
@@ -240,9 +240,8 @@ class _Decoder:
     def _value(self, message: Any) -> Any:
         if (kind := message.type) == _STRING:
             return message.String
-        if kind not in _READERS:
-            raise ValueError(f"it has a value of the unknown type {kind}")
-        return _READERS[kind](self, message)
+        # As in CNTK, a value of a type from some later version is read as no value.
+        return _READERS[kind](self, message) if kind in _READERS else None
 
     def _vector(self, message: Any) -> list[Any]:
         return [self._value(x) for x in message.values[:]]
@@ -278,7 +277,7 @@ def _array_form(
 
 
 def _shape(message: Any) -> NDShape:
-    return checked_shape(message.dimensions[:])
+    return checked_shape([n if n >= FREE else n + 2**64 for n in message.dimensions[:]])
 
 
 def _axis(message: Any) -> Axis:
@@ -286,7 +285,6 @@ def _axis(message: Any) -> Axis:
 
 
 _READERS: dict[int, Callable[[_Decoder, Any], Any]] = {
-    ValueType.None_: lambda decoder, x: None,
     ValueType.Bool: lambda decoder, x: x.Bool,
     ValueType.Int: lambda decoder, x: x.Int,
     ValueType.SizeT: lambda decoder, x: SizeT(x.SizeT),

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
+from collections import defaultdict
+from collections.abc import Iterator
+
+from cntk_bridge.values.arguments import checked
 
 _DYNAMIC, _ALL_STATIC, _UNKNOWN, _END_STATIC, _ALL = (2**31 - i for i in range(1, 6))
 _SPECIAL = {_ALL_STATIC: "AllStaticAxes", _UNKNOWN: "UnknownAxes", _ALL: "AllAxes"}
 _names_in_use: set[str] = set()
+_suffixes: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 
 
 class Axis:
@@ -14,6 +20,7 @@ class Axis:
 
     __slots__ = ("_index", "_name", "_ordered")
 
+    @checked
     def __init__(self, which: int | str | None = None, isOrderedDynamicAxis: bool = True) -> None:
         if which is None:
             self._index, self._name, self._ordered = _DYNAMIC, "", False
@@ -66,11 +73,12 @@ class Axis:
         return list(UNKNOWN_AXES)
 
     @staticmethod
+    @checked
     def NewUniqueDynamicAxis(axisNamePrefix: str, isOrderedDynamicAxis: bool = True) -> Axis:
         """A dynamic axis with a name that no other has."""
-        name, number = axisNamePrefix, len(_names_in_use)
+        name = axisNamePrefix
         while name in _names_in_use:
-            name, number = f"{axisNamePrefix}{number}", number + 1
+            name = f"{axisNamePrefix}{next(_suffixes[axisNamePrefix])}"
         return Axis(name, isOrderedDynamicAxis)
 
     @property
@@ -99,8 +107,8 @@ class Axis:
         return self._ordered
 
     def IsBatchAxis(self) -> bool:
-        """Whether it is the batch axis."""
-        return self == BATCH
+        """Whether it is a dynamic axis without an order, as the batch axis is."""
+        return self.IsDynamic and not self._ordered
 
     def IsSequenceAxis(self) -> bool:
         """Whether it is a sequence axis."""

@@ -80,6 +80,8 @@ def write(saved: Saved, parameters: Sequence[Parameter]) -> CNTKDictionary:
 def read(checkpoint: Mapping[str, Any], parameters: Sequence[Parameter], arrays: int, counts: bool) -> Saved:
     """What a checkpoint holds for a rule with that many arrays for each parameter, and perhaps a count."""
     try:
+        if "localLearners" in checkpoint:  # CNTK's distributed learners wrap the state of their own
+            checkpoint = entry(checkpoint, "localLearners", dict)
         version = checked_version(checkpoint, "Learner", VERSION)
         # Older versions lack some entries, and the first kept each state under its parameter's uid.
         found = {"noise_injection_seed": 0, "master_parameter_updated": False, **checkpoint}

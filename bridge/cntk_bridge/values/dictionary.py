@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from cntk_bridge.graph.axis import Axis
+from cntk_bridge.values.arguments import checked
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.view import NDArrayView
 
@@ -127,17 +128,20 @@ class DictionaryValue:
         self.value = copied(value) if valueType is None else _NUMBERS[valueType](value)
 
     @staticmethod
+    @checked
     def TypeName(type: ValueType) -> str:
         """Such as "SizeT"."""
         return ValueType(type).name.rstrip("_")
 
     @staticmethod
+    @checked
     def Load(filename: str | os.PathLike[str]) -> DictionaryValue:
         """Read a file that Save wrote."""
         from cntk_bridge.formats.container import load
 
         return DictionaryValue(load(filename, "DictionaryValue"))
 
+    @checked
     def Save(self, filename: str | os.PathLike[str]) -> None:
         """Write it to a file in CNTK's format."""
         from cntk_bridge.formats.container import save
@@ -176,6 +180,7 @@ class CNTKDictionary(dict[str, Any]):
         super().__init__(entries, **named)
 
     @staticmethod
+    @checked
     def Load(filename: str | os.PathLike[str]) -> CNTKDictionary:
         """Read a file that holds a dictionary, as every model and checkpoint does."""
         from cntk_bridge.formats.container import load
@@ -183,12 +188,14 @@ class CNTKDictionary(dict[str, Any]):
         loaded: CNTKDictionary = load(filename)
         return loaded
 
+    @checked
     def Save(self, filename: str | os.PathLike[str]) -> None:
         """Write it to a file in CNTK's format."""
         from cntk_bridge.formats.container import save
 
         save(self, filename)
 
+    @checked
     def Add(self, key: str | Mapping[str, Any], value: Any = None) -> None:
         """Add(key, value) sets one entry. Add(other) adds another's entries, whose keys must all be new."""
         if isinstance(key, str):
@@ -198,6 +205,7 @@ class CNTKDictionary(dict[str, Any]):
         else:
             self.update(copied(key))
 
+    @checked
     def Equal(self, other: Mapping[str, Any]) -> CNTKDictionary:
         """Replace its entries with copies of another's, and return it. AreEqual is what compares."""
         entries = copied(other)
@@ -205,6 +213,7 @@ class CNTKDictionary(dict[str, Any]):
         self.update(entries)
         return self
 
+    @checked
     def Contains(self, key: str) -> bool:
         """Whether the key is present."""
         return key in self
@@ -213,10 +222,12 @@ class CNTKDictionary(dict[str, Any]):
         """The number of keys."""
         return len(self)
 
+    @checked
     def AreEqual(self, other: Mapping[str, Any]) -> bool:
         """Whether both have the same keys, with values of the same types and contents."""
         return _same(self, other)
 
+    @checked
     def AreNotEqual(self, other: Mapping[str, Any]) -> bool:
         """Whether any key, type or value differs."""
         return not _same(self, other)
