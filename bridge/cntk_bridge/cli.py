@@ -34,7 +34,16 @@ def _inspect(arguments: argparse.Namespace) -> None:
 
 
 def _convert(arguments: argparse.Namespace) -> None:
-    _load(arguments.model).Save(arguments.output, _format(arguments.output))
+    model = _load(arguments.model)
+    if arguments.node:
+        model = Function.Combine([_named(model, name) for name in arguments.node])
+    model.Save(arguments.output, _format(arguments.output))
+
+
+def _named(model: Function, name: str) -> Function:
+    if len(found := model.FindAllWithName(name)) != 1:
+        raise ValueError(f"The model has {len(found)} operations named '{name}'; `inspect` lists the names.")
+    return found[0]
 
 
 def _drawing(text: str) -> Path:
@@ -44,14 +53,14 @@ def _drawing(text: str) -> Path:
 
 
 def _parser() -> argparse.ArgumentParser:
-    formats = "A file whose name ends in .onnx is ONNX; any other is CNTKv2."
+    formats = "A file whose name ends in .onnx is ONNX; any other is CNTK's own."
     parser = argparse.ArgumentParser("cntk-bridge", description="Inspect and convert models.", epilog=formats)
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, dest="command")
     inspect = commands.add_parser(
         "inspect", help="list inputs, outputs, layers and parameters", epilog=formats
     )
-    convert = commands.add_parser("convert", help="convert between CNTKv2 and ONNX", epilog=formats)
+    convert = commands.add_parser("convert", help="convert to CNTKv2 or to ONNX", epilog=formats)
     for command, run in (inspect, _inspect), (convert, _convert):
         command.add_argument("model", type=Path, help="the model to read")
         command.set_defaults(run=run)
@@ -59,6 +68,12 @@ def _parser() -> argparse.ArgumentParser:
         "--draw", type=_drawing, metavar="FILE", help=f"draw the graph: {' '.join(SUFFIXES)}"
     )
     convert.add_argument("output", type=Path, help="the model to write")
+    convert.add_argument(
+        "--node",
+        action="append",
+        metavar="NAME",
+        help="keep only what computes this operation; may be repeated",
+    )
     check = commands.add_parser("doctor", help="report Python, .NET, GPU and cache, and try each device")
     check.set_defaults(run=lambda _: doctor())
     return parser

@@ -6,14 +6,17 @@ Prints how many were refused and how many ran. Anything but a clear refusal ends
 import faulthandler
 import math
 import random
+import re
 import sys
 from pathlib import Path
 
 import cntk_bridge
 from cntk_bridge import Axis, CNTKLib, DeviceDescriptor, Function, NDShape, SizeT
 from cntk_bridge.formats import container
+from cntk_bridge.formats.files import LEGACY_MARK
 from cntk_bridge.values.dictionary import value_type
 from tests.support.graphs import outputs_of
+from tests.support.legacy_files import acoustic_model, image_classifier, sequence_classifier
 from tests.support.networks import convolutional, mlp
 
 CPU = DeviceDescriptor.CPUDevice
@@ -52,12 +55,33 @@ def similar(value, others, rng):
     return rng.choice([x for x in others if value_type(x) == value_type(value)])
 
 
+def legacy_originals():
+    networks = image_classifier(2), image_classifier(31), acoustic_model(1), acoustic_model(27)
+    return [x.file() for x in (*networks, sequence_classifier(11))]
+
+
+def mutated_legacy(data, rng):
+    """Most bytes are text, and a change there is soon noticed. So this aims at numbers and whole names."""
+    words = [*re.finditer(rb"(?:[ -~]\0)+\0\0", data)]
+    changed = bytearray(data)
+    for word in sorted(rng.sample(words, rng.randint(1, 2)), key=lambda x: -x.start()):
+        if rng.random() < 0.3:
+            changed[word.start() : word.end()] = rng.choice(words)[0]
+        else:
+            at, size = word.end() + rng.randrange(rng.choice([8, 32, 128])), rng.choice([1, 1, 4, 8])
+            number = rng.choice([*SIZES, -1, -2, -3, rng.randrange(256)]) % 256**size
+            changed[at : at + size] = number.to_bytes(size, "little")
+    return bytes(changed)
+
+
 def mutated(data, rng):
     if rng.random() < 0.25:
         changed = bytearray(data)
         for _ in range(rng.randint(1, 3)):
             changed[rng.randrange(len(changed))] = rng.randrange(256)
         return bytes(changed)
+    if data.startswith(LEGACY_MARK):
+        return mutated_legacy(data, rng)
     model = container.decode(data)
     everywhere = list(slots(model))
     settings = [slot for x in model["primitive_functions"] for slot in slots(x["attributes"])]
@@ -89,6 +113,7 @@ def main(first, count, *paths):
     originals = [Path(x).read_bytes() for x in paths] or [
         blocks.Save(),
         convolutional(cntk_bridge, CPU).Save(),
+        *legacy_originals(),
     ]
     ran = 0
     for seed in range(int(first), int(first) + int(count)):

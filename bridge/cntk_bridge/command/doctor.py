@@ -44,7 +44,7 @@ def _findings() -> Iterator[Finding]:
     yield Finding(".NET", _runtimes())
     settings = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("CNTK_BRIDGE_")]
     yield Finding("Settings", ", ".join(sorted(settings)) or "none")
-    devices = DeviceDescriptor.AllDevices()
+    devices = [x for x in DeviceDescriptor.AllDevices() if x.hardware is x]
     if devices == [CPU]:
         yield Finding("GPU", _why_no_gpu())
     yield from map(_train, devices)

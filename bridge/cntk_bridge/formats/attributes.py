@@ -114,6 +114,8 @@ def completed(op_name: str, attributes: dict[str, Any]) -> dict[str, Any]:
         return ({"sliceStrides": 1} if axes is None else {"sliceStridesVec": [1] * len(axes)}) | attributes
     if op_name == "ReduceElements" and attributes.get("axis", END_STATIC).IsSequenceAxis():
         attributes = attributes | {"axis": OPERAND_SEQUENCE}  # CNTK saves the axis that this stood for
+    if attributes.get("reductionOpName") == "Plus":  # its name in early BrainScript
+        attributes = attributes | {"reductionOpName": "Sum"}
     return _DEFAULTS.get(op_name, {}) | attributes
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.formats.operations import WITH_TWO_OUTPUTS
+from cntk_bridge.formats.selections import separate_selections
 from cntk_bridge.formats.writer import all_nodes
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.graph.build import COMBINE, infer_nodes
@@ -64,7 +65,9 @@ def complete(root: Node) -> None:
     """Check a graph whose nodes are all connected, and work out their outputs."""
     nodes = _checked_nodes(root)
     with inferring():
-        infer_nodes(nodes_below([root]))
+        infer_nodes(outer := nodes_below([root]))
+        if separate_selections(outer):
+            infer_nodes(outer)
     for node in nodes:
         for var in node.outputs:
             if var.owner is node:  # a Combine only hands its operands on

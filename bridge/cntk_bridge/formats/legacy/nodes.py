@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from cntk_bridge.formats.attributes import OFFSET, SEED
 from cntk_bridge.formats.legacy.stream import Stream
+from cntk_bridge.formats.selections import SELECTION_AXIS
 from cntk_bridge.graph.axis import ALL, ALL_STATIC, BATCH, OPERAND_SEQUENCE, SEQUENCE, Axis
 from cntk_bridge.ops.pooling import PoolingType
 from cntk_bridge.values.shape import NDShape
@@ -135,9 +136,8 @@ def _stack(node: LegacyNode, stream: Stream) -> None:
 
 def _reduction(node: LegacyNode, stream: Stream) -> None:
     axes = [*map(_axis, stream.vector(np.int32, "I") if node.version >= 27 else stream.numbers("i"))]
-    name = stream.string()
     node.attributes.update({"axis": axes[0]} if axes == [OPERAND_SEQUENCE] else {"axisVec": axes})
-    node.attributes["reductionOpName"] = "Sum" if name == "Plus" else name
+    node.attributes["reductionOpName"] = stream.string()
     node.settings["drops"] = node.version >= 24 and not stream.number("?") and all(x.IsStatic for x in axes)
 
 
@@ -146,7 +146,7 @@ def _column_sums(node: LegacyNode, stream: Stream) -> None:
 
 
 def _where(node: LegacyNode, stream: Stream) -> None:
-    name = stream.string() if node.version >= 11 else "WhereNodeAxis"
+    name = stream.string() if node.version >= 11 else SELECTION_AXIS.Name
     node.attributes["newDynamicAxes"] = list(_dynamic_axes(name))
 
 
