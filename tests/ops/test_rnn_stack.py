@@ -109,7 +109,7 @@ def test_a_sequence_is_the_same_in_pieces(device, kind):
         ([3], [-1, -1], (2, 0), "layers"),
         ([3], [-1, -1], (10**5, 1), "too many"),
         ([3, 2], [-1, -1], (2, 1), "must be a vector"),
-        ([3], [5, 5], (2, 1), r"\[2 x 28\]"),
+        ([3], [25], (2, 1), r"\[2 x 28\]"),
     ],
 )
 def test_bad_arguments_are_named(shape, weights, settings, message):

@@ -78,9 +78,9 @@ def _sources(crop: Site, graph: Flat, var: Var, axis: int) -> list[tuple[Var, _P
     return []
 
 
-def _ancestors(site: Site, image: Var, axis: int) -> dict[Var, _Place]:
+def _ancestors(site: Site, whole: Flat, image: Var, axis: int) -> dict[Var, _Place]:
     """Where an image's pixels lie in each one that it comes from, nearest first."""
-    graph = Flat([image])
+    graph = whole.below([image])
     found = {graph.resolve(image): _Place()}
     for var in reversed(graph.variables):
         if var in found and len(var.signature.shape) >= 2:
@@ -92,7 +92,8 @@ def _ancestors(site: Site, image: Var, axis: int) -> dict[Var, _Place]:
 def crop_offset(site: Site, axis: int) -> int:
     if "offset" in site.node.attributes:
         return int(site["offset"][axis])
-    image, referent = (_ancestors(site, var, axis) for var in site.operands[:2])
+    whole = Flat(site.node.inputs)  # the operands may lie inside blocks, whose arguments this knows
+    image, referent = (_ancestors(site, whole, var, axis) for var in site.operands[:2])
     pairs = [(var, var) for var in referent]
     if len(site.operands) == 4:
         pairs.append((site.operands[2], site.operands[3]))

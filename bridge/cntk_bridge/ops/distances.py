@@ -8,11 +8,14 @@ from math import prod
 import numpy as np
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.tensor import Tensor, apply, expand, reshape
+from cntk_bridge.compiler.extents import volume
+from cntk_bridge.compiler.tensor import Tensor, apply, const, expand, reshape
 from cntk_bridge.graph.nodes import Op, Signature, VariableKind
 from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.columns import samples_by_column
+from cntk_bridge.ops.context import Context, Derived
 from cntk_bridge.ops.elementwise import broadcast, reciprocal
+from cntk_bridge.values.layout import Layout, Numbers
 
 
 def _check(site: Site) -> None:
@@ -57,14 +60,28 @@ def _infer_sampled(site: Site) -> Signature:
     return site.result([_shift_and_count(site)[1] + 1])
 
 
+def _partners(layout: Layout, shift: int, count: int) -> Numbers:
+    """For each sample, itself and then its negatives. One in a gap is -1, and has a cosine of 0."""
+    samples = samples_by_column(layout)
+    columns = np.argsort(samples)[-layout.samples :]
+    offsets = np.concatenate([[0], shift + np.arange(count)])
+    partners: Numbers = samples[(columns[:, None] + offsets) % len(samples)].ravel()
+    return partners
+
+
 def _sampled(site: Site, context: Context, a: Tensor, b: Tensor, *_: Tensor) -> Tensor:
     (shift, count), shape = _shift_and_count(site), context.shape(site.outputs[0])
-    a, b, rows = _directions(a), _directions(b), shape[0]
-    # In Double, as Float cannot number the rows of a large minibatch.
-    row, column = (p.coordinate(shape, axis, "float64") for axis in (0, 1))
-    other, samples = row + (column > 0) * (column + (shift - 1)), p.length(rows, "float64")
-    other = other - apply("floor", (other + 0.5) / samples) * samples
-    partners = p.gather(expand(b, (rows, b.shape[1])), p.to_index(other, 2**31 - 1))
+    a, b, rows, axes = _directions(a), _directions(b), shape[0], site.outputs[0].axes
+    if axes and context.divided:
+        raise ValueError(
+            "This graph's minibatches cannot be divided into subdivisions or shares: "
+            f"{site.node} takes its negatives from the other samples."
+        )
+    pairs = (volume(shape),)
+    index = (
+        context.derived(Derived(_partners, axes, (shift, count)), pairs) if axes else const(0, pairs, "int32")
+    )
+    partners = p.gather(expand(b, (rows, b.shape[1])), index)
     products = reshape(a, (a.shape[0], 1, a.shape[1])) * reshape(partners, (rows, count + 1, b.shape[1]))
     return reshape(p.reduce("sum", products, [2]), shape)
 

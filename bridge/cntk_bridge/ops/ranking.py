@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.tensor import Tensor, apply, cast, reshape, zeros_like
+from cntk_bridge.compiler.tensor import Tensor, apply, cast, reshape, where, zeros_like
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
+from cntk_bridge.ops.columns import samples_by_column
+from cntk_bridge.ops.context import Context, Derived
 from cntk_bridge.ops.elementwise import reciprocal
+from cntk_bridge.values.layout import Layout, Numbers
 
 
 def _infer(site: Site) -> Signature:
@@ -17,17 +19,37 @@ def _infer(site: Site) -> Signature:
     return site.result((), ())
 
 
-def _operands(site: Site, scores: Tensor, gains: Tensor, ids: Tensor) -> list[Tensor]:
-    """In the order that the routines take them."""
+def _across_sequences(layout: Layout) -> Numbers:
+    samples = samples_by_column(layout)
+    return samples[samples >= 0]
+
+
+def _operands(site: Site, context: Context, scores: Tensor, gains: Tensor, ids: Tensor) -> list[Tensor]:
+    """In the order that the routines take them, with each group's samples together.
+
+    CNTK reads across the sequences and then along time, which tears apart a group that is one sequence.
+    So they are read one after another if that gives fewer groups.
+    """
     if len({x.axes for x in site.inputs}) > 1 or any(p.row_width(x) > 1 for x in (scores, gains, ids)):
         raise site.error("the operands must have the same dynamic axes, and one number for each sample")
-    return [reshape(x, x.shape[:1]) for x in (apply("floor", ids), scores, gains)]
+    operands = [reshape(x, x.shape[:1]) for x in (apply("floor", ids), scores, gains)]
+    if len(axes := site.inputs[0].axes) < 2:
+        return operands
+    groups = operands[0]
+    across = context.derived(Derived(_across_sequences, axes), groups.shape)
+    torn = _group_count(groups) < _group_count(p.gather(groups, across))
+    order = where(cast(torn, "int32"), p.coordinate(groups.shape, 0, "int32"), across)
+    return [p.gather(x, order) for x in operands]
+
+
+def _group_count(groups: Tensor) -> Tensor:
+    before = p.gather(groups, p.coordinate(groups.shape, 0, "int32") - 1)
+    later = p.coordinate(groups.shape, 0, groups.dtype) > 0
+    return 1 + p.total(later * groups.ne(before))
 
 
 def _mean_over_groups(terms: Tensor, groups: Tensor) -> Tensor:
-    before = p.gather(groups, p.coordinate(groups.shape, 0, "int32") - 1)
-    later = p.coordinate(groups.shape, 0, groups.dtype) > 0
-    return p.total(terms) / (1 + p.total(later * groups.ne(before)))
+    return p.total(terms) / _group_count(groups)
 
 
 def _as_criterion(share: Tensor, samples: Tensor) -> Tensor:
@@ -36,7 +58,7 @@ def _as_criterion(share: Tensor, samples: Tensor) -> Tensor:
 
 
 def _lambda_rank(site: Site, context: Context, *inputs: Tensor) -> Tensor:
-    groups, scores, gains = operands = _operands(site, *inputs)
+    groups, scores, gains = operands = _operands(site, context, *inputs)
     ranks = p.call(
         p.Routine("group_ranks", extras=((groups.shape, "int32"),) * 2), operands, groups.shape, "int32"
     )
@@ -55,7 +77,7 @@ def _lambda_rank(site: Site, context: Context, *inputs: Tensor) -> Tensor:
 
 
 def _ndcg(site: Site, context: Context, *inputs: Tensor) -> Tensor:
-    groups, _, gains = operands = _operands(site, *inputs)
+    groups, _, gains = operands = _operands(site, context, *inputs)
     tops = p.call(p.Routine("group_tops"), operands, gains.shape, gains.dtype)
     return p.detach(_as_criterion(_mean_over_groups(tops, groups), groups))
 

@@ -22,7 +22,7 @@ def _infer(site: Site) -> Signature:
     (image, regions), bins = site.shapes, list(site["roiOutputShape"])
     if site["poolingType"] != PoolingType.Max:
         raise site.error("regions can only be max pooled")
-    if len(image) != 3 or len(regions) != 2 or regions[0] != 4:
+    if len(image) != 3 or len(regions) < 2 or regions[0] != 4 or any(n != 1 for n in regions[2:]):
         raise site.error("the operands must be [width x height x channels] and [4 x regions]")
     if len(bins) != 2 or min(bins) < 1:
         raise site.error(f"the output shape must be a positive width and height, not {bins}")
@@ -45,6 +45,7 @@ def _lower(site: Site, context: Context, x: Tensor, regions: Tensor) -> Tensor:
     (across, down), rows = site["roiOutputShape"], context.rows(site.outputs[0].axes)
     x = channels_last(expand(x, (rows, *x.shape[1:])))
     height, width, channels = fixed(x.shape[1:])
+    regions = reshape(regions, (regions.shape[0], *regions.shape[-2:]))
     scaled = reshape(regions, (*regions.shape[:2], 1, 1, 1, 1, 4)) * site["spatialScale"]
     corners = where(scaled < 0, -1, 1) * apply("floor", apply("abs", scaled) + 0.5)
     in_column, in_row = _inside(corners, 0, across, width, _COLUMN), _inside(corners, 1, down, height, _ROW)

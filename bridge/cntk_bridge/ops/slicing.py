@@ -37,15 +37,18 @@ def _cuts(site: Site) -> dict[int, tuple[int, int, int]]:
     for named, begin, end, step in zip(axes, begins, ends, steps, strict=True):
         axis = site.axis(named, len(shape))
         n = shape[axis]
-        if axis in cuts or step == 0:
-            raise site.error(f"axis {axis} must be sliced only once, with a stride that is not 0")
+        if step == 0:
+            raise site.error(f"the stride of axis {axis} is 0")
         if n < 0 and (begin < 0 or end <= 0):
             cuts[axis] = (0, n, step)
             continue
         first, stop = begin + n * (begin < 0), end + n * (end <= 0)
-        if first >= stop or (n >= 0 and (first < 0 or stop > n)):
+        # An axis that is named again is cut from what the earlier cut has left.
+        start, left, stride = cuts.get(axis, (0, n, 1))
+        if first >= stop or (left >= 0 and (first < 0 or stop > left)):
             raise site.error(f"indices {begin} to {end} are not a range within axis {axis}")
-        cuts[axis] = (first if step > 0 else stop - 1, len(range(first, stop, abs(step))), step)
+        start += stride * (first if step > 0 else stop - 1)
+        cuts[axis] = (start, len(range(first, stop, abs(step))), stride * step)
     return cuts
 
 
