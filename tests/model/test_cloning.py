@@ -97,7 +97,10 @@ def test_a_blocks_own_constant_can_become_an_input(device):
 def test_a_replacement_must_fit(device):
     top = network(cntk_bridge, device)
     with pytest.raises(ValueError, match=r"Times 'product'.*\[3\]"):
-        top.Clone(0, {by_name(top.Inputs)["x"]: Variable.InputVariable([3], DataType.Float)})
+        top.Clone(
+            ParameterCloningMethod.Share,
+            {by_name(top.Inputs)["x"]: Variable.InputVariable([3], DataType.Float)},
+        )
     with pytest.raises(ValueError, match="Share, Clone or Freeze"):
         top.Clone(ParameterCloningMethod.Invalid)
 

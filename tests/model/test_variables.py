@@ -129,7 +129,7 @@ def test_set_value_settles_an_inferred_shape(device):
         (lambda x: Parameter([2], FLOAT, 0.0).SetValue(np.zeros(2)), TypeError, "NDArrayView"),
         (lambda x: x.GetValue(), ValueError, "no value of its own"),
         (lambda x: Variable.InputVariable([2], FLOAT, 3), TypeError, "name must be a string"),
-        (lambda x: Variable.InputVariable([2], np.float32), TypeError, "Expected a DataType"),
+        (lambda x: Variable.InputVariable([2], np.float32), TypeError, "dataType must be a DataType"),
         (lambda x: Variable.InputVariable([2, 0], FLOAT), ValueError, "empty dimension"),
         (lambda x: Variable.InputVariable([2], FLOAT, "", [Axis(0)]), ValueError, "Dynamic axes are"),
         (lambda x: x + 1, TypeError, "Constant.Scalar"),

@@ -136,7 +136,7 @@ def test_a_network_saved_by_cntk_loads(from_cntk, device):
         (lambda x: CNTKLib.SpaceToDepth(x, 3), "SpaceToDepth"),
         (lambda x: CNTKLib.ImageScaler(x, 1.0, [1, 2]), "ImageScaler"),
         (lambda x: CNTKLib.MeanVarianceNormalization(x, -1.0), "MeanVarianceNormalization"),
-        (lambda x: CNTKLib.LocalResponseNormalization(x, 4, 1, 1, 1), "LocalResponseNormalization"),
+        (lambda x: CNTKLib.LocalResponseNormalization(x, -1, 1, 1, 1), "LocalResponseNormalization"),
         (lambda x: CNTKLib.Crop(x, x, 1, 0), "Crop: at offsets"),
     ],
 )

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import cached_property
 from itertools import zip_longest
+from typing import NamedTuple
 
+from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.formats.attributes import SEED, set_stream_position, stream_position
 from cntk_bridge.formats.writer import all_nodes
 from cntk_bridge.graph.nodes import Node, Op, Var, VariableKind
-from cntk_bridge.graph.walk import leaves, nodes_below
+from cntk_bridge.graph.walk import Primitives, leaves, nodes_below
 from cntk_bridge.ops.generator import reseed
+from cntk_bridge.ops.sequence_axes import RECONCILE
+from cntk_bridge.values.device import CPU
+from cntk_bridge.values.view import NDArrayView
 
 
 class Restoration:
@@ -17,41 +23,81 @@ class Restoration:
 
     def __init__(self, root: Node, saved: Node, legacy: bool = False) -> None:
         """A `legacy` graph, from a version 1 file, has lost its blocks, so only variables are compared."""
+        self.roots = root, saved
         nodes, saved_nodes = all_nodes(root), all_nodes(saved)
         states = _paired_states(nodes, saved_nodes)
         self._numbers = {var: _restored_state(var, others) for var, others in states.items()}
         paired = {*states, *(var for others in states.values() for var in others)}
-        own, other = ([var for var in leaves(graph) if var not in paired] for graph in (root, saved))
-        by_uid = {var.uid: var for var in other}
-        if legacy and by_uid.keys() == {var.uid for var in own}:
-            other = [by_uid[var.uid] for var in own]
-        self._variables = list(zip_longest(own, other))
-        for var, match in self._variables:
-            if _description(var) != _description(match):
-                raise ValueError(f"it has {_description(match)} where this graph has {_description(var)}")
-        if not legacy:
-            _check_operations(root, saved)
+        try:
+            # CNTK's versions, and ours, order some blocks' operands differently, but agree on the insides.
+            self._variables = _paired(_opened(root), _opened(saved), paired, legacy)
+        except ValueError:
+            self._variables = _paired(_closed(root), _closed(saved), paired, legacy)
         random, saved_random = ([x for x in graph if SEED in x.attributes] for graph in (nodes, saved_nodes))
         if len(random) != len(saved_random):
             raise ValueError(f"it has {len(saved_random)} random operations, and this graph {len(random)}")
         self._random = list(zip(random, saved_random, strict=True))
 
+    @cached_property
+    def originals(self) -> dict[Var, Var]:
+        """For each variable of the saved graph, the one that takes its value."""
+        return {saved: var for var, saved in self._variables}
+
     def apply(self) -> None:
         for var, saved in self._variables:
-            if var.stored:
-                var.stored_value().CopyFrom(saved.stored_value())
+            if var.stored and not (target := var.stored_value()).IsReadOnly:
+                source = saved.stored_value()
+                if source.DataType != target.DataType:
+                    source = NDArrayView(source.Shape, source.host, CPU, dataType=target.DataType)
+                target.CopyFrom(source)
         for var, number in self._numbers.items():
             if number != _number(var):  # other graphs may be reading it
                 var.stored_value().SetValue(number)
-        for node, saved in self._random:
-            reseed(node, saved.attributes[SEED])
-            set_stream_position(node, stream_position(saved))
+        for node, twin in self._random:
+            reseed(node, twin.attributes[SEED])
+            set_stream_position(node, stream_position(twin))
 
 
-def _check_operations(root: Node, saved: Node) -> None:
-    for node, other in zip_longest(nodes_below([root]), nodes_below([saved])):
-        if not node or not other or node.op_name != other.op_name:
-            raise ValueError(f"it has {other or 'nothing'} where this graph has {node or 'nothing'}")
+class _Outline(NamedTuple):
+    """A graph's leaves and nodes, each in an order that an equal graph has too."""
+
+    leaves: list[Var]
+    nodes: list[Node]
+
+
+def _closed(root: Node) -> _Outline:
+    return _Outline(leaves(root), nodes_below([root]))
+
+
+def _opened(root: Node) -> _Outline:
+    flat = Primitives(root.outputs)
+    variables = postorder(map(flat.resolve, root.outputs), flat.operands)
+    return _Outline([x for x in variables if not x.owner], [x.owner for x in variables if x.owner])
+
+
+def _paired(own: _Outline, saved: _Outline, left_out: set[Var], legacy: bool) -> list[tuple[Var, Var]]:
+    """The leaves that correspond, if the graphs are alike."""
+    mine, theirs = ([var for var in graph.leaves if var not in left_out] for graph in (own, saved))
+    by_uid = {var.uid: var for var in theirs}
+    if legacy and by_uid.keys() == {var.uid for var in mine}:
+        theirs = [by_uid[var.uid] for var in mine]
+    for var, match in zip_longest(mine, theirs):
+        if not _alike(var, match):
+            raise ValueError(f"it has {_description(match)} where this graph has {_description(var)}")
+    if not legacy:
+        # Whether a broadcast along a sequence has a node of its own depends on how the graph was built.
+        operations = ([x for x in graph.nodes if x.op is not RECONCILE] for graph in (own, saved))
+        for node, other in zip_longest(*operations):
+            if not node or not other or node.op_name != other.op_name:
+                raise ValueError(f"it has {other or 'nothing'} where this graph has {node or 'nothing'}")
+    return list(zip(mine, theirs, strict=True))
+
+
+def _alike(var: Var | None, other: Var | None) -> bool:
+    """Constants may differ in type, as operations convert them."""
+    if var and other and var.kind == other.kind == VariableKind.Constant:
+        return (var.name, var.signature.shape) == (other.name, other.signature.shape)
+    return _description(var) == _description(other)
 
 
 def _paired_states(nodes: list[Node], saved: list[Node]) -> dict[Var, set[Var]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -59,12 +60,13 @@ def infer(node: Node, meaning: Mapping[Var, Var] | None = None) -> None:
         signatures, settled, _ = conclude(node, node.op, operands)
         for i, var in enumerate(operands):
             if var.value is None and var.stored:
-                var.signature = settled[i]
+                var.signature = replace(settled[i], dtype=var.signature.dtype or signatures[0].dtype)
     while len(node.outputs) < len(signatures):
-        node.add_output(name=node.name if len(signatures) == 1 else "")
+        node.add_output()
     needs_gradient = any(map(_needs_gradient, operands))
     for var, signature in zip(node.outputs, signatures, strict=True):
         var.signature, var.needs_gradient = signature, needs_gradient
+        needs_gradient = needs_gradient and isinstance(node.op, Block)
 
 
 def infer_nodes(nodes: Sequence[Node], meaning: Mapping[Var, Var] | None = None) -> None:

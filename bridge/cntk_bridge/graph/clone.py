@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import IntEnum
+from typing import Any
 
 from cntk_bridge.compiler.dag import postorder
+from cntk_bridge.graph.axis import END_STATIC, Axis
 from cntk_bridge.graph.build import COMBINE, infer_nodes, leaf, make_node, node_uid
 from cntk_bridge.graph.nodes import Block, Node, Var, VariableKind, own_copy
-from cntk_bridge.graph.walk import Flat, leaves, nodes_below
+from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.walk import Flat, Primitives, leaves, nodes_below
+from cntk_bridge.values.shape import NDShape
 
 
 class ParameterCloningMethod(IntEnum):
@@ -25,21 +29,39 @@ def clone(root: Node, method: ParameterCloningMethod, replacements: Mapping[Var,
     return _inferred(_Cloner(method, replacements).graph(root))
 
 
-class _Opened(Flat):
-    """Looks even into the blocks that are lowered whole."""
-
-    def opens(self, block: Node) -> bool:
-        return True
-
-
 def flattened(root: Node, method: ParameterCloningMethod) -> Node:
     """A clone without blocks."""
-    flat = _Opened(root.outputs)
+    flat = Primitives(root.outputs)
     if isinstance(root.op, Block):
         outputs = [*map(flat.resolve, root.outputs)]
         owner = outputs[0].owner
         root = owner if owner and owner.outputs == outputs else make_node(COMBINE, outputs, {}, root.name)
     return _inferred(_Cloner(method, {}, flat).graph(root))
+
+
+def _resolved_attributes(node: Node) -> dict[str, Any]:
+    """The attributes that depend on the operands' shapes, such as Axis(-1), as what they stand for now.
+
+    CNTK fixes them when a node is built, so they do not follow a replacement of another shape.
+    """
+    relative = {
+        key: value
+        for key, value in node.attributes.items()
+        if any(map(_is_relative, value if isinstance(value, list) else [value]))
+    }
+    if not relative or isinstance(node.op, Block):
+        return {}
+    found = Site(node, node.op, [var.signature for var in node.inputs], node.inputs).resolved
+    return {
+        key: [found.get(x, x) for x in value] if isinstance(value, list) else found.get(value, value)
+        for key, value in relative.items()
+    }
+
+
+def _is_relative(value: object) -> bool:
+    if isinstance(value, Axis):
+        return value.IsStatic and (value.StaticAxisIndex() < 0 or value == END_STATIC)
+    return isinstance(value, NDShape) and value.IsUnknown
 
 
 def _inferred(root: Node) -> Node:
@@ -67,6 +89,8 @@ class _Cloner:
         copies = {node: self._without_inputs(node) for node in postorder([root], producers)}
         if rewire and self._replacements:
             self._rewire_replacements(list(copies))
+            for node, copy in copies.items():
+                copy.attributes |= _resolved_attributes(node)
         for node, copy in copies.items():
             copy.inputs += map(self._variable, self._inputs(node))
             if isinstance(node.op, Block):
@@ -101,7 +125,7 @@ class _Cloner:
             copy.outputs = copy.inputs
             return copy
         for var in node.outputs:
-            self._copies[var] = copy.add_output(var.signature, var.name)
+            self._copies[var] = copy.add_output(var.signature)
         return copy
 
     def _fill_block(self, copy: Node, block: Block) -> None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+from cntk_bridge.graph.axis import UNKNOWN_AXES
 from cntk_bridge.graph.build import infer_nodes
-from cntk_bridge.graph.nodes import Node, Var, VariableKind
+from cntk_bridge.graph.nodes import Node, Signature, Var, VariableKind
 from cntk_bridge.graph.walk import leaves, nodes_below
 
 
@@ -24,6 +26,9 @@ def replace_placeholders(root: Node, replacements: Mapping[Var, Var]) -> None:
         node.inputs[:] = [replacements.get(var, var) for var in inputs]
     nodes = nodes_below([root])
     before = {var: var.signature for node in nodes for var in (*node.inputs, *node.outputs)}
+    for old, new in replacements.items():
+        if new.kind == VariableKind.Placeholder:
+            new.signature = _filled_in(new.signature, old.signature)
     try:
         infer_nodes(nodes)
     except ValueError:
@@ -33,3 +38,9 @@ def replace_placeholders(root: Node, replacements: Mapping[Var, Var]) -> None:
             var.signature = signature
         infer_nodes(nodes_below([root]))
         raise
+
+
+def _filled_in(new: Signature, old: Signature) -> Signature:
+    """A placeholder takes from the one that it replaces what it leaves open itself."""
+    shape = old.shape if new.shape.IsUnknown else new.shape
+    return replace(new, shape=shape, axes=old.axes if new.axes == UNKNOWN_AXES else new.axes)

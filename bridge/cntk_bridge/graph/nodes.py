@@ -67,9 +67,9 @@ class Var:
     uid: str
     needs_gradient: bool = False
     owner: Node | None = None
-    # A parameter or a constant has its value, or makes it once its shape is known.
+    # A parameter or a constant has its value, or makes it once its shape and type are known.
     value: NDArrayView | None = None
-    make_value: Callable[[NDShape], NDArrayView] | None = None
+    make_value: Callable[..., NDArrayView] | None = None
     handle: Any = None  # the public Variable
 
     @property
@@ -83,13 +83,14 @@ class Var:
                 raise ValueError(f"{self} has no value of its own: only a Parameter or a Constant does.")
             if self.signature.shape.HasUnboundDimension or self.signature.shape.IsUnknown:
                 raise ValueError(f"{self} has no value yet, because its shape has not been inferred.")
-            self.value = self.make_value(self.signature.shape)
+            self.signature = stored_signature(self.signature.shape, self.signature.dtype or DataType.Float)
+            self.value = self.make_value(self.signature.shape, data_type=self.signature.dtype)
         return self.value
 
     def __repr__(self) -> str:
         symbols = {BATCH: "#", SEQUENCE: "*", UNKNOWN_AXES[0]: "???"}
         axes = ", ".join(symbols.get(axis, axis.Name) for axis in self.signature.axes)
-        return f"{self.kind.name}('{self.name or self.uid}', [{axes}], {self.signature.shape})"
+        return f"{self.kind.name}('{self.name or self.uid}', {self.signature.shape}, [{axes}])"
 
 
 class LayOut(NamedTuple):
@@ -129,6 +130,7 @@ class Op:
     carries: bool = False
     lay_out: LayOut | None = None
     outputs: int = 1  # how many it has while its operands' shapes are unknown
+    second_output: str = ""  # what CNTK appends to the node's name for it; it takes no gradient
 
 
 @dataclass(eq=False)
@@ -187,8 +189,12 @@ class Node:
     def op_name(self) -> str:
         return self.op.op_name if isinstance(self.op, Block) else self.op.name
 
-    def add_output(self, signature: Signature = UNKNOWN_SIGNATURE, name: str = "") -> Var:
-        var = Var(VariableKind.Output, signature, name, f"{self.uid}_Output_{len(self.outputs)}", False, self)
+    def add_output(self, signature: Signature = UNKNOWN_SIGNATURE) -> Var:
+        index = len(self.outputs)
+        suffix = self.op.second_output if index and self.name and isinstance(self.op, Op) else ""
+        var = Var(
+            VariableKind.Output, signature, self.name + suffix, f"{self.uid}_Output_{index}", False, self
+        )
         self.outputs.append(var)
         return var
 

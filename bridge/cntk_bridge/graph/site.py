@@ -19,6 +19,8 @@ class Site:
         """`operands` are the node's inputs, or inside a block what those stand for."""
         self.node, self.inputs, self.operands = node, list(inputs), operands
         self.outputs: list[Signature] = []
+        # What the rule has taken settings for that depend on the operands, such as Axis(-1).
+        self.resolved: dict[Any, Any] = {}
         unknown = [x.shape.IsUnknown and not var.stored for x, var in zip(inputs, operands, strict=True)]
         # A guess is safe enough when it rests on an operand that comes from a sequence.
         guided = op.delays or any(len(x.axes) == 2 and not x.shape.IsUnknown for x in inputs)
@@ -54,6 +56,8 @@ class Site:
         index = rank if axis == END_STATIC else axis.StaticAxisIndex()
         if not -rank <= index < rank:
             raise self.error(f"axis {index} is not among the {rank} axes")
+        if index < 0:
+            self.resolved[axis] = Axis(index + rank)
         return index % rank
 
     def result(

@@ -46,8 +46,17 @@ def preorder(root: Node, into_blocks: bool) -> list[Node]:
 
 def leaves(root: Node) -> list[Var]:
     """The variables that no node computes, depth first, left operand first."""
-    below = postorder(root.inputs, lambda var: var.owner.inputs if var.owner else ())
-    return [var for var in below if var.owner is None]
+    entered = {root}
+
+    def operands(var: Var) -> Sequence[Var]:
+        if var.owner is None or var.owner in entered:
+            return ()
+        entered.add(var.owner)
+        return var.owner.inputs
+
+    # CNTK looks at the root's outputs first, and a Combine's can be such variables.
+    direct = [var for var in root.outputs if var.owner is None]
+    return [var for var in postorder([*direct, *root.inputs], operands) if var.owner is None]
 
 
 # Blocks that are quicker to lower whole, by name: each gives the operation to use, if its node allows.
@@ -112,3 +121,10 @@ class Flat:
         for var in filter(self.looped.__contains__, self.variables):
             if any(place[x] >= place[var] for x in self._undelayed(var)):
                 raise ValueError(f"{var} depends on itself, with no PastValue or FutureValue in between.")
+
+
+class Primitives(Flat):
+    """Looks even into the blocks that are lowered whole."""
+
+    def opens(self, block: Node) -> bool:
+        return True

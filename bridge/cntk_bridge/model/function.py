@@ -10,18 +10,24 @@ from cntk_bridge.formats.attributes import CUSTOM, to_file
 from cntk_bridge.formats.files import FilePath
 from cntk_bridge.formats.models import ModelFormat
 from cntk_bridge.formats.writer import VERSIONS, Model
-from cntk_bridge.graph.build import COMBINE, checked_name, make_block, make_node
+from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
+from cntk_bridge.graph.build import COMBINE, make_block, make_node
 from cntk_bridge.graph.clone import ParameterCloningMethod, clone, flattened
 from cntk_bridge.graph.edit import replace_placeholders
 from cntk_bridge.graph.nodes import MAX_OUTPUTS, Block, Node, Op, Var, VariableKind, new_uid
 from cntk_bridge.graph.walk import leaves, nodes_below, preorder
 from cntk_bridge.model.parameter import Constant, Parameter
+from cntk_bridge.model.pickling import carried_nodes
 from cntk_bridge.model.variable import Operand, Variable, handle, var_of
 from cntk_bridge.ops.elementwise import NO_OP
+from cntk_bridge.ops.sequence_axes import RECONCILE
 from cntk_bridge.runtime.runner import Runner
+from cntk_bridge.values.arguments import check, checked
 from cntk_bridge.values.device import DeviceDescriptor, or_default
 from cntk_bridge.values.dictionary import CNTKDictionary, copied
 from cntk_bridge.values.value import Value
+
+Fetched = MutableMapping[Any, Value | None]
 
 
 class Function(Operand):
@@ -36,8 +42,9 @@ class Function(Operand):
         self._attributes = {} if composite else node.attributes
 
     @staticmethod
+    @checked
     def Load(
-        filepath: FilePath | bytes,
+        filepath: FilePath | bytes | bytearray | memoryview,
         computeDevice: DeviceDescriptor | None = None,
         format: ModelFormat = ModelFormat.CNTKv2,
     ) -> Function:
@@ -54,6 +61,7 @@ class Function(Operand):
     @overload
     def Save(self, filepath: FilePath, format: ModelFormat = ...) -> None: ...
 
+    @checked
     def Save(
         self, filepath: FilePath | None = None, format: ModelFormat = ModelFormat.CNTKv2
     ) -> bytes | None:
@@ -66,11 +74,13 @@ class Function(Operand):
             raise NotImplementedError("An ONNX model is saved to a path, not to bytes.")
         return models.to_bytes(model)
 
+    @checked
     def Restore(self, filepath: FilePath) -> None:
         """Take the values of parameters and constants, and random streams, from a saved equal graph."""
         models.restore(self.node, filepath)
 
     @staticmethod
+    @checked
     def Combine(operands: Iterable[Operand], name: str = "") -> Function:
         """One Function with all these outputs."""
         variables = [
@@ -81,14 +91,17 @@ class Function(Operand):
         return Function(make_node(COMBINE, variables, {}, name), name)
 
     @staticmethod
+    @checked
     def Alias(operand: Operand, name: str = "") -> Function:
         """The operand under another name."""
         return operation(NO_OP, [operand], name)
 
     @staticmethod
-    def AsComposite(rootFunction: Function, name: str = "") -> Function:
+    @checked
+    def AsComposite(rootFunction: Operand, name: str = "") -> Function:
         """The whole graph below a primitive Function."""
-        return rootFunction if rootFunction.IsComposite else Function(rootFunction.node, checked_name(name))
+        root = as_function(rootFunction)
+        return root if root.IsComposite else Function(root.node, name)
 
     @property
     def var(self) -> Var:
@@ -183,31 +196,42 @@ class Function(Operand):
         """The placeholders, depth first, left operand first."""
         return self._inputs(VariableKind.Placeholder)
 
+    @checked
     def ReplacePlaceholders(self, placeholderReplacements: Mapping[Any, Operand]) -> Function:
         """Put variables in the place of placeholders, in this very graph, and return it."""
         replace_placeholders(self.node, _pairs(placeholderReplacements))
         return self
 
+    @checked
     def ReplacePlaceholder(self, placeholderReplacement: Operand) -> Function:
         """Replace the only placeholder."""
         if len(placeholders := self.Placeholders()) != 1:
             raise ValueError(f"{self} has {len(placeholders)} placeholders; use ReplacePlaceholders.")
         return self.ReplacePlaceholders({placeholders[0]: placeholderReplacement})
 
+    @checked
     def Clone(
         self,
         parameterCloneMethod: ParameterCloningMethod = ParameterCloningMethod.Share,
         replacements: Mapping[Any, Operand] | None = None,
     ) -> Function:
         """A new graph with inputs of its own. Any of its variables can be replaced by another."""
-        return Function(clone(self.node, parameterCloneMethod, _pairs(replacements or {})), self.Name)
+        pairs = _pairs(replacements or {})
+        if self.node.op is not COMBINE and not pairs.keys().isdisjoint(self.node.outputs):
+            if not pairs.keys() >= set(self.node.outputs):
+                raise ValueError(f"Either all the outputs of {self} are replaced, or none.")
+            outputs = [handle(pairs[var]) for var in self.node.outputs]
+            return as_function(outputs[0]) if len(outputs) == 1 else Function.Combine(outputs)
+        return Function(clone(self.node, parameterCloneMethod, pairs), self.Name)
 
+    @checked
     def CloneFlattened(
         self, parameterCloneMethod: ParameterCloningMethod = ParameterCloningMethod.Share
     ) -> Function:
         """A clone in which every block is replaced by what is inside it."""
         return Function(flattened(self.node, parameterCloneMethod), self.Name)
 
+    @checked
     def FindAllWithName(self, name: str, nestedSearchInsideBlockFunction: bool = False) -> list[Function]:
         """The operations with this name, from the root down."""
         return [
@@ -216,6 +240,7 @@ class Function(Operand):
             if node.name == name
         ]
 
+    @checked
     def FindByName(self, name: str, nestedSearchInsideBlockFunction: bool = False) -> Function | None:
         """The one operation with this name, or None."""
         found = self.FindAllWithName(name, nestedSearchInsideBlockFunction)
@@ -223,14 +248,15 @@ class Function(Operand):
             raise RuntimeError(f"{len(found)} operations are named '{name}'; use FindAllWithName.")
         return found[0] if found else None
 
+    @checked
     def SetName(self, name: str) -> None:
         """Name a Function that has no name yet."""
         if self.Name:
             raise ValueError(f"{self} is already named '{self.Name}'.")
         if self._composite:
-            self._name = checked_name(name)
+            self._name = name
         else:
-            self.node.name = checked_name(name)
+            self.node.name = name
 
     def _block(self) -> Block:
         if self._composite or not isinstance(self.node.op, Block):
@@ -246,18 +272,34 @@ class Function(Operand):
         self._block()
         return [(handle(inner), handle(outer)) for inner, outer in self.node.arguments()]
 
+    @overload
+    def Evaluate(
+        self, inputs: Mapping[Any, Value], outputs: Fetched, computeDevice: DeviceDescriptor
+    ) -> None: ...
+
+    @overload
     def Evaluate(
         self,
         inputs: Mapping[Any, Value],
-        outputs: MutableMapping[Any, Value | None],
-        *rest: Any,
-        **named: Any,
-    ) -> None:
+        outputs: Fetched,
+        createPersistentOutputValues: bool,
+        computeDevice: DeviceDescriptor,
+    ) -> None: ...
+
+    def Evaluate(self, inputs: Mapping[Any, Value], outputs: Fetched, *rest: Any, **named: Any) -> None:
         """Compute the keys of `outputs`: a None entry gets a new Value, and a Value is overwritten.
 
         Evaluate(inputs, outputs, [createPersistentOutputValues,] computeDevice); results always persist.
         """
-        device: Any = named.get("computeDevice") or (rest[-1] if rest else None)
+        device: Any = rest[-1] if rest else None
+        usual = (
+            type(inputs) is type(outputs) is dict
+            and (len(rest) == 1 or (len(rest) == 2 and type(rest[0]) is bool))
+            and type(device) is DeviceDescriptor
+        )
+        if named or not usual:
+            check(Function.Evaluate, self, inputs, outputs, *rest, **named)
+            device = named.get("computeDevice", device)
         wanted: tuple[Var, ...] = ()
         for key in outputs:
             wanted += (key._var if type(key) is Variable else var_of(key),)
@@ -277,12 +319,25 @@ class Function(Operand):
     def PrintNodeTiming(self) -> None:
         """Prints nothing, as in CNTK, whose C# API cannot turn timing on."""
 
+    @checked
     def AsString(self, doNotInferOutputs: bool = True) -> str:
         """Its operation, arguments and outputs."""
         kind = f"Composite({self.node.op_name})" if self._composite else self.OpName
         return f"{kind}: {', '.join(map(str, self.Arguments))} -> {', '.join(map(str, self.Outputs))}"
 
     __repr__ = AsString
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = (self._name, self._uid, self._attributes) if self._composite else None
+        return _unpickled, (carried_nodes(self.node), self.node, own)
+
+
+def _unpickled(nodes: list[Node], root: Node, composite: tuple[str, str, dict[str, Any]] | None) -> Function:
+    if composite is None:
+        return primitive(root)
+    function = Function(root, "")
+    function._name, function._uid, function._attributes = composite
+    return function
 
 
 def primitive(node: Node) -> Function:
@@ -303,7 +358,21 @@ def as_function(operand: object) -> Function:
 
 def operation(op: Op, operands: Iterable[Operand], name: str, **attributes: Any) -> Function:
     """Apply a primitive operation. The attributes have the names and types that model files use."""
-    return Function(make_node(op, map(var_of, operands), attributes, name), name)
+    inputs = [*map(var_of, operands)]
+    if len(inputs) == 2 and op.same_axes and inputs[0].signature.axes != inputs[1].signature.axes:
+        inputs = [_along_sequence(op, inputs[0], inputs[1]), _along_sequence(op, inputs[1], inputs[0])]
+    return Function(make_node(op, inputs, attributes, name), name)
+
+
+def _along_sequence(op: Op, var: Var, other: Var) -> Var:
+    """As in CNTK, an operand is put on the other's sequence axis by a node of its own.
+
+    One whose axes are open may yet become a product's weights or a kernel, which must not be repeated.
+    """
+    axes = var.signature.axes
+    if len(other.signature.axes) == 2 and (axes == (BATCH,) or (axes == UNKNOWN_AXES and op.partial)):
+        return make_node(RECONCILE, [var, other], {}, "").outputs[0]
+    return var
 
 
 def block(
@@ -333,10 +402,12 @@ def check_outputs(wanted: Iterable[Var], roots: Iterable[Node]) -> None:
         raise ValueError(f"{', '.join(map(str, foreign))} cannot be fetched: it is not part of this graph.")
 
 
-def deliver(results: Sequence[Value], outputs: MutableMapping[Any, Value | None]) -> None:
+def deliver(results: Sequence[Value], outputs: Fetched) -> None:
     """Put results into the caller's dictionary."""
     for i, key in enumerate([*outputs]):
         if (existing := outputs[key]) is None:
             outputs[key] = results[i]
-        else:
+        elif isinstance(existing, Value):
             existing.CopyFrom(results[i])
+        else:
+            raise TypeError(f"The entry for {key} in outputs must be a Value or None, not {existing!r}.")

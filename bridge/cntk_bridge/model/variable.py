@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 import numpy as np
 
 from cntk_bridge.graph.axis import BATCH, SEQUENCE, UNKNOWN_AXES, Axis
-from cntk_bridge.graph.build import checked_name, leaf
-from cntk_bridge.graph.nodes import Signature, Var, VariableKind
+from cntk_bridge.graph.build import leaf
+from cntk_bridge.graph.nodes import Node, Signature, Var, VariableKind
+from cntk_bridge.model.pickling import carried_nodes
+from cntk_bridge.values.arguments import checked, dispatched
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import DataType, dtype_name
 from cntk_bridge.values.view import NDArrayView
@@ -78,12 +80,37 @@ class Variable(Operand):
     # The class of handle for each kind of variable that has its own.
     classes: ClassVar[dict[VariableKind, type[Variable]]] = {}
 
-    def __new__(cls, *arguments: Any, **named: Any) -> Variable:
-        if len(arguments) + len(named) > 1:
-            return handle(_declare(*arguments, **named))
-        return handle(var_of(*arguments, *named.values())) if arguments or named else object.__new__(_Nothing)
+    @overload
+    def __new__(cls) -> Variable:
+        return object.__new__(_Nothing)
+
+    @overload
+    def __new__(cls, function: Operand) -> Variable:
+        return handle(function.var)
+
+    @overload
+    def __new__(
+        cls,
+        shape: Iterable[int],
+        varType: VariableKind,
+        dataType: DataType,
+        value: NDArrayView | None,
+        needsGradient: bool,
+        dynamicAxes: Iterable[Axis],
+        isSparse: bool = False,
+        name: str = "",
+        uid: str = "",
+    ) -> Variable:
+        var = _declare(shape, varType, dataType, value, needsGradient, dynamicAxes, isSparse, name)
+        var.uid = uid or var.uid
+        return handle(var)
+
+    @dispatched
+    def __new__(cls, *arguments: Any, **named: Any) -> Any:
+        """One of the three forms."""
 
     @staticmethod
+    @checked
     def InputVariable(
         shape: Iterable[int],
         dataType: DataType,
@@ -94,9 +121,12 @@ class Variable(Operand):
     ) -> Variable:
         """A variable that is given a Value on each call. By default it has a sequence and a batch axis."""
         axes = (SEQUENCE, BATCH) if dynamicAxes is None else dynamicAxes
-        return Variable(shape, VariableKind.Input, dataType, None, needsGradient, axes, isSparse, name)
+        return handle(
+            _declare(shape, VariableKind.Input, dataType, None, needsGradient, axes, isSparse, name)
+        )
 
     @staticmethod
+    @checked
     def PlaceholderVariable(shape: Iterable[int], dynamicAxes: Iterable[Axis]) -> Variable:
         """A variable to be replaced later, by ReplacePlaceholders or Clone."""
         return Variable(shape, VariableKind.Placeholder, DataType.Unknown, None, False, dynamicAxes)
@@ -204,10 +234,13 @@ class Variable(Operand):
         return not isinstance(self, _Nothing)
 
     def AsString(self) -> str:
-        """Its kind, name, dynamic axes and shape."""
+        """Its kind, name, shape and dynamic axes."""
         return repr(self._var)
 
     __repr__ = AsString
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (carried_nodes(self._var.owner), self._var)
 
     # Last, as from here on this name means the property.
     @property
@@ -226,6 +259,13 @@ class _Nothing(Variable):
     def __repr__(self) -> str:
         return "Variable()"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variable, ()
+
+
+def _unpickled(nodes: list[Node], var: Var) -> Variable:
+    return handle(var)
+
 
 def _declare(
     shape: Iterable[int],
@@ -236,13 +276,11 @@ def _declare(
     dynamicAxes: Iterable[Axis],
     isSparse: bool = False,
     name: str = "",
-    uid: str = "",
 ) -> Var:
     if varType != VariableKind.Placeholder or dataType != DataType.Unknown:
         dtype_name(dataType)
-    signature = Signature(NDShape(shape), DataType(dataType), dynamic_axes(dynamicAxes), isSparse)
-    var = leaf(VariableKind(varType), signature, name, needsGradient and varType != VariableKind.Constant)
-    var.uid = checked_name(uid) or var.uid
+    signature = Signature(NDShape(shape), dataType, dynamic_axes(dynamicAxes), bool(isSparse))
+    var = leaf(varType, signature, name, needsGradient and varType != VariableKind.Constant)
     if 0 in signature.shape:
         raise ValueError(f"{var} cannot have an empty dimension.")
     if var.stored != (value is not None) or (var.stored and signature.axes):
@@ -252,7 +290,7 @@ def _declare(
     if value is not None:
         if value.Shape != signature.shape or value.DataType != dataType:
             raise ValueError(f"{var} cannot have a {value.DataType.name} value of shape {value.Shape}.")
-        var.value = value.DeepClone(readOnly=False)
+        var.value = value.DeepClone(readOnly=False) if value.IsReadOnly else value.Alias()
     return var
 
 

@@ -15,7 +15,7 @@ from cntk_bridge.graph.site import Site
 from cntk_bridge.ops import geometry
 from cntk_bridge.ops.context import Context
 from cntk_bridge.ops.geometry import Slide, channels_first, channels_last
-from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.shape import UNKNOWN_SHAPE, NDShape
 
 
 class PoolingType(IntEnum):
@@ -44,6 +44,8 @@ def _infer_pooling(site: Site) -> Signature:
     counts = geometry.counts(site, moves_of(site, shape), shape)
     if NDShape(site["poolingWindowShape"]).IsUnknown:
         counts[:-1] = [1] * (len(shape) - 1)
+        if min(shape[:-1], default=0) > 0:
+            site.resolved[UNKNOWN_SHAPE] = NDShape(shape[:-1])
     return site.result(counts)
 
 

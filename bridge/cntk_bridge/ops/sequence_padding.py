@@ -97,7 +97,7 @@ def _to_sequence(site: Site, context: Context, x: Tensor, *others: Tensor) -> Te
     return take_rows(reshape(x, (volume(x.shape[:2]), *x.shape[2:])), index)
 
 
-UNPACK = sequence_op("UnpackSequenceOp", 72, _infer_unpack, _unpack)
+UNPACK = sequence_op("UnpackSequenceOp", 72, _infer_unpack, _unpack, second_output="_UnpackSequenceMask")
 TO_SEQUENCE = sequence_op(
     "ToSequenceOp", 70, _infer_to_sequence, _to_sequence, lay_out=LayOut(_lay_out, _needs, _probe)
 )

@@ -16,7 +16,7 @@ from cntk_bridge.ops.sequence_axes import as_rows, sequence_op, spans, without_s
 from cntk_bridge.ops.sequence_padding import PADDING, UNPACK
 
 BLOCK_NAME = "Sequence::ReduceElements"
-NEUTRAL = {"Sum": 0.0, "Max": -inf}
+NEUTRAL = {"Sum": 0.0, "Max": -inf, "Min": inf, "Prod": 1.0, "LogSum": -inf}
 
 
 def sequence_sum(context: Context, x: Tensor, axes: Axes) -> Tensor:

@@ -20,6 +20,7 @@ _MOST_AXES = 12
 def position(site: Site, axis: Axis, rank: int) -> int:
     """The index of a static axis that may lie beyond the last."""
     if axis == END_STATIC:
+        site.resolved[axis] = Axis(rank)
         return rank
     beyond = isinstance(axis, Axis) and axis.IsStatic and axis.StaticAxisIndex() >= rank
     return site.axis(axis, max(rank + 1, _MOST_AXES) if beyond else rank)

@@ -24,10 +24,12 @@ from cntk_bridge.model.function import Function, operation
 from cntk_bridge.model.variable import handle
 from cntk_bridge.ops.reductions import REDUCE_ELEMENTS
 from cntk_bridge.training.learner import Learner
+from cntk_bridge.training.parameter_order import reordering_restorer
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, entry
 
 _VERSION = 1
 _MARK = "CheckpointId"  # CNTK neither writes nor reads it
+_CNTK_ORDER = "ParametersInCntkOrder"  # nor this, which our earliest checkpoints lack
 
 
 def combined(model: Function | None, loss: Function, evaluation: Function | None) -> Function:
@@ -63,6 +65,7 @@ def save(path: FilePath, graph: Function, learners: Sequence[Learner], external:
     model = mark | model_dictionary(Model(graph.node, graph.Name, graph.Uid))
     state = mark | {
         "Version": SizeT(_VERSION),
+        _CNTK_ORDER: True,
         "DistributedState": {},
         "ExternalState": dict(external),
         "Learners": [learner.CreateCheckpoint() for learner in learners],
@@ -111,7 +114,11 @@ def restore(path: FilePath, graph: Function, learners: Sequence[Learner]) -> CNT
         states = items(state, "Learners", CNTKDictionary)
         if len(states) != len(learners):
             raise ValueError(f"it has {len(states)} learner(s), and this Trainer {len(learners)}")
-        actions = [learner.restorer(x) for learner, x in zip(learners, states, strict=True)]
+        former = _MARK in state and _CNTK_ORDER not in state
+        actions = [
+            reordering_restorer(learner, x, restoration) if former else learner.restorer(x)
+            for learner, x in zip(learners, states, strict=True)
+        ]
     for action in (restoration.apply, *actions):
         action()
     return external

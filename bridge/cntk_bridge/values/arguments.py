@@ -131,14 +131,24 @@ def _overloads(function: Callable[..., Any]) -> list[_Overload]:
     return [*map(_Overload, typing.get_overloads(function) or [function])]
 
 
+_WITH_ITEMS = (list, tuple, np.ndarray)
+# The overload for each list of classes that has fitted one, where the classes alone decide.
+_chosen: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+
 def check(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Callable[..., Any]:
     """The first of the function's overloads that takes the arguments, or a TypeError that names the misfit.
 
     A hot path tests for its usual arguments itself, and calls this for any others.
     """
+    key = (function, *map(type, arguments), *named, *map(type, named.values()))
+    if found := _chosen.get(key):
+        return found
     misfits = []
     for overload in _overloads(function):
         if (misfit := overload.misfit(arguments, named)) is None:
+            if not any(isinstance(x, _WITH_ITEMS) for x in (*arguments, *named.values())):
+                _chosen[key] = overload.function
             return cast(Callable[..., Any], overload.function)
         misfits.append(misfit)
     most = max(misfit.fitted for misfit in misfits)
@@ -175,11 +185,7 @@ def dispatched(function: Call) -> Call:
 def check_all(namespace: dict[str, Any]) -> None:
     """Check the calls that are made through a module's public functions, but not those among them."""
     for name, function in list(namespace.items()):
-        if (
-            inspect.isfunction(function)
-            and not name.startswith("_")
-            and not name.endswith(("Learner", "Deserializer"))
-        ):
+        if inspect.isfunction(function) and not name.startswith("_") and not name.endswith("Learner"):
             namespace[name] = checked(function)
             if namespace[name] is not function:
                 namespace[name].__module__ = namespace["__name__"]  # where pickle looks for it

@@ -71,10 +71,11 @@ def ELU(operand: Operand, alpha: float | None = None, name: str = "") -> Functio
     """x, but alpha (exp(x) - 1) below 0. By default alpha is 1."""
     if alpha is None:
         return operation(ops.ELU, [operand], name)
-    scale = number(alpha, operand)
-    return block(
-        "ELU", [operand], lambda x: _scaled_below_zero(x, scale, ELU(x), operand), name, alpha=float(alpha)
-    )
+
+    def body(x: Operand) -> Function:
+        return _scaled_below_zero(x, number(alpha, operand), ELU(x, f"{name}_ELU"), operand)
+
+    return block("ELU", [operand], body, name, alpha=float(alpha))
 
 
 def SELU(
@@ -90,8 +91,9 @@ def SELU(
     return block("SELU", [operand], body, name, gamma=float(gamma), alpha=float(alpha))
 
 
-def LeakyReLU(operand: Operand, alpha: float, name: str = "") -> Function:
-    """x, but alpha x below 0."""
+@name_may_come_early
+def LeakyReLU(operand: Operand, alpha: float = 0.01, name: str = "") -> Function:
+    """x, but alpha x below 0. Without alpha, it is the 0.01 that CNTK had up to 2.3.1."""
     scale = number(alpha, operand)
     return block(
         "LeakyReLU", [operand], lambda x: _scaled_below_zero(x, scale, x, operand), name, alpha=float(alpha)
@@ -100,7 +102,7 @@ def LeakyReLU(operand: Operand, alpha: float, name: str = "") -> Function:
 
 def PReLU(alpha: Operand, operand: Operand, name: str = "") -> Function:
     """x, but alpha x below 0, where alpha can be learnt."""
-    return block("PReLU", [alpha, operand], lambda scale, x: _scaled_below_zero(x, scale, x, operand), name)
+    return block("PReLU", [operand, alpha], lambda x, scale: _scaled_below_zero(x, scale, x, operand), name)
 
 
 def Softplus(operand: Operand, name: str = "") -> Function:

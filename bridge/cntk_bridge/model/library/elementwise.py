@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import reduce
 
 from cntk_bridge.model.function import Function, as_function, block, operation
-from cntk_bridge.model.library.operands import listed, number
+from cntk_bridge.model.library.operands import float_number, listed, number
 from cntk_bridge.model.variable import Operand
 from cntk_bridge.ops import elementwise as ops
 from cntk_bridge.values.types import DataType, dtype_name
@@ -155,7 +155,7 @@ def Ceil(operand: Operand, name: str = "") -> Function:
 
 def Round(operand: Operand, name: str = "") -> Function:
     """The nearest whole number; a half goes up."""
-    return Floor(Plus(operand, number(0.5, operand)), name)
+    return Floor(Plus(operand, float_number(0.5)), name)
 
 
 def Cast(nodeInput: Operand, outputType: DataType, name: str = "") -> Function:

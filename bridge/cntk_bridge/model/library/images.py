@@ -3,39 +3,48 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, overload
 
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.model.function import Function, block, operation
 from cntk_bridge.model.library.operands import shape_of
-from cntk_bridge.model.library.overloads import name_may_come_early
 from cntk_bridge.model.library.shaping import Reshape, Transpose
 from cntk_bridge.model.variable import Operand, var_of
 from cntk_bridge.ops.crop import CROP
+from cntk_bridge.values.arguments import dispatched
 from cntk_bridge.values.shape import INFERRED
 
 __all__ = ["Crop", "DepthToSpace", "SpaceToDepth"]
 
 
-@name_may_come_early
+@overload
+def Crop(nodeInput: Operand, nodeReferent: Operand, name: str = "") -> Function:
+    return operation(CROP, [nodeInput, nodeReferent], name)
+
+
+@overload
+def Crop(nodeInput: Operand, nodeReferent: Operand, offsetX: int, offsetY: int, name: str = "") -> Function:
+    return operation(CROP, [nodeInput, nodeReferent], name, offset=[int(offsetX), int(offsetY)])
+
+
+@overload
 def Crop(
     nodeInput: Operand,
     nodeReferent: Operand,
-    offsetX: int | Operand | None = None,
-    offsetY: int | Operand | None = None,
+    ancestorInput: Operand,
+    ancestorReferent: Operand,
     name: str = "",
-    *,
-    ancestorInput: Operand | None = None,
-    ancestorReferent: Operand | None = None,
 ) -> Function:
+    return operation(CROP, [nodeInput, nodeReferent, ancestorInput, ancestorReferent], name)
+
+
+@dispatched
+def Crop(*arguments: Any, **named: Any) -> Any:
     """The part of an image with the referent's width and height, at the offsets or where it lines up.
 
-    It lines up by an image that both come from, or by two ancestors given in place of the offsets.
+    It lines up by an image that both come from, or by two ancestors given in place of the offsets:
+    Crop(nodeInput, nodeReferent, [offsetX, offsetY, or ancestorInput, ancestorReferent,] name)
     """
-    given: list[Any] = [x for x in (offsetX, offsetY, ancestorInput, ancestorReferent) if x is not None]
-    if all(isinstance(x, Operand) for x in given):
-        return operation(CROP, [nodeInput, nodeReferent, *given], name)
-    return operation(CROP, [nodeInput, nodeReferent], name, offset=[*map(operator.index, given)])
 
 
 def _checked(op_name: str, operand: Operand, size: int, divisors: tuple[int, int, int]) -> int:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-
-import numpy as np
+from typing import Any, overload
 
 from cntk_bridge.graph.axis import ALL_STATIC, Axis
 from cntk_bridge.model.function import Function, block, operation
@@ -20,13 +18,14 @@ from cntk_bridge.model.library.elementwise import (
     Plus,
     Square,
 )
-from cntk_bridge.model.library.operands import number, shape_of, whole_numbers
+from cntk_bridge.model.library.operands import float_number, number, shape_of
 from cntk_bridge.model.library.overloads import name_may_come_early
 from cntk_bridge.model.library.products import TransposeTimes
 from cntk_bridge.model.library.reductions import ReduceLogSum, ReduceMax, ReduceMean, ReduceSum
 from cntk_bridge.model.variable import Operand, var_of
 from cntk_bridge.ops import distances
 from cntk_bridge.ops import losses as ops
+from cntk_bridge.values.arguments import dispatched
 
 __all__ = [
     "BinaryCrossEntropy",
@@ -37,9 +36,6 @@ __all__ = [
     "SquaredError",
     "WeightedBinaryCrossEntropy",
 ]
-
-# CNTK rounds both to Float, which leaves 9.5e-7 for the second's distance from 1.
-_EPSILON, _ONE_PLUS_EPSILON = float(np.float32(1e-6)), float(np.float32(1 + 1e-6))
 
 
 def SquaredError(prediction: Operand, targets: Operand, name: str = "") -> Function:
@@ -53,9 +49,9 @@ def BinaryCrossEntropy(prediction: Operand, targets: Operand, name: str = "") ->
     """The cross entropy of each predicted probability, which is kept 1e-6 away from 0 and 1."""
 
     def body(chance: Operand, label: Operand) -> Function:
-        yes = Log(Plus(number(_EPSILON, prediction), chance))
-        no = Log(Minus(number(_ONE_PLUS_EPSILON, prediction), chance))
-        return Negate(Plus(ElementTimes(label, yes), ElementTimes(Minus(number(1, prediction), label), no)))
+        yes = Log(Plus(float_number(1e-6), chance))
+        no = Log(Minus(float_number(1 + 1e-6), chance))
+        return Negate(Plus(ElementTimes(label, yes), ElementTimes(Minus(float_number(1), label), no)))
 
     return block("BinaryCrossEntropy", [prediction, targets], body, name)
 
@@ -68,7 +64,12 @@ def WeightedBinaryCrossEntropy(
 
 
 def _is_column(operand: Operand) -> bool:
-    return shape_of(operand)[1:] in ((), (1,))
+    return all(n == 1 for n in shape_of(operand)[1:])
+
+
+def _pairs_up(prediction: Operand, labels: Operand) -> bool:
+    """Whether CNTK's product with the labels is right: of two matrices it would pair all the columns."""
+    return len(shape_of(labels)) <= 2 and (_is_column(labels) or _is_column(prediction))
 
 
 @name_may_come_early
@@ -79,37 +80,47 @@ def CrossEntropyWithSoftmax(
     along = Axis(0) if axis is None else axis
 
     def body(z: Operand, label: Operand) -> Function:
-        if along == Axis(0) and _is_column(labels):
+        if along == Axis(0) and _pairs_up(prediction, labels):
             return Minus(ReduceLogSum(z, along), TransposeTimes(label, z))
         return Minus(ReduceLogSum(z, along), ReduceSum(ElementTimes(label, z), along))
 
     return block("CrossEntropyWithSoftmax", [prediction, labels], body, name)
 
 
-@name_may_come_early
-def ClassificationError(
-    prediction: Operand, labels: Operand, topN: int | Axis = 1, axis: Axis | None = None, name: str = ""
-) -> Function:
-    """1 for each sample whose top class is wrong; with `topN` above 1, the minibatch's count of misses."""
-    top, along = (
-        (1, topN) if isinstance(topN, Axis) else (operator.index(topN), Axis(0) if axis is None else axis)
-    )
-    if top < 1 or (top > 1 and along != Axis(0)):
-        raise ValueError(
-            f"ClassificationError of {var_of(prediction)} and {var_of(labels)}: "
-            f"topN must be positive, and 1 unless the axis is 0; it is {top} along {along}."
-        )
-    if top > 1:
-        return operation(ops.CLASSIFICATION_ERROR, [prediction, labels, number(top, prediction)], name)
-
+@overload
+def ClassificationError(prediction: Operand, labels: Operand, axis: Axis, *, name: str = "") -> Function:
     def body(z: Operand, label: Operand) -> Function:
         one = number(1, prediction)
-        if along == Axis(0) and _is_column(labels) and _is_column(prediction):
+        if axis == Axis(0) and _pairs_up(prediction, labels) and _is_column(prediction):
             return Minus(one, TransposeTimes(label, Hardmax(z)))
-        wrong = ReduceSum(NotEqual(label, Equal(z, ReduceMax(z, along))), along)
+        wrong = ReduceSum(NotEqual(label, Equal(z, ReduceMax(z, axis))), axis)
         return ReduceMean(GreaterEqual(wrong, one), ALL_STATIC)
 
     return block("ClassificationError", [prediction, labels], body, name)
+
+
+@overload
+def ClassificationError(
+    prediction: Operand, labels: Operand, topN: int = 1, axis: Axis | None = None, *, name: str = ""
+) -> Function:
+    along = Axis(0) if axis is None else axis
+    if topN == 1:
+        return ClassificationError(prediction, labels, along, name=name)
+    if topN < 1 or along != Axis(0):
+        raise ValueError(
+            f"ClassificationError of {var_of(prediction)} and {var_of(labels)}: "
+            f"topN must be positive, and 1 unless the axis is 0; it is {topN} along {along}."
+        )
+    return operation(ops.CLASSIFICATION_ERROR, [prediction, labels, float_number(topN)], name)
+
+
+@name_may_come_early
+@dispatched
+def ClassificationError(*arguments: Any, **named: Any) -> Any:
+    """1 for each sample whose top class is wrong; with `topN` above 1, the minibatch's count of misses.
+
+    ClassificationError(prediction, labels, [topN,] [axis,] name)
+    """
 
 
 def CosineDistance(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
@@ -125,5 +136,5 @@ def CosineDistanceWithNegativeSamples(
     name: str = "",
 ) -> Function:
     """Each left sample's cosine with its right one, then with those from `shiftWindow` samples further on."""
-    counts = [number(n, leftOperand) for n in whole_numbers([shiftWindow, numberOfNegativeSamples])]
+    counts = map(float_number, (shiftWindow, numberOfNegativeSamples))
     return operation(distances.COS_DISTANCE_WITH_NEGATIVE_SAMPLES, [leftOperand, rightOperand, *counts], name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, overload
 
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.model.function import Function, block, operation
@@ -26,8 +26,10 @@ from cntk_bridge.model.library.shaping import Reshape, Splice
 from cntk_bridge.model.parameter import Constant
 from cntk_bridge.model.variable import Operand, var_of
 from cntk_bridge.ops.batch_normalization import BATCH_NORMALIZATION
+from cntk_bridge.values.arguments import dispatched
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.shape import INFERRED
+from cntk_bridge.values.types import DataType
 from cntk_bridge.values.view import NDArrayView
 
 __all__ = [
@@ -42,7 +44,7 @@ _EPSILON = 0.00001
 
 
 def _constant(like: Operand, value: float, shape: Iterable[int], name: str = "") -> Constant:
-    return Constant(shape, number(value, like).DataType, value, CPU, name)
+    return Constant(shape, var_of(like).signature.dtype, value, CPU, name)
 
 
 @name_may_come_early
@@ -86,9 +88,13 @@ def LocalResponseNormalization(
     if depth < 0:
         raise ValueError(f"LocalResponseNormalization of {var_of(operand)}: depthRadius is {depthRadius}.")
 
+    # As in CNTK, a window of more than all the channels is cut to that many.
+    channels = (INFERRED, *shape_of(operand))[-1]
+    window = min(depth, channels) if channels > 0 else depth
+
     def body(x: Operand) -> Function:
         squares = Reshape(Square(x), [INFERRED, 1], Axis(2), Axis(3))
-        sums = Convolution(_constant(operand, alpha / depth, [1, 1, depth, 1]), squares)
+        sums = Convolution(_constant(operand, alpha / depth, [1, 1, window, 1]), squares)
         base = Plus(number(bias, operand), Reshape(sums, [INFERRED], Axis(2), Axis(4)))
         return ElementDivide(x, Exp(ElementTimes(number(beta, operand), Log(base))))
 
@@ -102,15 +108,25 @@ def ImageScaler(operand: Operand, scaler: float, biases: Iterable[float], name: 
     if not shifts or not (shape.IsUnknown or (len(shape) == 3 and shape[2] in (len(shifts), INFERRED))):
         raise ValueError(f"ImageScaler: {var_of(operand)} is not an image with {len(shifts)} channels.")
 
+    kind = var_of(operand).signature.dtype or DataType.Float
+
     def body(x: Operand) -> Function:
         scaled = ElementTimes(x, number(scaler, operand))
-        joined = Splice([number(shift, operand) for shift in shifts], Axis(0))
+        joined = Splice([Constant.Scalar(kind, shift) for shift in shifts], Axis(0))
         return Plus(scaled, Reshape(joined, [1, 1, len(shifts)]), name)
 
     return block("ImageScaler", [operand], body, name, Scaler=float(scaler), Biases=shifts)
 
 
-def _mean_variance(
+@overload
+def MeanVarianceNormalization(
+    operand: Operand, useStatsAcrossChannels: bool, doVarianceScaling: bool = True, name: str = ""
+) -> Function:
+    return MeanVarianceNormalization(operand, _EPSILON, useStatsAcrossChannels, doVarianceScaling, name)
+
+
+@overload
+def MeanVarianceNormalization(
     operand: Operand,
     epsilon: float = _EPSILON,
     useStatsAcrossChannels: bool = False,
@@ -120,9 +136,9 @@ def _mean_variance(
     if not epsilon >= 0:
         raise ValueError(f"MeanVarianceNormalization of {var_of(operand)}: epsilon is {epsilon}.")
     shape = shape_of(operand)
-    if shape.IsUnknown or len(shape) < 2 - bool(useStatsAcrossChannels):
+    if shape.IsUnknown or not shape:
         raise ValueError(f"MeanVarianceNormalization: {var_of(operand)} has no axis to take statistics over.")
-    axes = [*map(Axis, range(len(shape) - (not useStatsAcrossChannels)))]
+    axes = [*map(Axis, range(len(shape) if useStatsAcrossChannels else max(len(shape) - 1, 1)))]
 
     def body(x: Operand) -> Function:
         centred = Minus(x, ReduceMean(x, axes))
@@ -143,14 +159,12 @@ def _mean_variance(
 
 
 @name_may_come_early
-def MeanVarianceNormalization(operand: Operand, *rest: Any, **named: Any) -> Function:
+@dispatched
+def MeanVarianceNormalization(*arguments: Any, **named: Any) -> Any:
     """(x - mean) / (deviation + epsilon), over each channel of each image or over all its channels.
 
     MeanVarianceNormalization(operand, [epsilon,] useStatsAcrossChannels, doVarianceScaling, name)
     """
-    if rest and isinstance(rest[0], bool):
-        rest = (_EPSILON, *rest)
-    return _mean_variance(operand, *rest, **named)
 
 
 def PerDimMeanVarianceNormalize(

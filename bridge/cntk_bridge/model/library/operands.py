@@ -21,8 +21,13 @@ def shape_of(operand: Operand) -> NDShape:
 
 
 def number(value: float, like: Operand, shape: Iterable[int] = ()) -> Constant:
-    """A constant of an operand's type. If that is not known yet it is Float, which CNTK can widen."""
-    return Constant(shape, var_of(like).signature.dtype or DataType.Float, value, CPU)
+    """A constant of an operand's type. If that is not known yet, the operation on it will give it one."""
+    return Constant(shape, var_of(like).signature.dtype, value, CPU)
+
+
+def float_number(value: float, shape: Iterable[int] = ()) -> Constant:
+    """A constant that CNTK makes Float whatever the operands' type, and so has as Float in checkpoints."""
+    return Constant(shape, DataType.Float, value, CPU)
 
 
 def listed(op_name: str, items: Iterable[Item], what: str = "operands") -> list[Item]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, overload
 
 from cntk_bridge.model.function import Function, operation
 from cntk_bridge.model.library.overloads import name_may_come_early
 from cntk_bridge.model.variable import Operand
 from cntk_bridge.ops.pooling import POOLING, UNPOOLING, PoolingType
 from cntk_bridge.ops.roi_pooling import ROI_POOLING
+from cntk_bridge.values.arguments import dispatched
 from cntk_bridge.values.shape import NDShape
 
 __all__ = ["Pooling", "ROIPooling", "Unpooling"]
@@ -29,42 +30,60 @@ def _placement(
     }
 
 
-def _padded_automatically(
+def _pooling(
+    operand: Operand,
+    kind: PoolingType,
+    window: Iterable[int],
+    placement: dict[str, Any],
+    ceil: bool,
+    include_pad: bool,
+    name: str,
+) -> Function:
+    settings = {"poolingType": int(kind), "poolingWindowShape": NDShape(window), **placement}
+    return operation(
+        POOLING, [operand], name, **settings, ceilOutDim=bool(ceil), includePad=bool(include_pad)
+    )
+
+
+@overload
+def Pooling(
+    operand: Operand,
+    poolingType: PoolingType,
+    poolingWindowShape: Iterable[int],
     strides: Iterable[int] = (1,),
     autoPadding: Iterable[bool] = (False,),
     ceilOutDim: bool = False,
     includePad: bool = False,
-) -> dict[str, Any]:
-    return _placement(strides, autoPadding) | {"ceilOutDim": bool(ceilOutDim), "includePad": bool(includePad)}
+    name: str = "",
+) -> Function:
+    placement = _placement(strides, autoPadding)
+    return _pooling(operand, poolingType, poolingWindowShape, placement, ceilOutDim, includePad, name)
 
 
-def _padded_as_given(
+@overload
+def Pooling(
+    operand: Operand,
+    poolingType: PoolingType,
+    poolingWindowShape: Iterable[int],
     strides: Iterable[int],
     lowerPad: Iterable[int],
     upperPad: Iterable[int],
     ceilOutDim: bool = False,
     includePad: bool = False,
-) -> dict[str, Any]:
-    settings = _padded_automatically(ceilOutDim=ceilOutDim, includePad=includePad)
-    return settings | _placement(strides, [False], lowerPad, upperPad)
+    name: str = "",
+) -> Function:
+    placement = _placement(strides, [False], lowerPad, upperPad)
+    return _pooling(operand, poolingType, poolingWindowShape, placement, ceilOutDim, includePad, name)
 
 
 @name_may_come_early
-def Pooling(
-    operand: Operand, poolingType: PoolingType, poolingWindowShape: Iterable[int], *rest: Any, **named: Any
-) -> Function:
+@dispatched
+def Pooling(*arguments: Any, **named: Any) -> Any:
     """The maximum or the average of each window. One of unknown shape covers all axes but the last.
 
-    The further arguments are either strides, autoPadding, ceilOutDim, includePad, name;
-    or strides, lowerPad, upperPad, ceilOutDim, includePad, name.
+    After operand, poolingType and poolingWindowShape come either strides, autoPadding, ceilOutDim,
+    includePad, name; or strides, lowerPad, upperPad, ceilOutDim, includePad, name.
     """
-    name = named.pop("name", "")
-    padded = "upperPad" in named or (len(rest) > 2 and isinstance(rest[2], Iterable))
-    form: Callable[..., dict[str, Any]] = _padded_as_given if padded else _padded_automatically
-    kind, window = int(poolingType), NDShape(poolingWindowShape)
-    return operation(
-        POOLING, [operand], name, poolingType=kind, poolingWindowShape=window, **form(*rest, **named)
-    )
 
 
 @name_may_come_early

@@ -7,7 +7,7 @@ import operator
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.model.function import Function, block, operation
 from cntk_bridge.model.library.elementwise import ElementTimes, Plus
-from cntk_bridge.model.library.operands import number, shape_of
+from cntk_bridge.model.library.operands import float_number, shape_of
 from cntk_bridge.model.library.overloads import name_may_come_early
 from cntk_bridge.model.library.reductions import ReduceSum
 from cntk_bridge.model.library.shaping import ExpandDims, Squeeze, Transpose
@@ -75,9 +75,9 @@ def Gemm(
             raise ValueError(f"Gemm: {var_of(matrix)} is not a matrix.")
 
     def body(a: Operand, b: Operand, c: Operand) -> Function:
-        a = ElementTimes(a, number(alpha, operandA, [1, 1]))
+        a = ElementTimes(a, float_number(alpha, [1, 1]))
         product = Times(Transpose(a) if transA else a, Transpose(b) if transB else b)
-        return Plus(ElementTimes(c, number(beta, operandC, [1, 1])), product)
+        return Plus(ElementTimes(c, float_number(beta, [1, 1])), product)
 
     settings = {"alpha": float(alpha), "beta": float(beta), "transA": bool(transA), "transB": bool(transB)}
     return block("Gemm", [operandA, operandB, operandC], body, name, **settings)

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from cntk_bridge.graph.axis import ALL, ALL_STATIC, Axis
-from cntk_bridge.model.function import Function, block, operation
-from cntk_bridge.model.library.elementwise import Abs, Sqrt, Square
+from cntk_bridge.graph.axis import ALL, ALL_STATIC, END_STATIC, Axis
+from cntk_bridge.model.function import Function, as_function, block, operation
+from cntk_bridge.model.library.elementwise import Abs, ElementDivide, OnesLike, Sqrt, Square
 from cntk_bridge.model.library.operands import axes_of, shape_of
 from cntk_bridge.model.library.overloads import name_may_come_early
-from cntk_bridge.model.library.shaping import Reshape, Squeeze
+from cntk_bridge.model.library.sequences import reduced_sequence
+from cntk_bridge.model.library.shaping import ExpandDims, Reshape, Squeeze
 from cntk_bridge.model.variable import Operand
 from cntk_bridge.ops import reductions as ops
 
@@ -38,18 +39,28 @@ def _primitive(kind: str, operand: Operand, axis: Axis | list[Axis], name: str =
 
 
 def _staged(kind: str, axes: list[Axis], operand: Operand) -> Function:
-    """Over the static axes first, then over the dynamic ones."""
+    """Over the static axes, then the sequence, which leaves a last axis of length 1, then the batch."""
     if ALL in axes or ALL_STATIC in axes:
         return _primitive(kind, operand, axes)
-    static, dynamic = [x for x in axes if not x.IsDynamic], [x for x in axes if x.IsDynamic]
+    static, batch = [x for x in axes if not x.IsDynamic], [x for x in axes if x.IsBatchAxis()]
 
     def body(x: Operand) -> Function:
-        if not static:
-            return _primitive(kind, x, dynamic)
-        result = _primitive(kind, x, static)
-        return _primitive(kind, result, dynamic) if dynamic else result
+        if static:
+            x = _primitive(kind, x, static, "_static_axes_subop")
+        if len(static) + len(batch) < len(axes):
+            x = ExpandDims(_over_sequence(kind, x), END_STATIC, "_sequence_axes_subop")
+        if batch:
+            x = _primitive(kind, x, batch, "_batch_axes_subop")
+        return as_function(x)
 
     return block("MultiAxisReduce", [operand], body, "")
+
+
+def _over_sequence(kind: str, x: Operand) -> Function:
+    if kind != "Mean":
+        return reduced_sequence(kind, x)
+    # CNTK divides by the longest sequence's length, as it averages the padding in.
+    return ElementDivide(reduced_sequence("Sum", x), reduced_sequence("Sum", OnesLike(x)))
 
 
 def _block(

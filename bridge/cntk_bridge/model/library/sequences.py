@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import operator
 from functools import reduce
+from typing import Any, overload
 
 from cntk_bridge.graph.axis import Axis
-from cntk_bridge.graph.build import checked_name
 from cntk_bridge.model.function import Function, as_function, block, operation
 from cntk_bridge.model.library.delay import FutureValue, PastValue
 from cntk_bridge.model.library.elementwise import ElementDivide, ElementTimes, Exp, Minus
-from cntk_bridge.model.library.operands import whole_numbers
+from cntk_bridge.model.library.operands import float_number, whole_numbers
 from cntk_bridge.model.library.overloads import name_may_come_early
-from cntk_bridge.model.parameter import Constant
 from cntk_bridge.model.variable import Operand
 from cntk_bridge.ops import sequence_padding as padding
 from cntk_bridge.ops import sequence_reductions, sequence_slice
 from cntk_bridge.ops import sequence_selection as selection
 from cntk_bridge.ops.reductions import REDUCE_ELEMENTS
 from cntk_bridge.ops.sequence_axes import RECONCILE
-from cntk_bridge.values.types import DataType
+from cntk_bridge.values.arguments import dispatched
 
 __all__ = [
     "ReconcileDynamicAxes",
@@ -51,14 +50,10 @@ def SequenceBroadcastAs(operand: Operand, broadcastAs: Operand, name: str = "") 
     return block("Sequence::BroadcastAs", [operand, broadcastAs], ReconcileDynamicAxes, name)
 
 
-def _scalar(value: float) -> Constant:
-    return Constant.Scalar(DataType.Float, value)
-
-
 def _within(x: Operand, steps: int) -> Function:
     """1 at the first `steps` steps, or the last if that is negative, and 0 elsewhere."""
     delay = PastValue if steps > 0 else FutureValue
-    return delay(ReconcileDynamicAxes(_scalar(0), x), _scalar(1), abs(steps))
+    return delay(ReconcileDynamicAxes(float_number(0), x), float_number(1), abs(steps))
 
 
 def SequenceIsFirst(operand: Operand, name: str = "") -> Function:
@@ -125,7 +120,7 @@ def SequenceSlice(operand: Operand, beginIndex: int, endIndex: int, name: str = 
 
     def body(x: Operand) -> Function:
         flags = [
-            Minus(_scalar(1), _within(x, index)) if outside else _within(x, index)
+            Minus(float_number(1), _within(x, index)) if outside else _within(x, index)
             for index, outside in ((begin, begin > 0), (end, end < 0))
             if index
         ]
@@ -152,7 +147,9 @@ def SequenceUnpack(
     return operation(padding.UNPACK, [operand], name, **settings)
 
 
-def _reduced(kind: str, operand: Operand, name: str) -> Function:
+def reduced_sequence(kind: str, operand: Operand, name: str = "") -> Function:
+    """A reduction over the steps of each sequence, for a kind that has a neutral value to pad with."""
+
     def body(x: Operand) -> Function:
         padded = SequenceUnpack(x, sequence_reductions.NEUTRAL[kind], True, name)
         return operation(
@@ -164,12 +161,12 @@ def _reduced(kind: str, operand: Operand, name: str) -> Function:
 
 def SequenceReduceSum(operand: Operand, name: str = "") -> Function:
     """The sum over the steps of each sequence."""
-    return _reduced("Sum", operand, name)
+    return reduced_sequence("Sum", operand, name)
 
 
 def SequenceReduceMax(operand: Operand, name: str = "") -> Function:
     """Each element's maximum over the steps of each sequence."""
-    return _reduced("Max", operand, name)
+    return reduced_sequence("Max", operand, name)
 
 
 def SequenceSoftmax(operand: Operand, name: str = "") -> Function:
@@ -182,16 +179,26 @@ def SequenceSoftmax(operand: Operand, name: str = "") -> Function:
     return block("Sequence::Softmax", [operand], body, name)
 
 
+@overload
+def ToSequence(operand: Operand, sequenceAxisNamePrefix: str, name: str = "") -> Function:
+    return operation(padding.TO_SEQUENCE, [operand], name, sequenceAxis=sequenceAxisNamePrefix)
+
+
+@overload
 def ToSequence(
-    operand: Operand, sequenceLengths: Operand | str, sequenceAxisNamePrefix: str = "", name: str = ""
+    operand: Operand, sequenceLengths: Operand, sequenceAxisNamePrefix: str = "", name: str = ""
 ) -> Function:
-    """The last static axis as a new sequence axis, cut to the lengths, which may be left out."""
-    operands = [operand]
-    if isinstance(sequenceLengths, str):
-        sequenceAxisNamePrefix, name = sequenceLengths, name or sequenceAxisNamePrefix
-    else:
-        operands.append(sequenceLengths)
-    return operation(padding.TO_SEQUENCE, operands, name, sequenceAxis=checked_name(sequenceAxisNamePrefix))
+    return operation(
+        padding.TO_SEQUENCE, [operand, sequenceLengths], name, sequenceAxis=sequenceAxisNamePrefix
+    )
+
+
+@dispatched
+def ToSequence(*arguments: Any, **named: Any) -> Any:
+    """The last static axis as a new sequence axis, cut to the lengths, which may be left out.
+
+    ToSequence(operand, [sequenceLengths,] sequenceAxisNamePrefix, name)
+    """
 
 
 def ToSequenceLike(operand: Operand, dynamicAxesLike: Operand, name: str = "") -> Function:

@@ -58,14 +58,13 @@ def Flatten(operand: Operand, axis: Axis | None = None, name: str = "") -> Funct
     lengths = [
         prod(part) if min(part, default=1) > 0 else INFERRED for part in (shape[:split], shape[split:])
     ]
-    onnx_axis = Axis(-index if index < 0 else index + 1)
-    return block("Flatten", [operand], lambda x: Reshape(x, lengths), name, axis=onnx_axis)
+    return block("Flatten", [operand], lambda x: Reshape(x, lengths, name), name, axis=Axis(split))
 
 
 @name_may_come_early
 def Squeeze(operand: Operand, axis: Iterable[Axis] | None = None, name: str = "") -> Function:
     """Removes these axes of length 1, or all that have it."""
-    settings = {} if axis is None else {"axisVec": axes_of("Squeeze", axis)}
+    settings = {} if axis is None else {"axisVec": list(axis)}
     return operation(shaping.SQUEEZE, [operand], name, **settings)
 
 

@@ -10,6 +10,7 @@ from cntk_bridge.backends.cpu import pool
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.graph.nodes import VariableKind
 from cntk_bridge.model.variable import Operand, var_of
+from cntk_bridge.values.arguments import checked
 from cntk_bridge.values.device import DeviceDescriptor, DeviceKind
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import DataType, StorageFormat
@@ -19,6 +20,7 @@ __all__ = [
     "AreNotEqual",
     "DataTypeName",
     "DataTypeSize",
+    "DefaultUseMeanGradientValue",
     "DeviceKindName",
     "DisableCPUEvalOptimization",
     "DisableNodeTimeing",
@@ -27,6 +29,7 @@ __all__ = [
     "GetMaxNumCPUThreads",
     "GetTraceLevel",
     "IsSparseStorageFormat",
+    "SetDefaultUseMeanGradientValue",
     "SetMathLibTraceLevel",
     "SetMaxNumCPUThreads",
     "SetTraceLevel",
@@ -50,14 +53,17 @@ class TraceLevel(IntEnum):
 
 _trace_level = TraceLevel.Warning
 _sparse_aggregation = True
+_mean_gradient = False
 
 
+@checked
 def SetTraceLevel(value: TraceLevel) -> None:
     """Set what GetTraceLevel gives. This package logs nothing at any level."""
     global _trace_level
-    _trace_level = TraceLevel(value)
+    _trace_level = value
 
 
+@checked
 def GetTraceLevel() -> TraceLevel:
     """The level that was last set; at first, Warning."""
     return _trace_level
@@ -90,6 +96,18 @@ def ShouldUseSparseGradientAggregationInDataParallelSGD() -> bool:
     return _sparse_aggregation
 
 
+def SetDefaultUseMeanGradientValue(value: bool) -> None:
+    """Has no effect but on what is read back, as in CNTK 2.2, the last to have it."""
+    global _mean_gradient
+    _mean_gradient = bool(value)
+
+
+def DefaultUseMeanGradientValue() -> bool:
+    """The setting that was last made; at first, false."""
+    return _mean_gradient
+
+
+@checked
 def SetMaxNumCPUThreads(numCPUThreads: int) -> None:
     """Compute on at most this many threads, and never more than there are cores. 0 changes nothing."""
     if operator.index(numCPUThreads) < 0:
@@ -99,6 +117,7 @@ def SetMaxNumCPUThreads(numCPUThreads: int) -> None:
         Backend.epoch += 1
 
 
+@checked
 def GetMaxNumCPUThreads() -> int:
     """The number of threads that a computation on the CPU may use."""
     return pool.thread_count()
@@ -129,11 +148,13 @@ def AreNotEqual(first: Comparable, second: Comparable) -> bool:
     return not AreEqual(first, second)
 
 
+@checked
 def DataTypeName(dataType: DataType) -> str:
     """Such as "Float"."""
     return DataType(dataType).name
 
 
+@checked
 def DataTypeSize(dataType: DataType) -> int:
     """The bytes in one element."""
     if dataType not in _SIZES:
@@ -141,16 +162,19 @@ def DataTypeSize(dataType: DataType) -> int:
     return _SIZES[dataType]
 
 
+@checked
 def DeviceKindName(deviceKind: DeviceKind) -> str:
     """Either "CPU" or "GPU"."""
     return DeviceKind(deviceKind).name
 
 
+@checked
 def VariableKindName(variableKind: VariableKind) -> str:
     """Such as "Parameter"."""
     return VariableKind(variableKind).name
 
 
+@checked
 def IsSparseStorageFormat(storageFormat: StorageFormat) -> bool:
     """Whether it is any format but Dense."""
     return StorageFormat(storageFormat) != StorageFormat.Dense

@@ -7,6 +7,7 @@ from typing import Any
 
 from cntk_bridge.graph.axis import UNKNOWN_AXES, Axis
 from cntk_bridge.graph.nodes import VariableKind
+from cntk_bridge.model.library.overloads import name_may_come_early
 from cntk_bridge.model.variable import Variable
 from cntk_bridge.values.shape import UNKNOWN_SHAPE
 from cntk_bridge.values.types import DataType
@@ -60,14 +61,13 @@ def _placeholder(
     return Variable(shape, VariableKind.Placeholder, dataType, None, False, dynamicAxes, False, name)
 
 
+@name_may_come_early
 def OutputVariable(
     shape: Iterable[int],
     dataType: DataType,
     dynamicAxes: Iterable[Axis],
-    needsGradient: bool | str = True,
+    needsGradient: bool = True,
     name: str = "",
 ) -> Variable:
-    """A description of an output, which no Function computes. The name may stand for `needsGradient`."""
-    if isinstance(needsGradient, str):
-        return OutputVariable(shape, dataType, dynamicAxes, True, needsGradient)
+    """A description of an output, which no Function computes."""
     return Variable(shape, VariableKind.Output, dataType, None, needsGradient, dynamicAxes, False, name)
