@@ -200,3 +200,16 @@ def test_leaky_relu_without_alpha(device, name):
     leaky = CNTKLib.LeakyReLU(cntk_bridge.Constant(cntk_bridge.NDArrayView([4], data, device)), *name)
     assert leaky.Name == "".join(name)
     np.testing.assert_allclose(outputs_of(cntk_bridge, leaky, device)[0], np.maximum(data, 0.01 * data))
+
+
+def test_a_read_only_constant_restores_only_from_its_own_values(device, tmp_path):
+    def model(constant, weight):
+        fixed = cntk_bridge.Constant(cntk_bridge.NDArrayView([1], [constant], device).Alias(True), "fixed")
+        return CNTKLib.Plus(cntk_bridge.Parameter([1], DataType.Float, weight, device), fixed)
+
+    model(2.0, 5.0).Save(tmp_path / "model")
+    same, other = model(2.0, 0.0), model(3.0, 0.0)
+    same.Restore(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"'fixed'.*read-only"):
+        other.Restore(tmp_path / "model")
+    assert [np.asarray(x.Parameters()[0].Value()).item() for x in (same, other)] == [5, 0]

@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
+import numpy as np
+
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.formats.attributes import SEED, set_stream_position, stream_position
 from cntk_bridge.formats.writer import all_nodes
@@ -33,6 +35,13 @@ class Restoration:
             self._variables = _paired(_opened(root), _opened(saved), paired, legacy)
         except ValueError:
             self._variables = _paired(_closed(root), _closed(saved), paired, legacy)
+        for var, match in self._variables:
+            if (
+                var.value
+                and var.value.IsReadOnly
+                and not np.array_equal(var.value, match.stored_value(), True)
+            ):
+                raise ValueError(f"it has other values for {var}, which is read-only")
         random, saved_random = ([x for x in graph if SEED in x.attributes] for graph in (nodes, saved_nodes))
         if len(random) != len(saved_random):
             raise ValueError(f"it has {len(saved_random)} random operations, and this graph {len(random)}")

@@ -101,7 +101,8 @@ class Variable(Operand):
         name: str = "",
         uid: str = "",
     ) -> Variable:
-        var = _declare(shape, varType, dataType, value, needsGradient, dynamicAxes, isSparse, name)
+        signature = _signature(shape, dataType, dynamicAxes, isSparse)
+        var = _declare(varType, signature, value, needsGradient, name)
         var.uid = uid or var.uid
         return handle(var)
 
@@ -121,9 +122,8 @@ class Variable(Operand):
     ) -> Variable:
         """A variable that is given a Value on each call. By default it has a sequence and a batch axis."""
         axes = (SEQUENCE, BATCH) if dynamicAxes is None else dynamicAxes
-        return handle(
-            _declare(shape, VariableKind.Input, dataType, None, needsGradient, axes, isSparse, name)
-        )
+        signature = _signature(shape, dataType, axes, isSparse)
+        return handle(_declare(VariableKind.Input, signature, None, needsGradient, name))
 
     @staticmethod
     @checked
@@ -267,20 +267,16 @@ def _unpickled(nodes: list[Node], var: Var) -> Variable:
     return handle(var)
 
 
+def _signature(shape: Iterable[int], data_type: DataType, axes: Iterable[Axis], sparse: bool) -> Signature:
+    return Signature(NDShape(shape), data_type, dynamic_axes(axes), bool(sparse))
+
+
 def _declare(
-    shape: Iterable[int],
-    varType: VariableKind,
-    dataType: DataType,
-    value: NDArrayView | None,
-    needsGradient: bool,
-    dynamicAxes: Iterable[Axis],
-    isSparse: bool = False,
-    name: str = "",
+    kind: VariableKind, signature: Signature, value: NDArrayView | None, needs_gradient: bool, name: str
 ) -> Var:
-    if varType != VariableKind.Placeholder or dataType != DataType.Unknown:
-        dtype_name(dataType)
-    signature = Signature(NDShape(shape), dataType, dynamic_axes(dynamicAxes), bool(isSparse))
-    var = leaf(varType, signature, name, needsGradient and varType != VariableKind.Constant)
+    if kind != VariableKind.Placeholder or signature.dtype != DataType.Unknown:
+        dtype_name(signature.dtype)
+    var = leaf(kind, signature, name, needs_gradient and kind != VariableKind.Constant)
     if 0 in signature.shape:
         raise ValueError(f"{var} cannot have an empty dimension.")
     if var.stored != (value is not None) or (var.stored and signature.axes):
@@ -288,7 +284,7 @@ def _declare(
             f"{var}: parameters and constants, and only they, have a value, and no dynamic axes."
         )
     if value is not None:
-        if value.Shape != signature.shape or value.DataType != dataType:
+        if value.Shape != signature.shape or value.DataType != signature.dtype:
             raise ValueError(f"{var} cannot have a {value.DataType.name} value of shape {value.Shape}.")
         var.value = value.DeepClone(readOnly=False) if value.IsReadOnly else value.Alias()
     return var

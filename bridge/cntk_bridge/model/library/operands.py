@@ -32,8 +32,6 @@ def float_number(value: float, shape: Iterable[int] = ()) -> Constant:
 
 def listed(op_name: str, items: Iterable[Item], what: str = "operands") -> list[Item]:
     """At least one item."""
-    if not isinstance(items, Iterable):
-        raise TypeError(f"{op_name} takes a list of {what}, not {items!r}.")
     if not (found := list(items)):
         raise ValueError(f"{op_name} was given an empty list of {what}.")
     return found
