@@ -11,6 +11,7 @@ usage: python3 tools/run.py COMMAND [ARGS]
   dotnet ARGS    run the .NET SDK
 """
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -62,6 +63,9 @@ def main(name: str = "", *arguments: str) -> int | str:
         return f"There is no command '{name}'.\n\n" * bool(name) + __doc__
     if arguments and name in ("setup", "pack"):
         return f"The command '{name}' takes no arguments."
+    # The programs that we start search for others, and must not look in the working directory.
+    os.environ["PATH"] = os.pathsep.join(x for x in os.get_exec_path() if Path(x).is_absolute())
+    os.environ["NODEFAULTCURRENTDIRECTORYINEXEPATH"] = "1"
     try:
         commands[name](list(arguments))
     except subprocess.CalledProcessError as error:

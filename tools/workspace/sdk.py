@@ -2,14 +2,13 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from . import ROOT, programs, say
+from . import ROOT, find_program, programs, say
 
 ASSEMBLY = ROOT / "dotnet" / "CntkBridge"
 
@@ -58,7 +57,8 @@ class Sdk:
         """Leaves the wheel in a folder, and the NuGet package that carries it."""
         for old in folder.glob("cntk_bridge-*.whl"):
             old.unlink()
-        self.run(self.python, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ROOT)
+        build = ["wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ROOT]
+        self.run(self.python, "-m", "pip", *build, cwd=ROOT)
         (wheel,) = folder.glob("cntk_bridge-*.whl")
         options = ["--disable-build-servers", "--output", folder, f"-property:Wheel={wheel}"]
         self.run(self.dotnet, "pack", ASSEMBLY, *options, cwd=ROOT)
@@ -66,18 +66,17 @@ class Sdk:
 
 def _find() -> Path | None:
     # conda-forge's package unpacks into the first folder on Linux and macOS, into the second on Windows.
-    folders = [
-        os.environ.get("DOTNET_ROOT"),
-        _PREFIX / "lib" / "dotnet",
-        _PREFIX / "dotnet",
-        *os.get_exec_path(),
-    ]
-    for folder in filter(None, [*folders, Path.home() / ".dotnet"]):
-        if dotnet := shutil.which("dotnet", path=folder):
+    own = [_PREFIX / "lib" / "dotnet", _PREFIX / "dotnet"]
+    file = "dotnet.exe" if os.name == "nt" else "dotnet"
+    # What the user named and what the checkout holds are not found by searching.
+    named = [Path(folder, file) for folder in [os.environ.get("DOTNET_ROOT"), *own] if folder]
+    searched = (find_program("dotnet", [folder]) for folder in [*os.get_exec_path(), Path.home() / ".dotnet"])
+    for dotnet in [*named, *searched]:
+        if dotnet and dotnet.is_absolute() and dotnet.is_file():
             listing = subprocess.run([dotnet, "--list-sdks"], capture_output=True, text=True).stdout
             # The listing names the real folder, even if the command on PATH is a link or a script.
             if found := re.search(rf"^{_MAJOR}\.\S+ \[(.+)\]$", listing, re.MULTILINE):
-                return Path(found[1]).parent / Path(dotnet).name
+                return Path(found[1]).parent / file
     return None
 
 

@@ -1,11 +1,14 @@
 using System.Collections;
 using System.Reflection;
+using System.Runtime.InteropServices;
 using Python.Runtime;
 
 namespace CNTK.Bridge;
 
 internal static partial class Interpreter
 {
+    private const int SearchItsFolderAndTheSystem = 0x1100;
+
     // Python starts once and is never shut down: pythonnet cannot start it a second time.
     private static readonly Lazy<bool> IsEmbedded = new(Start);
 
@@ -78,7 +81,14 @@ internal static partial class Interpreter
 
     private static void Embed(string executable, string library)
     {
+        SearchPath.PrepareModules();
         Utf8Locale.Prepare(library);
+        if (Trust.IsWindows)
+        {
+            // pythonnet's own call would look for the libraries that Python needs in the working directory too.
+            LoadLibraryExW(library, IntPtr.Zero, SearchItsFolderAndTheSystem);
+        }
+
         Runtime.PythonDLL = library;
 
         // Python finds a virtual environment from the path of its executable.
@@ -90,6 +100,9 @@ internal static partial class Interpreter
         AppDomain.CurrentDomain.ProcessExit -= PythonnetHandler("OnProcessExit");
         AppDomain.CurrentDomain.DomainUnload -= PythonnetHandler("OnDomainUnload");
     }
+
+    [DllImport("kernel32", CharSet = CharSet.Unicode)]
+    private static extern IntPtr LoadLibraryExW(string path, IntPtr file, int flags);
 
     private static EventHandler PythonnetHandler(string name) =>
         (EventHandler)typeof(PythonEngine).GetMethod(name, BindingFlags.Static | BindingFlags.NonPublic)

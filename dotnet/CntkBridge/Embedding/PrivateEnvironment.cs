@@ -3,12 +3,18 @@ namespace CNTK.Bridge;
 /// <summary>The Python environment that is made from the wheel beside the program. install.py does the work.</summary>
 internal sealed class PrivateEnvironment
 {
+    private const string Setting = "CNTK_BRIDGE_ENVIRONMENTS";
+
     private readonly string wheel;
     private readonly string folder;
+    private readonly bool isChosen;
+    private bool hasWheels;
 
     private PrivateEnvironment(string wheel, string version)
     {
-        string home = Environment.GetEnvironmentVariable("CNTK_BRIDGE_ENVIRONMENTS") is { Length: > 0 } chosen
+        string chosen = Environment.GetEnvironmentVariable(Setting) ?? "";
+        isChosen = chosen.Length > 0;
+        string home = isChosen
             ? Path.GetFullPath(chosen)
             : Path.Combine(
                 Environment.GetFolderPath(Environment.SpecialFolder.LocalApplicationData, Environment.SpecialFolderOption.DoNotVerify),
@@ -28,20 +34,56 @@ internal sealed class PrivateEnvironment
     /// <summary>If this folder exists, every package comes from it and no index is asked.</summary>
     public string Wheels => Path.Combine(Path.GetDirectoryName(wheel), "cntk-bridge-wheels");
 
-    /// <summary>Null until an installation has finished.</summary>
-    public string? Interpreter => File.Exists(Marker) ? File.ReadAllText(Marker) : null;
+    /// <summary>Null until an installation has finished, and if another user could have written it.</summary>
+    public string? Interpreter => File.Exists(Marker) && Objection() is null ? File.ReadAllText(Marker) : null;
 
     private string Marker => Path.Combine(folder, "interpreter");
 
     /// <summary>Scripts and notebooks load the assembly where NuGet unpacked it, and the wheel is there too.</summary>
-    public static PrivateEnvironment? ForCarriedWheel(string version) =>
-        new[] { AppContext.BaseDirectory + Path.DirectorySeparatorChar, typeof(PrivateEnvironment).Assembly.Location }
+    public static PrivateEnvironment? ForCarriedWheel(string version, Action<string, string> skipped)
+    {
+        string[] places = [AppContext.BaseDirectory + Path.DirectorySeparatorChar, typeof(PrivateEnvironment).Assembly.Location];
+        IEnumerable<string> wheels = places
             .Where(path => path.Length > 0)
-            .Select(path => Path.Combine(Path.GetDirectoryName(path), $"cntk_bridge-{version}-py3-none-any.whl"))
-            .Where(File.Exists)
-            .Select(wheel => new PrivateEnvironment(wheel, version))
-            .FirstOrDefault();
+            .Select(path => Path.Combine(Path.GetDirectoryName(path), $"cntk_bridge-{version}-py3-none-any.whl"));
+        foreach (string wheel in wheels.Distinct().Where(File.Exists))
+        {
+            if (Trust.ObjectionBesideProgram(wheel) is not { } objection)
+            {
+                return new PrivateEnvironment(wheel, version);
+            }
 
-    /// <summary>On success the last line of the output is the interpreter.</summary>
-    public Script Create(string python) => Script.Run("install.py", python, "-I", [wheel, Wheels, Marker], Console.Error);
+            skipped(wheel, objection);
+        }
+
+        return null;
+    }
+
+    /// <summary>Makes the folder, and says what must be put right before anything is installed there.</summary>
+    public string? Prepare()
+    {
+        // Made first, so that nobody else can make it after it has been judged.
+        if (!Trust.IsWindows && Trust.IsAbsolute(folder))
+        {
+            Posix.CreatePrivateFolder(folder);
+        }
+
+        if (Objection() is { } objection)
+        {
+            return $"The folder {folder} is not used, because {objection}. Set {Setting} to a folder that only this user can write.";
+        }
+
+        hasWheels = Directory.Exists(Wheels);
+        return hasWheels && Trust.ObjectionBesideProgram(Wheels) is { } reason
+            ? $"Nothing is installed from {Wheels}, because {reason}. Give it the owner and permissions of the program, or delete it."
+            : null;
+    }
+
+    /// <summary>On success the last line of the output is the interpreter. The tools may be null.</summary>
+    public Script Create(string python, string? uv, string? nvidiaSmi) =>
+        Script.Run("install.py", python, "-I", [wheel, hasWheels ? Wheels : null, Marker, uv, nvidiaSmi], Console.Error);
+
+    // On Windows only the place is judged, and an account without a profile has to name some other place.
+    private string? Objection() =>
+        Trust.IsWindows && isChosen ? null : Trust.Objection(folder) ?? (File.Exists(Marker) ? Trust.Objection(Marker) : null);
 }

@@ -1,5 +1,4 @@
 using System.Reflection;
-using System.Runtime.InteropServices;
 using System.Text;
 
 namespace CNTK.Bridge;
@@ -22,8 +21,6 @@ internal sealed class PythonSearch(Version newest)
     public static string RequiredVersion =>
         typeof(PythonSearch).Assembly.GetCustomAttribute<AssemblyInformationalVersionAttribute>().InformationalVersion;
 
-    private static bool IsWindows => RuntimeInformation.IsOSPlatform(OSPlatform.Windows);
-
     private string Versions => $"Python 3.{OldestMinor} to 3.{newest.Minor}";
 
     public (string Executable, string Library) Find()
@@ -33,11 +30,12 @@ internal sealed class PythonSearch(Version newest)
         // An explicit choice that does not work is an error, never a reason to run some other Python.
         if (Environment.GetEnvironmentVariable(Setting) is { Length: > 0 } chosen)
         {
-            return Probe(chosen) ?? throw Failure($"Unset {Setting}, or {ownPython}");
+            return Probe(Path.GetFileName(chosen) == chosen ? OnPath(chosen) : Path.GetFullPath(chosen))
+                ?? throw Failure($"Unset {Setting}, or {ownPython}");
         }
 
-        var environment = PrivateEnvironment.ForCarriedWheel(RequiredVersion);
-        foreach (string candidate in Candidates(environment).Distinct())
+        var environment = PrivateEnvironment.ForCarriedWheel(RequiredVersion, Skip);
+        foreach (string? candidate in Candidates(environment).Distinct())
         {
             if (Probe(candidate) is { } found)
             {
@@ -50,17 +48,27 @@ internal sealed class PythonSearch(Version newest)
             throw Failure($"The wheel of cntk-bridge is not in {AppContext.BaseDirectory}. Deploy it there, or {ownPython}");
         }
 
-        if (foundation is null)
+        if (environment.Prepare() is { } obstacle)
+        {
+            throw Failure(obstacle);
+        }
+
+        string? uv = foundation is null ? OnPath("uv") : SearchPath.Find("uv", Skip);
+
+        // uv runs the nearest .venv to see whether that will do, and on Windows any user can make one at the top of a drive.
+        if (foundation is null && EnvironmentsAbove(Trust.SystemFolder).All(IsTrusted))
         {
             Console.Error.WriteLine("cntk-bridge: no suitable Python is installed, so uv is asked to fetch one");
-            if (Probe("uv", PythonOfUv) is { } managed)
+            if (Probe(uv, PythonOfUv) is { } managed)
             {
                 return managed;
             }
         }
 
         Script install = environment.Create(
-            foundation ?? throw Failure($"Install {Versions}, or uv, and put it on PATH. The rest is then installed for you."));
+            foundation ?? throw Failure($"Install {Versions}, or uv, and put it on PATH. The rest is then installed for you."),
+            uv,
+            SearchPath.Find("nvidia-smi", Skip));
         if (!install.Succeeded)
         {
             Note("a private environment", install.Errors);
@@ -71,49 +79,88 @@ internal sealed class PythonSearch(Version newest)
     }
 
     private static string InterpreterIn(string environment) =>
-        IsWindows ? Path.Combine(environment, "Scripts", "python.exe") : Path.Combine(environment, "bin", "python");
+        Trust.IsWindows ? Path.Combine(environment, "Scripts", "python.exe") : Path.Combine(environment, "bin", "python");
 
-    private IEnumerable<string> Candidates(PrivateEnvironment? environment)
+    private static IEnumerable<string> EnvironmentsAbove(string start)
+    {
+        for (DirectoryInfo? folder = new(start); folder is not null; folder = folder.Parent)
+        {
+            if (InterpreterIn(Path.Combine(folder.FullName, ".venv")) is var nearby && File.Exists(nearby))
+            {
+                yield return nearby;
+            }
+        }
+    }
+
+    /// <summary>Null for one that is missing. What the user named is taken at their word, and what a search found is judged.</summary>
+    private IEnumerable<string?> Candidates(PrivateEnvironment? environment)
     {
         if (Environment.GetEnvironmentVariable("VIRTUAL_ENV") is { Length: > 0 } active)
         {
-            yield return InterpreterIn(active);
+            yield return Named(InterpreterIn(active));
         }
 
         if (Environment.GetEnvironmentVariable("CONDA_PREFIX") is { Length: > 0 } conda)
         {
-            yield return IsWindows ? Path.Combine(conda, "python.exe") : InterpreterIn(conda);
+            yield return Named(Trust.IsWindows ? Path.Combine(conda, "python.exe") : InterpreterIn(conda));
         }
 
-        foreach (string start in new[] { AppContext.BaseDirectory, Environment.CurrentDirectory })
+        // A program of our own checkout was built by that checkout's Python, wherever the checkout is.
+        if (AppContext.GetData("CntkBridge.Checkout") is string checkout && Trust.IsInside(AppContext.BaseDirectory, checkout))
         {
-            for (DirectoryInfo? folder = new(start); folder is not null; folder = folder.Parent)
-            {
-                string nearby = InterpreterIn(Path.Combine(folder.FullName, ".venv"));
-                if (File.Exists(nearby))
-                {
-                    yield return nearby;
-                }
-            }
+            yield return EnvironmentsAbove(checkout).FirstOrDefault(python => Trust.IsInside(python, checkout));
         }
 
-        if (environment?.Interpreter is { } finished)
+        IEnumerable<string> nearby = new[] { AppContext.BaseDirectory, Environment.CurrentDirectory }.SelectMany(EnvironmentsAbove);
+        foreach (string python in nearby.Distinct().Where(IsTrusted))
         {
-            yield return finished;
+            yield return python;
         }
 
-        yield return IsWindows ? "python" : "python3";
-        yield return IsWindows ? "py" : "python";
-        for (int minor = OldestMinor; minor <= newest.Minor && foundation is null && !IsWindows; minor++)
+        yield return environment?.Interpreter;
+        yield return OnPath(Trust.IsWindows ? "python" : "python3");
+        yield return OnPath(Trust.IsWindows ? "py" : "python");
+        for (int minor = OldestMinor; minor <= newest.Minor && foundation is null && !Trust.IsWindows; minor++)
         {
-            yield return $"python3.{minor}";
+            yield return OnPath($"python3.{minor}");
         }
     }
 
-    /// <summary>Asks the interpreter itself, in a process of its own: a broken Python would kill this one.</summary>
-    private (string, string)? Probe(string command, string options = "")
+    /// <summary>A relative path means another file in each working directory, so it counts as found.</summary>
+    private string? Named(string python) =>
+        Trust.IsAbsolute(python) || IsTrusted(Path.GetFullPath(python)) ? Path.GetFullPath(python) : null;
+
+    private string? OnPath(string name)
     {
-        var probe = Script.Run("probe.py", command, options, [RequiredVersion, $"{newest.Minor}", $"{8 * IntPtr.Size}"]);
+        string? program = SearchPath.Find(name, Skip);
+        if (program is null)
+        {
+            Note(name, "there is no such program");
+        }
+
+        return program;
+    }
+
+    private bool IsTrusted(string python)
+    {
+        string? objection = Trust.ObjectionToProgram(python);
+        if (objection is not null)
+        {
+            Skip(python, objection);
+        }
+
+        return objection is null;
+    }
+
+    /// <summary>Asks the interpreter itself, in a process of its own: a broken Python would kill this one.</summary>
+    private (string, string)? Probe(string? program, string options = "")
+    {
+        if (program is null)
+        {
+            return null;
+        }
+
+        var probe = Script.Run("probe.py", program, options, [RequiredVersion, $"{newest.Minor}", $"{8 * IntPtr.Size}"]);
         if (probe.Output.Length >= 2)
         {
             (string executable, string library) = (probe.Output[probe.Output.Length - 2], probe.Output.Last());
@@ -125,9 +172,11 @@ internal sealed class PythonSearch(Version newest)
             foundation ??= executable;
         }
 
-        Note(command, probe.Errors.Length > 0 ? probe.Errors : "it does not answer as Python does");
+        Note(program, probe.Errors.Length > 0 ? probe.Errors : "it does not answer as Python does");
         return null;
     }
+
+    private void Skip(string what, string objection) => Note(what, $"it was passed over, because {objection}");
 
     private void Note(string what, string problem) =>
         tried.Append("  ").Append(what).Append(": ").AppendLine(problem.Replace("\n", "\n    "));

@@ -14,10 +14,12 @@ internal sealed class Script(bool succeeded, string[] output, string errors)
     public string Errors { get; } = errors;
 
     /// <summary>The script goes to standard input and its arguments into the environment, so nothing needs quoting.</summary>
-    public static Script Run(string name, string command, string options, string?[] arguments, TextWriter? progress = null)
+    /// <remarks>It never sees our working directory, where Python, pyenv, uv and pip would find modules and settings.</remarks>
+    public static Script Run(string name, string program, string options, string?[] arguments, TextWriter? progress = null)
     {
-        var start = new ProcessStartInfo(command, $"{options} -X utf8 -")
+        var start = new ProcessStartInfo(program, $"{options} -X utf8 -")
         {
+            WorkingDirectory = Trust.SystemFolder,
             UseShellExecute = false,
             CreateNoWindow = true,
             RedirectStandardInput = true,
@@ -27,6 +29,8 @@ internal sealed class Script(bool succeeded, string[] output, string errors)
             StandardErrorEncoding = Encoding.UTF8,
         };
         start.EnvironmentVariables.Remove("PYTHONIOENCODING");
+        start.EnvironmentVariables["PATH"] = SearchPath.ForPrograms;
+        start.EnvironmentVariables["PYTHONPATH"] = SearchPath.ForModules;
         start.EnvironmentVariables["CNTK_BRIDGE_SCRIPT_ARGUMENTS"] = string.Join("\n", arguments);
         try
         {
@@ -47,7 +51,7 @@ internal sealed class Script(bool succeeded, string[] output, string errors)
         }
         catch (Win32Exception error)
         {
-            // The error's own message differs between runtimes, and repeats the command.
+            // The error's own message differs between runtimes, and repeats the path.
             return new Script(false, [], error.NativeErrorCode == 2 ? "there is no such program" : error.Message);
         }
     }

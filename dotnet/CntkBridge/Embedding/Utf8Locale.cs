@@ -24,7 +24,7 @@ internal static class Utf8Locale
             return;
         }
 
-        IntPtr library = dlopen(CString(libraryPath), LoadNowAndGlobally);
+        IntPtr library = dlopen(Posix.CString(libraryPath), LoadNowAndGlobally);
         if (library == IntPtr.Zero)
         {
             throw new ApplicationException($"Python's library {libraryPath} could not be loaded into this process.");
@@ -40,9 +40,7 @@ internal static class Utf8Locale
     }
 
     private static T Function<T>(IntPtr library, string name) =>
-        Marshal.GetDelegateForFunctionPointer<T>(dlsym(library, CString(name)));
-
-    private static byte[] CString(string text) => System.Text.Encoding.UTF8.GetBytes(text + "\0");
+        Marshal.GetDelegateForFunctionPointer<T>(dlsym(library, Posix.CString(name)));
 
     [DllImport("libdl.so.2")]
     private static extern IntPtr dlopen(byte[] path, int flags);

@@ -2,6 +2,7 @@
 
 Each attempt has a folder of its own, and the marker names it only once it works. So an attempt that is
 killed, even one whose pip lives on, harms no other. Only the standard library may be imported here.
+The assembly finds and judges every path that it is given; this script searches for nothing.
 """
 
 import os
@@ -19,9 +20,8 @@ from pathlib import Path
 EXTRAS = "onnx"
 
 
-def gpu_extras() -> list[str]:
-    """The CuPy extra that suits the NVIDIA driver and its GPUs, if there is one."""
-    tool = shutil.which("nvidia-smi")
+def gpu_extras(tool: Path | None) -> list[str]:
+    """The CuPy extra that suits the NVIDIA driver and its GPUs, if there is one. The tool is nvidia-smi."""
 
     def ask(*options: str) -> str:
         return subprocess.run([tool, *options], capture_output=True, text=True).stdout if tool else ""
@@ -72,14 +72,14 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
-def install(folder: Path, requirement: str, wheels: Path) -> Path | None:
+def install(folder: Path, requirement: str, wheels: Path | None, uv: Path | None) -> Path | None:
     """uv is quicker. pip gets its turn all the same, because only it reads the settings in pip.conf."""
     environment = Path(tempfile.mkdtemp(prefix="env-", dir=folder))
     python = environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-    what = [*(["--no-index", "--find-links", wheels.as_uri()] if wheels.is_dir() else []), requirement]
+    what = [*(["--no-index", "--find-links", wheels.as_uri()] if wheels else []), requirement]
     # This script may be running in the damaged environment that it has just removed.
     venv = [sys._base_executable, "-I", "-m", "venv", environment]
-    if uv := shutil.which("uv"):
+    if uv:
         if run(*venv, "--without-pip") and run(uv, "pip", "install", "--quiet", "--python", python, *what):
             return python
         say("uv failed, so pip is tried")
@@ -90,17 +90,17 @@ def install(folder: Path, requirement: str, wheels: Path) -> Path | None:
     return None
 
 
-def create(wheel: Path, wheels: Path, marker: Path) -> Path:
+def create(wheel: Path, wheels: Path | None, marker: Path, uv: Path | None, nvidia_smi: Path | None) -> Path:
     folder = marker.parent
     for abandoned in folder.glob("env-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
     say(f"creating a private Python environment in {folder}. This happens once.")
     python = None
-    for extra in gpu_extras():
+    for extra in gpu_extras(nvidia_smi):
         say(f"there is an NVIDIA driver, so CuPy ({extra}) is installed too. That is a large download.")
-        if not (python := install(folder, f"{wheel}[{EXTRAS},{extra}]", wheels)):
+        if not (python := install(folder, f"{wheel}[{EXTRAS},{extra}]", wheels, uv)):
             say(f"going on without CuPy, for the CPU only. To try again, delete {folder}")
-    python = python or install(folder, f"{wheel}[{EXTRAS}]", wheels)
+    python = python or install(folder, f"{wheel}[{EXTRAS}]", wheels, uv)
     if not python or not works(python):
         sys.exit("cntk-bridge: the installation failed")
     draft = marker.with_suffix(".new")
@@ -110,15 +110,16 @@ def create(wheel: Path, wheels: Path, marker: Path) -> Path:
     return python
 
 
-def main(wheel: Path, wheels: Path, marker: Path) -> None:
+def main(wheel: Path, wheels: Path | None, marker: Path, *tools: Path | None) -> None:
+    os.umask(0o022)  # what others can write would not be trusted at the next start
     try:
         marker.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked(marker.with_name("lock")):
             ready = Path(marker.read_text(encoding="utf-8")) if marker.exists() else None
-            print(ready if ready and works(ready) else create(wheel, wheels, marker))
+            print(ready if ready and works(ready) else create(wheel, wheels, marker, *tools))
     except OSError as error:
         sys.exit(f"cntk-bridge: {error}. Set CNTK_BRIDGE_ENVIRONMENTS to a folder that can be written.")
 
 
 if __name__ == "__main__":
-    main(*map(Path, os.environ["CNTK_BRIDGE_SCRIPT_ARGUMENTS"].split("\n")))
+    main(*(Path(path) if path else None for path in os.environ["CNTK_BRIDGE_SCRIPT_ARGUMENTS"].split("\n")))
