@@ -1,6 +1,7 @@
 """What the .NET assembly needs from Python beyond the public API."""
 
 import atexit
+import copy
 import ctypes
 import gc
 import io
@@ -19,6 +20,7 @@ from .model.function import Function
 from .training import writers
 from .training.trainer import Trainer
 from .values.arrays import Joined as Joined
+from .values.dictionary import CNTKDictionary, copied
 from .values.storage import Storage
 from .version import __version__
 
@@ -103,6 +105,11 @@ def override(writer: writers.ProgressWriter, names: list[str], call: Callable[..
 
     for name in names:
         writers.override(writer, name, partial(forward, name))
+
+
+def copy_of(element: object) -> object:
+    """What a vector or a map keeps of an object that C++ passed by value."""
+    return copied(element) if isinstance(element, CNTKDictionary) else copy.copy(element)
 
 
 def are_equal(first: object, second: object) -> bool:

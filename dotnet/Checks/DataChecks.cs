@@ -2,11 +2,11 @@ namespace Checks;
 
 internal static class DataChecks
 {
-    public static void DataIsCopiedFromTheCaller()
+    public static void ABatchAndACloneOfAViewCopyTheCallersData()
     {
         float[] data = [1, 2, 3, 4];
         Value value = Value.CreateBatch(Shape(2), data, Cpu);
-        var w = new Parameter(new NDArrayView(Shape(4), data, Cpu));
+        var w = new Parameter(new NDArrayView(Shape(4), data, Cpu).DeepClone());
         Array.Clear(data);
         IList<IList<float>> sequences = value.GetDenseData<float>(Input(2));
         Equal(2, sequences.Count);

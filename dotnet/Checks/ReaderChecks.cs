@@ -84,7 +84,7 @@ internal static class ReaderChecks
         using MinibatchSource source = MinibatchSource.TextFormatMinibatchSource(file.Path, Streams);
         string message = Throws<ArgumentOutOfRangeException>(() => source.GetNextMinibatch(1)).Message;
         True(message.Contains("line 2, stream 'x': expected a number, found '2,5'", StringComparison.Ordinal));
-        Throws<NotSupportedException>(() => CNTKLib.CBFDeserializer(file.Path));
+        Throws<NotSupportedException>(() => CNTKLib.HTKFeatureDeserializer([]));
     }
 
     private static IEnumerable<float> Next(MinibatchSource source, string name, uint size)

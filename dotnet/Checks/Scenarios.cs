@@ -32,7 +32,13 @@ internal static class Scenarios
     public static int ChooseTheCpuInCode()
     {
         Environment.SetEnvironmentVariable("CNTK_BRIDGE_DEVICE", "cpu");
-        Console.WriteLine(DeviceDescriptor.GPUDevice(0).Type);
+        DeviceDescriptor gpu = DeviceDescriptor.AllDevices().First(device => device.Type == DeviceKind.GPU);
+        float[] array = [3];
+        var value = new Value(new NDArrayView(Shape(1), array, gpu));
+        array[0] = 0;
+        Variable x = Input(1);
+        Elements([9f], Numbers<float>(Evaluate(CNTKLib.Square(x), x, value, gpu), x));
+        Console.WriteLine(gpu.AsString());
         return 0;
     }
 
@@ -91,6 +97,24 @@ internal static class Scenarios
         }
 
         Elements([3f, 4f], Numbers<float>(kept, Input(1)));
+        return 0;
+    }
+
+    /// <summary>Each view borrows a new array, of 40 KB or 4 MB, and some become constants.</summary>
+    public static int DropBorrowedArrays()
+    {
+        for (int i = 1; i <= 20_000; i++)
+        {
+            float[] array = new float[i % 50 == 0 ? 1 << 20 : 10_000];
+            Array.Fill(array, i);
+            var view = new NDArrayView(Shape(array.Length), array, Cpu);
+            _ = i % 100 == 0 ? new Constant(view) : (object)new Value(view);
+            if (i is 8_000 or 20_000)
+            {
+                PrintPeak();
+            }
+        }
+
         return 0;
     }
 

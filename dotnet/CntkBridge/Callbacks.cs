@@ -6,17 +6,17 @@ namespace CNTK.Bridge;
 
 /// <summary>
 /// Lets Python call delegates and overrides. Neither collector can free a cycle that runs through both heaps, so
-/// Python refers to them weakly, and the wrapper that they were given to keeps them alive.
+/// Python refers to them weakly, and the wrapper that they were given to, or one that a container made of it, keeps them alive.
 /// </summary>
 internal static class Callbacks
 {
-    private static readonly ConditionalWeakTable<PythonObject, List<object?>> Kept = new();
+    private static readonly ConditionalWeakTable<Interpreter.Handle, List<object?>> Kept = new();
 
     /// <summary>Keeps the arguments, or the elements that they have now, for as long as the owner lives.</summary>
     public static T Keep<T>(T owner, params object?[] arguments)
         where T : PythonObject
     {
-        List<object?> kept = Kept.GetOrCreateValue(owner);
+        List<object?> kept = Kept.GetOrCreateValue(owner.Handle);
         lock (kept)
         {
             kept.AddRange(arguments.SelectMany(each => (each as IEnumerable)?.Cast<object?>() ?? [each]));
@@ -48,6 +48,7 @@ internal static class Callbacks
             }
         };
         Interpreter.Call("cntk_bridge.interop.override", writer, names, call);
+        Keep(writer, writer); // a vector holds another wrapper, which has no overrides
     }
 
     private static void Dispatch(ProgressWriter writer, string name, string key, double[] numbers)

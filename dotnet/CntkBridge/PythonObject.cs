@@ -1,18 +1,24 @@
 namespace CNTK.Bridge;
 
 /// <summary>A reference to one Python object: the base of every CNTK class but the collections.</summary>
-public abstract class PythonObject : IDisposable
+public abstract class PythonObject : IDisposable, IElement
 {
-    private int hash;
+    private int disposals;
 
     private protected PythonObject(Interpreter.Handle handle) => Handle = handle;
 
     internal Interpreter.Handle Handle { get; }
 
+    internal bool IsDisposed => disposals > 0;
+
     /// <summary>Drops this reference. Other wrappers of the same object, and graphs that use it, stay valid.</summary>
     public virtual void Dispose()
     {
-        Interpreter.Release(Handle);
+        if (Interlocked.Exchange(ref disposals, 1) == 0 && Handle.Drop())
+        {
+            Interpreter.Release(Handle);
+        }
+
         GC.SuppressFinalize(this);
     }
 
@@ -24,11 +30,22 @@ public abstract class PythonObject : IDisposable
     /// <summary>Python's hash, fetched once so that a dictionary key costs no further call.</summary>
     public override int GetHashCode()
     {
-        if (hash == 0)
+        if (Handle.Hash == 0)
         {
-            hash = Interpreter.Call<long>("cntk_bridge.interop.hash_of", this).GetHashCode();
+            Handle.Hash = Interpreter.Call<long>("cntk_bridge.interop.hash_of", this).GetHashCode();
         }
 
-        return hash;
+        return Handle.Hash;
     }
+
+    object IElement.Copy() => Copy();
+
+    object IElement.Share() => Share();
+
+    /// <summary>A wrapper of this assembly's own class, even if this object is of a program's subclass.</summary>
+    private protected abstract PythonObject WrapAgain(Interpreter.Handle handle);
+
+    private protected virtual PythonObject Copy() => Share();
+
+    private PythonObject Share() => WrapAgain(IsDisposed ? throw new ObjectDisposedException(GetType().Name) : Handle.Share());
 }

@@ -53,7 +53,7 @@ def test_a_wrong_python_home_is_an_exception_and_not_a_crash(run_program, tmp_pa
 
 
 def test_a_setting_made_by_the_program_reaches_python(run_program):
-    assert run_program("Checks", "ChooseTheCpuInCode", CNTK_BRIDGE_DEVICE=None) == "CPU\n"
+    assert run_program("Checks", "ChooseTheCpuInCode", CNTK_BRIDGE_DEVICE=None) == "GPU[0] on the CPU\n"
 
 
 def test_non_ascii_names_and_paths_need_no_locale(run_program, tmp_path):
@@ -83,7 +83,14 @@ def test_ctrl_c_is_left_to_dotnet(start_program, scenario, codes):
 
 @pytest.mark.parametrize(
     "scenario",
-    ["DropAMillionValues", "TrainWithoutDisposing", "KeepTheLatestLargeValues", "DropModels", "DropSources"],
+    [
+        "DropAMillionValues",
+        "TrainWithoutDisposing",
+        "KeepTheLatestLargeValues",
+        "DropModels",
+        "DropSources",
+        "DropBorrowedArrays",
+    ],
 )
 def test_undisposed_objects_keep_memory_flat(run_program, scenario):
     # Between the two readings each scenario drops at least 800 MB.

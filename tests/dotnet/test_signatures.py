@@ -7,7 +7,7 @@ import pytest
 
 from tools.csharp import table
 
-ROWS = table.rows(table.FOLDER / "cntk.tsv") + table.rows(table.FOLDER / "bridge.tsv")
+ROWS = table.all_rows()
 MEMBERS = [row for row in ROWS if row["kind"] not in ("class", "enum")]
 
 

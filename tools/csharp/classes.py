@@ -9,6 +9,15 @@ _HEADER = [
     "using System.Collections;",
     "using CNTK.Bridge;",
 ]
+# These can be changed, and C++'s containers held copies of them.
+_BY_VALUE = {
+    "CNTKDictionary",
+    "DictionaryValue",
+    "HTKFeatureConfiguration",
+    "MinibatchData",
+    "StreamConfiguration",
+    "StreamInformation",
+}
 
 
 def print_file(type_: Type, types: dict[str, Type]) -> str:
@@ -38,10 +47,14 @@ def _print_type(type_: Type, types: dict[str, Type]) -> list[str]:
 def _wrapping(type_: Type, types: dict[str, Type]) -> list[str]:
     subclasses = [other.name for other in types.values() if other.base == type_.name]
     choices = "".join(f"handle.IsA<{name}>() ? {name}.Wrap(handle) : " for name in subclasses)
+    copy = f'Interpreter.Call<{type_.name}>("cntk_bridge.interop.copy_of", this)'
     return [
         f"internal {type_.name}(Interpreter.Handle handle) : base(handle) {{ }}",
         f"internal static {'new ' * bool(type_.base)}{type_.name} Wrap(Interpreter.Handle handle) => "
         f"{choices}new {type_.name}(handle);",
+        f"private protected override PythonObject WrapAgain(Interpreter.Handle handle) => "
+        f"new {type_.name}(handle);",
+        *([f"private protected override PythonObject Copy() => {copy};"] if type_.name in _BY_VALUE else []),
     ]
 
 

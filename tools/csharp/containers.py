@@ -19,13 +19,15 @@ def print_container(type_: Type) -> tuple[str, list[str]]:
     if interface == "IDisposable":
         return f"Pair<{elements}>", lines
     if interface == "IDictionary":
-        return f"Map<{elements}>", lines + _enumerator(name, f"KeyValuePair<{elements}>", "[.. {}]")
+        return f"Map<{elements}>", lines + _enumerator(
+            name, f"KeyValuePair<{elements}>", "[.. {}], Element.Entry"
+        )
     base = "SearchableVector" if interface == "IList" else "Vector"
-    return f"{base}<{name}, {elements}>", lines + _enumerator(name, elements, "{}")
+    return f"{base}<{name}, {elements}>", lines + _enumerator(name, elements, "{}, Element.Out")
 
 
-def _enumerator(name: str, element: str, as_list: str) -> list[str]:
-    contents = as_list.format("Argument.NotNull(collection, nameof(collection)).Contents")
+def _enumerator(name: str, element: str, arguments: str) -> list[str]:
+    contents = arguments.format("Argument.NotNull(collection, nameof(collection)).Contents")
     return [
         "/// <summary>Starts before the first element.</summary>",
         f"public {name}Enumerator GetEnumerator() => new(this);",

@@ -40,6 +40,7 @@ class Form(Enum):
     OBJECT = "Of"
     OPTIONAL = "OrNone"
     DATA = "Data"
+    BORROWED = "Borrowed"
     FLAGS = "Flags"
     SEQUENCES = "Sequences"
     MAP = "Map"
@@ -54,6 +55,10 @@ def form_of(parameter: Parameter, member: Member, types: dict[str, Type]) -> For
         return Form.OUTPUTS if parameter.name in _OUTPUT_MAPS else Form.MAP
     if parameter.default == "null" or (member.owner, parameter.name) in _NULLABLE:
         return Form.OPTIONAL
+    if member.is_generic and member.owner != "Value" and name == "DeviceDescriptor":
+        return Form.OPTIONAL  # Constant.Scalar<T> and the random views choose one themselves
+    if (member.owner, parameter.name) == ("NDArrayView", "dataBuffer"):
+        return Form.BORROWED
     # The integers that make a Value are data. Elsewhere they are a few dimensions, and go in a list.
     if name in _ARRAYS or (name == "IEnumerable<int>" and member.owner == "Value"):
         return Form.DATA

@@ -79,7 +79,10 @@ def _definition(member: Member, types: dict[str, Type]) -> str:
     outputs = [parameter for parameter in member.parameters if parameter.is_out]
     if outputs:
         call = _call(f"Tuple<{', '.join(output.type for output in outputs)}>", target, name, arguments)
-        return f"{head}({parameters}) => ({', '.join(output.name for output in outputs)}) = {call};"
+        lists = [output.name for output in outputs if output.type.startswith("IList<")]
+        statements = [f"({', '.join(output.name for output in outputs)}) = {call};"]
+        statements += [f"{each} = Element.InVector({each});" for each in lists]
+        return f"{head}({parameters}) {{ {' '.join(statements)} }}"
     call = _call(member.result, target, name, arguments)
     return f"{head}({parameters}) {callbacks.method_body(member, call)}"
 
@@ -99,7 +102,10 @@ def _call(result: str, target: str | None, name: str, arguments: list[str]) -> s
 
 def _accessors(member: Member, types: dict[str, Type]) -> str:
     owner = f"typeof({member.owner})" if member.is_static else "this"
-    getter = f'get => Interpreter.Get<{member.result}>({owner}, "{member.name}");'
+    read = f'Interpreter.Get<{member.result}>({owner}, "{member.name}")'
+    if member.has_setter and member.result.endswith("Vector"):
+        read += f".WrittenThrough(vector => {member.name} = vector)"
+    getter = f"get => {read};"
     value = _argument(Parameter(member.result, "value"), member, types)
     return getter + f' set => Interpreter.Set({owner}, "{member.name}", {value});' * member.has_setter
 

@@ -79,7 +79,7 @@ def _class_of(parameter: Parameter, member: Member, types: dict[str, Type]) -> A
     form = form_of(parameter, member, types)
     if form in (Form.MAP, Form.OUTPUTS):
         return dict
-    if form in (Form.DATA, Form.FLAGS):
+    if form in (Form.DATA, Form.BORROWED, Form.FLAGS):
         return np.ndarray
     if parameter.type in types and not types[parameter.type].is_container:
         return find(parameter.type)

@@ -91,10 +91,22 @@ def rows(path: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
 
 
+def all_rows() -> list[dict[str, str]]:
+    """CNTK 2.7's API, what earlier versions had besides, and our additions."""
+    listed = [row for name in ("cntk", "earlier", "bridge") for row in rows(FOLDER / f"{name}.tsv")]
+    # Each learner also takes the IList that Function.Parameters() gives. C# allows no conversion from that.
+    vector, any_list = "ParameterVector parameters", "IEnumerable<Parameter> parameters"
+    return listed + [
+        row | {"signature": row["signature"].replace(vector, any_list)}
+        for row in listed
+        if vector in row["signature"]
+    ]
+
+
 def read() -> dict[str, Type]:
-    """Every type of CNTK's table and of our additions. Enumerators are left out: each container has one."""
+    """Every type of the tables. Enumerators are left out: each container has one."""
     types: dict[str, Type] = {}
-    for row in rows(FOLDER / "cntk.tsv") + rows(FOLDER / "bridge.tsv"):
+    for row in all_rows():
         name, kind, signature = row["type"], row["kind"], row["signature"]
         if name.endswith("Enumerator"):
             continue

@@ -7,14 +7,15 @@ namespace CNTK.Bridge;
 public class Enumerator<T> : IEnumerator<T>
 {
     private readonly List<T> elements;
+    private readonly Func<T, T> share;
     private readonly int count;
     private int position = -1;
 
-    internal Enumerator(List<T> elements) => (this.elements, count) = (elements, elements.Count);
+    internal Enumerator(List<T> elements, Func<T, T> share) => (this.elements, this.share, count) = (elements, share, elements.Count);
 
     /// <summary>The element that the last <see cref="MoveNext"/> reached.</summary>
     public T Current => IsOnElement
-        ? elements[position]
+        ? share(elements[position])
         : throw new InvalidOperationException("The enumeration has not started, has ended, or its collection has changed.");
 
     object? IEnumerator.Current => Current;

@@ -14,7 +14,7 @@ public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, I
     }
 
     private protected Map(Map<TKey, TValue> other)
-        : base(new(Argument.NotNull(other, nameof(other)).Contents))
+        : base(Argument.NotNull(other, nameof(other)).CopyOfContents())
     {
     }
 
@@ -25,12 +25,15 @@ public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, I
     public bool IsReadOnly => false;
 
     /// <summary>A copy of the keys.</summary>
-    public ICollection<TKey> Keys => [.. Contents.Keys];
+    public ICollection<TKey> Keys => [.. Contents.Keys.Select(Element.Out)];
 
     /// <summary>A copy of the values.</summary>
-    public ICollection<TValue> Values => [.. Contents.Values];
+    public ICollection<TValue> Values => [.. Contents.Values.Select(Element.Out)];
 
     IDictionary IMap.Entries => Contents;
+
+    private protected override IEnumerable<PythonObject> Wrappers =>
+        Contents.Keys.OfType<PythonObject>().Concat(Contents.Values.OfType<PythonObject>());
 
     private ICollection<KeyValuePair<TKey, TValue>> Pairs => Contents;
 
@@ -40,7 +43,7 @@ public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, I
         get => TryGetValue(key, out TValue value)
             ? value
             : throw new ArgumentOutOfRangeException(nameof(key), "The map does not have this key.");
-        set => Contents[key] = value;
+        set => Contents[ContainsKey(key) ? key : Element.In(key)] = Element.In(value);
     }
 
 #pragma warning disable CA1725 // CNTK names this parameter differently from IDictionary.
@@ -53,7 +56,7 @@ public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, I
             throw new ArgumentOutOfRangeException(nameof(key), "The map already has this key.");
         }
 
-        Contents.Add(key, val);
+        Contents.Add(Element.In(key), Element.In(val));
     }
 
     /// <summary>Adds an entry whose key the map does not have yet.</summary>
@@ -69,7 +72,12 @@ public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, I
     public bool Contains(KeyValuePair<TKey, TValue> item) => Pairs.Contains(item);
 
     /// <summary>Looks a key up, and says whether it was present.</summary>
-    public bool TryGetValue(TKey key, out TValue value) => Contents.TryGetValue(key, out value);
+    public bool TryGetValue(TKey key, out TValue value)
+    {
+        bool present = Contents.TryGetValue(key, out TValue own);
+        value = Element.Out(own);
+        return present;
+    }
 
     /// <summary>Removes a key, and says whether it was present.</summary>
     public bool Remove(TKey key) => Contents.Remove(key);
@@ -84,10 +92,14 @@ public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, I
     public void CopyTo(KeyValuePair<TKey, TValue>[] array) => CopyTo(array, 0);
 
     /// <summary>Copies the entries to a position in an array.</summary>
-    public void CopyTo(KeyValuePair<TKey, TValue>[] array, int arrayIndex) => Pairs.CopyTo(array, arrayIndex);
+    public void CopyTo(KeyValuePair<TKey, TValue>[] array, int arrayIndex) =>
+        Contents.Select(Element.Entry).ToList().CopyTo(Argument.NotNull(array, nameof(array)), arrayIndex);
 
     IEnumerator<KeyValuePair<TKey, TValue>> IEnumerable<KeyValuePair<TKey, TValue>>.GetEnumerator() =>
-        new Enumerator<KeyValuePair<TKey, TValue>>([.. Contents]);
+        new Enumerator<KeyValuePair<TKey, TValue>>([.. Contents], Element.Entry);
 
     IEnumerator IEnumerable.GetEnumerator() => ((IEnumerable<KeyValuePair<TKey, TValue>>)this).GetEnumerator();
+
+    private protected override Dictionary<TKey, TValue> CopyOfContents() =>
+        Contents.ToDictionary(entry => Element.In(entry.Key), entry => Element.In(entry.Value));
 }

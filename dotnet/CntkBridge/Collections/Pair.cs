@@ -6,30 +6,34 @@ namespace CNTK.Bridge;
 public abstract class Pair<TFirst, TSecond> : Container<object?[]>, IPair
 {
     private protected Pair(TFirst t = default!, TSecond u = default!)
-        : base([t, u])
+        : base([Element.In(t), Element.In(u)])
     {
     }
 
     private protected Pair(Pair<TFirst, TSecond> p)
-        : this(Argument.NotNull(p, nameof(p)).first, p.second)
+        : base(Argument.NotNull(p, nameof(p)).CopyOfContents())
     {
     }
 
     /// <summary>The first element.</summary>
     public TFirst first
     {
-        get => (TFirst)Contents[0]!;
-        set => Contents[0] = value;
+        get => Element.Out((TFirst)Contents[0]!);
+        set => Contents[0] = Element.In(value);
     }
 
     /// <summary>The second element.</summary>
     public TSecond second
     {
-        get => (TSecond)Contents[1]!;
-        set => Contents[1] = value;
+        get => Element.Out((TSecond)Contents[1]!);
+        set => Contents[1] = Element.In(value);
     }
 
-    object? IPair.First => first;
+    object? IPair.First => Contents[0];
 
-    object? IPair.Second => second;
+    object? IPair.Second => Contents[1];
+
+    private protected override IEnumerable<PythonObject> Wrappers => Contents.OfType<PythonObject>();
+
+    private protected override object?[] CopyOfContents() => [.. Contents.Select(Element.In)];
 }

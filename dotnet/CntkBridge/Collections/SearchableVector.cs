@@ -34,6 +34,15 @@ public abstract class SearchableVector<TSelf, T> : Vector<TSelf, T>, IList<T>
     public int LastIndexOf(T value) => Contents.LastIndexOf(value);
 
     /// <summary>Removes the first equal element, and says whether there was one.</summary>
-    public bool Remove(T value) => Contents.Remove(value);
+    public bool Remove(T value)
+    {
+        int index = IndexOf(value);
+        if (index >= 0)
+        {
+            RemoveAt(index);
+        }
+
+        return index >= 0;
+    }
 #pragma warning restore CA1725
 }

@@ -5,16 +5,19 @@ namespace CNTK.Bridge;
 /// <summary>What all of CNTK's vectors have. Bad indices and ranges throw what <see cref="List{T}"/> throws.</summary>
 /// <typeparam name="TSelf">The vector's own class.</typeparam>
 /// <typeparam name="T">The element.</typeparam>
-public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>
+public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>, IVector
     where TSelf : Vector<TSelf, T>, new()
 {
+    // Set if this vector is a property of some object, which must then see each change.
+    private Action<TSelf>? store;
+
     private protected Vector(int capacity = 0)
         : base(new List<T>(capacity))
     {
     }
 
     private protected Vector(TSelf other)
-        : base([.. Argument.NotNull(other, nameof(other)).Contents])
+        : base(Argument.NotNull(other, nameof(other)).CopyOfContents())
     {
     }
 
@@ -46,28 +49,47 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>
     /// <summary>Always false.</summary>
     public bool IsSynchronized => false;
 
+    IList IVector.Elements => Contents;
+
+    private protected override IEnumerable<PythonObject> Wrappers => typeof(T).IsValueType ? [] : Contents.OfType<PythonObject>();
+
     /// <summary>The element at a position.</summary>
     public T this[int index]
     {
-        get => Contents[index];
-        set => Contents[index] = Argument.NotNull(value, nameof(value));
+        get => Element.Out(Contents[index]);
+        set
+        {
+            Contents[index] = Element.In(Argument.NotNull(value, nameof(value)));
+            Changed();
+        }
     }
 
     /// <summary>A vector that holds one element several times.</summary>
     public static TSelf Repeat(T value, int count) => Of(Enumerable.Repeat(Argument.NotNull(value, nameof(value)), count));
 
     /// <summary>Appends an element.</summary>
-    public void Add(T x) => Contents.Add(Argument.NotNull(x, nameof(x)));
+    public void Add(T x)
+    {
+        Contents.Add(Element.In(Argument.NotNull(x, nameof(x))));
+        Changed();
+    }
 
     /// <summary>Appends the elements of a vector.</summary>
     public void AddRange(TSelf values) => InsertRange(Count, values);
 
     /// <summary>Inserts an element before a position.</summary>
-    public void Insert(int index, T x) => Contents.Insert(index, Argument.NotNull(x, nameof(x)));
+    public void Insert(int index, T x)
+    {
+        Contents.Insert(index, Element.In(Argument.NotNull(x, nameof(x))));
+        Changed();
+    }
 
     /// <summary>Inserts the elements of a vector before a position.</summary>
-    public void InsertRange(int index, TSelf values) =>
-        Contents.InsertRange(index, Argument.NotNull(values, nameof(values)).Contents);
+    public void InsertRange(int index, TSelf values)
+    {
+        Contents.InsertRange(index, Argument.NotNull(values, nameof(values)).CopyOfContents());
+        Changed();
+    }
 
     /// <summary>A copy of a range.</summary>
     public TSelf GetRange(int index, int count) => Of(Contents.GetRange(index, count));
@@ -82,24 +104,36 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>
 
         for (int i = 0; i < values.Count; i++)
         {
-            Contents[index + i] = values[i];
+            this[index + i] = values.Contents[i];
         }
     }
 
     /// <summary>Removes the element at a position.</summary>
-    public void RemoveAt(int index) => Contents.RemoveAt(index);
+    public void RemoveAt(int index)
+    {
+        Contents.RemoveAt(index);
+        Changed();
+    }
 
     /// <summary>Removes a range.</summary>
-    public void RemoveRange(int index, int count) => Contents.RemoveRange(index, count);
+    public void RemoveRange(int index, int count)
+    {
+        Contents.RemoveRange(index, count);
+        Changed();
+    }
 
     /// <summary>Removes every element.</summary>
-    public void Clear() => Contents.Clear();
+    public void Clear() => RemoveRange(0, Count);
 
     /// <summary>Reverses the vector in place.</summary>
-    public void Reverse() => Contents.Reverse();
+    public void Reverse() => Reverse(0, Count);
 
     /// <summary>Reverses a range in place.</summary>
-    public void Reverse(int index, int count) => Contents.Reverse(index, count);
+    public void Reverse(int index, int count)
+    {
+        Contents.Reverse(index, count);
+        Changed();
+    }
 
     /// <summary>Copies the elements to the start of an array.</summary>
     public void CopyTo(T[] array) => CopyTo(array, 0);
@@ -108,17 +142,33 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>
     public void CopyTo(T[] array, int arrayIndex) => CopyTo(0, array, arrayIndex, Count);
 
     /// <summary>Copies a range to a position in an array.</summary>
-    public void CopyTo(int index, T[] array, int arrayIndex, int count) =>
+    public void CopyTo(int index, T[] array, int arrayIndex, int count)
+    {
         Contents.CopyTo(index, Argument.NotNull(array, nameof(array)), arrayIndex, count);
+        for (int i = arrayIndex; i < arrayIndex + count && array[i] is IElement; i++)
+        {
+            array[i] = Element.Out(array[i]);
+        }
+    }
 
-    IEnumerator<T> IEnumerable<T>.GetEnumerator() => new Enumerator<T>(Contents);
+    IEnumerator<T> IEnumerable<T>.GetEnumerator() => new Enumerator<T>(Contents, Element.Out);
 
-    IEnumerator IEnumerable.GetEnumerator() => new Enumerator<T>(Contents);
+    IEnumerator IEnumerable.GetEnumerator() => new Enumerator<T>(Contents, Element.Out);
+
+    internal TSelf WrittenThrough(Action<TSelf> setter)
+    {
+        store = setter;
+        return (TSelf)this;
+    }
+
+    private protected override List<T> CopyOfContents() => Contents.ConvertAll(Element.In);
 
     private static TSelf Of(IEnumerable<T> elements)
     {
         var vector = new TSelf();
-        vector.Contents.AddRange(elements);
+        vector.Contents.AddRange(elements.Select(Element.In));
         return vector;
     }
+
+    private void Changed() => store?.Invoke((TSelf)this);
 }

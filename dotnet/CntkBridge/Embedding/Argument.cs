@@ -16,6 +16,7 @@ internal static class Argument
     {
         PythonObject or string or ValueType or byte[] => value!,
         IPair pair => Tuple.Create(OrNone(pair.First, name), OrNone(pair.Second, name)),
+        IVector vector => ListOf(vector.Elements, name),
         IEnumerable elements => ListOf(elements, name),
         var tuple => Tuple.Create(OrNone(Property(tuple, "Item1"), name), OrNone(Property(tuple, "Item2"), name)),
     };
@@ -33,6 +34,9 @@ internal static class Argument
         T[] array = numbers as T[] ?? [.. numbers];
         return new Numbers(array, array.Length);
     }
+
+    /// <summary>An array that Python may keep, and write to.</summary>
+    public static object Borrowed(Array array, string name) => new Loan(NotNull(array, name));
 
     public static object Flags(IEnumerable<bool> flags, string name) =>
         Data(NotNull(flags, name).Select(flag => flag ? (byte)1 : (byte)0), name);
@@ -64,20 +68,24 @@ internal static class Argument
     public static object Outputs<TKey, TValue>(IDictionary<TKey, TValue> map, string name)
     {
         Entries entries = EntriesOf(map, name, OrNone);
-        entries.Result = (typeof(TValue), (key, value) => map[(TKey)key] = (TValue)value!);
+        entries.Result = (typeof(TValue), (key, value) => Contents(map)[(TKey)key] = (TValue)value!);
         return entries;
     }
 
     private static Entries EntriesOf<TKey, TValue>(IDictionary<TKey, TValue> map, string name, Func<object?, string, object?> valueOf)
     {
         var entries = new Entries(NotNull(map, name).Count);
-        foreach (KeyValuePair<TKey, TValue> entry in map)
+        foreach (KeyValuePair<TKey, TValue> entry in Contents(map))
         {
             entries.Add((entry.Key!, valueOf(entry.Value, name)));
         }
 
         return entries;
     }
+
+    /// <summary>One of CNTK's maps would make a new wrapper of each key and value.</summary>
+    private static IDictionary<TKey, TValue> Contents<TKey, TValue>(IDictionary<TKey, TValue> map) =>
+        map is IMap own ? (IDictionary<TKey, TValue>)own.Entries : map;
 
     private static object[] ListOf(IEnumerable elements, string name)
     {
@@ -107,7 +115,13 @@ internal static class Argument
         public int Count { get; } = count;
     }
 
-    /// <summary>Becomes a pair of such arrays: the elements of all the sequences, and how many each has.</summary>
+    /// <summary>Becomes a Storage over the array, which stays pinned for as long as Python can reach it.</summary>
+    internal sealed class Loan(Array array)
+    {
+        public Array Array { get; } = array;
+    }
+
+    /// <summary>Becomes a pair of NumPy arrays: the elements of all the sequences, and how many each has.</summary>
     internal sealed class Joined(Array flat, int[] lengths)
     {
         public Array Flat { get; } = flat;

@@ -105,6 +105,7 @@ internal static partial class Interpreter
             bool truth => Native.Peek(Global(truth ? "builtins.True" : "builtins.False")),
             int number => Own(Native.FromInteger(number)),
             Argument.Numbers numbers => Own(Native.Retain(ViewOf(numbers.Array, numbers.Count))),
+            Argument.Loan loan => Lend(loan.Array),
             Argument.ElementType type => Native.Peek(MemberOf(type.Member)),
             Argument.Entries entries => DictOf(entries),
             Identifier name => Native.Peek(Name(name.Text)),
@@ -122,6 +123,20 @@ internal static partial class Interpreter
         {
             IntPtr list = ToPython(elements);
             return Own(Native.Call(Global("builtins.tuple"), isMethod: false, &list, 1));
+        }
+
+        private unsafe IntPtr Lend(Array array)
+        {
+            var pin = GCHandle.Alloc(array, GCHandleType.Pinned);
+            IntPtr capsule = Own(Native.NewCapsule(pin));
+            IntPtr* arguments = stackalloc[]
+            {
+                Own(Native.FromInteger(pin.AddrOfPinnedObject().ToInt64())),
+                ToPython(array.Length),
+                Native.Peek(NumPyTypeOf(array.GetType().GetElementType())),
+                capsule,
+            };
+            return Own(Native.Call(Global("cntk_bridge.interop.borrow"), isMethod: false, arguments, 4));
         }
 
         private PyObject ViewOf(Array array) => ViewOf(array, array.Length);

@@ -28,7 +28,7 @@ internal static partial class Interpreter
 
     private static IntPtr Retain(PythonObject wrapper)
     {
-        IntPtr target = wrapper.Handle.Pointer;
+        IntPtr target = wrapper.IsDisposed ? IntPtr.Zero : wrapper.Handle.Pointer;
         Native.Retain(target != IntPtr.Zero ? target : throw new ObjectDisposedException(wrapper.GetType().Name));
         GC.KeepAlive(wrapper);
         return target;
@@ -40,7 +40,7 @@ internal static partial class Interpreter
     /// </summary>
     private static void CountModel(long bytes)
     {
-        modelBytes += bytes + ModelOverhead;
+        modelBytes += bytes;
         if (modelBytes > ModelAllowance)
         {
             modelBytes = 0;
@@ -62,7 +62,7 @@ internal static partial class Interpreter
     private static Handle HoldSource(IntPtr source)
     {
         var handle = new Handle(source);
-        CountModel(Interlocked.Exchange(ref minibatchBytes, 0));
+        CountModel(Interlocked.Exchange(ref minibatchBytes, 0) + ModelOverhead);
         return handle;
     }
 
@@ -77,12 +77,13 @@ internal static partial class Interpreter
 
     private abstract class Unwrapped;
 
-    /// <summary>One wrapper's reference to a Python object. Its members need the GIL.</summary>
+    /// <summary>A reference to a Python object. Only <see cref="IsA"/>, <see cref="Release"/> and the constructors need the GIL.</summary>
     internal sealed class Handle
     {
         // If this handle is dropped, one of these two frees the object.
         private readonly PyObject? finalizable;
         private readonly ByteBudget.Lease? lease;
+        private int wrappers = 1;
 
         public Handle(IntPtr target) => finalizable = Native.Adopt(target);
 
@@ -91,10 +92,22 @@ internal static partial class Interpreter
         /// <summary>Zero once it is released.</summary>
         public IntPtr Pointer => lease is null ? Native.Peek(finalizable!) : lease.IsReturned ? IntPtr.Zero : lease.Resource;
 
-        /// <summary>Whether both are on the very same object. This alone needs no GIL.</summary>
+        /// <summary>Zero until a wrapper has asked Python.</summary>
+        public int Hash { get; set; }
+
+        /// <summary>Whether both are on the very same object.</summary>
         public bool IsOn(Handle other) => Pointer is var own && own != IntPtr.Zero && own == other.Pointer;
 
         public bool IsA<T>() => finalizable!.IsInstance(ClassOf(typeof(T)));
+
+        public Handle Share()
+        {
+            Interlocked.Increment(ref wrappers);
+            return this;
+        }
+
+        /// <summary>Whether that was the last wrapper.</summary>
+        public bool Drop() => Interlocked.Decrement(ref wrappers) == 0;
 
         public void Release()
         {

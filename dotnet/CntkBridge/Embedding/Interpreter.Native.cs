@@ -1,4 +1,5 @@
 using System.Reflection;
+using System.Runtime.InteropServices;
 using Python.Runtime;
 
 namespace CNTK.Bridge;
@@ -12,6 +13,8 @@ internal static partial class Interpreter
     /// </summary>
     private static unsafe class Native
     {
+        private static readonly Destructor FreeHandle = capsule => GCHandle.FromIntPtr(capsulePointer(capsule, IntPtr.Zero)).Free();
+
         private static delegate* unmanaged[Cdecl]<int> ensureGil;
         private static delegate* unmanaged[Cdecl]<int, void> releaseGil;
         private static delegate* unmanaged[Cdecl]<IntPtr, void> incRef;
@@ -30,10 +33,15 @@ internal static partial class Interpreter
         private static delegate* unmanaged[Cdecl]<IntPtr, long> toInteger;
         private static delegate* unmanaged[Cdecl]<IntPtr, double> toReal;
         private static delegate* unmanaged[Cdecl]<IntPtr, int> isTrue;
+        private static delegate* unmanaged[Cdecl]<IntPtr, IntPtr, IntPtr, IntPtr> newCapsule;
+        private static delegate* unmanaged[Cdecl]<IntPtr, IntPtr, IntPtr> capsulePointer;
         private static delegate* unmanaged[Cdecl]<IntPtr> error;
         private static Func<Exception> throwError = null!;
         private static PyObject hatch = null!;
         private static PyObject zero = null!;
+
+        [UnmanagedFunctionPointer(CallingConvention.Cdecl)]
+        private delegate void Destructor(IntPtr capsule);
 
         public static IntPtr None { get; private set; }
 
@@ -59,6 +67,8 @@ internal static partial class Interpreter
             toInteger = (delegate* unmanaged[Cdecl]<IntPtr, long>)Find("PyLong_AsLongLong");
             toReal = (delegate* unmanaged[Cdecl]<IntPtr, double>)Find("PyFloat_AsDouble");
             isTrue = (delegate* unmanaged[Cdecl]<IntPtr, int>)Find("PyObject_IsTrue");
+            newCapsule = (delegate* unmanaged[Cdecl]<IntPtr, IntPtr, IntPtr, IntPtr>)Find("PyCapsule_New");
+            capsulePointer = (delegate* unmanaged[Cdecl]<IntPtr, IntPtr, IntPtr>)Find("PyCapsule_GetPointer");
             error = (delegate* unmanaged[Cdecl]<IntPtr>)Find("PyErr_Occurred");
             throwError = (Func<Exception>)typeof(PythonException)
                 .GetMethod("ThrowLastAsClrException", BindingFlags.Static | BindingFlags.Public | BindingFlags.NonPublic)
@@ -122,6 +132,10 @@ internal static partial class Interpreter
 
             return list;
         }
+
+        /// <summary>An object that frees the handle when Python destroys it.</summary>
+        public static IntPtr NewCapsule(GCHandle handle) =>
+            Check(newCapsule(GCHandle.ToIntPtr(handle), IntPtr.Zero, Marshal.GetFunctionPointerForDelegate(FreeHandle)));
 
         public static IntPtr FromInteger(long number) => Check(fromInteger(number));
 

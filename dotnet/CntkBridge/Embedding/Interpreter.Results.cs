@@ -101,9 +101,12 @@ internal static partial class Interpreter
             return NumberCopierFor(nameof(ReadSequences), item.GenericTypeArguments[0]);
         }
 
-        ConstructorInfo create = type.IsInterface
-            ? typeof(List<>).MakeGenericType(item).GetConstructor([typeof(IEnumerable<>).MakeGenericType(item)])
-            : type.GetConstructor([typeof(ICollection)]);
+        if (!type.IsInterface)
+        {
+            return result => ReadVector(result, (IVector)Activator.CreateInstance(type), item);
+        }
+
+        ConstructorInfo create = typeof(List<>).MakeGenericType(item).GetConstructor([typeof(IEnumerable<>).MakeGenericType(item)]);
         return result => create.Invoke([ReadObjects(result, item)]);
     }
 
@@ -123,6 +126,16 @@ internal static partial class Interpreter
         }
 
         return array;
+    }
+
+    private static IVector ReadVector(IntPtr result, IVector vector, Type element)
+    {
+        foreach (object each in ReadObjects(result, element))
+        {
+            vector.Elements.Add(each);
+        }
+
+        return vector;
     }
 
     private static unsafe IMap ReadMap(IntPtr result, IMap map, Type key, Type value)

@@ -47,7 +47,11 @@ internal static partial class Interpreter
                 result = Read(frame.Invoke(self, self is null ? Global(name) : Name(name), arguments), resultType);
                 if (result is Trainer || name == "cntk_bridge.Function.Load")
                 {
-                    CountModel(Call<long>("cntk_bridge.interop.weigh", result));
+                    CountModel(Call<long>("cntk_bridge.interop.weigh", result) + ModelOverhead);
+                }
+                else if (name is "cntk_bridge.Parameter" or "cntk_bridge.Constant" && arguments[0] is NDArrayView shared)
+                {
+                    CountModel(Get<long>(shared, "nbytes"));
                 }
             }
             catch (PythonException error)

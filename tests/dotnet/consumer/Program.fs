@@ -10,7 +10,7 @@ let w = new Parameter(shape [ 1; 1 ], DataType.Float, 0.0, device)
 let b = new Parameter(shape [ 1 ], DataType.Float, 0.0, device)
 let model = new Variable(CNTKLib.Times(w, x)) + (b :> Variable)
 let loss = CNTKLib.SquaredError(Function.op_Implicit model, y)
-let learner = Learner.SGDLearner(model.Parameters(), new TrainingParameterScheduleDouble(0.1, 1u))
+let learner = CNTKLib.SGDLearner(model.Parameters(), new TrainingParameterScheduleDouble(0.1, 1u))
 let trainer = Trainer.CreateTrainer(model, loss, loss, ResizeArray [ learner ])
 let batch (numbers: float32 list) = Value.CreateBatch(shape [ 1 ], numbers, device)
 

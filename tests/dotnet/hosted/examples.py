@@ -112,6 +112,8 @@ BY_TYPE = {
     "IEnumerable<IEnumerable<T>>": lambda e: STEPS,
     "IEnumerable<IEnumerable<int>>": lambda e: [[1, 3], [2]],
     "IEnumerable<NDArrayView>": lambda e: [view(4, 2), view(4, 1)],
+    "IEnumerable<Parameter>": lambda e: [e.w],
+    "IEnumerable<Variable>": lambda e: [e.model.Output, e.loss.Output],
     "IEnumerable<DeviceDescriptor>": lambda e: [],
     "List<List<T>>": lambda e: [],
     "List<List<int>>": lambda e: [],

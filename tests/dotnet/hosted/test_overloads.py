@@ -14,7 +14,7 @@ import pytest
 import cntk_bridge as api
 from cntk_bridge import CNTKLib, DataType
 from cntk_bridge.values.dictionary import plain
-from tests.dotnet.hosted.examples import CPU, Examples, argument, view
+from tests.dotnet.hosted.examples import CPU, Examples, argument, variable, view
 from tools.csharp import introspection, support, surface
 from tools.csharp.forms import Form, form_of
 
@@ -128,6 +128,9 @@ def prepare(monkeypatch, folders):
     """Gives the object and the arguments of a call, in a process that looks the same each time."""
     monkeypatch.setenv("CNTK_BRIDGE_DEVICE", "cpu")
     monkeypatch.setattr("cntk_bridge.backends.base.Backend.repeatable", False)
+
+    for delay in CNTKLib.PastValue, CNTKLib.FutureValue:
+        delay(variable(1))  # the first call in a process makes the default state, which takes a uid
 
     def prepare(member, sets=False):
         folder = next(folders)
