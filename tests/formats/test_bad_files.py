@@ -43,6 +43,7 @@ def test_every_truncation(large, monkeypatch):
         (b"PK\3\4" + bytes(40), "not in the CNTKv2 format"),
         (bytes(100), "not in the CNTKv2 format"),
         (b"\x08\x07\x12\x07pytorch", "not in the CNTKv2 format"),
+        ("BCN\0BVersion".encode("utf-16-le"), "cut short"),
         (b"ktnc" + struct.pack("<I", 2**32 - 1), "cut short"),
         (b"\x08\x02", "'type' is missing"),
         (container.encode({"Learners": []})[0], "the model is the file without '.ckp'"),
@@ -50,10 +51,6 @@ def test_every_truncation(large, monkeypatch):
 )
 def test_foreign_files(data, message, tmp_path):
     refused(data, message, tmp_path)
-
-
-def test_a_version_1_model(tmp_path):
-    refused("BCN\0BVersion".encode("utf-16-le"), "cut short", tmp_path)
 
 
 def test_a_missing_file(tmp_path):

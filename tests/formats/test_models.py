@@ -126,6 +126,15 @@ def test_a_file_from_an_early_cntk(made_with_layers, device):
     assert [dropout.Attributes()[key] for key in ("rngSeed", "rngOffset")] == [77, 5]
 
 
+def test_dropouts_that_are_older_than_saved_seeds_differ(device):
+    x = Variable.InputVariable([2], DataType.Float)
+    model = container.decode(CNTKLib.Dropout(CNTKLib.Dropout(x, 0.5), 0.5).Save())
+    for record in model["primitive_functions"]:
+        record["attributes"] = {"dropoutRate": 0.5}
+    loaded = Function.Load(encoded(model), device)
+    assert len({x.Attributes()["rngSeed"] for x in loaded.FindAllWithName("")}) == 2
+
+
 def test_two_loaded_models_combine_and_save(same_as_cntk):
     def scenario(api, device):
         CNTKLib.ResetRandomSeed()

@@ -261,3 +261,15 @@ def test_files_of_the_first_release_open_whole(device):
             outputs_of(cntk_bridge, function, device)[0], external["outputs"], atol=1e-5
         )
     np.testing.assert_allclose(run.run(3), external["next losses"], rtol=1e-4)
+
+
+def test_the_state_of_cntks_distributed_learners_restores(tmp_path):
+    run, path = training(), tmp_path / "model"
+    run.run(2)
+    run.trainer.SaveCheckpoint(path)
+    state = CNTKDictionary.Load(f"{path}.ckp")
+    state["Learners"] = [{"localLearners": x, "totalNumberOfSamplesSeen": SizeT(8)} for x in state["Learners"]]
+    state.Save(f"{path}.ckp")
+    resumed = training()
+    resumed.trainer.RestoreFromCheckpoint(path)
+    assert resumed.run(2) == run.run(2)
