@@ -140,3 +140,19 @@ def test_states_with_a_shape_are_restored_and_checked(tmp_path, device):
     assert first_step(other, device) == first_step(saved, device)
     with pytest.raises(ValueError, match="where this graph has a Float Constant"):
         model(Constant.Scalar(DataType.Float, 0.0)).Restore(tmp_path / "model")
+
+
+def test_a_read_only_state_is_refused_before_anything_changes(tmp_path, device):
+    def model(state):
+        x = Variable.InputVariable([2], DataType.Float)
+        return CNTKLib.PastValue(
+            CNTKLib.ElementTimes(cntk_bridge.Parameter([2], DataType.Float, 1.0, device), x), state
+        )
+
+    saved = model(Constant.Scalar(DataType.Float, 0.5))
+    saved.Parameters()[0].Value().SetValue(2.0)
+    saved.Save(tmp_path / "model")
+    other = model(Constant(Constant.Scalar(DataType.Float, 0.0).Value().Alias(True)))
+    with pytest.raises(ValueError, match="read-only"):
+        other.Restore(tmp_path / "model")
+    assert np.ravel(other.Parameters()[0].Value()).tolist() == [1, 1]

@@ -1,5 +1,6 @@
 """Writes networks as each revision of CNTK's version 1 format had them. CNTK 2.7 reads them all."""
 
+import math
 import struct
 
 import numpy as np
@@ -170,6 +171,40 @@ def image_classifier(version, dtype=np.float32):
     else:
         x = net.add("AveragePooling", "pool2", x, data=pack("IIQQQ", 2, CHW, 2, 1, 1))
     return net.criteria_of(net.dense("z", net.dropout("drop", x), 3, 12), 3)
+
+
+def detector(version, dtype=np.float32):
+    """AlexNet's response normalisation, Inception's stacked channels, and Fast R-CNN's regions."""
+    net = Network(version, dtype)
+
+    def tensor(name, *lengths, low=-0.5, high=0.5, learns=True):
+        data = pack("f", learns) + shape(*lengths) + net.matrix(lengths[0], math.prod(lengths[1:]), low, high)
+        return net.add("LearnableParameter", name, data=data)
+
+    def convolution(name, weights, x, window, maps):
+        data = net.windows(window, maps, [1], [True]) + b"\0" + net.since(18, shape(1))
+        return net.add("Convolution", name, weights, x, data=data)
+
+    image = net.input("features", 6, 6, 2)
+    x = convolution("conv", tensor("conv.W", 3, 3, 2, 4), image, [3, 3], 4)
+    split = net.add(
+        "Reshape", "split", net.add("ElementTimes", "x2", x, x), data=pack("ii", 3, 4) + shape(0, 1)
+    )
+    sums = convolution(
+        "sums", tensor("lrn.W", 1, 1, 3, 1, low=0.1, high=0.1, learns=False), split, [1, 1, 3], 1
+    )
+    flat = net.add("Reshape", "flat", sums, data=pack("ii", 3, 5) + shape(0))
+    base = net.add("Plus", "base", tensor("k", 1, low=2, high=2, learns=False), flat)
+    x = net.add("ElementTimes", "lrn", x, net.add("Reciprocal", "inverse", base))
+    x = net.add("RowStack", "mixed", x, image, data=pack("i", 3))
+    corners = [tensor(name, 2, 2, low=n, high=n, learns=False) for name, n in (("from", 0), ("to", 48))]
+    zeros = net.add("Minus", "zeros", rois := net.input("rois", 4, 2), rois)
+    regions = net.add("Plus", "regions", zeros, net.add("RowStack", "corners", *corners, data=pack("i", 1)))
+    x = net.add("ROIPooling", "roi", x, regions, data=shape(2, 2) + net.since(26, pack("id", 1, 1 / 12)))
+    z = net.add("Times", "z", tensor("z.W", 3, 2, 2, 6), x, data=pack("Qi", 1, 1))
+    data = net.since(27, pack("i", 1)) + pack("i", 1) + text("LogSum") + net.since(24, b"\1")
+    net.criteria = [net.add("SumElements", "ce", net.add("ReduceElements", "logsum", z, data=data))]
+    return net
 
 
 def acoustic_model(version, dtype=np.float32):

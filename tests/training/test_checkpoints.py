@@ -268,7 +268,9 @@ def test_the_state_of_cntks_distributed_learners_restores(tmp_path):
     run.run(2)
     run.trainer.SaveCheckpoint(path)
     state = CNTKDictionary.Load(f"{path}.ckp")
-    state["Learners"] = [{"localLearners": x, "totalNumberOfSamplesSeen": SizeT(8)} for x in state["Learners"]]
+    state["Learners"] = [
+        {"localLearners": x, "totalNumberOfSamplesSeen": SizeT(8)} for x in state["Learners"]
+    ]
     state.Save(f"{path}.ckp")
     resumed = training()
     resumed.trainer.RestoreFromCheckpoint(path)

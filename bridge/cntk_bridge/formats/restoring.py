@@ -35,11 +35,12 @@ class Restoration:
             self._variables = _paired(_opened(root), _opened(saved), paired, legacy)
         except ValueError:
             self._variables = _paired(_closed(root), _closed(saved), paired, legacy)
-        for var, match in self._variables:
+        state_pairs = [(state, x) for state, others in states.items() for x in others]
+        for var, match in (*self._variables, *state_pairs):
             if (
                 var.value
                 and var.value.IsReadOnly
-                and not np.array_equal(var.value, match.stored_value(), True)
+                and not np.array_equal(var.value.host, match.stored_value().host, True)
             ):
                 raise ValueError(f"it has other values for {var}, which is read-only")
         random, saved_random = ([x for x in graph if SEED in x.attributes] for graph in (nodes, saved_nodes))

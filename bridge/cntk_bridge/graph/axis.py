@@ -114,6 +114,7 @@ class Axis:
         """Whether it is a sequence axis."""
         return self.IsDynamic and self._ordered
 
+    @checked
     def StaticAxisIndex(self, checkStaticAxis: bool = True) -> int:
         """The index of a static axis."""
         if checkStaticAxis and not self.IsStatic:

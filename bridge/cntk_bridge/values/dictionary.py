@@ -125,6 +125,8 @@ class DictionaryValue:
     Type: ClassVar[type[ValueType]] = ValueType
 
     def __init__(self, value: Any = None, valueType: ValueType | None = None) -> None:
+        if valueType is not None and (type(valueType) is not ValueType or valueType not in _NUMBERS):
+            raise TypeError(f"valueType must be Int, SizeT, Float or Double, not {valueType!r}.")
         self.value = copied(value) if valueType is None else _NUMBERS[valueType](value)
 
     @staticmethod
@@ -177,6 +179,10 @@ class CNTKDictionary(dict[str, Any]):
     """
 
     def __init__(self, entries: Any = (), /, **named: Any) -> None:
+        if isinstance(entries, str):
+            raise TypeError(
+                f"A CNTKDictionary is made from a dictionary or from pairs, not from {entries!r}."
+            )
         super().__init__(entries, **named)
 
     @staticmethod
@@ -200,6 +206,8 @@ class CNTKDictionary(dict[str, Any]):
         """Add(key, value) sets one entry. Add(other) adds another's entries, whose keys must all be new."""
         if isinstance(key, str):
             self[key] = copied(value)
+        elif value is not None:
+            raise TypeError(f"Add takes a key and a value, or a dictionary alone, without {value!r}.")
         elif repeated := self.keys() & key.keys():
             raise ValueError(f"The dictionary already has the key '{min(repeated)}'.")
         else:
