@@ -11,6 +11,7 @@ T, F = True, False
 CONVOLUTIONS = {
     "padded": ([3, 3, 2, 4], [5, 4, 2], [1, 1, 2]),
     "unpadded": ([3, 2, 3, 2], [6, 5, 3], [1, 1, 3], [T], [F]),
+    "inferred stride on the channels": ([3, 3, 2, 4], [5, 4, 2], [1, 1, -1], [T], [T, T, F]),
     "stride 2 on even lengths": ([3, 3, 2, 3], [6, 8, 2], [2, 2, 2], [T], [T, T, F]),
     "even kernel": ([4, 2, 1, 3], [7, 6, 1], [2, 3, 1]),
     "stride beyond the kernel": ([1, 2, 3, 2], [8, 7, 3], [3, 4, 3], [T], [T, F, F]),

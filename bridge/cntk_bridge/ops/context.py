@@ -13,7 +13,8 @@ from cntk_bridge.compiler.extents import Count, Dim, Extent, Shape
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.tensor import DType, Tensor, apply, reshape, unshaped, where
 from cntk_bridge.graph.axis import Axis
-from cntk_bridge.graph.nodes import Node, Signature
+from cntk_bridge.graph.nodes import Node, Signature, Var
+from cntk_bridge.graph.walk import Flat
 from cntk_bridge.values.types import dtype_name
 from cntk_bridge.values.view import NDArrayView
 
@@ -88,6 +89,9 @@ class Context:
 
     # Whether work on fewer rows is quicker even if only the device finds out how many they are.
     counts_on_device: bool = False
+    # The graph that is being lowered, and the definite signatures of the variables so far.
+    graph: Flat | None = None
+    signatures: Mapping[Var, Signature] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
     # The batch that dynamic axes refer to, if it is not that of the inputs.
     batch: OtherBatch | None = None

@@ -68,6 +68,8 @@ def arrangement(site: Site) -> Arrangement:
     site.settle(0, kernel)
     maps = [1] * (2 * rank - len(kernel)) + kernel[rank:]
     sizes = [*kernel[: rank - 1], kernel[rank - 1] * groups]
+    if len(strides := attributes.get("strides", ())) == rank and strides[-1] == INFERRED:
+        attributes["strides"] = NDShape([*strides[:-1], sizes[-1]])
     moves = geometry.slides(site, sizes, repeated, [max(n, 1) for n in source])
     image = [*source]
     if transposed and not has_shape:

@@ -27,6 +27,7 @@ class Lowered:
         self.graph, self.context, self._batches = graph, context, Batches(graph)
         self._signatures = {var: fed.signature for var, fed in arguments.items()}
         self._tensors = {var: self._argument(var, *fed) for var, fed in arguments.items()}
+        context.graph, context.signatures = graph, self._signatures
         self._sparse = {var for var, fed in arguments.items() if fed.encoding != Encoding.DENSE}
         for var in graph.variables:
             if var.stored:
