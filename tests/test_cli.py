@@ -81,6 +81,20 @@ def test_names_stay_text_in_a_drawing(command, tmp_path):
     assert {ODD_AS_SHOWN, "<b>x</b>", "end\\", "Plus", "Exp"} <= set(texts)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="uses a shell script")
+def test_dot_is_run_only_from_a_private_folder(command, model, tmp_path, monkeypatch):
+    (folder := tmp_path / "bin").mkdir(0o755)
+    (folder / "dot").write_text('#!/bin/sh\necho "$1"\n')
+    (folder / "dot").chmod(0o755)
+    monkeypatch.chdir(folder)
+    drawing = tmp_path / "net.svg"
+    for path, mode, status in (".", 0o755, 1), (folder, 0o777, 1), (folder, 0o755, 0):
+        monkeypatch.setenv("PATH", str(path))
+        folder.chmod(mode)
+        assert command("inspect", model, "--draw", drawing)[0] == status
+    assert drawing.read_text() == "-Tsvg\n"
+
+
 def test_without_graphviz_only_dot_files_are_drawn(command, model, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert command("inspect", model, "--draw", tmp_path / "net.dot")[0] == 0

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from cntk_bridge.command.text import show
 from cntk_bridge.model.parameter import Parameter
 from cntk_bridge.model.variable import Variable
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble
+from cntk_bridge.trust import find_program
 from cntk_bridge.values.device import CPU, DeviceDescriptor
 from cntk_bridge.values.types import DataType
 from cntk_bridge.values.value import Value
@@ -52,15 +52,17 @@ def _findings() -> Iterator[Finding]:
 
 
 def _runtimes() -> str:
-    folders = os.pathsep.join(filter(None, [os.environ.get("DOTNET_ROOT"), *os.get_exec_path()]))
     found = []
-    if dotnet := shutil.which("dotnet", path=folders):
+    if dotnet := find_program("dotnet", [os.environ.get("DOTNET_ROOT"), *os.get_exec_path()]):
         listing = subprocess.run([dotnet, "--list-runtimes"], capture_output=True, text=True).stdout
         versions = [line.split()[1] for line in listing.splitlines() if line.startswith("Microsoft.NETCore.")]
         found.append(f"{', '.join(versions) or 'no runtime'} at {dotnet}")
-    if mono := shutil.which("mono"):
+    if mono := find_program("mono"):
         found.append(f"mono at {mono}")
-    return "; ".join(found) or "neither dotnet nor mono is on PATH. Python programs do not need them."
+    return (
+        "; ".join(found)
+        or "neither dotnet nor mono is in a trusted folder on PATH. Python programs do not need them."
+    )
 
 
 def _why_no_gpu() -> str:

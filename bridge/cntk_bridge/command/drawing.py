@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import subprocess
 from pathlib import Path
 from textwrap import wrap
 
@@ -12,6 +13,7 @@ from cntk_bridge.formats import files
 from cntk_bridge.graph.build import COMBINE
 from cntk_bridge.graph.nodes import Node, Var, VariableKind
 from cntk_bridge.graph.walk import leaves, nodes_below
+from cntk_bridge.trust import find_program
 
 SUFFIXES = (".dot", ".gv", ".pdf", ".png", ".svg")
 _COLOURS = {VariableKind.Parameter: "#fde9b8", VariableKind.Constant: "#eeeeee"}
@@ -49,15 +51,17 @@ def _graph(root: Node) -> graphviz.Digraph:
     return graph
 
 
+def _rendered(source: bytes, suffix: str) -> bytes:
+    # The library would run the bare name, which can be looked up in the working directory.
+    if (dot := find_program("dot")) is None:
+        raise ValueError(f"A {suffix} drawing needs Graphviz's program dot; a .dot file does not.")
+    done = subprocess.run([dot, f"-T{suffix[1:]}"], input=source, capture_output=True)
+    if done.returncode:
+        raise ValueError(f"Graphviz failed: {done.stderr.decode(errors='replace')}")
+    return done.stdout
+
+
 def draw(root: Node, path: Path) -> None:
     """The suffix says what kind of file to write."""
-    graph, suffix = _graph(root), path.suffix.lower()
-    try:
-        data = (
-            graph.source.encode() if suffix in (".dot", ".gv") else graph.pipe(format=suffix[1:], quiet=True)
-        )
-    except graphviz.ExecutableNotFound:
-        raise ValueError(f"A {suffix} drawing needs Graphviz's program dot; a .dot file does not.") from None
-    except graphviz.CalledProcessError as error:
-        raise ValueError(f"Graphviz failed: {error.stderr.decode(errors='replace')}") from None
-    files.write(path, [data])
+    source, suffix = _graph(root).source.encode(), path.suffix.lower()
+    files.write(path, [source if suffix in (".dot", ".gv") else _rendered(source, suffix)])
