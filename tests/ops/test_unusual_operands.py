@@ -135,3 +135,17 @@ def test_recurrent_weights_that_were_set_are_not_thrown_away(device):
     with pytest.raises(ValueError, match=r"\[2 x 28\]"):
         CNTKLib.OptimizedRNNStack(Variable.InputVariable([3], DataType.Float), w, 2, 1)
     assert np.ravel(w.Value()).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("size", [[4, 4], [7, 6]], ids=str)
+def test_an_automatic_crop_of_an_image_of_any_size(same_as_cntk, size):
+    def scenario(api, device):
+        lib, x = api.CNTKLib, api.Variable.InputVariable([-3, -3, 1], api.DataType.Float)
+        down, up = (parameter(api, device, [n, n, 1, 1], n) for n in (3, 4))
+        coarse = lib.Convolution(down, x, [2, 2, 1], [True], [True, True, False])
+        cropped = lib.Crop(lib.ConvolutionTranspose(up, coarse, [2, 2, 1], [True], [False]), x)
+        return evaluate(
+            cropped, {x: api.Value.CreateBatch([*size, 1], numbers(size[0] * size[1]), device)}, device
+        )
+
+    same_as_cntk(scenario)

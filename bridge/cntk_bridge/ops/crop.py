@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from cntk_bridge.ops.elementwise import broadcast
 from cntk_bridge.ops.geometry import Slide, channels_first, channels_last
 from cntk_bridge.ops.pooling import POOLING, moves_of
 
+Signatures = Mapping[Var, Signature]  # with the lengths that free dimensions have in this minibatch
 _KEEP_THEIR_FIRST_OPERAND = ("BatchNormalization", "Dropout", "NoOp")
 
 
@@ -56,7 +58,7 @@ def _under_window(site: Site, move: Slide, length: int) -> _Place:
     return _Place(Fraction(move.stride), Fraction((move.span - 1) // 2 - before))
 
 
-def _sources(crop: Site, graph: Flat, var: Var, axis: int) -> list[tuple[Var, _Place]]:
+def _sources(crop: Site, graph: Flat, known: Signatures, var: Var, axis: int) -> list[tuple[Var, _Place]]:
     """The images that a variable is computed from, and where its pixels lie in them."""
     node, operands = var.owner, graph.operands(var)
     if node is None or not isinstance(node.op, Op):
@@ -65,9 +67,9 @@ def _sources(crop: Site, graph: Flat, var: Var, axis: int) -> list[tuple[Var, _P
         return [(x, _Place()) for x in operands if x.signature.shape[:2] == var.signature.shape[:2]]
     if node.op.name in _KEEP_THEIR_FIRST_OPERAND:
         return [(operands[0], _Place())]
-    site = Site(node, node.op, [x.signature for x in operands], operands)
+    site = Site(node, node.op, [known.get(x, x.signature) for x in operands], operands)
     if node.op is CROP:
-        return [(operands[0], _Place(shift=Fraction(crop_offset(site, axis))))]
+        return [(operands[0], _Place(shift=Fraction(_offset(site, graph, known, axis))))]
     if node.op is POOLING:
         shape = site.shapes[0]
         return [(operands[0], _under_window(crop, moves_of(site, shape)[axis], shape[axis]))]
@@ -78,22 +80,26 @@ def _sources(crop: Site, graph: Flat, var: Var, axis: int) -> list[tuple[Var, _P
     return []
 
 
-def _ancestors(site: Site, whole: Flat, image: Var, axis: int) -> dict[Var, _Place]:
+def _ancestors(site: Site, whole: Flat, known: Signatures, image: Var, axis: int) -> dict[Var, _Place]:
     """Where an image's pixels lie in each one that it comes from, nearest first."""
     graph = whole.below([image])
     found = {graph.resolve(image): _Place()}
     for var in reversed(graph.variables):
         if var in found and len(var.signature.shape) >= 2:
-            for source, place in _sources(site, graph, var, axis):
+            for source, place in _sources(site, graph, known, var, axis):
                 found.setdefault(source, found[var].then(place))
     return found
 
 
 def crop_offset(site: Site, axis: int) -> int:
+    """The offset as far as the declared shapes decide it."""
+    return _offset(site, Flat(site.node.inputs), {}, axis)
+
+
+def _offset(site: Site, whole: Flat, known: Signatures, axis: int) -> int:
     if "offset" in site.node.attributes:
         return int(site["offset"][axis])
-    whole = Flat(site.node.inputs)  # the operands may lie inside blocks, whose arguments this knows
-    image, referent = (_ancestors(site, whole, var, axis) for var in site.operands[:2])
+    image, referent = (_ancestors(site, whole, known, var, axis) for var in site.operands[:2])
     pairs = [(var, var) for var in referent]
     if len(site.operands) == 4:
         pairs.append((site.operands[2], site.operands[3]))
@@ -107,7 +113,8 @@ def crop_offset(site: Site, axis: int) -> int:
 
 
 def _lower(site: Site, context: Context, x: Tensor, *_: Tensor) -> Tensor:
-    offsets = [crop_offset(site, axis) for axis in range(2)]
+    assert context.graph
+    offsets = [_offset(site, context.graph, context.signatures, axis) for axis in range(2)]
     _check(site, offsets)
     has_channels = len(site.shapes[0]) > 2
     x = channels_last(x, has_channels)
