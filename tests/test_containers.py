@@ -84,6 +84,25 @@ def test_a_range_outside_a_vector_is_refused(mistake):
     assert vector == [1, 2]
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: SizeTVector("12"),
+        lambda: SizeTVector(True),
+        lambda: SizeTVector([1]).AddRange({1: 2}),
+        lambda: SizeTVector([1]).RemoveAt(False),
+        lambda: SizeTVector([1]).CopyTo(),
+        lambda: SizeTVector([1]).CopyTo(0, [0], 0),
+        lambda: PairSizeTDouble("12"),
+        lambda: PairSizeTDouble(1, 2, 3),
+        lambda: UnorderedMapStringDictionaryValue().Add("ab"),
+    ],
+)
+def test_junk_is_refused(mistake):
+    with pytest.raises(TypeError):
+        mistake()
+
+
 def test_a_pair_can_be_changed_and_copied():
     pair = PairSizeTDouble(2, 0.5)
     copy = PairSizeTDouble(pair)

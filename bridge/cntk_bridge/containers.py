@@ -7,7 +7,7 @@ are what the package returns.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, MutableSequence
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.model.function import Function
@@ -18,6 +18,7 @@ from cntk_bridge.readers.streams import MinibatchData, StreamInformation
 from cntk_bridge.readers.unsupported import HTKFeatureConfiguration
 from cntk_bridge.training.learner import Learner
 from cntk_bridge.training.writers import ProgressWriter
+from cntk_bridge.values.arguments import checked, dispatched
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.dictionary import CNTKDictionary, DictionaryValue
 from cntk_bridge.values.value import Value
@@ -76,14 +77,22 @@ def _span(index: int, count: int, size: int) -> slice:
     return slice(index, index + count)
 
 
+def _two(arguments: tuple[Any, ...], subject: str) -> tuple[Any, Any]:
+    match arguments:
+        case (first, second) | ((first, second),):
+            return first, second
+    raise TypeError(f"{subject} two arguments, or one pair of them, not {arguments!r}.")
+
+
 class _Vector(list[_T]):
     """A list with the members of CNTK's vectors. It is made from elements, or empty from a capacity."""
 
     IsFixedSize = IsReadOnly = IsSynchronized = False
     Capacity = 0  # may be set, and means nothing to a list
 
+    @checked
     def __init__(self, c: Iterable[_T] | int = ()) -> None:
-        super().__init__(() if isinstance(c, int) else c)
+        super().__init__(c if isinstance(c, Iterable) else ())
 
     @property
     def Count(self) -> int:
@@ -100,6 +109,7 @@ class _Vector(list[_T]):
         """Append an element."""
         self.append(x)
 
+    @checked
     def AddRange(self, values: Iterable[_T]) -> None:
         """Append elements."""
         self.extend(values)
@@ -108,10 +118,12 @@ class _Vector(list[_T]):
         """Insert an element before a position."""
         self.InsertRange(index, [x])
 
+    @checked
     def InsertRange(self, index: int, values: Iterable[_T]) -> None:
         """Insert elements before a position."""
         self[_span(index, 0, len(self))] = values
 
+    @checked
     def GetRange(self, index: int, count: int) -> Self:
         """A copy of a range."""
         return type(self)(self[_span(index, count, len(self))])
@@ -124,6 +136,7 @@ class _Vector(list[_T]):
         """Remove the element at a position."""
         self.RemoveRange(index, 1)
 
+    @checked
     def RemoveRange(self, index: int, count: int) -> None:
         """Remove a range."""
         del self[_span(index, count, len(self))]
@@ -138,6 +151,7 @@ class _Vector(list[_T]):
         """Remove every element."""
         self.clear()
 
+    @checked
     def Reverse(self, index: int = 0, count: int | None = None) -> None:
         """Reverse the vector, or a range of it, in place."""
         span = _span(index, len(self) - index if count is None else count, len(self))
@@ -155,12 +169,17 @@ class _Vector(list[_T]):
         """The position of the last equal element, or -1."""
         return max((i for i, element in enumerate(self) if element == value), default=-1)
 
-    def CopyTo(self, *arguments: Any) -> None:
-        """CopyTo(array, arrayIndex=0) copies all, and CopyTo(index, array, arrayIndex, count) a range."""
-        if len(arguments) < 3:
-            arguments = 0, arguments[0], arguments[1] if len(arguments) > 1 else 0, len(self)
-        index, array, at, count = arguments
-        array[_span(at, count, len(array))] = self.GetRange(index, count)
+    @overload
+    def CopyTo(self, array: Any, arrayIndex: int = 0) -> None:
+        self.CopyTo(0, array, arrayIndex, len(self))
+
+    @overload
+    def CopyTo(self, index: int, array: Any, arrayIndex: int, count: int) -> None:
+        array[_span(arrayIndex, count, len(array))] = self.GetRange(index, count)
+
+    @dispatched
+    def CopyTo(self, *arguments: Any, **named: Any) -> Any:
+        """Copy all the elements, or a range of them, to a position in a list or an array."""
 
     def GetEnumerator(self) -> Iterator[_T]:
         """An iterator over the elements."""
@@ -173,8 +192,7 @@ class _Pair(list[Any], Generic[_T, _U]):
     _zero: ClassVar[int | None] = 0
 
     def __init__(self, *elements: Any) -> None:
-        first, second = elements[0] if len(elements) == 1 else elements or (self._zero, self._zero)
-        super().__init__([first, second])
+        super().__init__(_two(elements, "A pair is made from") if elements else [self._zero, self._zero])
 
     @property
     def first(self) -> _T:
@@ -225,7 +243,7 @@ class _Map(dict[_T, _U]):
 
     def Add(self, *entry: Any) -> None:
         """Add(key, val) or Add(entry), for a key that the map does not have yet."""
-        key, value = entry[0] if len(entry) == 1 else entry
+        key, value = _two(entry, "Add takes")
         if key in self:
             raise ValueError(f"The map already has the key {key!r}.")
         self[key] = value

@@ -20,7 +20,7 @@ internal static class OverloadChecks
     public static void OverloadsOfEarlierVersionsWork()
     {
         Variable x = Input(2);
-        Function leaky = CNTKLib.LeakyReLU(x, 0.01, "leaky");
+        Function leaky = CNTKLib.LeakyReLU(x, "leaky");
         Equal("leaky", leaky.Name);
         Elements([-0.01f, 2f], Numbers<float>(Evaluate(leaky, x, Value.CreateBatch(Shape(2), [-1f, 2f], Cpu)), leaky));
         Function sum = CNTKLib.ReduceSum(x, new AxisVector { new Axis(0) }, "sum");

@@ -109,6 +109,7 @@ class DeviceDescriptor:
         return True
 
     @classmethod
+    @arguments.checked
     def SetExcludedDevices(cls, excluded: Iterable[DeviceDescriptor]) -> None:
         """Keep devices from becoming the default."""
         cls._excluded = frozenset(map(checked, excluded))

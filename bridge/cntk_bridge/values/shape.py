@@ -50,11 +50,12 @@ class NDShape(tuple[int, ...]):
     @staticmethod
     def CreateNDShape(dimensions: Iterable[int]) -> NDShape:
         """The shape with these dimensions."""
-        if not isinstance(dimensions, Iterable):
+        if not hasattr(dimensions, "__iter__"):  # a number alone would be taken for a rank
             raise TypeError(f"A shape is a list of dimensions, not {dimensions!r}.")
         return NDShape(dimensions)
 
     @staticmethod
+    @checked
     def CSharp_SizeTVector_AddExt(vectorSizeT: list[int], dim: int) -> None:
         """Append a dimension to a vector of unsigned numbers, where -1, -2 and -3 are the largest ones."""
         vectorSizeT.append(dim % _UNSIGNED)

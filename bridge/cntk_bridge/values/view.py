@@ -47,18 +47,18 @@ class NDArrayView:
             check(NDArrayView.__init__, self, readOnly=readOnly, dataType=dataType)
         match arguments:
             case (DataType() as kind, dimensions, device):
-                shape = NDShape(dimensions)
+                shape = NDShape.CreateNDShape(dimensions)
                 storage = _zeros(shape, kind, StorageFormat.Dense, checked(device))
             case (DataType() as kind, StorageFormat() as storage_format, dimensions, device):
-                shape = NDShape(dimensions)
+                shape = NDShape.CreateNDShape(dimensions)
                 storage = _zeros(shape, kind, storage_format, checked(device))
             case (dimensions, data, *count, device) if len(count) < 2:
-                shape = NDShape(dimensions)
+                shape = NDShape.CreateNDShape(dimensions)
                 storage = _dense(shape, data, dataType, checked(device), *map(_count, count))
                 if isinstance(data, Storage) and storage is not data:
                     readOnly = False  # in C#, the copy that a GPU gets is writable whatever was asked
             case (dimensions, starts, rows, data, *count, device) if len(count) < 2:
-                shape = NDShape(dimensions)
+                shape = NDShape.CreateNDShape(dimensions)
                 columns = _csc(shape, starts, rows, data, dataType or type_of(data), *map(_count, count))
                 storage = Storage(columns, checked(device))
             case _:
@@ -226,7 +226,7 @@ class NDArrayView:
 
     def AsShape(self, newShape: Iterable[int]) -> NDArrayView:
         """The same storage under another shape of the same size."""
-        shape = NDShape(newShape)
+        shape = NDShape.CreateNDShape(newShape)
         if shape.TotalSize != self._shape.TotalSize:
             raise ValueError(f"Shapes {self._shape} and {shape} differ in size.")
         return NDArrayView.over(self.storage, shape, self._read_only, self._offset)

@@ -27,7 +27,10 @@ internal static class Program
             trainer.TrainMinibatch(batch, false, device);
         }
 
-        var inputs = new Dictionary<Variable, Value> { { x, Value.CreateBatch(x.Shape, new float[] { 10 }, device) } };
+        var sample = new float[1];
+        var inputs = new Dictionary<Variable, Value> { { x, new Value(new NDArrayView(x.Shape, sample, device)) } };
+        new NDArrayView(x.Shape, new float[1], device).Dispose();
+        sample[0] = 10;
         var outputs = new Dictionary<Variable, Value> { { model.Output, null } };
         model.Evaluate(inputs, outputs, device);
         Console.WriteLine(outputs[model.Output].GetDenseData<float>(model.Output)[0][0].ToString("F2", CultureInfo.InvariantCulture));

@@ -229,6 +229,7 @@ BY_NAME = {
     r".*Conv.*\(autoPadding": [True, True, False],
     r".*Conv.*\(dilation": NDShape([1]),
     r".*Conv.*\((groups|reductionRank)": 1,
+    r".*Conv.*\(maxTempMemSizeInSamples": 0,
     r".*Conv.*\((sequential|transpose)": False,
     r".*Conv.*\(outputShape": NDShape([0]),
     r".*Conv.*\((lower|upper)Pad": [1, 1, 0],
