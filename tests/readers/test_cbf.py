@@ -1,4 +1,5 @@
 import struct
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -6,10 +7,24 @@ import pytest
 import cntk_bridge
 from cntk_bridge import CNTKLib, DataType, StorageFormat, StreamConfiguration
 from cntk_bridge.readers.cbf import file
-from tests.support.cbf import cbf
 from tests.support.reading import drain, sequences, source_of
+from tools.bench import cbf as writer
 
 CHUNKS = [3, 1, 7, 4, 5, 2, 8]
+
+
+def cbf(streams, chunks, sizes=None):
+    """`streams` maps a name to whether it is sparse and to its sequences. `chunks` counts those."""
+    described = [(name, data[0].shape[1], sparse) for name, (sparse, data) in streams.items()]
+    columns = [
+        [[{i: row[i] for i in row.nonzero()[0]} for row in x] if sparse else x for x in data]
+        for sparse, data in streams.values()
+    ]
+    dtype = next(iter(streams.values()))[1][0].dtype
+    records = [writer.record(x, dtype) for x in zip(*columns, strict=True)]
+    if sizes:
+        records = [x._replace(size=size) for x, size in zip(records, sizes, strict=True)]
+    return writer.cbf(described, [records[a:b] for a, b in pairwise(np.cumsum([0, *chunks]))], dtype)
 
 
 def streams_of(dtype=np.float32):

@@ -1,4 +1,4 @@
-"""The readers' workloads: CTF files, images and word co-occurrences, and the files that they read."""
+"""The readers' workloads: CTF and CBF files, images and word co-occurrences, and the files that they read."""
 
 import gzip
 import json
@@ -13,11 +13,11 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
+from tools.bench.cbf import Record, Stream, cbf, record
 from tools.bench.workload import Sizes
 
 CLASSES = 10
 Details = dict[str, Any]
-Stream = tuple[str, int, bool]  # the name, the dimension, and whether it is sparse
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Reading:
 
     name: str
     data: str  # what the files hold
-    kind: str  # ctf, images or words
+    kind: str  # ctf, cbf, images or words
     batch_size: int
     write: Callable[[Path], Details]  # writes the files to a folder, and returns the reader's settings
     later: bool = False
@@ -45,7 +45,12 @@ class Reading:
 def all_readings(seed: int | None, corpus: Path) -> dict[str, Reading]:
     """Return them at their standard sizes, or at sizes drawn from a seed."""
     found = [
-        *(reading for name in TEXTS for reading in _first_and_later(name, seed)),
+        *(
+            reading
+            for form in (ctf, binary)
+            for name in TEXTS
+            for reading in _first_and_later(form, name, seed)
+        ),
         # CIFAR's and ImageNet's sizes.
         images("images-small-first", seed, "png", 4096, (32, 32), 32),
         images("images-small-later", seed, "png", 4096, (32, 32), 32, later=True),
@@ -60,12 +65,12 @@ def scaling_readings(seed: int | None) -> Iterator[Reading]:
     """Files far larger than the window, whose peak memory should not follow their size."""
     for name in ("reals", "words"):
         for megabytes in (100, 1000):
-            yield ctf(f"ctf-{name}-{megabytes}MB", TEXTS[name](Sizes(name, seed)), megabytes, 4096, window=2)
+            yield ctf(f"{name}-{megabytes}MB", TEXTS[name](Sizes(name, seed)), megabytes, 4096, window=2)
 
 
 @dataclass(frozen=True)
 class Text:
-    """What a CTF file holds. `sequence` gives the lines of the sequence with a number."""
+    """What a file holds. `sequence` gives the CTF lines of the sequence with a number."""
 
     summary: str
     streams: list[Stream]
@@ -114,12 +119,12 @@ def _bags(sizes: Sizes) -> Text:
 TEXTS = {"pixels": _pixels, "reals": _reals, "words": _words, "bags": _bags}
 
 
-def _first_and_later(name: str, seed: int | None) -> Iterator[Reading]:
+def _first_and_later(form: Callable[..., Reading], name: str, seed: int | None) -> Iterator[Reading]:
     """The first shows the cost of parsing, and the second that of each minibatch."""
     sizes = Sizes(name, seed)
     text, (large, many, small, few) = TEXTS[name](sizes), sizes(30, 4096, 3, 32)
-    yield ctf(f"ctf-{name}-first", text, large, many)
-    yield ctf(f"ctf-{name}-later", text, small, few, later=True)
+    yield form(f"{name}-first", text, large, many)
+    yield form(f"{name}-later", text, small, few, later=True)
 
 
 def ctf(
@@ -136,7 +141,37 @@ def ctf(
         return {"path": str(folder / "data.ctf"), "streams": text.streams, "window": window}
 
     summary = f"{megabytes:,} MB of CTF, {text.summary}"
-    return Reading(name, summary, "ctf", batch_size, write, later)
+    return Reading(f"ctf-{name}", summary, "ctf", batch_size, write, later)
+
+
+def binary(name: str, text: Text, megabytes: int, batch_size: int, later: bool = False) -> Reading:
+    """The same kind of data as a CBF file of that size, in chunks of 10 MB."""
+
+    def write(folder: Path) -> Details:
+        random, size = np.random.default_rng(0), 0
+        block: list[Record] = []
+        while size < 10**6:
+            block.append(_record_of(text.sequence(random, len(block)), text.streams))
+            size += sum(map(len, block[-1].parts)) + 4
+        chunks = [block * min(megabytes - done, 10) for done in range(0, megabytes, 10)]
+        (folder / "data.cbf").write_bytes(cbf(text.streams, chunks))
+        return {"path": str(folder / "data.cbf"), "streams": text.streams}
+
+    return Reading(f"cbf-{name}", f"{megabytes:,} MB of CBF, {text.summary}", "cbf", batch_size, write, later)
+
+
+def _record_of(lines: str, streams: list[Stream]) -> Record:
+    def sample(field: str, sparse: bool) -> Any:
+        if sparse:
+            return {int(index): float(value) for index, value in re.findall(r"(\d+):(\S+)", field)}
+        return [*map(float, field.split())]
+
+    return record(
+        [
+            [sample(x, sparse) for x in re.findall(rf"\|{name} ([^|\n]*)", lines)]
+            for name, _, sparse in streams
+        ]
+    )
 
 
 def images(
@@ -176,7 +211,7 @@ def images(
         f"{count:,} {suffix.upper()} files of {width}x{height}, cropped at random, scaled to {side}x{side}, "
         "less a mean"
     )
-    # Each reader draws its own crops.
+    # Each reader rounds the scaled pixels in its own way.
     return Reading(name, summary, "images", batch_size, write, later, tolerance=5e-3)
 
 

@@ -34,7 +34,13 @@ internal sealed class Reading(JsonElement job, DeviceDescriptor device)
             return new CooccurrenceMinibatchSource(path, new Vocabulary(path, Number("min_count")), Number("window"), sweeps);
         }
 
-        var config = new MinibatchSourceConfig([Text("kind") == "ctf" ? TextFile(path) : Images(path)]) { MaxSweeps = sweeps };
+        CNTKDictionary file = Text("kind") switch
+        {
+            "ctf" => TextFile(path),
+            "cbf" => CNTKLib.CBFDeserializer(path),
+            _ => Images(path),
+        };
+        var config = new MinibatchSourceConfig([file]) { MaxSweeps = sweeps };
         if (job.TryGetProperty("window", out JsonElement window))
         {
             config.randomizationWindowInChunks = window.GetUInt32();

@@ -43,6 +43,8 @@ class Ours:
             return api.CooccurrenceMinibatchSource(job["path"], vocabulary, job["window"], sweeps)
         if job["kind"] == "ctf":
             file = lib.CTFDeserializer(job["path"], [api.StreamConfiguration(*x) for x in job["streams"]])
+        elif job["kind"] == "cbf":
+            file = lib.CBFDeserializer(job["path"])
         else:
             crop = lib.ReaderCrop("randomside", (0, 0), SIDE_RATIO, jitterType="uniratio")
             transforms = [crop, lib.ReaderScale(job["side"], job["side"], 3), lib.ReaderMean(job["mean"])]
@@ -84,6 +86,8 @@ class RealCntk:
         api, job = self.cntk.cntk_py, self.job
         if job["kind"] == "ctf":
             file = api.ctf_deserializer(job["path"], [api.StreamConfiguration(*x) for x in job["streams"]])
+        elif job["kind"] == "cbf":
+            file = api.cbf_deserializer(job["path"])
         else:
             crop = api.reader_crop("randomside", (0, 0), SIDE_RATIO, (0.0, 0.0), (1.0, 1.0), "uniratio")
             transforms = [crop, api.reader_scale(job["side"], job["side"], 3), api.reader_mean(job["mean"])]
