@@ -9,6 +9,9 @@ internal static class ReaderChecks
     // Two pixels, red and blue.
     private const string Bitmap = "Qk0+AAAAAAAAADYAAAAoAAAAAgAAAAEAAAABABgAAAAAAAgAAADEDgAAxA4AAAAAAAAAAAAAAAD//wAAAAA=";
 
+    // A CBF file whose stream x has one sequence: 5, 7.
+    private const string Binary = "bmliX2t0bmMBAAAAAgAAAAIAAAAAAKBAAADgQG5pYl9rdG5jAQAAAAEAAAAAAQAAAHgAAQAAAAwAAAAAAAAAAQAAAAIAAAAcAAAAAAAAAA==";
+
     private static StreamConfiguration[] Streams => [new("features", 1, false, "x"), new("y", 2, isSparse: true)];
 
     public static void ATextFileComesInWholeSequences()
@@ -56,6 +59,27 @@ internal static class ReaderChecks
         using MinibatchSource source = CNTKLib.CreateCompositeMinibatchSource(config);
         Equal(Shape(4, 1, 3), source.StreamInfo("x").m_sampleLayout);
         Elements([0f, 0, 255, 255, 0, 0, 0, 0, 255, 255, 0, 0], Next(source, "x", 1));
+    }
+
+    public static void KeysAddedToDictionariesAreHonoured()
+    {
+        using var file = new TextFile($"1\t{Bitmap}\n");
+        CNTKDictionary crop = CNTKLib.ReaderCrop();
+        crop.Add("hflip", new DictionaryValue(true));
+        crop.Add("seed", new DictionaryValue(1));
+        CNTKDictionary images = CNTKLib.Base64ImageDeserializer(file.Path, "y", 2, "x", new DictionaryVector { crop });
+        images.Add("grayscale", new DictionaryValue(true));
+        using MinibatchSource source = CNTKLib.CreateCompositeMinibatchSource(new MinibatchSourceConfig([images]));
+        Elements([29f, 76], Next(source, "x", 1));
+    }
+
+    public static void ABinaryFileIsReadUnderANewName()
+    {
+        using var file = new TextFile("");
+        File.WriteAllBytes(file.Path, Convert.FromBase64String(Binary));
+        CNTKDictionary binary = CNTKLib.CBFDeserializer(file.Path, new StreamConfigurationVector { Streams[0] });
+        using MinibatchSource source = CNTKLib.CreateCompositeMinibatchSource(new MinibatchSourceConfig([binary]));
+        Elements([5f, 7], Next(source, "features", 1));
     }
 
     public static void ValuesAreDealtOutToWorkers()

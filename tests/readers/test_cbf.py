@@ -104,9 +104,29 @@ def test_workers_share_what_follows_a_checkpoint(path, whole_state):
         del state["place"]
     for rank in range(2):
         (worker := opened()).RestoreFromCheckpoint(state)
-        shares.append([x for batch in drain(worker, "bag", 0, 9, 2, rank) for x in batch])
-    (rest,) = drain(source, "bag", 1000)
-    assert len(rest) == 23 and shares == [rest[1::2], rest[::2]]
+        shares += [x for batch in drain(worker, "x", 0, 9, 2, rank) for x in batch]
+    (rest,) = drain(source, "x", 1000)
+    assert len(rest) == 23 and sorted(shares) == sorted(rest)
+
+
+@pytest.mark.parametrize("window", [1, 3, 128])
+@pytest.mark.parametrize("size", [3, 12])
+def test_workers_are_dealt_the_chunks_that_cntk_deals_them(from_cntk, path, monkeypatch, window, size):
+    def scenario(api, device):
+        seen = []
+        for rank in range(3):
+            source = source_of(
+                [api.CNTKLib.CBFDeserializer(path)], True, api, 2, randomizationWindowInChunks=window
+            )
+            while minibatch := source.GetNextMinibatch(0, size, 3, rank, device):
+                x, bag = (minibatch[source.StreamInfo(name)] for name in ("x", "bag"))
+                seen.append([rank, x.numberOfSamples, bag.numberOfSamples, x.sweepEnd])
+        return seen
+
+    expected = from_cntk(scenario)
+    for together in 1, 2000, 2**25:
+        monkeypatch.setattr(file, "CHUNK_BYTES", together)
+        assert scenario(cntk_bridge, cntk_bridge.DeviceDescriptor.CPUDevice) == expected
 
 
 def test_a_text_file_joins_by_the_number_of_a_sequence(path, corpus):

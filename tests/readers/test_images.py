@@ -80,7 +80,8 @@ def test_pixels_and_labels(same_as_cntk, listing, steps):
         minibatch = source.GetNextMinibatch(3, device)
         return [np.array(minibatch[source.StreamInfo(name)].data) for name in "xy"]
 
-    same_as_cntk(scenario, tolerance=1.5 / 255)  # OpenCV interpolates bytes in fixed point
+    rounded_otherwise = any(x[-1] in ("cubic", "lanczos") for x in steps)
+    same_as_cntk(scenario, tolerance=1.5 / 255 if rounded_otherwise else 0)
 
 
 MAPS = {
@@ -272,7 +273,7 @@ RANDOM = {
 def test_random_transforms_draw_as_cntk_does(same_as_cntk, listing, steps):
     def scenario(api, device):
         transforms = [getattr(api.CNTKLib, f"Reader{x[0]}")(*x[1:]) for x in steps]
-        scale = api.CNTKLib.ReaderScale(3, 2, 3, "nearest")
+        scale = api.CNTKLib.ReaderScale(3, 2, 3)
         source = images(listing, *transforms, scale, api=api, randomize=True, sweeps=9, randomizationSeed=4)
         return minibatches(source, device, 4, 5)
 
@@ -410,7 +411,9 @@ def test_resizing_equals_two_products_however_the_pixels_lie(interpolation, dtyp
             resized = resampling.resize(image, width, height, interpolation)
             assert resized.dtype == dtype
             if dtype == np.uint8:
-                np.testing.assert_allclose(resized, expected.clip(0, 255), atol=0.501)
+                np.testing.assert_allclose(
+                    resized, expected.clip(0, 255), atol=1 if interpolation == "linear" else 0.501
+                )
             else:
                 np.testing.assert_allclose(resized, expected, atol=1e-3)
 
@@ -449,6 +452,7 @@ def test_colour_changes_stay_within_their_radii(listing, corpus):
         ("image 1.bmp 1", ValueError, "expected an optional id, a path and a label, separated by tabs"),
         ("image 1.bmp\t3", ValueError, "expected a label from 0 to 2, found '3'"),
         ("image 1.bmp\t-1", ValueError, "expected a label from 0 to 2, found '-1'"),
+        ("1,200\timage 1.bmp\t1", ValueError, "expected an id without a separator of thousands"),
         ("image 1.bmp\tNaN", ValueError, "expected a label from 0 to 2, found 'NaN'"),
         ("absent.bmp\t1", FileNotFoundError, "cannot use 'absent.bmp'"),
         ("mean.xml\t1", ValueError, "cannot use 'mean.xml': it is in no image format"),

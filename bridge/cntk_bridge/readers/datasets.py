@@ -11,9 +11,9 @@ import numpy as np
 
 from cntk_bridge.readers.chunks import Deserializer
 from cntk_bridge.readers.config import DEFAULT_WINDOW
-from cntk_bridge.readers.samples import Indices, offsets_of
-from cntk_bridge.readers.shuffle import Census, Randomization, Shuffle, sweep_order
-from cntk_bridge.readers.window import DataSet, Window, gathered, sizing_stream
+from cntk_bridge.readers.samples import Indices, members, offsets_of
+from cntk_bridge.readers.shuffle import Census, Randomization, Shuffle, shuffled
+from cntk_bridge.readers.window import DataSet, Origins, Window, gathered, sizing_stream
 
 
 def data_set(file: Deserializer, randomization: Randomization, frames: bool = False) -> FileData:
@@ -79,7 +79,14 @@ class _Resident(FileData):
 
     def window(self, sweep: int, index: int) -> Window:
         window, census = self._whole
-        return window.reordered(sweep_order(census, self.randomization, sweep))
+        if len(census.sequences) < 2:
+            return window.reordered(shuffled(window.count, self.randomization.seed + sweep))
+        shuffle = Shuffle(census, self.randomization, sweep)
+        numbers, _ = members(offsets_of(census.sequences), shuffle.chunks)
+        positions = shuffle.take(len(shuffle.chunks))
+        window = window.reordered(numbers.take(positions))
+        window.origins = Origins(positions, shuffle.starts)
+        return window
 
 
 class _Rolling(FileData):
@@ -108,7 +115,9 @@ class _Rolling(FileData):
             counts[numbers] = [self._loaded[number].count for number in numbers]
             offsets = positions - edges[owners]
             present = offsets < counts[owners]
-            return gathered({x: self._loaded[x] for x in numbers}, owners[present], offsets[present])
+            window = gathered({x: self._loaded[x] for x in numbers}, owners[present], offsets[present])
+            window.origins = Origins(positions[present], shuffle.starts)
+            return window
 
     def _positions(self, sweep: int, index: int) -> tuple[Shuffle, Indices]:
         """The shuffle only goes forward, so an earlier window starts it again."""

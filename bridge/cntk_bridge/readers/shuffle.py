@@ -9,7 +9,7 @@ import numpy as np
 from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Function, Memory, Val
 from cntk_bridge.backends.cpu.twister import Twister
-from cntk_bridge.readers.samples import Indices, members, offsets_of
+from cntk_bridge.readers.samples import Indices, offsets_of
 
 
 class Randomization(NamedTuple):
@@ -56,15 +56,6 @@ class Shuffle:
         count = int(self.starts[stop]) - self._taken
         self._pending, self._taken = pending[count:], self._taken + count
         return pending[:count]
-
-
-def sweep_order(census: Census, window: Randomization, sweep: int) -> Indices:
-    """The numbers of all sequences in the file, in a sweep's order."""
-    if len(census.sequences) < 2:
-        return shuffled(int(census.sequences.sum()), window.seed + sweep)
-    shuffle = Shuffle(census, window, sweep)
-    numbers, _ = members(offsets_of(census.sequences), shuffle.chunks)
-    return numbers.take(shuffle.take(len(shuffle.chunks)))
 
 
 def shuffled(count: int, seed: int) -> Indices:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cntk_bridge.readers.ahead import Ahead
@@ -70,17 +71,24 @@ class Timeline:
             sequences, samples = max(request.share(sequences), 1), max(request.share(samples), 1)
         sweep, index, offset, samples_before, sequences_before = at
         runs: list[Run] = []
-        while sequences > 0 and samples > 0 and sweep < self.max_sweeps and samples_before < self.max_samples:
+        passing = False  # over the rest of a sweep, for as long as it belongs to other workers
+        while (
+            ((sequences > 0 and samples > 0) or passing)
+            and sweep < self.max_sweeps
+            and samples_before < self.max_samples
+        ):
             window = self.window(sweep, index)
             starts, end = window.starts, window.count
             allowed = starts[offset] + self.max_samples - samples_before
             if allowed < starts[end]:
                 end = bisect_left(starts, allowed, offset, end)
-            # Sequence i of the timeline belongs to worker i mod workers.
-            places = range((rank - sequences_before + offset) % workers, window.count, workers)
-            own, first, last = window, offset, end
+            places: Sequence[int] = range(window.count)
+            own, first, last, by_chunk = window, offset, end, False
             if workers > 1:
-                own, first, last = window.shard(places), bisect_left(places, offset), bisect_left(places, end)
+                places, own, by_chunk = window.share(
+                    workers, rank, (rank - sequences_before + offset) % workers
+                )
+                first, last = bisect_left(places, offset), bisect_left(places, end)
             if first < last:
                 sizes = own.starts
                 stop = (
@@ -90,13 +98,13 @@ class Timeline:
                     stop = max(stop, first + 1)
                     runs.append((own, first, stop))
                     sequences, samples = sequences - (stop - first), samples - (sizes[stop] - sizes[first])
-                if sequences <= 0 or samples <= 0:
+                if (sequences <= 0 or samples <= 0) and not by_chunk:
                     end = places[stop - 1] + 1
                 elif stop < last:
-                    end, samples = places[stop], 0
+                    end, samples = places[max(stop, first)], 0
             samples_before += starts[end] - starts[offset]
             sequences_before += end - offset
-            offset = end
+            offset, passing = end, by_chunk and end == window.count and index + 1 < self.data.windows
             if end == window.count:
                 offset = 0
                 sweep, index = divmod(sweep * self.data.windows + index + 1, self.data.windows)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,21 @@ class Column:
         return self.samples.read(rows), lengths
 
 
+class Origins(NamedTuple):
+    """Where a window's sequences lay among the shuffled chunks, and where each of those chunks starts."""
+
+    positions: Indices
+    starts: Indices
+
+
+class Share(NamedTuple):
+    """One worker's sequences of a window."""
+
+    places: Sequence[int]
+    window: Window
+    by_chunk: bool
+
+
 class Window:
     """A run of sequences with a column for each stream.
 
@@ -49,7 +64,8 @@ class Window:
         self, count: int, columns: Sequence[Column], sizing: int | None = None, sizes: Indices | None = None
     ) -> None:
         self.count, self.columns, self._sizing, self._sizes = count, columns, sizing, sizes
-        self._shard: tuple[range, Window] | None = None
+        self.origins: Origins | None = None
+        self._share: tuple[tuple[int, int, int], Share] | None = None
 
     @cached_property
     def starts(self) -> Sequence[int]:
@@ -67,13 +83,20 @@ class Window:
         sizes = None if self._sizes is None else self._sizes.take(order)
         return Window(len(order), [column.reordered(order) for column in self.columns], self._sizing, sizes)
 
-    def shard(self, places: range) -> Window:
-        """The sequences at some places. The last answer is kept, as a worker asks again and again."""
-        if len(places) == self.count:
-            return self
-        if self._shard is None or self._shard[0] != places:
-            self._shard = places, self.reordered(np.arange(places.start, places.stop, places.step))
-        return self._shard[1]
+    def share(self, workers: int, rank: int, first: int) -> Share:
+        """Workers are dealt shuffled chunks in turn, if each can have one, or else sequences from `first`.
+
+        The last answer is kept, as a worker asks again and again.
+        """
+        by_chunk = self.origins is not None and len(self.origins.starts) > workers
+        key = workers, rank, 0 if by_chunk else first
+        if self._share is None or self._share[0] != key:
+            places = np.arange(first, self.count, workers)
+            if self.origins and by_chunk:
+                chunks = self.origins.starts.searchsorted(self.origins.positions, "right") - 1
+                places = np.flatnonzero(chunks % workers == rank)
+            self._share = key, Share(places.data, self.reordered(places), by_chunk)
+        return self._share[1]
 
 
 def gathered(windows: Mapping[int, Window], owners: Indices, offsets: Indices) -> Window:

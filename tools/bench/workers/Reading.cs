@@ -70,7 +70,7 @@ internal sealed class Reading(JsonElement job, DeviceDescriptor device)
             NDShape shape = source.StreamInfo(name).m_sampleLayout;
             var x = Variable.InputVariable(shape, DataType.Float, name, [new Axis(name), Axis.DefaultBatchAxis()], sparse);
             float[] ramp = [.. Enumerable.Range(1, size).Select(i => (float)i / size)];
-            var weights = new Constant(new NDArrayView(shape.Dimensions.Prepend(1).ToArray(), ramp, device));
+            var weights = new Constant(new NDArrayView(shape.Dimensions.Prepend(1).ToArray(), ramp, device).DeepClone());
             inputs[x] = source.StreamInfo(name);
             sums.Add(CNTKLib.SequenceReduceSum(CNTKLib.Times(weights, x)));
         }

@@ -28,6 +28,7 @@ _HEADINGS = {
 # A line with one of these is meant as data, however wrong the rest of it is.
 _AN_IMAGE = re.compile(r"\.(jpe?g|jp2|png|bmp|tiff?|p[bgpn]m|gif|webp)\b|[a-z0-9+/]{60}", re.IGNORECASE)
 _NUMBER = re.compile(r"\+?([0-9]+)([.,][0-9]*[1-9])?")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([.,'\xa0\u202f][0-9]{3})+")
 _LARGEST_ID = 2**64 - 1
 
 
@@ -130,6 +131,8 @@ class Listing:
         """As in CNTK, text may follow the digits. Spreadsheets may write 10 as 10.0 or 1e+01."""
         if cell.isascii() and cell.isdigit() and len(cell) <= 20 and int(cell) <= most:
             return int(cell)
+        if _THOUSANDS.fullmatch(cell) and Decimal(re.sub(r"\D", "", cell)) <= most:
+            raise ValueError(f"expected {what} without a separator of thousands, found {_shown(cell)}")
         digits = _NUMBER.match(cell)
         with suppress(InvalidOperation):
             number = Decimal(cell if not digits or _is_number(cell) else digits[0].replace(",", "."))

@@ -27,8 +27,12 @@ def resize(image: Pixels, width: int, height: int, interpolation: str) -> Pixels
         image = image[:, ::-1]
     if image.strides[1:] != (channels * image.itemsize, image.itemsize):
         image = np.ascontiguousarray(image)
-    down, across = _taps(rows, height, interpolation, False), _taps(columns, width, interpolation, mirrored)
     planes = np.empty((channels, height, width), image.dtype)
+    if interpolation == "linear" and image.dtype == np.uint8:
+        down, across = _fixed_taps(rows, height, False, False), _fixed_taps(columns, width, True, mirrored)
+        _fixed_point_resizer(channels)(image, image.strides[0], down, across, planes, height, width)
+        return planes.transpose(1, 2, 0)
+    down, across = _taps(rows, height, interpolation, False), _taps(columns, width, interpolation, mirrored)
     line = np.zeros(columns * channels + _PIXEL_LANES, np.float32)
     kernel = _resizer(image.dtype == np.uint8, channels, len(down) // height // _TAP.itemsize)
     kernel(image, image.strides[0], columns, down, across, line, planes, height, width)
@@ -45,9 +49,6 @@ def _resizer(of_bytes: bool, channels: int, taps: int) -> Callable[..., None]:
     image, stride, columns, down, across, room, planes, height, width = f.parameters
     line, length = Memory(room, "float32"), columns * channels
 
-    def byte_at(pointer: Val, offset: Val) -> Val:
-        return f.define(f"getelementptr i8, {pointer}, {offset}", "ptr")
-
     def taps_of(table: Val, new: Val) -> list[tuple[Val, Val]]:
         places, weights, first = Memory(table, "int32"), Memory(table, "float32"), new * (2 * taps)
         return [(places[first + 2 * k].to("int64"), weights[first + (2 * k + 1)]) for k in range(taps)]
@@ -56,17 +57,17 @@ def _resizer(of_bytes: bool, channels: int, taps: int) -> Callable[..., None]:
         if not of_bytes:
             return Memory(row, "float32").load(at, lanes)
         kind = "i8" if lanes == 1 else f"<{lanes} x i8>"
-        loaded = f.define(f"load {kind}, {byte_at(row, at)}, align 1", "int32").text
+        loaded = f.define(f"load {kind}, {_byte_at(row, at)}, align 1", "int32").text
         return f.define(f"uitofp {kind} {loaded} to {f.const(0, 'float32', lanes).type}", "float32", lanes)
 
     def store(at: Val, value: Val) -> None:
         if of_bytes:
-            f.line(f"store i8 {f.define(f'trunc {value} to i8', 'int32').text}, {byte_at(planes, at)}")
+            _store_byte(planes, at, value)
         else:
             Memory(planes, "float32")[at] = value
 
     with f.loop(0, height) as y:
-        rows = [(byte_at(image, place * stride), weight) for place, weight in taps_of(down, y)]
+        rows = [(_byte_at(image, place * stride), weight) for place, weight in taps_of(down, y)]
         whole = length - length % _LANES
         for begin, end, lanes in (0, whole, _LANES), (whole, length, 1):
             with f.loop(begin, end, lanes) as at:
@@ -79,6 +80,59 @@ def _resizer(of_bytes: bool, channels: int, taps: int) -> Callable[..., None]:
             for channel in range(channels):
                 store((height * channel + y) * width + x, pixel.lane(channel))
     return compiled(f)
+
+
+@cache
+def _fixed_point_resizer(channels: int) -> Callable[..., None]:
+    """(image, bytes to its next row, taps down and across, planes, height, width)
+
+    OpenCV's linear interpolation of bytes, which drops low bits on the way and so is followed step by step.
+    """
+    f = Function("ptr", "int64", *["ptr"] * 3, "int64", "int64")
+    image, stride, down, across, planes, height, width = f.parameters
+
+    def taps_of(table: Val, new: Val) -> list[tuple[Val, Val]]:
+        numbers = Memory(table, "int32").offset(new * 4)
+        return [(numbers[k].to("int64"), numbers[k + 2]) for k in range(2)]
+
+    def pixel(row: Val, column: Val) -> Val:
+        kind = "i8" if channels == 1 else f"<{channels} x i8>"
+        loaded = f.define(f"load {kind}, {_byte_at(row, column * channels)}, align 1", "int32").text
+        return f.define(f"zext {kind} {loaded} to {f.const(0, 'int32', channels).type}", "int32", channels)
+
+    with f.loop(0, height) as y:
+        rows = [(_byte_at(image, place * stride), weight) for place, weight in taps_of(down, y)]
+        with f.loop(0, width) as x:
+            (left, to_left), (right, to_right) = taps_of(across, x)
+            upper, lower = (
+                ((pixel(row, left) * to_left + pixel(row, right) * to_right) >> 4) * weight >> 16
+                for row, weight in rows
+            )
+            blend = (upper + lower + 2) >> 2
+            for channel in range(channels):
+                _store_byte(planes, (height * channel + y) * width + x, blend.lane(channel))
+    return compiled(f)
+
+
+def _byte_at(pointer: Val, offset: Val) -> Val:
+    return pointer.f.define(f"getelementptr i8, {pointer}, {offset}", "ptr")
+
+
+def _store_byte(pointer: Val, offset: Val, value: Val) -> None:
+    f = pointer.f
+    f.line(f"store i8 {f.define(f'trunc {value} to i8', 'int32').text}, {_byte_at(pointer, offset)}")
+
+
+@lru_cache(maxsize=2048)
+def _fixed_taps(old: int, new: int, across: bool, mirrored: bool) -> bytes:
+    """For each new place, its two old places and then their weights in 11 bits."""
+    centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
+    if across:  # only along a row does OpenCV move the centres into the image
+        centres = centres.clip(0, old - 1)
+    first = np.floor(centres)
+    places, share = np.clip([first, first + 1], 0, old - 1), centres - first
+    weights = np.rint([(1 - share) * 2048, share * 2048])
+    return np.vstack([old - 1 - places if mirrored else places, weights]).T.astype(np.int32).tobytes()
 
 
 @lru_cache(maxsize=2048)
