@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from cntk_bridge import DeviceDescriptor, Interactions
+from cntk_bridge.readers.ratings.file import read_events
 
 # User, item, rating, time. User 7's last is item 30; user 8 rated item 10 twice; user 9 has one item only.
 ROWS = [
@@ -89,3 +90,19 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, text, message):
 def test_there_must_be_something_to_leave_out(tmp_path):
     with pytest.raises(ValueError, match="Nothing can be left out"):
         read(tmp_path, "1,1,5,0\n2,2,5,0\n").ValidationSource(9)
+
+
+@pytest.mark.parametrize(
+    ("top", "form"),
+    [
+        ("sep=|\n", "{}|{}|4|{}\n"),
+        ("User ratings, 2024\n\n", "{}\t{}\t4\t{}\n"),
+        ("Ratings by user;;;;\n;;;;\n;user;item;rating;time\n", ";{};{};4,5;{}\n"),
+        ("Exported,2024\n", ",{},,{},4,{},\n"),
+        ("All of the ratings we have\n", "{} {} 4 {}\n"),
+    ],
+)
+def test_titles_and_empty_columns_change_nothing(corpus, top, form):
+    rows = [(7, 31, 100), (7, 5, 90), (2, 31, 95)]
+    events = read_events(corpus(top + "".join(form.format(*row) for row in rows)))
+    assert [x.tolist() for x in events] == [[0, 0, 1], [0, 1, 0], [100, 90, 95]]

@@ -5,7 +5,7 @@ from numbers import Integral
 
 def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
     """Return the argument called `name` as an int, or say why it cannot be used."""
-    if not isinstance(value, int | Integral):
+    if not isinstance(value, int | Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     number = int(value)
     if number < least or (most is not None and number > most):

@@ -15,6 +15,7 @@ from cntk_bridge.readers.shuffle import Randomization
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column
+from cntk_bridge.values.arguments import checked
 from cntk_bridge.values.arrays import host_array
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.packing import columns_of
@@ -31,6 +32,7 @@ class ArrayMinibatchSource(MinibatchSource):
     of arrays that are sequences. `sizeStream` names the stream that defines the minibatch size.
     """
 
+    @checked
     def __init__(
         self,
         streams: Mapping[str, Any],
@@ -41,10 +43,6 @@ class ArrayMinibatchSource(MinibatchSource):
         truncationLength: int = 0,
         sizeStream: str = "",
     ) -> None:
-        if not isinstance(streams, Mapping):
-            raise TypeError(
-                f"streams must map each stream's name to its data, not be a {type(streams).__name__}."
-            )
         if sizeStream and sizeStream not in streams:
             raise ValueError(f"sizeStream is '{sizeStream}', but the streams are {', '.join(streams)}.")
         data = data_set(

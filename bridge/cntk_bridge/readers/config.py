@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from cntk_bridge.model.library.utilities import GetTraceLevel
-from cntk_bridge.values.dictionary import CNTKDictionary, copied
+from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.dictionary import copied
 
 FULL_DATA_SWEEP = 2**64 - 2
 INFINITELY_REPEAT = 2**64 - 1
@@ -24,6 +26,7 @@ class StreamConfiguration:
     m_streamAlias: str
     m_definesMbSize: bool
 
+    @checked
     def __init__(
         self,
         streamName: str,
@@ -39,11 +42,9 @@ class StreamConfiguration:
 class MinibatchSourceConfig:
     """The deserializers of a source, and how their data is shuffled, limited and cut."""
 
-    def __init__(self, deserializers: Iterable[CNTKDictionary], randomize: bool = True) -> None:
-        if isinstance(deserializers, dict):
-            raise TypeError("MinibatchSourceConfig takes a list of deserializers, even if there is only one.")
-        # As in CNTK, a key that is added to a dictionary afterwards does not reach the source.
-        self.deserializers = [copied(x) if isinstance(x, dict) else x for x in deserializers]
+    @checked
+    def __init__(self, deserializers: Iterable[Mapping[str, Any]], randomize: bool = True) -> None:
+        self.deserializers = list(deserializers)
         self.MaxSamples = INFINITELY_REPEAT
         self.MaxSweeps = INFINITELY_REPEAT
         self.randomizationWindowInChunks = DEFAULT_WINDOW if randomize else 0
@@ -53,6 +54,15 @@ class MinibatchSourceConfig:
         self.truncationLength = 0
         self.isFrameModeEnabled = False
         self.maxErrors = 0
+
+    @property
+    def deserializers(self) -> list[Mapping[str, Any]]:
+        """Copies of the dictionaries given. As in CNTK, a key added to an original afterwards is not seen."""
+        return self._deserializers
+
+    @deserializers.setter
+    def deserializers(self, given: list[Mapping[str, Any]]) -> None:
+        self._deserializers = [*map(copied, given)]
 
     @property
     def maxSamples(self) -> int:
@@ -76,6 +86,7 @@ class MinibatchSourceConfig:
         """Return the number of samples after which the source ends."""
         return self.MaxSamples
 
+    @checked
     def SetMaxSamples(self, i_maxSamples: int) -> None:
         """End the source after so many samples."""
         self.MaxSamples = i_maxSamples
@@ -84,6 +95,7 @@ class MinibatchSourceConfig:
         """Return the number of sweeps after which the source ends."""
         return self.MaxSweeps
 
+    @checked
     def SetMaxSweeps(self, i_maxSweeps: int) -> None:
         """End the source after so many sweeps."""
         self.MaxSweeps = i_maxSweeps

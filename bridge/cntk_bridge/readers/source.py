@@ -28,7 +28,8 @@ from cntk_bridge.readers.streams import MinibatchData, StreamInformation
 from cntk_bridge.readers.timeline import ANY, Request, Timeline
 from cntk_bridge.readers.truncation import cut_sequences
 from cntk_bridge.readers.window import DataSet, Decoder
-from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
+from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.device import CPU, DeviceDescriptor, or_default
 from cntk_bridge.values.dictionary import CNTKDictionary
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.sparse import SparseData
@@ -82,6 +83,7 @@ class MinibatchSource:
         return MinibatchSource.DefaultRandomizationWindowInChunks
 
     @staticmethod
+    @checked
     def TextFormatMinibatchSource(
         dataFilePath: str | os.PathLike[str],
         streamConfigs: Iterable[StreamConfiguration],
@@ -102,6 +104,7 @@ class MinibatchSource:
     TextFormatMinibatchSourceInternal = TextFormatMinibatchSource
 
     @staticmethod
+    @checked
     def ComputeInputPerDimMeansAndInvStdDevs(
         minibatchSource: MinibatchSource,
         computedMeanAndVariances: dict[StreamInformation, Any],
@@ -112,7 +115,6 @@ class MinibatchSource:
         Views that an entry has are filled in. An endless source gives one sweep, and stays where it is.
         """
         source, streams = minibatchSource, list(computedMeanAndVariances)
-        checked(device)
         if unknown := [stream for stream in streams if stream not in source._streams]:
             raise ValueError(f"The source has no stream {unknown[0]!r}.")
         if source.IsInfinite():
@@ -132,6 +134,7 @@ class MinibatchSource:
         """Tell whether the source repeats its data for ever."""
         return self._infinite
 
+    @checked
     def StreamInfo(self, key: str | Variable) -> StreamInformation:
         """Find the stream with this name, or the only one with this variable's shape, type and format."""
         if isinstance(key, str):
@@ -158,7 +161,7 @@ class MinibatchSource:
         if arguments and isinstance(last := arguments[-1], DeviceDescriptor):
             arguments, device = arguments[:-1], last
         else:
-            device = DeviceDescriptor.UseDefaultDevice() if device is None else checked(device)
+            device = or_default(device)
         streams, sweep_end, _ = self._next(_request(*arguments))
         minibatch = {}
         for stream, (data, layout) in zip(self._streams, streams, strict=False):
@@ -166,7 +169,7 @@ class MinibatchSource:
             flat = data.with_height(shape[0]) if isinstance(data, SparseData) else data.ravel()
             value = Value.from_packed(flat, shape, layout, 2, device)
             counts = layout if isinstance(layout, Layout) else layout.packing
-            minibatch[stream] = MinibatchData(value, counts.sequences, counts.samples, sweep_end)
+            minibatch[stream] = MinibatchData.unchecked(value, counts.sequences, counts.samples, sweep_end)
         return minibatch
 
     def _next(self, request: Request) -> Batch:
@@ -211,8 +214,6 @@ class MinibatchSource:
 
 def CreateCompositeMinibatchSource(configuration: MinibatchSourceConfig) -> MinibatchSource:
     """Read the files of one or more deserializers, whose sequences are matched by id."""
-    if not isinstance(configuration, MinibatchSourceConfig):
-        raise TypeError(f"Expected a MinibatchSourceConfig, not {configuration!r}.")
     limits = configuration.MaxSweeps, configuration.MaxSamples
     return MinibatchSource(open_files(configuration), *limits, configuration.truncationLength)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from cntk_bridge.readers.config import INFINITELY_REPEAT
+from cntk_bridge.values.arguments import checked
 from cntk_bridge.values.dictionary import CNTKDictionary
 
 
@@ -18,6 +19,7 @@ def _unsupported(format: str) -> NotImplementedError:
 class HTKFeatureConfiguration:
     """A stream of HTK features. They cannot be read."""
 
+    @checked
     def __init__(
         self,
         streamName: str,

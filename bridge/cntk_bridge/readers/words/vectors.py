@@ -9,6 +9,7 @@ from cntk_bridge.formats import files
 from cntk_bridge.formats.files import FilePath
 from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.words.vocabulary import Vocabulary
+from cntk_bridge.values.arguments import checked
 from cntk_bridge.values.view import NDArrayView
 
 Table = NDArrayView | NDArray[np.floating]
@@ -17,6 +18,7 @@ Table = NDArrayView | NDArray[np.floating]
 class WordVectors:
     """A vector for each word of a vocabulary, copied from a [dimension, words] table or the sum of two."""
 
+    @checked
     def __init__(self, vocabulary: Vocabulary, table: Table, contextTable: Table | None = None) -> None:
         tables = [np.asarray(given, np.float32) for given in (table, contextTable) if given is not None]
         for array in tables:
@@ -30,6 +32,7 @@ class WordVectors:
         if not np.isfinite(self._vectors).all():
             raise ValueError("The vectors hold NaN or infinity: training diverged. Lower the learning rate.")
 
+    @checked
     def Nearest(self, word: str, count: int = 10) -> list[str]:
         """Return the `count` other words whose vectors have the largest cosine with this word's."""
         index = self._vocabulary.IndexOf(word)
@@ -47,6 +50,7 @@ class WordVectors:
         files.write(path, map(str.encode, lines))
 
     @staticmethod
+    @checked
     def CheckOutput(path: FilePath, corpus: FilePath) -> None:
         """Fail now, before any training, if `Save(path)` would fail or would overwrite the corpus."""
         if Path(path).exists() and Path(path).samefile(corpus):

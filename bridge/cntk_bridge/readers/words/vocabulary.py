@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cntk_bridge.formats.files import FilePath
 from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.words.text import LINE_END, read_words
+from cntk_bridge.values.arguments import checked
 
 # Indices travel as float32, which holds every whole number only up to 2**24.
 INDEX_BITS = 24
@@ -54,10 +55,12 @@ class Vocabulary:
         """The number of words."""
         return len(self._words)
 
+    @checked
     def Contains(self, word: str) -> bool:
         """Tell whether the word, spelt as `Word` spells it, is in the vocabulary."""
         return word in self._indices
 
+    @checked
     def IndexOf(self, word: str) -> int:
         """Return the word's index, or -1 if it is not in the vocabulary."""
         return self._indices.get(word, -1)
@@ -66,6 +69,7 @@ class Vocabulary:
         """Return the word with this index."""
         return self._words[whole_number("index", index, 0, self.Count - 1)]
 
+    @checked
     def Occurrences(self, word: str) -> int:
         """Return how often the word occurs in the text, or 0 if it is not in the vocabulary."""
         return self._counts[self._indices[word]] if word in self._indices else 0
