@@ -5,12 +5,14 @@ import pytest
 
 import cntk_bridge
 from cntk_bridge import (
+    CNTKLib,
     DataUnit,
     NDShape,
     TrainingSession,
     Validation,
+    Value,
 )
-from tests.support.scenarios import BATCH, SEQUENCE, dynamic_axes, numbers, parameter, throws, view
+from tests.support.scenarios import BATCH, SEQUENCE, dynamic_axes, evaluate, numbers, parameter, throws, view
 
 FREE, INFERRED = NDShape.FreeDimension, NDShape.InferredDimension
 LENGTHS = {"frames": (1, 1, 1, 1), "pairs": (2, 2), "ragged": (3, 1, 2)}
@@ -143,6 +145,16 @@ def test_a_callers_value_is_not_reshaped(same_as_cntk):
         return refused, seen_by(api, input_of(api, [6, 1]), value, device)
 
     same_as_cntk(scenario)
+
+
+def test_a_stream_and_a_callers_value_of_one_shape_are_not_confused(tmp_path, device):
+    x = input_of(cntk_bridge, [6, 1])
+    negated = CNTKLib.Negate(x)
+    values = (
+        read(cntk_bridge, tmp_path / "x.ctf", device, [1] * 4),
+        Value.CreateBatch([6], numbers(24), device),
+    )
+    assert [len(evaluate(negated, {x: value}, device)) for value in values] == [4, 1]
 
 
 def test_views_give_a_free_dimension_its_length(same_as_cntk):

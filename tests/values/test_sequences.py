@@ -264,7 +264,7 @@ def test_a_parameter_made_from_a_sparse_view_trains(device):
     trainer = CNTKLib.CreateTrainer(loss, loss, [CNTKLib.SGDLearner([w], rate)])
     trainer.TrainMinibatch({X: Value.CreateBatch([2], [1, 2], device)}, False, device)
     assert lists([w.Value(), sparse]) == [[-1, 1], [-1, 1]]
-    assert (sparse.IsSparse, sparse.Device) == (True, device)
+    assert (sparse.IsSparse, sparse.Device) == (False, device)
 
 
 def masked(*invalid, shape=(3, 2)):

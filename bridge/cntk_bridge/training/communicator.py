@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.backends.cpu import pool
+from cntk_bridge.values.arrays import real_numbers
 
 __all__ = ["MPICommunicator"]
 
@@ -75,7 +76,9 @@ class DistributedCommunicator:
 
     def Sum(self, numbers: Any) -> NDArray[np.float64]:
         """Each number, summed over the workers. All of them get the same bits."""
-        rows = self.together(lambda: np.array(numbers, np.float64), "Sum")
+        rows = self.together(
+            lambda: np.array(real_numbers(np.asarray(numbers), "numbers"), np.float64), "Sum"
+        )
         if len(shapes := {row.shape for row in rows}) > 1:
             raise ValueError(f"Sum needs as many numbers from each worker, not the shapes {sorted(shapes)}.")
         total: NDArray[np.float64] = np.sum(rows, 0)

@@ -16,6 +16,7 @@ from cntk_bridge.training.supplied import SuppliedGradients
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
+from cntk_bridge.values.types import as_flag, dtype_name
 from cntk_bridge.values.view import NDArrayView
 
 __all__ = ["CreateDataParallelDistributedLearner"]
@@ -64,7 +65,8 @@ class DistributedLearner(Learner):
         def own() -> tuple[int, bool, list[Any]]:
             views = SuppliedGradients.checked(parameters, gradientValues)
             data = [view.sparse if view.IsSparse else np.asarray(view) for view in views]
-            return whole_number("trainingSampleCount", trainingSampleCount, 0), sweepEnd, data
+            samples = whole_number("trainingSampleCount", trainingSampleCount, 0)
+            return samples, as_flag("sweepEnd", sweepEnd), data
 
         counts, ends, gradients = zip(*self._communicator.together(own, "Update"), strict=True)
         sums = map(_summed, parameters, zip(*gradients, strict=True))
@@ -79,8 +81,10 @@ def _summed(parameter: Parameter, parts: Sequence[Any]) -> NDArrayView:
         entries = map(np.concatenate, zip(*(x.entries() for x in parts), strict=True))
         data = SparseData.from_entries(parts[0].height, parts[0].columns, *entries)
         return NDArrayView.over(Storage(data, CPU), parameter.Shape)
-    total = sum(x.dense() if isinstance(x, SparseData) else x.ravel() for x in parts)
-    return NDArrayView.over(Storage(total, CPU), parameter.Shape)
+    total = np.zeros(parameter.Shape.TotalSize)  # in double, so that the error does not grow with the workers
+    for part in parts:
+        total += part.dense() if isinstance(part, SparseData) else part.ravel()
+    return NDArrayView.over(Storage(total.astype(dtype_name(parameter.DataType)), CPU), parameter.Shape)
 
 
 def team_of(learners: Sequence[Learner]) -> tuple[DistributedCommunicator | None, int]:

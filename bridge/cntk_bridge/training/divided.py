@@ -54,6 +54,7 @@ class Share:
         self.batches: list[Batch] = []
         self.counts: NDArray[np.int64]  # a row for each part
         self.reports: list[Report] = []
+        self.carried: list[dict[Node, Array]] = []  # what each part leaves for sequences that continue
         self.sample: Batch | None = None  # another worker's part, from which an empty share learns the plan
 
     @property
@@ -89,14 +90,14 @@ class DividedStep:
 
     def samples(self, share: Share) -> int:
         """The number of samples in the whole minibatch's loss."""
-        axes = self._loss.axes
+        axes = self._loss.counted.signature.axes
         return share.whole[self._axes.index(axes)] if axes else 1
 
     def open(
         self, values: Mapping[Var, Any], sweep_end: bool, device: DeviceDescriptor, whole: bool, team: Team
     ) -> Share:
         """Divide this worker's share, which is all of `values` unless those are the `whole` minibatch."""
-        share = Share(device)
+        share = Share(device.hardware)
 
         def report() -> Report:
             if any(value is not None for value in values.values()):
@@ -141,7 +142,6 @@ class DividedStep:
     def add_up(self, share: Share, learners: tuple[Learner, ...], team: Team) -> Outcome:
         """The totals of the whole minibatch, over all workers."""
         outcomes: list[Outcome] = []
-        carried: list[dict[Node, Array]] = []
 
         def run() -> tuple[Hashable, list[int]]:
             batch = share.sample
@@ -151,7 +151,7 @@ class DividedStep:
                 (totals,) = {x.totals for x in outcomes}
                 totals.clear()
                 for batch, scalars in zip(share.batches, self._scalars(share, team), strict=True):
-                    carried.append(self._run(batch, scalars, learners, totals))
+                    share.carried.append(self._run(batch, scalars, learners, totals))
                 for columns in totals.columns if team else ():
                     columns.merge()
             except MemoryError as error:
@@ -166,7 +166,6 @@ class DividedStep:
         if team:
             places = tuple(x.place for x in share.reports)
             outcomes[0].totals.share(exchange_for(team, share.device, places), counts)
-        self._carried.keep(carried, share.facts, share.device, share.scattered)
         return outcomes[0]
 
     def _scalars(self, share: Share, team: Team) -> list[list[float]]:
@@ -187,3 +186,4 @@ class DividedStep:
     def update(self, share: Share, outcome: Outcome, scalars: Sequence[float]) -> None:
         """`scalars` are the learners'."""
         outcome.totals.update(outcome.effects, whole_keys(self._axes), [*share.whole, *scalars])
+        self._carried.keep(share.carried, share.facts, share.device, share.scattered)

@@ -12,14 +12,14 @@ from cntk_bridge.graph.nodes import Var
 from cntk_bridge.graph.walk import Flat
 from cntk_bridge.model.function import Function, as_function, by_var, check_outputs, deliver
 from cntk_bridge.model.variable import Operand, var_of
-from cntk_bridge.ops.context import Axes
 from cntk_bridge.readers.streams import MinibatchData
 from cntk_bridge.runtime.lowering import Lowered
-from cntk_bridge.runtime.runner import Runner
+from cntk_bridge.runtime.runner import Memory, Runner
 from cntk_bridge.training.communicator import MPICommunicator
 from cntk_bridge.training.sums import Sums
 from cntk_bridge.training.writers import ProgressWriter, Writers
 from cntk_bridge.values.device import DeviceDescriptor, or_default
+from cntk_bridge.values.types import as_flag
 from cntk_bridge.values.value import Value
 
 __all__ = ["CreateEvaluator"]
@@ -30,9 +30,12 @@ class Criterion:
 
     def __init__(self, function: Operand) -> None:
         self.function, self.var = as_function(function), var_of(function)
-        # Samples are counted on the nearest variable that has any.
-        below = [self.var] if self.var.signature.axes else _nearest_first(self.var)
-        self.axes: Axes = next((var.signature.axes for var in below if var.signature.axes), ())
+        # Samples are counted on the nearest variable that has any. TestMinibatch looks no further than the
+        # first operand, so it leaves a function of a mean undivided.
+        self.counted = self.counted_in_tests = self.var
+        if not self.var.signature.axes:
+            self.counted = next((x for x in _nearest_first(self.var) if x.signature.axes), self.var)
+            self.counted_in_tests = next(iter(self.function.node.inputs), self.var)
         # Progress writers and sessions read these: each minibatch must be recorded in them exactly once.
         self.sums = Sums()
 
@@ -80,6 +83,7 @@ class Evaluator:
         self._others = others
         self._tests: dict[tuple[Var, ...], Runner] = {}
         self._testing = threading.RLock()
+        self._test_memory: Memory = {}  # for sequences that continue
 
     def EvaluationFunction(self) -> Function | None:
         """The metric, if there is one."""
@@ -103,14 +107,17 @@ class Evaluator:
         computeDevice: DeviceDescriptor | None = None,
         distributed: bool = False,
     ) -> float:
-        metric, outputs = self._test, outputsToFetch or {}
+        metric, outputs = self._test, {} if outputsToFetch is None else outputsToFetch
+        if not isinstance(outputs, MutableMapping):
+            raise TypeError(f"outputsToFetch must be a dictionary, not {type(outputs).__name__}.")
+        distributed, device = as_flag("distributed", distributed), or_default(computeDevice)
         if metric is None:
             raise ValueError("TestMinibatch needs an evaluation function, and this Trainer was given none.")
 
         def own_share() -> tuple[float, int]:
             if distributed and not arguments:
                 return 0.0, 0
-            return self._measure(metric, arguments, outputs, or_default(computeDevice))
+            return self._measure(metric, arguments, outputs, device)
 
         with self._testing:
             shares = MPICommunicator().together(own_share, "TestMinibatch") if distributed else [own_share()]
@@ -119,6 +126,7 @@ class Evaluator:
                 raise ValueError("TestMinibatch has nothing to average: no worker was given a sample.")
             self._tested += amount
             self.writers.tested(samples, self._tested)
+            self.writers.call_due()
             return float(amount / samples)
 
     def _measure(
@@ -132,18 +140,22 @@ class Evaluator:
         if wanted not in self._tests:
             check_outputs(wanted, [x.node for x in (metric.function, *self._others)])
             self._tests[wanted] = Runner(
-                wanted, [metric.var], lambda lowered, _: metric.record_exactly(lowered)
+                wanted,
+                [metric.var],
+                lambda lowered, _: metric.record_exactly(lowered),
+                memory=self._test_memory,
             )
         runner = self._tests[wanted]
         batch = runner.prepare(unpack(arguments)[0], device)
         deliver(runner.run(batch), outputs)
-        return metric.sum(), batch.form.samples(metric.axes)
+        return metric.sum(), batch.form.layout(metric.counted_in_tests).samples
 
     def SummarizeTestProgress(self) -> None:
         """Give the progress writers the totals of TestMinibatch since the last summary."""
         with self._testing:
             amount, self._tested = self._tested, 0.0
             self.writers.summarize_test(amount)
+            self.writers.call_due()
 
     def PrintNodeTiming(self) -> None:
         """Prints nothing: operations are fused, so none has a time of its own."""

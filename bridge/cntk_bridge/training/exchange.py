@@ -84,7 +84,7 @@ def _nccl() -> Any:
 @cache
 def nccl_place(device: DeviceDescriptor) -> Hashable:
     """Which GPU of which machine a device is; None if NCCL cannot use it."""
-    if device is CPU or _nccl() is None:
+    if device.hardware is CPU or _nccl() is None:
         return None
     import cupy
 

@@ -14,14 +14,16 @@ from cntk_bridge.model.parameter import Parameter
 from cntk_bridge.model.variable import handle, var_of
 from cntk_bridge.ops.context import Context
 from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.runtime.interrupts import uninterrupted
 from cntk_bridge.training import learner_checkpoint
 from cntk_bridge.training.learner_checkpoint import Saved
 from cntk_bridge.training.options import AdditionalLearningOptions, checked_copy, clipped, shrunk
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, copy_of
-from cntk_bridge.training.supplied import SuppliedGradients
+from cntk_bridge.training.supplied import ReadyUpdate, SuppliedGradients
 from cntk_bridge.training.writers import ProgressWriter, Writers
 from cntk_bridge.values.dictionary import CNTKDictionary
 from cntk_bridge.values.random import next_seed
+from cntk_bridge.values.types import as_flag, is_list
 from cntk_bridge.values.view import NDArrayView
 
 
@@ -55,7 +57,7 @@ class Learner(ABC):
         rate: TrainingParameterScheduleDouble,
         options: AdditionalLearningOptions | None,
     ) -> None:
-        if not isinstance(parameters, Iterable):
+        if not is_list(parameters):
             raise TypeError(f"A learner takes a list of parameters, not {parameters!r}.")
         self._parameters = [Parameter(handle(var_of(x))) for x in parameters]
         if not self._parameters:
@@ -143,8 +145,10 @@ class Learner(ABC):
         self._rate = copy_of(learningRateSchedule)
 
     def ResetLearningRate(self, learningRateSchedule: TrainingParameterScheduleDouble) -> None:
-        """Use another schedule, counted from now."""
-        self._rate = copy_of(learningRateSchedule).delayed(self._samples, self._sweeps)
+        """Use another schedule, counted from now. Without a minibatch size, it keeps the old one's."""
+        rate = copy_of(learningRateSchedule).delayed(self._samples, self._sweeps)
+        rate.minibatch_size = rate.minibatch_size or self._rate.minibatch_size
+        self._rate = rate
 
     def SetMinibatchSize(self, minibatchSize: int) -> None:
         """0 turns compatible mode on, and any other size turns it off."""
@@ -160,6 +164,10 @@ class Learner(ABC):
 
     def ResetSmoothedGradients(self) -> None:
         """Forget what the rule has accumulated."""
+        self._reset()
+
+    @uninterrupted
+    def _reset(self) -> None:
         self._count = 0.0
         for views in self._state.values():
             for view in views:
@@ -185,14 +193,20 @@ class Learner(ABC):
     ) -> bool:
         """One update from gradients summed over that many samples; false if the rate is 0."""
         samples = whole_number("trainingSampleCount", trainingSampleCount, 0)
+        sweep_end = as_flag("sweepEnd", sweepEnd)
         if not samples:
             raise ValueError("An update needs at least one sample.")
         with self._supplied.lock:
             gradients = self._supplied.checked(self._parameters, gradientValues)
             if numbers := self.scalars(samples):
-                self._supplied.run(self._parameters, gradients, self.lower, numbers)
-                self.advance(samples, sweepEnd)
+                run = self._supplied.prepare(self._parameters, gradients, self.lower)
+                self._commit(run, numbers, samples, sweep_end)
         return bool(numbers)
+
+    @uninterrupted
+    def _commit(self, run: ReadyUpdate, numbers: list[float], samples: int, sweep_end: bool) -> None:
+        run(numbers)
+        self.advance(samples, sweep_end)
 
     def CurrentVersion(self) -> int:
         """The version of what CreateCheckpoint gives."""
@@ -223,6 +237,7 @@ class Learner(ABC):
         saved = learner_checkpoint.read(checkpoint, self._parameters, self._state_count, self._counts)
         targets = [*map(self._state_of, self._parameters)]
 
+        @uninterrupted
         def restore() -> None:
             self._samples, self._minibatches, self._sweeps = saved.seen
             self._rate, self._seed, self._master_updated = saved.rate, saved.seed, saved.master_updated

@@ -16,6 +16,7 @@ from cntk_bridge.training.schedule import (
     TrainingParameterScheduleDouble,
     copy_of,
 )
+from cntk_bridge.values.types import as_flag
 
 __all__ = [
     "AdaDeltaLearner",
@@ -34,7 +35,7 @@ _VARIANCE_TIME_CONSTANT = 720_000
 
 def _within(name: str, value: float, low: float, high: float = math.inf, ends: bool = False) -> float:
     """A setting that must lie between two bounds, or with `ends` may equal them."""
-    if not isinstance(value, Real):
+    if not isinstance(value, Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     if not (low <= value <= high if ends else low < value < high):
         above, below = ("at least", "at most") if ends else ("above", "below")
@@ -57,15 +58,8 @@ def _variance(schedule: TrainingParameterScheduleDouble | None) -> TrainingParam
 
 
 def _with_momentum(learner: Rule, schedule: TrainingParameterScheduleDouble, unit_gain: bool) -> Rule:
-    learner.momentum, learner.unit_gain = _momenta("A momentum", schedule), _flag("unitGain", unit_gain)
+    learner.momentum, learner.unit_gain = _momenta("A momentum", schedule), as_flag("unitGain", unit_gain)
     return learner
-
-
-def _flag(name: str, value: bool) -> bool:
-    # Options or a schedule passed in a flag's place would count as true, and be ignored.
-    if value not in (False, True):
-        raise TypeError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
 
 
 def SGDLearner(
@@ -127,7 +121,7 @@ def AdamLearner(
 ) -> Learner:
     """Divides the gradients' running mean by their running root mean square, or maximum for `adamax`."""
     learner = rules.Adam(parameters, learningRateSchedule, additionalOptions)
-    learner.variance, learner.adamax = _variance(varianceMomentumSchedule), _flag("adamax", adamax)
+    learner.variance, learner.adamax = _variance(varianceMomentumSchedule), as_flag("adamax", adamax)
     learner.epsilon = _within("epsilon", epsilon, 0, ends=True)
     if 1 in _with_momentum(learner, momentumSchedule, unitGain).momentum.values:
         raise ValueError("Adam's momentum must be below 1.")
@@ -145,7 +139,7 @@ def AdaGradLearner(
     With `needAveMultiplier`, each parameter's multipliers are scaled to average 1.
     """
     learner = rules.AdaGrad(parameters, learningRateSchedule, additionalOptions)
-    learner.averaged = _flag("needAveMultiplier", needAveMultiplier)
+    learner.averaged = as_flag("needAveMultiplier", needAveMultiplier)
     return learner
 
 
@@ -165,7 +159,7 @@ def RMSPropLearner(
     A step size is multiplied by `inc` or `dec`, and stays from `min` to `max`.
     """
     learner = rules.RmsProp(parameters, learningRateSchedule, additionalOptions)
-    learner.averaged, smallest = _flag("needAveMultiplier", needAveMultiplier), _within("min", min, 0)
+    learner.averaged, smallest = as_flag("needAveMultiplier", needAveMultiplier), _within("min", min, 0)
     factors = _within("gamma", gamma, 0, 1), _within("inc", inc, 1), _within("dec", dec, 0, 1)
     learner.settings = (*factors, max if max == math.inf else _within("max", max, smallest), smallest)
     return learner

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cntk_bridge.values.view import NDArrayView
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class MinibatchInfo:
     """The size and the criteria of one minibatch."""
 

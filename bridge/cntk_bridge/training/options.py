@@ -10,7 +10,7 @@ from cntk_bridge.compiler.tensor import Tensor, apply, maximum, minimum, where
 from cntk_bridge.values.dictionary import CNTKDictionary, copied
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class AdditionalLearningOptions:
     """Settings that act on each parameter. A learner takes a copy when it is made."""
 

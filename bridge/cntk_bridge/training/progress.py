@@ -5,6 +5,8 @@ import time
 from threading import RLock
 from typing import TYPE_CHECKING
 
+from cntk_bridge.readers.arguments import whole_number
+
 if TYPE_CHECKING:
     from cntk_bridge.training.trainer import Trainer
 
@@ -58,7 +60,9 @@ class ProgressBar:
     """Shows on standard error how far a Trainer is through `totalSamples`, its speed and its latest loss."""
 
     def __init__(self, trainer: "Trainer", totalSamples: int, unit: str = "samples") -> None:
-        self._trainer, self._total = trainer, totalSamples
+        if not hasattr(trainer, "TotalNumberOfSamplesSeen") or not isinstance(unit, str):
+            raise TypeError(f"A ProgressBar takes a Trainer and a unit's name, not {trainer!r} and {unit!r}.")
+        self._trainer, self._total = trainer, whole_number("totalSamples", totalSamples, 0)
         self._samples_before = trainer.TotalNumberOfSamplesSeen()
         self._display = Display(unit, total=totalSamples)
 

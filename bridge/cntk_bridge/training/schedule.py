@@ -6,11 +6,13 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
 from typing import Any, ClassVar, overload
 
 from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, entry
+from cntk_bridge.values.types import is_list
 
 __all__ = ["MomentumAsTimeConstantSchedule", "MomentumFromTimeConstant"]
 
@@ -38,7 +40,7 @@ class TrainingParameterScheduleDouble:
     def __init__(self, value: Any, *rest: int, **named: int) -> None:
         if isinstance(value, TrainingParameterScheduleDouble) and not rest and not named:
             vars(self).update(vars(value))
-        elif isinstance(value, Real):
+        elif isinstance(value, Real) and not isinstance(value, bool):
             self._from_pairs([(0, float(value))], 0, *rest, **named)
             self.ends = (0,)
         else:
@@ -47,10 +49,12 @@ class TrainingParameterScheduleDouble:
     def _from_pairs(
         self, pairs: Iterable[tuple[int, float]], epochSize: int = 0, minibatchSize: int = 0
     ) -> None:
-        try:
-            given = [(count, float(value)) for count, value in pairs]
-        except (TypeError, ValueError):
-            raise TypeError(f"A schedule takes a number or (count, value) pairs, not {pairs!r}.") from None
+        given = None
+        if is_list(pairs):
+            with suppress(TypeError, ValueError):
+                given = [(count, float(value)) for count, value in pairs]
+        if given is None:
+            raise TypeError(f"A schedule takes a number or (count, value) pairs, not {pairs!r}.")
         counts = [whole_number("A schedule's count", n, 0) for n, _ in given]
         self.values = tuple(value for _, value in given)
         if any(map(math.isnan, self.values)):

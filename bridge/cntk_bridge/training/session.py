@@ -17,11 +17,13 @@ from cntk_bridge.formats.reader import items
 from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.checkpoint import STATE_KEPT
 from cntk_bridge.readers.source import MinibatchSource
+from cntk_bridge.runtime.interrupts import uninterrupted
 from cntk_bridge.training.feed import Streams, match_streams
 from cntk_bridge.training.session_progress import SessionProgress
 from cntk_bridge.training.session_state import Period, SessionState
 from cntk_bridge.training.trainer import DataUnit, Trainer
 from cntk_bridge.training.validation import Validation
+from cntk_bridge.values.arguments import checked
 from cntk_bridge.values.device import DeviceDescriptor, or_default
 from cntk_bridge.values.dictionary import CNTKDictionary, entry
 
@@ -80,6 +82,7 @@ class TrainingSession:
         self._up_to_date = False  # whether what is in memory is as good as the checkpoint
         self.ShowProgress = True
 
+    @checked
     def ValidateEvery(
         self,
         count: int,
@@ -90,11 +93,13 @@ class TrainingSession:
         bestModelPath: FilePath | None = None,
     ) -> None:
         """Validate that often, and at the end. After `patience` validations that are not the best, stop."""
-        if not isinstance(validation, Validation):
-            raise TypeError(f"Expected a Validation, not {validation!r}.")
         patience = whole_number("patience", patience, 0)
         self._validating = _Validating(
-            validation, Period(count, unit), higherIsBetter, patience, bestModelPath
+            validation,
+            Period(count, unit),
+            higherIsBetter,
+            patience,
+            bestModelPath,
         )
 
     def CheckpointEvery(self, count: int, unit: DataUnit, path: FilePath) -> None:
@@ -161,6 +166,7 @@ class TrainingSession:
         self._up_to_date = True
         return found
 
+    @uninterrupted
     def _restore(self, path: str) -> None:
         external = self._trainer.RestoreFromCheckpoint(path)
         with reading(path, "resume from"):
@@ -186,17 +192,17 @@ class TrainingSession:
             self._progress = SessionProgress(self._trainer, self._source, self._state.counts, limit)
             if resumed:
                 self._progress.display.say(f"Resumed from the checkpoint of iteration {self.Iterations:,}")
-        self._running, self._up_to_date, self._suspended = True, False, False
         try:
+            self._running, self._up_to_date, self._suspended = True, False, False
             reason = self._run(limit, device)
             if self._progress:
                 self._progress.draw(last=True)
             self._up_to_date, self._state.stopped = True, False
             return reason
         finally:
-            if self._progress:
-                self._progress.display.close()
-            self._running, self._progress = False, None
+            progress, self._running, self._progress = self._progress, False, None
+            if progress:
+                progress.display.close()
 
     def _check_paths(self) -> None:
         """A fault in them should show now, and not after hours of training."""
@@ -230,34 +236,44 @@ class TrainingSession:
         progress, places = self._progress, None
         sizing = next((stream for stream in self._streams.values() if stream.m_definesMbSize), None)
         sweep, (sweep_pause, sample_pause, minibatch_pause) = int(source.sweeps_done()), pauses
-        while True:
-            left = last_sample - counts[_SAMPLES]
-            minibatch = source.GetNextMinibatch(size if size < left else left, device)
-            if not minibatch:
-                return StopReason.EndOfData
-            if places is None:  # a stream's place is found sooner than its hash
-                places = [(x.var, [*minibatch].index(stream)) for x, stream in self._streams.items()]
-            values, samples, streams = {}, 0, [*minibatch.values()]
-            for var, place in places:
-                data = streams[place]
-                values[var] = data.data
-                if data.numberOfSamples > samples:
-                    samples = data.numberOfSamples
-            if not trainer.step(values, data.sweepEnd, device, True):
-                return StopReason.ZeroLearningRate
+        bookmark = source.bookmark()
+
+        def count() -> None:
+            nonlocal sweep, bookmark
+            bookmark = source.bookmark()
             counts[_SAMPLES] += minibatch[sizing].numberOfSamples if sizing else samples
             counts[_MINIBATCHES] += 1
             if data.sweepEnd:  # a large minibatch can end several
                 before, sweep = sweep, int(source.sweeps_done())
                 counts[_SWEEPS] += max(sweep - before, 1)
-                if counts[_SWEEPS] >= sweep_pause:
+
+        try:
+            while True:
+                left = last_sample - counts[_SAMPLES]
+                minibatch = source.GetNextMinibatch(size if size < left else left, device)
+                if not minibatch:
+                    return StopReason.EndOfData
+                if places is None:  # a stream's place is found sooner than its hash
+                    places = [(x.var, [*minibatch].index(stream)) for x, stream in self._streams.items()]
+                values, samples, streams = {}, 0, [*minibatch.values()]
+                for var, place in places:
+                    data = streams[place]
+                    values[var] = data.data
+                    if data.numberOfSamples > samples:
+                        samples = data.numberOfSamples
+                if not trainer.step(values, data.sweepEnd, device, True, count):
+                    return StopReason.ZeroLearningRate
+                if data.sweepEnd and counts[_SWEEPS] >= sweep_pause:
                     return None
-            if counts[_MINIBATCHES] >= minibatch_pause or counts[_SAMPLES] >= sample_pause:
-                return None
-            if progress and monotonic() >= progress.display.next_drawing:
-                progress.draw()
-                if not trainer.communicator:  # workers must all stop at the same step
-                    self._check_loss()
+                if counts[_MINIBATCHES] >= minibatch_pause or counts[_SAMPLES] >= sample_pause:
+                    return None
+                if progress and monotonic() >= progress.display.next_drawing:
+                    progress.draw()
+                    if not trainer.communicator:  # workers must all stop at the same step
+                        self._check_loss()
+        except BaseException:
+            source.rewind(bookmark)  # a minibatch that was read and not trained on is not lost
+            raise
 
     def _attend(
         self, due: set[Period], limit: Period, reason: StopReason | None, device: DeviceDescriptor

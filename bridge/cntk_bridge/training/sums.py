@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from typing import Any
-from weakref import WeakSet
+from weakref import ref
 
 from cntk_bridge.compiler.primitives import coordinate
 from cntk_bridge.compiler.tensor import Tensor, cast, reshape, where
 from cntk_bridge.ops.context import Context
+from cntk_bridge.runtime.interrupts import uninterrupted
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.types import DataType
 from cntk_bridge.values.view import NDArrayView
@@ -20,7 +21,8 @@ class Sums:
     def __init__(self) -> None:
         self._view = NDArrayView(DataType.Double, [2], CPU)
         self._unfetched = self._view.SliceView([1], [1])
-        self.tallies: WeakSet[Tally] = WeakSet()
+        # A WeakSet runs Python code when a member dies, where a KeyboardInterrupt would be lost.
+        self.tallies: list[ref[Tally]] = []
 
     def record(self, context: Context, total: Tensor) -> None:
         """Make each run of a program count as a minibatch with this sum."""
@@ -31,11 +33,14 @@ class Sums:
     def last(self) -> float:
         return float(self._view.host[0])
 
+    @uninterrupted
     def fetch(self) -> None:
         """Move what has gathered on the device into every Tally. A GPU must finish its steps first."""
         amount = float(self._unfetched.host[0])
         self._unfetched.SetValue(0)
-        for tally in self.tallies:
+        living = [tally for reference in self.tallies if (tally := reference())]
+        self.tallies = [*map(ref, living)]
+        for tally in living:
             tally.fetched += amount
 
 
@@ -48,7 +53,7 @@ class Tally:
         self.fetched = 0.0
         with lock:
             sums.fetch()
-            sums.tallies.add(self)
+            sums.tallies.append(ref(self))
 
     def read(self) -> float:
         with self._lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from cntk_bridge.values.value import Value
 from cntk_bridge.values.view import NDArrayView
 
 Lower = Callable[[Context, Sequence[Tensor]], None]
+ReadyUpdate = Callable[[Sequence[float]], object]  # given the learner's scalars
 
 
 class SuppliedGradients:
@@ -56,20 +58,19 @@ class SuppliedGradients:
                 )
         return [views[x.var] for x in parameters]
 
-    def run(
-        self,
-        parameters: Sequence[Parameter],
-        gradients: Sequence[NDArrayView],
-        lower: Lower,
-        scalars: list[float],
-    ) -> None:
+    def prepare(
+        self, parameters: Sequence[Parameter], gradients: Sequence[NDArrayView], lower: Lower
+    ) -> ReadyUpdate:
+        """Compile the update if need be, and change nothing yet."""
         sparse = tuple(x.IsSparse for x in gradients)
         if sparse not in self._runners:
             self._runners[sparse] = _runner(parameters, sparse, lower)
         runner, inputs = self._runners[sparse]
         views = [part for x in gradients for part in (_columns(x) if x.IsSparse else [x])]
         values = dict(zip(inputs, map(Value, views), strict=True))
-        runner.run(runner.prepare(values, parameters[0].Value().Device), scalars)
+        batch = runner.prepare(values, parameters[0].Value().Device)
+        runner.bound(batch, None)
+        return partial(runner.run, batch)
 
 
 def _columns(gradient: NDArrayView) -> list[NDArrayView]:

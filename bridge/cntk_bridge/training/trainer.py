@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from enum import IntEnum
 from functools import partial
@@ -16,8 +16,9 @@ from cntk_bridge.model.function import Function, as_function
 from cntk_bridge.model.variable import Operand
 from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.streams import MinibatchData
+from cntk_bridge.runtime.interrupts import uninterrupted
 from cntk_bridge.runtime.lowering import Lowered
-from cntk_bridge.runtime.runner import Runner
+from cntk_bridge.runtime.runner import Memory, Runner
 from cntk_bridge.training import checkpoint
 from cntk_bridge.training.carried import CarriedState
 from cntk_bridge.training.distributed import team_of
@@ -28,11 +29,15 @@ from cntk_bridge.training.replicas import Replicas
 from cntk_bridge.training.room import out_of_memory
 from cntk_bridge.training.sums import Tally
 from cntk_bridge.training.writers import ProgressWriter
-from cntk_bridge.values.device import DeviceDescriptor, checked
+from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.device import DeviceDescriptor, or_default
 from cntk_bridge.values.dictionary import CNTKDictionary
+from cntk_bridge.values.types import as_flag, is_list
 from cntk_bridge.values.value import Value
 
 __all__ = ["CreateTrainer"]
+
+_Hook = Callable[[], None] | None
 
 
 class DataUnit(IntEnum):
@@ -59,7 +64,7 @@ class Trainer(Evaluator):
         super().__init__(evaluation, *filter(None, (self._model, self._loss.function)), writers=writers)
         same = self._test and self._test.var is self._loss.var
         self._metric = self._loss if same else None if evaluation is None else Criterion(evaluation)
-        if not isinstance(learners, Iterable):
+        if not is_list(learners):
             raise TypeError(f"A Trainer takes a list of learners, not {type(learners).__name__}.")
         self._learners = list(learners)
         _check_learners(self._learners, self._loss.function)
@@ -68,7 +73,10 @@ class Trainer(Evaluator):
         memory = self._carried.memory
         self._runner = Runner((), [x.var for x in criteria], partial(_add_step, criteria), True, memory)
         self._make_divided = partial(DividedStep, criteria, self._carried)
-        self._samples = 0
+        # A test's sequences go on from the last call of either kind, and training's only from training.
+        self._left_by_tests: Memory = {}
+        self._test_memory = cast(Memory, ChainMap(self._left_by_tests, memory))
+        self._samples, self._was_empty = 0, False
         self.samples_in_loss = 0  # over all steps of this process
         self._unsummarized = [Tally(x.sums, self._runner.lock) for x in (self._loss, self._metric) if x]
         for learner in self._learners:
@@ -126,61 +134,110 @@ class Trainer(Evaluator):
     def TrainMinibatch(
         self,
         arguments: Mapping[Any, Value | MinibatchData],
-        isSweepEndInarguments: bool | DeviceDescriptor = False,
+        isSweepEndInarguments: bool | DeviceDescriptor | None = None,
         computeDevice: DeviceDescriptor | None = None,
     ) -> bool:
         """One step; true if any learner updated. On a GPU it returns before the step has finished.
 
         TrainMinibatch(arguments, [isSweepEndInarguments,] computeDevice)
+        TrainMinibatch(arguments), on the default device
         """
         return self.step(*_step_arguments(arguments, isSweepEndInarguments, computeDevice))
 
-    def step(self, values: Mapping[Var, Any], sweep_end: bool, device: Any, whole: bool = False) -> bool:
-        """`whole` says that every worker is given the whole minibatch."""
-        if not values and not self.communicator:
-            return False
+    def step(
+        self,
+        values: Mapping[Var, Any],
+        sweep_end: bool,
+        device: DeviceDescriptor,
+        whole: bool = False,
+        on_update: _Hook = None,
+    ) -> bool:
+        """`whole` says that every worker is given the whole minibatch.
+
+        `on_update` keeps the caller's own counts: no signal is handled between the update and it.
+        """
         with self._runner.lock:
-            if self._divided:
-                samples, sweep_end, active = self._step_in_parts(
-                    self._divided, values, sweep_end, device, whole
-                )
-                if not samples:
-                    return False
+            if not self._divided:
+                updated = self._step_at_once(values, sweep_end, device, on_update)
+            elif self.communicator:
+                updated = self._step_with_workers(self._divided, values, sweep_end, device, whole, on_update)
             else:
-                batch = None
-                try:
-                    batch = self._runner.prepare(values, device)
-                    samples = batch.form.samples(self._loss.axes)
-                    active, scalars = _updating(self._learners, samples)
-                    self._runner.run(batch, scalars, active)
-                except MemoryError as error:
-                    raise out_of_memory(error, batch, 1) from error
-            self._samples = samples
-            for learner in active:
-                learner.advance(samples, sweep_end)
-            self.samples_in_loss += samples
+                updated = self._step_in_parts(self._divided, values, sweep_end, device, whole, on_update)
             if self.writers:
-                self.writers.trained(samples, self._sums_since_summary)
+                self.writers.call_due()
+        return updated
+
+    def _step_at_once(
+        self, values: Mapping[Var, Any], sweep_end: bool, device: DeviceDescriptor, on_update: _Hook
+    ) -> bool:
+        for value in values.values():
+            if value is not None:
+                break
+        else:
+            self._was_empty = True
+            return False
+        runner, batch = self._runner, None
+        try:
+            batch = runner.prepare(values, device)
+            samples = batch.form.layout(self._loss.counted).samples
+            active, scalars = _updating(self._learners, samples)
+            if not batch.form.runs:  # compiling can take long, and Ctrl+C must not wait for it
+                runner.bound(batch, active)
+            self._commit(runner.run, (batch, scalars, active), active, samples, sweep_end, on_update)
+        except MemoryError as error:
+            raise out_of_memory(error, batch, 1) from error
         return bool(active)
 
     def _step_in_parts(
-        self, step: DividedStep, values: Mapping[Var, Any], sweep_end: bool, device: Any, whole: bool
-    ) -> tuple[int, bool, tuple[Learner, ...]]:
-        """The whole minibatch's samples, whether it ends a sweep, and the learners that updated."""
-        begin, replicas = partial(step.open, values, sweep_end, checked(device), whole), self._replicas
+        self,
+        step: DividedStep,
+        values: Mapping[Var, Any],
+        sweep_end: bool,
+        device: DeviceDescriptor,
+        whole: bool,
+        on_update: _Hook,
+    ) -> bool:
+        begin, replicas = partial(step.open, values, sweep_end, device, whole), self._replicas
         team = replicas.team_for_step(lambda: bool(begin(self.communicator).whole)) if replicas else None
         if not (share := begin(team)).whole:
-            return 0, False, ()
+            self._was_empty = True
+            return False
         samples = step.samples(share)
         active, scalars = _updating(self._learners, samples)
         outcome = step.add_up(share, active, team)
         try:
-            step.update(share, outcome, scalars)
+            self._commit(step.update, (share, outcome, scalars), active, samples, share.sweep_end, on_update)
         except BaseException:
             if replicas:
                 replicas.doubt()
             raise
-        return samples, share.sweep_end, active
+        return bool(active)
+
+    # A worker that left in the middle of an exchange would leave the others waiting.
+    _step_with_workers = uninterrupted(_step_in_parts)
+
+    @uninterrupted
+    def _commit(
+        self,
+        update: Callable[..., object],
+        arguments: tuple[Any, ...],
+        active: tuple[Learner, ...],
+        samples: int,
+        sweep_end: bool,
+        on_update: _Hook,
+    ) -> None:
+        """Make the update, and count it unless it raises."""
+        update(*arguments)
+        self._samples, self._was_empty = samples, False
+        self.samples_in_loss += samples
+        for learner in active:
+            learner.advance(samples, sweep_end)
+        if self._left_by_tests:
+            self._left_by_tests.clear()
+        if active and on_update:
+            on_update()
+        if self.writers:
+            self.writers.trained(samples, self._sums_since_summary)
 
     def _sums_since_summary(self, read: Callable[[Tally], float] = Tally.read) -> tuple[float, ...]:
         return (*map(read, self._unsummarized), 0.0)[:2]
@@ -188,7 +245,12 @@ class Trainer(Evaluator):
     def SummarizeTrainingProgress(self) -> None:
         """Give the progress writers the totals of training since the last summary."""
         with self._runner.lock:
-            self.writers.summarize_training(self._sums_since_summary(Tally.take))
+            self._summarize()
+            self.writers.call_due()
+
+    @uninterrupted
+    def _summarize(self) -> None:
+        self.writers.summarize_training(self._sums_since_summary(Tally.take))
 
     def tally(self) -> Tally:
         """The sum of the loss over all steps from now on."""
@@ -198,6 +260,7 @@ class Trainer(Evaluator):
         """The learners."""
         return list(self._learners)
 
+    @checked
     def SaveCheckpoint(self, filePath: FilePath, externalState: Mapping[str, Any] | None = None) -> None:
         """Write the model to filePath, and the learners' state and externalState to filePath + ".ckp"."""
         with self._runner.lock:
@@ -212,8 +275,12 @@ class Trainer(Evaluator):
     def RestoreFromCheckpoint(self, filePath: FilePath) -> CNTKDictionary:
         """Resume from an equal trainer's checkpoint; gives its external state. Failing changes nothing."""
         with self._runner.lock:
-            restore = partial(checkpoint.restore, filePath, self._saved_graph(), self._learners)
-            return self._replicas.copy_from_main(restore) if self._replicas else restore()
+            return self._restore(filePath)
+
+    @uninterrupted
+    def _restore(self, path: FilePath) -> CNTKDictionary:
+        restore = partial(checkpoint.restore, path, self._saved_graph(), self._learners)
+        return self._replicas.copy_from_main(restore) if self._replicas else restore()
 
     def recurrent_state(self) -> list[CNTKDictionary]:
         """What sequences that go on need of the last minibatch. CNTK's checkpoints have no place for it."""
@@ -244,13 +311,14 @@ class Trainer(Evaluator):
         return self._average(self._metric)
 
     def PreviousMinibatchSampleCount(self) -> int:
-        """The number of samples in the last step's loss."""
-        return self._samples
+        """The number of samples in the last step's loss; 0 if that was given no data."""
+        return 0 if self._was_empty else self._samples
 
     def TotalNumberOfSamplesSeen(self) -> int:
         """The samples that the first learner has updated on."""
-        return self.TotalNumberOfUnitsSeen()
+        return self._learners[0].TotalNumberOfSamplesSeen()
 
+    @checked
     def TotalNumberOfUnitsSeen(self, unit: DataUnit = DataUnit.Sample) -> int:
         """The sweeps, samples or minibatches that the first learner has updated on."""
         first = self._learners[0]
@@ -259,7 +327,7 @@ class Trainer(Evaluator):
             first.TotalNumberOfSamplesSeen,
             first.TotalNumberOfMinibatchesSeen,
         )
-        return counts[DataUnit(unit)]()
+        return counts[unit]()
 
 
 def _check_learners(learners: list[Learner], loss: Function) -> None:
@@ -274,12 +342,20 @@ def _check_learners(learners: list[Learner], loss: Function) -> None:
         raise ValueError(f"The loss {loss.Output} does not depend on {names}, which a learner updates.")
 
 
-def _step_arguments(arguments: Mapping[Any, Any], flag: Any, device: Any) -> tuple[dict[Var, Any], bool, Any]:
+def _step_arguments(
+    arguments: Mapping[Any, Any], flag: Any, device: Any
+) -> tuple[dict[Var, Any], bool, DeviceDescriptor]:
     """The values, whether they end a sweep, and the device, which may stand in the flag's place."""
     values, sweep_end = unpack(arguments)
-    if isinstance(flag, DeviceDescriptor):
-        return values, sweep_end, flag
-    return values, bool(sweep_end or flag), device
+    if type(flag) is not bool:
+        if flag is None:
+            return values, sweep_end, or_default(device)
+        if device is None and isinstance(flag, DeviceDescriptor):
+            return values, sweep_end, flag
+        flag = as_flag("isSweepEndInarguments", flag)
+    if not isinstance(device, DeviceDescriptor):
+        raise TypeError(f"computeDevice must be a DeviceDescriptor, not {device!r}.")
+    return values, sweep_end or flag, device
 
 
 def _updating(learners: list[Learner], samples: int) -> tuple[tuple[Learner, ...], list[float]]:

@@ -15,7 +15,9 @@ from cntk_bridge.training.communicator import DistributedCommunicator
 from cntk_bridge.training.evaluator import Criterion
 from cntk_bridge.training.feed import Streams, match_streams
 from cntk_bridge.training.sums import Tally
+from cntk_bridge.values.arguments import checked
 from cntk_bridge.values.device import DeviceDescriptor, or_default
+from cntk_bridge.values.types import is_list
 
 
 class Validation:
@@ -28,7 +30,10 @@ class Validation:
         minibatchSize: int,
         streams: Streams | None = None,
     ) -> None:
-        self._metrics = criteria = [*map(Criterion, [metrics] if isinstance(metrics, Operand) else metrics)]
+        metrics = [metrics] if isinstance(metrics, Operand) else metrics
+        if not is_list(metrics):
+            raise TypeError(f"metrics must be a list of Functions, not {metrics!r}.")
+        self._metrics = criteria = [*map(Criterion, metrics)]
         if not criteria:
             raise ValueError("A Validation needs at least one metric.")
         self._size = whole_number("minibatchSize", minibatchSize, 1)
@@ -45,6 +50,7 @@ class Validation:
         """Each metric's name, or else that of its operation."""
         return [x.function.Name or x.function.RootFunction.OpName for x in self._metrics]
 
+    @checked
     def Measure(
         self, device: DeviceDescriptor | None = None, communicator: DistributedCommunicator | None = None
     ) -> list[float]:
@@ -62,10 +68,10 @@ class Validation:
         source, runner = self._source.first_sweep(), self._runner
         with runner.lock:
             tallies = [Tally(x.sums, runner.lock) for x in self._metrics]
-            counts = [0] * len(tallies)
+            counts = np.zeros(len(tallies), np.int64)
             while minibatch := source.GetNextMinibatch(0, self._size, workers, rank, device):
                 values = {x.var: minibatch[stream].data for x, stream in self._streams.items()}
                 batch = runner.prepare(values, device)  # type: ignore[arg-type]
                 runner.run(batch)
-                counts = [n + batch.form.samples(x.axes) for n, x in zip(counts, self._metrics, strict=True)]
-            return [(tally.read(), count) for tally, count in zip(tallies, counts, strict=True)]
+                counts += [batch.form.layout(x.counted).samples for x in self._metrics]
+            return [(tally.read(), count) for tally, count in zip(tallies, counts.tolist(), strict=True)]

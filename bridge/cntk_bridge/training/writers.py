@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.types import is_list
 
 Counts = tuple[int, int]
 Totals = tuple[float, float]
@@ -53,6 +56,7 @@ class _Series:
 class ProgressWriter:
     """Told how training and testing go; override what you need. A frequency of 0 means 1, 3, 7, 15..."""
 
+    @checked
     def __init__(
         self,
         trainingUpdateWriteFrequency: int = 0,
@@ -105,19 +109,19 @@ def override(writer: ProgressWriter, name: str, method: Callable[..., None]) -> 
     writer._foreign_overrides[name] = method
 
 
-def _call(writer: ProgressWriter, name: str, *arguments: Any) -> None:
-    (writer._foreign_overrides.get(name) or getattr(writer, name))(*arguments)
-
-
 class Writers(list[ProgressWriter]):
-    """The writers of a trainer, an evaluator or a learner."""
+    """The writers of a trainer, an evaluator or a learner.
+
+    Counting only queues what is due, for `call_due`: the user's code must not run while signals wait.
+    """
 
     def __init__(self, writers: Iterable[ProgressWriter] | None = None) -> None:
         self._values: dict[str, float] = {}
+        self._due: deque[tuple[ProgressWriter, str, Sequence[Any]]] = deque()
         self.add(() if writers is None else writers)
 
     def add(self, writers: Iterable[ProgressWriter]) -> None:
-        if not isinstance(writers, Iterable):
+        if not is_list(writers):
             raise TypeError(f"progressWriters must be a list, not a {type(writers).__name__}.")
         writers = list(writers)
         for writer in writers:
@@ -127,28 +131,33 @@ class Writers(list[ProgressWriter]):
                 raise TypeError(f"{type(writer).__name__}.__init__ must call super().__init__().")
         self[:] = {id(writer): writer for writer in (*self, *writers)}.values()
 
+    def call_due(self) -> None:
+        while self._due:
+            writer, name, arguments = self._due.popleft()
+            (writer._foreign_overrides.get(name) or getattr(writer, name))(*arguments)
+
     def trained(self, samples: int, read: ReadSums) -> None:
         for writer in self:
             if pairs := writer._training_series.update(samples, read):
-                _call(writer, "OnWriteTrainingUpdate", *pairs)
-            _call(writer, "OnTrainingUpdateEnd")
+                self._due.append((writer, "OnWriteTrainingUpdate", pairs))
+            self._due.append((writer, "OnTrainingUpdateEnd", ()))
 
     def tested(self, samples: int, total: float) -> None:
         for writer in self:
             if pairs := writer._test_series.update(samples, lambda: (total,)):
-                _call(writer, "OnWriteTestUpdate", *pairs)
+                self._due.append((writer, "OnWriteTestUpdate", pairs))
 
     def summarize_training(self, sums: tuple[float, ...]) -> None:
         for writer in self:
-            _call(writer, "OnWriteTrainingSummary", *writer._training_series.summary(sums))
+            self._due.append((writer, "OnWriteTrainingSummary", writer._training_series.summary(sums)))
 
     def summarize_test(self, total: float) -> None:
         for writer in self:
-            _call(writer, "OnWriteTestSummary", *writer._test_series.summary([total]))
+            self._due.append((writer, "OnWriteTestSummary", writer._test_series.summary([total])))
 
     def write(self, key: str, value: float) -> None:
-        for writer in self:
-            _call(writer, "Write", key, value)
+        self._due += [(writer, "Write", (key, value)) for writer in self]
+        self.call_due()
 
     def write_change(self, name: str, value: float, minibatch_size: int) -> None:
         """Write a schedule's value, if it is not the last one written."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,13 @@ from cntk_bridge.values.packing import Tight
 from cntk_bridge.values.shape import FREE, NDShape
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
-from cntk_bridge.values.types import DataType, dtype_name, type_of
+from cntk_bridge.values.types import DataType, dtype_name, is_list, type_of
 from cntk_bridge.values.view import NDArrayView
 
 
 def is_dimension(shape: object) -> bool:
     """Whether a number stands where a sample's shape could, which asks for one-hot data."""
-    return isinstance(shape, (int, np.integer))
+    return isinstance(shape, (int, np.integer)) and not isinstance(shape, bool)
 
 
 def sample_shape(shape: Any) -> NDShape:
@@ -39,7 +39,7 @@ def sample_shape(shape: Any) -> NDShape:
 def listed(sequences: Any) -> Any:
     """Sequences that can be counted and indexed. There is at least one."""
     numbers = isinstance(sequences, np.ndarray) and sequences.ndim < 2 and sequences.dtype != object
-    if numbers or not isinstance(sequences, Iterable) or isinstance(sequences, str):
+    if numbers or not is_list(sequences):
         raise TypeError(f"Expected a list of sequences, not {sequences!r}.")
     if not isinstance(sequences, (Joined, np.ndarray, list)):
         sequences = list(sequences)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
+from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.device import CPU, DeviceDescriptor
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.shape import INFERRED, NDShape
 
@@ -28,6 +29,7 @@ class NDMask:
 
     __slots__ = ("_device", "_kinds")
 
+    @checked
     def __init__(self, shape: Iterable[int], device: DeviceDescriptor = CPU) -> None:
         shape = NDShape(shape)
         if len(shape) > 2 or min(shape, default=0) < 0:
@@ -35,12 +37,12 @@ class NDMask:
                 f"A mask has at most two axes, of known lengths, so it cannot have shape {shape}."
             )
         self._kinds = np.full(shape[::-1], MaskKind.Valid, np.uint8)
-        self._device = checked(device)
+        self._device = device
 
     @staticmethod
     def over(kinds: NDArray[np.uint8], device: DeviceDescriptor = CPU) -> NDMask:
-        mask = NDMask((), device)
-        mask._kinds = kinds
+        mask = object.__new__(NDMask)
+        mask._kinds, mask._device = kinds, device
         return mask
 
     @staticmethod
@@ -84,10 +86,12 @@ class NDMask:
         """The number of invalid steps."""
         return self._kinds.size - int(np.count_nonzero(self._kinds))
 
+    @checked
     def InvalidateSection(self, sectionOffset: Iterable[int], sectionShape: Iterable[int]) -> None:
         """Mark a block as padding. A dimension that is inferred or left out reaches to the end."""
         self._mark(sectionOffset, sectionShape, MaskKind.Invalid)
 
+    @checked
     def MarkSequenceBegin(self, offset: Iterable[int], sectionShape: Iterable[int] | None = None) -> None:
         """Mark a step, or a block of them, as the first of a new sequence."""
         one_step = [1] * len(self.Shape)
@@ -113,6 +117,7 @@ class NDMask:
         """Make every step Valid."""
         self._kinds[...] = MaskKind.Valid
 
+    @checked
     def DeepClone(self, device: DeviceDescriptor | None = None) -> NDMask:
         """A copy."""
         return NDMask.over(self._kinds.copy(), self._device if device is None else device)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cntk_bridge.values.arguments import checked
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.mask import MaskKind, NDMask
 
@@ -44,6 +45,7 @@ class MBLayout:
     A complete layout has no room for more, so it never changes.
     """
 
+    @checked
     def __init__(self, numLanes: int, numSteps: int) -> None:
         self._lanes, self._steps = operator.index(numLanes), operator.index(numSteps)
         if not (0 <= self._lanes <= _LARGEST and 0 <= self._steps <= _LARGEST):
@@ -81,6 +83,7 @@ class MBLayout:
             lanes.max(initial=-1) + 1, ends.max(initial=0), ids, layout.lanes, begins, ends
         )
 
+    @checked
     def AddSequence(self, id: int, lane: int, begin: int, end: int) -> None:
         """Place a whole sequence. It may begin before step 0 or end after the last step."""
         id, lane, begin, end = map(operator.index, (id, lane, begin, end))
@@ -94,6 +97,7 @@ class MBLayout:
         self._add(what, id, lane, begin, end)
         self._ids.add(id)
 
+    @checked
     def AddGap(self, lane: int, begin: int, end: int) -> None:
         """Declare that some steps of a lane hold no samples. An empty gap is ignored."""
         lane, begin, end = map(operator.index, (lane, begin, end))
@@ -210,6 +214,7 @@ class MBLayout:
         kinds[first[:, 1] * self._steps + first[:, 2]] = MaskKind.SequenceBegin
         return NDMask.over(kinds.reshape(self._lanes, self._steps))
 
+    @checked
     def At(self, lane: int, step: int) -> SequenceInfo:
         """The sequence or the gap that covers a step."""
         self._check_lane(lane)
@@ -232,6 +237,7 @@ class MBLayout:
         found = self.At(lane, step)
         return not found.IsGap and found.End == step + 1
 
+    @checked
     def Decimate(self, rank: int, workers: int) -> MBLayout:
         """One worker's share: whole sequences, balanced by samples. They keep their ids."""
         return self.part(self.share(rank, workers), workers)

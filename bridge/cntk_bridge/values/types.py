@@ -1,9 +1,13 @@
-"""Element types and storage formats."""
+"""Element types and storage formats, and what may stand for a flag or a list."""
 
 from __future__ import annotations
 
+import reprlib
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import Any
+
+import numpy as np
 
 from cntk_bridge.compiler.tensor import DType
 
@@ -40,6 +44,18 @@ def dtype_name(data_type: DataType) -> DType:
             f"DataType.{DataType(data_type).name} is not supported; use Float or Double."
         )
     return _NAMES[data_type]
+
+
+def as_flag(name: str, value: object) -> bool:
+    """Anything else in a flag's place, such as a misplaced argument, would count as true and be ignored."""
+    if type(value) is not bool and type(value) is not np.bool_:
+        raise TypeError(f"{name} must be True or False, not {reprlib.repr(value)}.")
+    return bool(value)
+
+
+def is_list(value: object) -> bool:
+    """Whether it can stand for one of C#'s lists. A string or a dictionary is a misplaced argument."""
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
 
 
 def type_of(data: Any) -> DataType:

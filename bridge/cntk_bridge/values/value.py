@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cntk_bridge.values import creation, extraction, packing
-from cntk_bridge.values.arrays import Joined, as_array
+from cntk_bridge.values import arguments, creation, extraction, packing
+from cntk_bridge.values.arrays import Joined, real_numbers
 from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
 from cntk_bridge.values.layout import Layout, Numbers, divided_shape, fitted_sample
 from cntk_bridge.values.mask import NDMask
@@ -19,7 +19,7 @@ from cntk_bridge.values.packing import Packed, Padded, Tight
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.sparse import ONE_HOT_SKIP, SparseData
 from cntk_bridge.values.storage import Storage
-from cntk_bridge.values.types import DataType, StorageFormat, type_of
+from cntk_bridge.values.types import DataType, StorageFormat, as_flag, is_list, type_of
 from cntk_bridge.values.view import NDArrayView
 
 _new, _tuple = object.__new__, tuple.__new__
@@ -156,7 +156,7 @@ class Value:
             return Value.CreateBatch(
                 sampleShape, batch, *_place("CreateBatch", *rest, **named), dataType=dataType
             )
-        read_only = count == 2 and bool(rest[1])
+        read_only = count == 2 and rest[1] is not False and as_flag("readOnly", rest[1])
         if type(sampleShape) is not NDShape and type(sampleShape) is not list:
             if creation.is_dimension(sampleShape):
                 kind = dataType or DataType.Float
@@ -195,7 +195,7 @@ class Value:
         flags, place = () if flag else (False,), _place("CreateSequence", *rest, **named)
         if sparse:
             return Value._of(creation.csc(sampleShape, sequence, parts, flags, dataType, *place))
-        data = as_array(sequence, "The sequence")
+        data = real_numbers(sequence, "The sequence")
         make = creation.one_hot if creation.is_dimension(sampleShape) else creation.dense
         joined = Joined(data, np.array([data.size]))
         return Value._of(make(sampleShape, joined, flags, dataType or type_of(sequence), *place))
@@ -234,7 +234,7 @@ class Value:
         A single view on the same device is shared, unless createNewCopy is true.
         """
         flags, rest = _flags(rest, named, "sequenceStartFlags", ())
-        copy = rest[2] if len(rest) == 3 else named.pop("createNewCopy", False)
+        copy = as_flag("createNewCopy", rest[2] if len(rest) == 3 else named.pop("createNewCopy", False))
         place = _place("Create", *(rest[:2] if len(rest) == 3 else rest), **named)
         sequences = creation.listed(sequences)
         if not isinstance(sequences[0], NDArrayView):
@@ -419,6 +419,7 @@ class Value:
         else:
             sequences[:] = self.GetDenseData(outputVariable, dataType=dataType)
 
+    @arguments.checked
     def Decimate(self, rank: int, workers: int, by: MBLayout | None = None) -> Value | None:
         """A copy of one worker's share of the sequences, or null if it has none.
 
@@ -427,8 +428,6 @@ class Value:
         _, layout, view = self._split_alone()
         own = self._describe(layout)
         by = own if by is None else by
-        if not isinstance(by, MBLayout):
-            raise TypeError(f"Expected an MBLayout, not {type(by).__name__}.")
         kept = by.share(rank, workers)
         if kept.size != layout.sequences:
             raise ValueError(f"The Value has {layout.sequences} sequence(s), but the layout has {kept.size}.")
@@ -491,7 +490,7 @@ class Value:
     __repr__ = AsString
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if (bare := self.bare) and bare[2] is CPU and not (bare[3] or dtype is not None or copy):
+        if (bare := self.bare) and bare[2].hardware is CPU and not (bare[3] or dtype is not None or copy):
             return bare[0].reshape(bare[1][::-1])
         return self._padded_view().__array__(dtype, copy)
 
@@ -517,6 +516,8 @@ class Value:
     def StorageFormat(self) -> StorageFormat:
         """Dense or sparse."""
         return self._held.view.StorageFormat
+
+    StorgeFormat = StorageFormat  # as CNTK spelt it up to 2.2
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -548,11 +549,15 @@ def _place(
         raise TypeError(f"Value.{method} does not take {', '.join(map(repr, [*more, *unknown]))}.")
     if device is None:
         raise TypeError(f"Value.{method} needs a device after the data.")
-    return checked(device), bool(readOnly)
+    return checked(device), as_flag("readOnly", readOnly)
 
 
 def _in_range(buffer: Any, dataStart: int, dataSize: int, *rest: Any, **named: Any) -> tuple[Any, ...]:
     """The part of the buffer, and the arguments after it."""
+    if not (creation.is_dimension(dataStart) and creation.is_dimension(dataSize)):
+        raise TypeError(f"dataStart and dataSize must be whole numbers, not {dataStart!r} and {dataSize!r}.")
+    if not is_list(buffer):
+        raise TypeError(f"dataBuffer must be an array or a list of numbers, not {buffer!r}.")
     flat = buffer.reshape(-1) if hasattr(buffer, "reshape") else buffer
     if dataStart < 0 or dataSize < 0 or dataStart + dataSize > len(flat):
         raise ValueError(f"{dataSize} elements from {dataStart} on are not within a buffer of {len(flat)}.")
