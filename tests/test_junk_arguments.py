@@ -25,16 +25,12 @@ JUNK = [
     (1, f"{WHOLE}|{REAL}"),
 ]
 FAMILIES = defaultdict(list)
-# Any object can be compared, and a writer's empty methods are there to be overridden.
-OPEN = re.compile(r".*\.Equals|ProgressWriter\.(On.*|Write)")
+# Any object can be compared or sent to other workers, and a writer's empty methods are to be overridden.
+OPEN = re.compile(r".*\.Equals|ProgressWriter\.(On.*|Write)|DistributedCommunicator\.(Broadcast|Sum)")
 for each in MEMBERS:
     name = f"{each.owner}.{each.name}"
     if each.kind in ("ctor", "method", "static") and not OPEN.fullmatch(name) and not support.refusal(each):
         FAMILIES[name].append(each)
-# Not yet checked; `--runxfail` shows what they accept.
-PENDING = re.compile(
-    r"(?!CNTKLib|Function|Variable|Parameter|Constant|Utils).*|.*(Learner|Trainer|Deserializer|Transpose)"
-)
 
 
 def spoilt_calls(member, family, arguments):
@@ -44,6 +40,8 @@ def spoilt_calls(member, family, arguments):
         allowed = {x.inputs[position].type for x in family if len(x.inputs) > position}
         if position == len(arguments) - 1 and any(p.name == "name" for x in family for p in x.inputs):
             allowed.add("string")  # a name may follow any of the optional arguments
+        if parameter.name == "metrics":  # one may stand for a list of it
+            allowed.add("Function")
         if "DictionaryValue" in allowed:  # it stands for a plain value of any type
             continue
         for junk, types in JUNK:
@@ -79,8 +77,6 @@ def test_junk_is_a_type_error(name, tmp_path, monkeypatch):
                 pass
             except Exception as error:
                 faults.add(f"{what} raises {type(error).__name__}")
-    if faults and PENDING.fullmatch(name):
-        pytest.xfail("not yet checked")
     assert not faults, "; ".join(sorted(faults))
 
 

@@ -23,6 +23,7 @@ from cntk_bridge.model.library.shaping import *
 from cntk_bridge.model.library.utilities import *
 from cntk_bridge.model.library.variables import *
 from cntk_bridge.readers.library import *
+from cntk_bridge.training import learners as _learners
 from cntk_bridge.training.communicator import *
 from cntk_bridge.training.distributed import *
 from cntk_bridge.training.evaluator import *
@@ -38,4 +39,4 @@ Alias = _Function.Alias
 AsComposite = _Function.AsComposite
 Combine = _Function.Combine
 
-_check_all(globals())
+_check_all(globals(), but=_learners.__all__)  # those check for themselves, and can say more

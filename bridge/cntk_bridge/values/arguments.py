@@ -9,7 +9,7 @@ import reprlib
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import cache, wraps
 from typing import Any, NamedTuple, TypeVar, cast
@@ -182,10 +182,10 @@ def dispatched(function: Call) -> Call:
     return cast(Call, call)
 
 
-def check_all(namespace: dict[str, Any]) -> None:
+def check_all(namespace: dict[str, Any], but: Container[str]) -> None:
     """Check the calls that are made through a module's public functions, but not those among them."""
     for name, function in list(namespace.items()):
-        if inspect.isfunction(function) and not name.startswith("_") and not name.endswith("Learner"):
+        if inspect.isfunction(function) and not name.startswith("_") and name not in but:
             namespace[name] = checked(function)
             if namespace[name] is not function:
                 namespace[name].__module__ = namespace["__name__"]  # where pickle looks for it
