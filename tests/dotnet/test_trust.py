@@ -147,6 +147,16 @@ def test_a_program_on_path_is_judged_with_what_its_link_leads_to(place, spoil, p
     assert find_program("python3", folders) == later
 
 
+def test_the_users_private_group_may_write(place):
+    program = place.plant("path/python3")
+    if program.group() != program.owner():
+        pytest.skip("this user has no private group")
+    for path in program, program.parent:
+        path.chmod(0o775)
+    assert [*place.run()[1]] == ["path/python3"]
+    assert find_program("python3", [program.parent]) == program
+
+
 @pytest.mark.parametrize("settings", [{}, {"CNTK_BRIDGE_PYTHON": "python3"}])
 def test_no_program_is_taken_from_the_working_directory_or_the_programs(place, settings, monkeypatch):
     (place.folder / WHEEL).touch()
