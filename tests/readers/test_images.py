@@ -117,7 +117,7 @@ def test_map_files_as_people_save_them(listing, corpus, top, form):
     assert np.array_equal(numbers_of(images(path), "y"), np.eye(3).ravel())
 
 
-@pytest.mark.parametrize("line", ["image 0.bmp 1", "image 0.bmp\tcat", "image 0.bmp,7"])
+@pytest.mark.parametrize("line", ["image 0.bmp 1", "image 0.bmp\tcat", "image 0.bmp,7", "no suffix\t7"])
 def test_a_bad_first_line_is_not_taken_for_a_title(listing, corpus, line):
     with pytest.raises(ValueError, match="line 1: expected"):
         images(corpus(line + "\nimage 1.bmp\t1"))
@@ -484,7 +484,7 @@ def test_a_mean_image_must_fit(listing):
         ("ReaderColor", [1.5], "brightnessRadius must be from 0 to 1"),
         (
             "ImageDeserializer",
-            ["map.txt", "y", 3, "x", [cntk_bridge.CNTKDictionary()]],
+            ["map.txt", "y", 3, "x", [{}]],
             "Expected a transform",
         ),
     ],

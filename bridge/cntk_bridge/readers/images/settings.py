@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.chunks import Errors
@@ -36,7 +37,7 @@ def ImageDeserializer(
     labelStreamName: str,
     numLabels: int,
     imageStreamName: str,
-    transforms: Iterable[CNTKDictionary] = (),
+    transforms: Iterable[Mapping[str, Any]] = (),
 ) -> CNTKDictionary:
     """Describe a map file, whose lines have an image's path and its label, for a MinibatchSourceConfig."""
     steps = list(transforms)
@@ -57,7 +58,7 @@ def Base64ImageDeserializer(
     labelStreamName: str,
     numLabels: int,
     imageStreamName: str,
-    transforms: Iterable[CNTKDictionary] = (),
+    transforms: Iterable[Mapping[str, Any]] = (),
 ) -> CNTKDictionary:
     """Describe a file whose lines have a label and an image in Base64, for a MinibatchSourceConfig."""
     settings = ImageDeserializer(fileName, labelStreamName, numLabels, imageStreamName, transforms)
