@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 
 from cntk_bridge.readers.arguments import whole_number
@@ -56,7 +55,6 @@ def _open(dictionary: object, errors: Errors) -> Deserializer:
     settings = Settings(dictionary, f"the {kind}")
     file = _OPENERS[kind](settings, errors)
     settings.ignore("type", *_IDLE_KEYS)
-    if settings.text("precision", "float").lower() != "float":
-        warnings.warn(f"The key 'precision' has no effect in the dictionary of the {kind}.", stacklevel=1)
+    settings.ignore_if("precision", "float")  # CNTK's MinibatchSource overrides any other
     settings.warn_of_unread()
     return file

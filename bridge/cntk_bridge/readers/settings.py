@@ -85,6 +85,11 @@ class Settings:
         """Accept keys that CNTK reads, but that change none of its results."""
         self._read.update(key.lower() for key in keys)
 
+    def ignore_if(self, key: str, text: str) -> None:
+        """Accept a key that has no effect, if it only says what is so anyway."""
+        if self.text(key, text).lower() != text:
+            self._read.remove(key.lower())
+
     def warn_of_unread(self) -> None:
         """Name each key that nothing has asked for, at this level and below."""
         for key in self._entries:

@@ -116,21 +116,25 @@ class ImageFile(Deserializer):
         return np.diff(edges)
 
     def decode(self, numbers: Sequence[int], draws: Draws) -> tuple[NDArray[Any], list[int], Draws]:
+        def readable() -> list[int]:
+            return [i for i, x in enumerate(numbers) if x // self._description.views not in self._unreadable]
+
+        kept = readable()
         while True:
+            samples, after = self._samples([numbers[i] for i in kept], draws)
+            tried, kept = kept, readable()
             # A skipped image moves the later ones to other places in the minibatch, and so to other draws.
-            kept = [i for i, x in enumerate(numbers) if x // self._description.views not in self._unreadable]
-            try:
-                samples, after = self._samples([numbers[i] for i in kept], draws)
-            except _Skipped:
-                continue
-            return samples, kept, after
+            if kept == tried:
+                return samples, kept, after
 
     def _samples(self, numbers: list[int], before: Draws) -> tuple[NDArray[Any], Draws]:
         samples, draws = np.empty((len(numbers), *self._sample_shape), np.float32), dict(before)
 
         def fill(first: int, count: int = 1) -> None:
-            for slot, image in enumerate(self._images(numbers[first : first + count], first, draws), first):
-                samples[slot] = image.transpose(self._order)
+            with suppress(_Skipped):
+                images = self._images(numbers[first : first + count], first, draws)
+                for slot, image in enumerate(images, first):
+                    samples[slot] = image.transpose(self._order)
 
         done = 0
         while done < len(numbers) and not self._large:
@@ -169,11 +173,10 @@ class ImageFile(Deserializer):
         unused = Chance(0)
         for step, transform in enumerate(self._description.transforms):
             for i, sample in enumerate(samples):
-                chance, key = unused, (step, first_slot + i)
+                chance, slot = unused, first_slot + i
                 if transform.random:
-                    chance = draws[key] = (
-                        draws[key].copy() if key in draws else Chance(transform.seed + key[1])
-                    )
+                    before = draws.get((step, slot))
+                    chance = draws[step, slot] = before.copy() if before else Chance(transform.seed + slot)
                 number, view = divmod(sample, self._description.views)
                 try:
                     images[i] = transform(images[i], chance, view)

@@ -26,7 +26,9 @@ _HEADINGS = {
     "label": re.compile(r"(label|class|category|target).?(id|index|idx|number)?"),
 }
 # A line with one of these is meant as data, however wrong the rest of it is.
-_AN_IMAGE = re.compile(r"\.(jpe?g|jp2|png|bmp|tiff?|p[bgpn]m|gif|webp)\b|[a-z0-9+/]{60}|\t-?[0-9]+$", re.IGNORECASE)
+_AN_IMAGE = re.compile(
+    r"\.(jpe?g|jp2|png|bmp|tiff?|p[bgpn]m|gif|webp)\b|[a-z0-9+/]{60}|\t-?[0-9]+$", re.IGNORECASE
+)
 _NUMBER = re.compile(r"\+?([0-9]+)([.,][0-9]*[1-9])?")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([.,'\xa0\u202f][0-9]{3})+")
 _LARGEST_ID = 2**64 - 1
