@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import os
+import threading
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -17,6 +18,7 @@ _PREFIXES = {"float32": "s", "float64": "d"}
 # The library with those that it needs, and what it maps for each call that is under way.
 _LIBRARY_BYTES, _BUFFER_BYTES = 40 << 20, 34 << 20
 _THREADS = "OPENBLAS_NUM_THREADS"
+_loading = threading.Lock()
 
 
 @cache
@@ -53,6 +55,7 @@ def _symbol(name: str, dtype: str) -> str:
 
 def call(f: Function, name: str, dtype: str, *arguments: Val | int) -> None:
     """Print a call of gemm or gemv on row-major matrices."""
-    _load()
+    with _loading:
+        _load()
     numbers = (f.const(x, "int32") if isinstance(x, int) else x for x in (_ROW_MAJOR, *arguments))
     f.call(_symbol(name, dtype), [x.to("int32") if x.dtype == "int64" else x for x in numbers])
