@@ -152,6 +152,7 @@ class DividedStep:
                 totals.clear()
                 for batch, scalars in zip(share.batches, self._scalars(share, team), strict=True):
                     share.carried.append(self._run(batch, scalars, learners, totals))
+                    totals.count_part(last=batch is share.batches[-1])
                 for columns in totals.columns if team else ():
                     columns.merge()
             except MemoryError as error:

@@ -11,7 +11,7 @@ import numpy as np
 from cntk_bridge.backends.base import Array
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.sparse import Touched, touched
-from cntk_bridge.compiler.tensor import DType, Tensor, const, reshape
+from cntk_bridge.compiler.tensor import DType, Tensor, cast, const, reshape
 from cntk_bridge.ops.context import Context, Derived
 from cntk_bridge.runtime.plan import Plan
 from cntk_bridge.training.exchange import MpiExchange
@@ -19,9 +19,11 @@ from cntk_bridge.training.learner import Learner
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.storage import Storage
+from cntk_bridge.values.types import DataType
 from cntk_bridge.values.view import NDArrayView
 
 _ALIGNMENT = 64  # elements; each sum starts where vector loads are quickest
+_PARTS_IN_FLOAT = 16  # about as many terms as a pairwise sum adds one after another
 _SIZE = attrgetter("size")
 # What a graph itself writes, such as the loss's sum and running statistics: each array and its new value.
 Effects = tuple[tuple[Tensor, Tensor], ...]
@@ -62,6 +64,7 @@ class Columns:
     def __init__(self, table: Table, device: DeviceDescriptor) -> None:
         self.table, self._device = table, device
         self._lists: list[tuple[Array, Array]] = []
+        self._merges = 0
         self._merger: Plan | None = None
         self._index, self._sums = object(), object()  # their keys among the facts
 
@@ -70,26 +73,35 @@ class Columns:
         return sum(index.size for index, _ in self._lists)
 
     def clear(self) -> None:
-        self._lists = []
+        self._lists, self._merges = [], 0
 
     def add(self, count: Array, index: Array, sums: Array) -> None:
+        """Lists are merged so that memory hardly grows, and in pairs of equal weight so that errors do not.
+
+        As in a binary counter, there is a merged list for each 1 in the number of merges, before the others.
+        """
+        self._append(count, index, sums)
+        recent = self._lists[self._merges.bit_count() :]
+        if sum(index.size for index, _ in recent) > 2 * self.table.height:
+            self._merges += 1
+            self.merge(self._merges.bit_count() - 1)
+
+    def _append(self, count: Array, index: Array, sums: Array) -> None:
         used = int(self._device.backend.to_host(count)[0])
         self._lists.append((index[:used], sums[: used * self.table.width]))
-        if self.count > 2 * self.table.height:  # so that memory does not grow with the minibatch
-            self.merge()
 
-    def merge(self) -> None:
-        """Sum the columns that several lists have."""
-        if len(self._lists) > 1:
+    def merge(self, first: int = 0) -> None:
+        """Sum the columns of the lists from that one on."""
+        if len(self._lists) > first + 1:
             if self._merger is None or self._merger.stale:
                 context = Context(True)
                 rows = touched(self.gradient(context))
                 assert rows
                 context.program.outputs += listed(rows)
                 self._merger = Plan(context, (), self._device)
-            results = self._merger.run(*self._merger.derive(self.facts()))
-            self.clear()
-            self.add(*results)
+            results = self._merger.run(*self._merger.derive(self.facts(first)))
+            del self._lists[first:]
+            self._append(*results)
 
     def share(self, exchange: MpiExchange, counts: Sequence[int]) -> None:
         """Take in the lists of the other workers, which have that many columns."""
@@ -97,14 +109,14 @@ class Columns:
         widths = [count * self.table.width for count in counts]
         self._lists = [(exchange.join(index, counts), exchange.join(sums, widths))]
 
-    def _joined(self) -> tuple[Array, Array]:
-        index, sums = ([pair[i] for pair in self._lists] for i in (0, 1))
+    def _joined(self, first: int = 0) -> tuple[Array, Array]:
+        index, sums = ([pair[i] for pair in self._lists[first:]] for i in (0, 1))
         return joined(index, "int32", self._device), joined(sums, self.table.dtype, self._device)
 
-    def facts(self) -> dict[Hashable, Array]:
+    def facts(self, first: int = 0) -> dict[Hashable, Array]:
         """What a plan that uses `gradient` is fed."""
         nothing = np.full(1, -1, np.int32), np.zeros(self.table.width, self.table.dtype)
-        index, sums = self._joined() if self.count else nothing  # a plan needs a row, and drops this one
+        index, sums = self._joined(first) if self.count else nothing  # a plan drops this row, but needs one
         return {self._index: index, self._sums: sums}
 
     def gradient(self, context: Context) -> Tensor:
@@ -113,6 +125,31 @@ class Columns:
         index = context.derived(Derived(_same, self._index), (count,))
         sums = context.derived(Derived(_same, self._sums), (count, width), dtype)
         return p.scatter_add(const(0, (height, width), dtype), (index, sums))
+
+
+class WideSums:
+    """Holds in double what Float sums have gathered, so that their error does not grow with the parts."""
+
+    def __init__(self, block: Storage, device: DeviceDescriptor) -> None:
+        shape = NDShape([block.array.size])
+        self._views = NDArrayView.over(block, shape), NDArrayView(DataType.Double, shape, device)
+        self._device = device
+        self._plans: dict[bool, Plan] = {}
+
+    def clear(self) -> None:
+        self._views[1].SetValue(0)
+
+    def move(self, back: bool = False) -> None:
+        """Empty the Float sums into these, or give them the total."""
+        if (plan := self._plans.get(back)) is None or plan.stale:
+            context = Context(True)
+            narrow, wide = map(context.stored, self._views)
+            total, zeros = wide + cast(narrow, wide.dtype), const(0, narrow.shape, narrow.dtype)
+            context.program.updates.update(
+                {narrow: cast(total, narrow.dtype)} if back else {wide: total, narrow: zeros}
+            )
+            plan = self._plans[back] = Plan(context, (), self._device)
+        plan.run([], [])
 
 
 class Form(NamedTuple):
@@ -139,8 +176,24 @@ class Totals:
             for (size, dtype), start in zip(form.sums, starts, strict=True)
         ]
         self._plans: dict[Effects, Plan] = {}
+        self._wide: WideSums | None = None  # made on need, as it takes twice the memory
+        self._parts = 0
+
+    def count_part(self, last: bool) -> None:
+        """Call after each part has added its terms."""
+        self._parts += 1
+        if "float32" not in self._blocks:
+            return
+        if not last and self._parts % _PARTS_IN_FLOAT == 0:
+            self._wide = self._wide or WideSums(self._blocks["float32"], self._device)
+            self._wide.move()
+        elif last and self._wide and self._parts > _PARTS_IN_FLOAT:
+            self._wide.move(back=True)
 
     def clear(self) -> None:
+        if self._wide and self._parts >= _PARTS_IN_FLOAT:
+            self._wide.clear()
+        self._parts = 0
         for block in self._blocks.values():
             self._device.backend.assign(block.array, 0)
         for columns in self.columns:
