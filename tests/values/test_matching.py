@@ -12,6 +12,8 @@ from cntk_bridge import (
     Validation,
     Value,
 )
+from tests.support.learners import learner
+from tests.support.reading import text_source
 from tests.support.scenarios import BATCH, SEQUENCE, dynamic_axes, evaluate, numbers, parameter, throws, view
 
 FREE, INFERRED = NDShape.FreeDimension, NDShape.InferredDimension
@@ -50,8 +52,7 @@ def seen_by(api, x, value, device):
 def trainer_of(api, x, device):
     w = parameter(api, device, [2, *x.Shape])
     loss = api.CNTKLib.ReduceSum(api.CNTKLib.Square(api.CNTKLib.Times(w, x)), api.Axis.AllStaticAxes())
-    learner = api.CNTKLib.SGDLearner([w], api.TrainingParameterScheduleDouble(0.1))
-    return api.Trainer.CreateTrainer(loss, loss, loss, [learner]), w
+    return api.Trainer.CreateTrainer(loss, loss, loss, [learner(api, "SGD", [w])]), w
 
 
 @pytest.mark.parametrize("lengths", LENGTHS)
@@ -108,6 +109,26 @@ def test_sessions_validation_and_subdivisions_take_a_flat_stream(tmp_path, devic
         return [*Validation(trainer.LossFunction(), source, 4).Measure(device), *np.ravel(w.Value())]
 
     np.testing.assert_allclose(train([3, 2], 2), train([6], 1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_the_input_and_not_the_stream_says_whether_a_gradient_is_sparse(
+    same_as_cntk, tmp_path, sparse, declared
+):
+    rows = [f"{i}:1" if sparse else " ".join(map(str, row)) for i, row in enumerate(np.eye(6))]
+    (tmp_path / "x.ctf").write_text("".join(f"|x {row}\n" for row in rows))
+
+    def scenario(api, device):
+        x, w = input_of(api, [6], sparse=declared), parameter(api, device, [2, 6])
+        loss = api.CNTKLib.Square(api.CNTKLib.Times(w, x))
+        trainer = api.Trainer.CreateTrainer(loss, loss, loss, [learner(api, "Momentum", [w])])
+        source = text_source(str(tmp_path / "x.ctf"), [("x", 6, sparse)], api=api, sweeps=2)
+        for _ in range(6):
+            trainer.TrainMinibatch({x: source.GetNextMinibatch(2, device)[source.StreamInfo("x")]}, device)
+        return w.Value()
+
+    same_as_cntk(scenario)
 
 
 @pytest.mark.parametrize("looked_at", [False, True])

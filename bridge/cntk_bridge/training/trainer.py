@@ -72,6 +72,7 @@ class Trainer(Evaluator):
         self._carried = CarriedState({})
         memory = self._carried.memory
         self._runner = Runner((), [x.var for x in criteria], partial(_add_step, criteria), True, memory)
+        self._declared_sparse = [var for var in self._runner.arguments if var.signature.sparse]
         self._make_divided = partial(DividedStep, criteria, self._carried)
         # A test's sequences go on from the last call of either kind, and training's only from training.
         self._left_by_tests: Memory = {}
@@ -156,6 +157,10 @@ class Trainer(Evaluator):
 
         `on_update` keeps the caller's own counts: no signal is handled between the update and it.
         """
+        for var in self._declared_sparse:
+            # As in CNTK, a dense stream becomes sparse there, and some learners then skip untouched columns.
+            if isinstance(value := values.get(var), Value) and value.packed_axes and not value.IsSparse:
+                values = {**values, var: value.made_sparse()}
         with self._runner.lock:
             if not self._divided:
                 updated = self._step_at_once(values, sweep_end, device, on_update)

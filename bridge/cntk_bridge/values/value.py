@@ -301,6 +301,11 @@ class Value:
                 )
         return held.split(sample, dynamic_axes, variable)
 
+    def made_sparse(self) -> Value:
+        """A copy with only the non-zero elements."""
+        sample, layout, view = self._split_alone()
+        return Value.from_packed(packing.columns_of(view), sample, layout, self._axes, view.Device)
+
     def _unpack(self) -> None:
         """From now on the shape decides how a variable divides it, as it does in CNTK."""
         if self.packed_axes:
