@@ -119,6 +119,23 @@ def mistakes():
     return errors, job.state()
 
 
+def interrupted():
+    """Ctrl+C reaches one worker while the others are exchanging gradients with it."""
+    from cntk_bridge.training.exchange import MpiExchange
+
+    job, add_up, stopped = job_of(divisible.dropout), MpiExchange.add_up, False
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if team.rank == 1:
+        MpiExchange.add_up = lambda *given: signal.raise_signal(signal.SIGINT) or add_up(*given)
+    try:
+        job.run(SIZES[:1])
+    except KeyboardInterrupt:
+        stopped = True
+    MpiExchange.add_up = add_up
+    job.run(SIZES[1:], 1)
+    return stopped, job.state()
+
+
 def save():
     job = job_of(divisible.dropout)
     job.run(SIZES[:2])

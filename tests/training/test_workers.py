@@ -39,7 +39,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def results(folder):
     names = "global_minibatches own_shares running_statistics warm_up columns_sent supplied_gradients"
-    return results_of(RANKS, folder, *names.split(), "messages", "mistakes", "save")
+    return results_of(RANKS, folder, *names.split(), "messages", "mistakes", "interrupted", "save")
 
 
 def assert_all_equal(found, expected):
@@ -110,6 +110,12 @@ def test_one_workers_mistake_is_an_error_on_all_and_training_goes_on(results):
         assert "another model" in other_model
         assert "must be distributed, or none" in mixed
     assert "Worker 1: " in errors[0][0]
+    assert_all_equal(states, state_after(SIZES))
+
+
+def test_an_interrupted_worker_finishes_the_step_with_the_others(results):
+    stopped, states = zip(*results["interrupted"], strict=True)
+    assert stopped == (False, True, False)
     assert_all_equal(states, state_after(SIZES))
 
 
