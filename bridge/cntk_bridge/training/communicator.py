@@ -48,6 +48,8 @@ class DistributedWorkerDescriptor:
 class DistributedCommunicator:
     """Joins the workers of a job. All of them must make the same calls, in the same order."""
 
+    _described_as = "what CNTKLib.MPICommunicator gives"
+
     def __init__(self, mpi: Any) -> None:
         self.mpi = mpi
         self.world = mpi.COMM_WORLD.Dup()  # keeps our messages apart from the program's own

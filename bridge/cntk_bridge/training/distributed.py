@@ -28,8 +28,6 @@ class DistributedLearner(Learner):
     __slots__ = ("_after", "_communicator", "_local")
 
     def __init__(self, communicator: DistributedCommunicator, learner: Learner, after: int) -> None:
-        if not isinstance(communicator, DistributedCommunicator):
-            raise TypeError(f"Expected what CNTKLib.MPICommunicator gives, not {communicator!r}.")
         if not isinstance(learner, Learner) or isinstance(learner, DistributedLearner):
             raise TypeError(f"Expected a learner that is not yet distributed, not {type(learner).__name__}.")
         self._communicator, self._local = communicator, learner
