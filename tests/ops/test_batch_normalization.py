@@ -99,3 +99,23 @@ def test_bad_operands_are_named(position, wrong, problem):
     stored[position] = wrong()
     with pytest.raises(ValueError, match=rf"BatchNormalization: .*{problem}.*'x'.*\[3 x 2 x 4\]"):
         CNTKLib.BatchNormalization(Variable.InputVariable([3, 2, 4], DataType.Float, "x"), *stored, True)
+
+
+@pytest.mark.parametrize("features", [1, 2])
+def test_a_short_scale_normalises_equal_runs_of_the_sample(device, features):
+    """Microsoft's C# ResNet has such a layer, which CNTK runs only on a GPU."""
+
+    def trained(layer_shape):
+        x = Variable.InputVariable([4, 4, 6], DataType.Float)
+        scale, bias = (Parameter([features], DataType.Float, value, device) for value in (1.5, 0.25))
+        running = [Constant(shape, DataType.Float, 0, device) for shape in ([features], [features], [])]
+        y = CNTKLib.BatchNormalization(
+            CNTKLib.Reshape(x, layer_shape), scale, bias, *running, True, 0, 0, 1e-5, False
+        )
+        loss = CNTKLib.Square(y)
+        learner = CNTKLib.SGDLearner([scale, bias], cntk_bridge.TrainingParameterScheduleDouble(1e-3))
+        batch = {x: cntk_bridge.Value.CreateBatch([4, 4, 6], numbers(96 * 3), device)}
+        CNTKLib.CreateTrainer(y, loss, [learner]).TrainMinibatch(batch, False, device)
+        return np.concatenate(evaluate(y, batch, device))
+
+    np.testing.assert_allclose(trained([4, 4, 6]), trained([4, 24 // features, features]), atol=1e-5)

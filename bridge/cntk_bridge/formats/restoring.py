@@ -16,6 +16,7 @@ from cntk_bridge.graph.nodes import Node, Op, Var, VariableKind
 from cntk_bridge.graph.walk import Primitives, leaves, nodes_below
 from cntk_bridge.ops.generator import reseed
 from cntk_bridge.ops.sequence_axes import RECONCILE
+from cntk_bridge.runtime.interrupts import uninterrupted
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.view import NDArrayView
 
@@ -53,6 +54,7 @@ class Restoration:
         """For each variable of the saved graph, the one that takes its value."""
         return {saved: var for var, saved in self._variables}
 
+    @uninterrupted
     def apply(self) -> None:
         for var, saved in self._variables:
             if var.stored and not (target := var.stored_value()).IsReadOnly:

@@ -24,6 +24,11 @@ def _infer(site: Site) -> Signature:
         raise site.error("epsilon must not be negative, and the time constant must be a number")
     lengths = x.shape[-1:] if site["spatial"] else x.shape
     features = prod(lengths) if min(lengths, default=1) > 0 else None
+    # CNTK's own engine goes by the scale alone: each of its elements has an equal run of the sample.
+    given = site.shapes[1]
+    own_engine = site["spatial"] and not site["useCuDNNEngine"]
+    if own_engine and min((*x.shape, *given), default=1) > 0 and prod(x.shape) % prod(given) == 0:
+        features = prod(given)
     for i, size in enumerate([features] * 4 + [1], 1):
         var, shape = site.operands[i], site.shapes[i]
         if var.kind == VariableKind.Placeholder:
@@ -92,7 +97,10 @@ def _remember(site: Site, context: Context, x: Tensor, found: list[Tensor], runn
 
 def _lower(site: Site, context: Context, x: Tensor, scale: Tensor, bias: Tensor, *running: Tensor) -> Tensor:
     dtype, shape = dtype_name(site.outputs[0].dtype), x.shape
-    spatial = site["spatial"] and len(shape) > 2
+    features, width = p.row_width(scale), p.row_width(x)
+    spatial = features < width or (site["spatial"] and len(shape) > 2 and features == shape[1])
+    if spatial and features != shape[1]:
+        x = reshape(x, (shape[0], features, width // features))
     x = cast(channels_last(x) if spatial else reshape(x, (shape[0], p.row_width(x))), dtype)
     along_channels = (*(1,) * (len(x.shape) - 1), x.shape[-1])
     scale, bias, mean, variance = (
@@ -117,7 +125,7 @@ def _lower(site: Site, context: Context, x: Tensor, scale: Tensor, bias: Tensor,
         y = p.with_gradient(y, [x, scale, bias], gradient)
     if in_part:
         context.per_part.add(y)
-    return channels_first(y) if spatial else reshape(y, shape)
+    return reshape(channels_first(y) if spatial else y, shape)
 
 
 BATCH_NORMALIZATION = Op("BatchNormalization", 40, _infer, _lower, same_type=False)
