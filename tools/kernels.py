@@ -21,6 +21,7 @@ from cntk_bridge.backends.cache import digest
 from cntk_bridge.backends.cpu.backend import CpuBackend, generate
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.compiler import target
+from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64
 from cntk_bridge.compiler.fusion import schedule
 from cntk_bridge.compiler.program import Program
 from tests.support.random_programs import RandomProgram
@@ -47,7 +48,7 @@ def program_of(workload: Workload) -> Program:
 
 
 def random_program(seed: int) -> Program:
-    return RandomProgram(seed, "float32" if seed % 2 else "float64").program
+    return RandomProgram(seed, FLOAT32 if seed % 2 else FLOAT64).program
 
 
 def programs(pattern: str) -> Iterator[tuple[str, Program]]:

@@ -18,6 +18,7 @@ from cntk_bridge import (
     Variable,
 )
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT32
 from cntk_bridge.compiler.program import Program
 from tests.programs import glove_program
 
@@ -175,7 +176,7 @@ def test_results_own_their_memory_and_can_be_fed_back(gpu):
 
 
 def test_queued_work_outlives_its_executable(gpu):
-    x = p.array("x", (3,), "float32")
+    x = p.array("x", (3,), FLOAT32)
     executable = gpu.backend.compile(Program(fed=[x], outputs=[x * x]), None)
     (result,) = executable.run([], [np.float32([1, 2, 3])])
     del executable

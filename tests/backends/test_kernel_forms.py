@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64
 from cntk_bridge.compiler.extents import Count, Dim, resolve
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.tensor import apply
 from cntk_bridge.compiler.views import narrow
@@ -31,47 +33,47 @@ def reductions(x, axes):
 
 @pytest.mark.parametrize("width", [2, 7, 32, 129, 516, 1001, 4096, 20000])
 def test_softmax_of_rows_of_any_width(device, width):
-    x = p.array("x", (N, width), "float32")
-    grown = apply("exp", x - p.reduce("max", x, [1]))
+    x = p.array("x", (N, width), FLOAT32)
+    grown = apply(Opcode.EXP, x - p.reduce("max", x, [1]))
     check(device, [x], [width * grown / p.reduce("sum", grown, [1])], [5, 1])
 
 
 @pytest.mark.parametrize("shape", [(3, 700), (700, 3), (40, 40), (5, 2048), (260, 33), (130, 260)], ids=str)
 @pytest.mark.parametrize("leading", [N, 1, 3], ids=["batch", "one", "three"])
 def test_reductions_over_each_set_of_axes(device, leading, shape):
-    x = p.array("x", (leading, *shape), "float32")
+    x = p.array("x", (leading, *shape), FLOAT32)
     axes = [[1], [2], [1, 2], [0, 1], [0, 2], [0, 1, 2]]
     check(device, [x], [p.reduce(name, x, over) for over in axes for name in ("sum", "max")], [3])
 
 
 @pytest.mark.parametrize("width", [1, 3, 32, 100, 1100])
 def test_reductions_over_a_long_batch_ignore_its_unused_rows(device, width):
-    x = p.array("x", (N, width), "float64")
+    x = p.array("x", (N, width), FLOAT64)
     check(device, [x], [*reductions(x, [0]), p.total(x)], [n // max(width // 30, 1) for n in (4600, 4100)])
 
 
 def test_many_kinds_of_reduction_fit_one_block(device):
-    fed = [p.array(width, (1, 300, width), "float64") for width in (32, 16, 8, 4)]
+    fed = [p.array(width, (1, 300, width), FLOAT64) for width in (32, 16, 8, 4)]
     check(device, fed, [y for x in fed for y in reductions(x, [1])], [1])
 
 
 @pytest.mark.parametrize("widths", [(4, 8), (3, 5), (1, 6, 1), (600, 2, 422)], ids=str)
 def test_joined_and_padded_rows_are_read_back_in_the_same_kernel(device, widths):
-    fed = [p.array(i, (N, width), "float32") for i, width in enumerate(widths)]
-    joined = p.concat([apply("tanh", x) for x in fed], 1)
+    fed = [p.array(i, (N, width), FLOAT32) for i, width in enumerate(widths)]
+    joined = p.concat([apply(Opcode.TANH, x) for x in fed], 1)
     shifted = narrow(joined, 1, -4, sum(widths), 1, 0.5)
     check(device, fed, [joined * shifted - p.reduce("sum", joined, [1])], [70])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
 def test_a_product_summed_over_the_batch_ignores_its_unused_rows(device, dtype):
     a, b = p.array("a", (N, 37), dtype), p.array("b", (N, 50), dtype)
-    check(device, [a, b], [p.matmul(apply("tanh", a), b, True, False)], [130, 144, 129, 3])
+    check(device, [a, b], [p.matmul(apply(Opcode.TANH, a), b, True, False)], [130, 144, 129, 3])
 
 
 @pytest.mark.parametrize(
     ("terms", "columns", "dtype"),
-    [(1100, 33, "float32"), (530, 77, "float64"), (190, 205, "float32"), (47, 1000, "float32")],
+    [(1100, 33, FLOAT32), (530, 77, FLOAT64), (190, 205, FLOAT32), (47, 1000, FLOAT32)],
 )
 def test_products_of_few_and_many_rows(device, terms, columns, dtype):
     a, b = p.array("a", (N, terms), dtype), p.array("b", (terms, columns), dtype)
@@ -82,8 +84,8 @@ def test_products_of_few_and_many_rows(device, terms, columns, dtype):
 
 @pytest.mark.parametrize("shape", [(301, 45), (9, 250), (23, 23), (70, 8), (41, 11)], ids=str)
 def test_a_product_is_added_to_weights_where_they_lie(device, shape):
-    a, g = (p.array(name, (N, width), "float32") for name, width in zip("ag", shape, strict=True))
-    w, rng = p.array("w", shape, "float32"), np.random.default_rng(0)
+    a, g = (p.array(name, (N, width), FLOAT32) for name, width in zip("ag", shape, strict=True))
+    w, rng = p.array("w", shape, FLOAT32), np.random.default_rng(0)
     resident, expected = device.backend.empty(w.size, np.float32), np.ones(shape)
     device.backend.assign(resident, 1)
     updates = {w: w - 0.5 * p.matmul(a, g, True, False)}

@@ -4,9 +4,10 @@ import pytest
 
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.backends.cuda.launch import each
+from cntk_bridge.compiler.dtypes import FLOAT64
 from cntk_bridge.compiler.kernel import Buffer
 
-ADD = each(1, {"x": Buffer((1,), "float64")}, "atomicAdd(x, 1.0);")
+ADD = each(1, {"x": Buffer((1,), FLOAT64)}, "atomicAdd(x, 1.0);")
 SOURCE = nvrtc.module_source([ADD])
 
 

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 
 from cntk_bridge.compiler import expr as e
+from cntk_bridge.compiler.opcodes import Opcode
 
 
 def value(index, at):
-    if index.op in ("var", "const"):
+    if index.op in (Opcode.VAR, Opcode.CONST):
         return at.get(index, index.attr)
     args = [value(x, at) for x in index.args]
-    if index.op == "affine":
+    if index.op is Opcode.AFFINE:
         return index.attr[1] + sum(x * step for x, step in zip(args, index.attr[0], strict=True))
-    return args[0] // index.attr if index.op == "floordiv" else args[0] % index.attr
+    return args[0] // index.attr if index.op is Opcode.FLOORDIV else args[0] % index.attr
 
 
 @pytest.mark.parametrize("seed", range(40))

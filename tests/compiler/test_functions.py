@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import DType
+from cntk_bridge.compiler.opcodes import FUNCTIONS, Opcode
 from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.tensor import FUNCTIONS, apply
+from cntk_bridge.compiler.tensor import apply
 
 
 def run(device, name, *operands):
-    fed = [p.array(i, x.shape, x.dtype.name) for i, x in enumerate(operands)]
-    executable = device.backend.compile(Program(fed=fed, outputs=[apply(name, *fed)]), None)
+    fed = [p.array(i, x.shape, DType(x.dtype.name)) for i, x in enumerate(operands)]
+    executable = device.backend.compile(Program(fed=fed, outputs=[apply(Opcode(name), *fed)]), None)
     return device.backend.to_host(executable.run([], operands)[0])
 
 

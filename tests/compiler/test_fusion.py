@@ -3,11 +3,13 @@ import pytest
 from cntk_bridge.backends.cpu.printer import print_kernel
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler import target
+from cntk_bridge.compiler.dtypes import FLOAT32
 from cntk_bridge.compiler.extents import Count, Dim, volume
 from cntk_bridge.compiler.fusion import schedule
 from cntk_bridge.compiler.gradients import gradients
 from cntk_bridge.compiler.kernel import Kernel
 from cntk_bridge.compiler.memory import capacity, plan_arena
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.sparse import touched
 from cntk_bridge.compiler.tensor import apply, cast
@@ -17,24 +19,24 @@ N = Count("samples")
 
 
 def factorisation(update, height=1_000_000):
-    tables = [p.array(name, (height, 24), "float32") for name in "uv"]
-    ids = [p.array(name, (Dim(N),), "float32") for name in "ij"]
+    tables = [p.array(name, (height, 24), FLOAT32) for name in "uv"]
+    ids = [p.array(name, (Dim(N),), FLOAT32) for name in "ij"]
     u, v = (
-        p.matmul(p.one_hot(p.to_index(i, height), height, "float32"), w)
+        p.matmul(p.one_hot(p.to_index(i, height), height, FLOAT32), w)
         for i, w in zip(ids, tables, strict=True)
     )
-    loss = apply("tanh", p.reduce("sum", u * v, [1]))
+    loss = apply(Opcode.TANH, p.reduce("sum", u * v, [1]))
     updates = {w: update(w, g) for w, g in zip(tables, gradients(loss, tables), strict=True)}
     return Program([N], [p.scalar("rate")], ids, [p.total(loss)], updates)
 
 
 def linear(w, g):
-    return w - cast(p.scalar("rate"), "float32") * g
+    return w - cast(p.scalar("rate"), FLOAT32) * g
 
 
 def by_rows(w, g):
     rows = touched(g)
-    return rows.write(w, rows.read(w) - apply("tanh", rows.sums))
+    return rows.write(w, rows.read(w) - apply(Opcode.TANH, rows.sums))
 
 
 @pytest.mark.parametrize("kind", [target.CPU, target.GPU, target.REPEATABLE_GPU])
@@ -55,17 +57,17 @@ def test_no_sample_adds_to_a_table_by_itself(kind):
 
 
 def test_a_softmax_is_one_kernel_with_no_temporaries():
-    x = p.array("x", (Dim(N), 100), "float32")
-    grown = apply("exp", x - p.reduce("max", x, [1]))
+    x = p.array("x", (Dim(N), 100), FLOAT32)
+    grown = apply(Opcode.EXP, x - p.reduce("max", x, [1]))
     plan = schedule(Program([N], [], [x], [grown / p.reduce("sum", grown, [1])]), target.CPU)
     assert len(plan.steps) == 1
     assert plan_arena(plan, {N: 64})[1] == 64 * 100 * 4
 
 
 def test_memory_does_not_grow_with_depth():
-    fed = x = p.array("x", (Dim(N), 64), "float32")
+    fed = x = p.array("x", (Dim(N), 64), FLOAT32)
     for i in range(200):
-        x = apply("tanh", p.matmul(x, p.array(i, (64, 64), "float32")))
+        x = apply(Opcode.TANH, p.matmul(x, p.array(i, (64, 64), FLOAT32)))
     assert plan_arena(schedule(Program([N], [], [fed], [x]), target.CPU), {N: 32})[1] <= 2 * 32 * 64 * 4
 
 
@@ -77,7 +79,7 @@ def test_capacities_waste_at_most_an_eighth():
 def test_kernels_are_described_alike_only_if_they_print_alike():
     printed = {}
     for seed in range(25):
-        for step in schedule(RandomProgram(seed, "float32").program, target.CPU).steps:
+        for step in schedule(RandomProgram(seed, FLOAT32).program, target.CPU).steps:
             if isinstance(step, Kernel):
                 printed.setdefault(step.describe(), []).append(print_kernel(step).text())
     assert max(map(len, printed.values())) > 1

@@ -9,10 +9,13 @@ import pytest
 from cntk_bridge.backends.cpu.backend import CpuBackend
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler import target
+from cntk_bridge.compiler.dtypes import FLOAT64, INT32
 from cntk_bridge.compiler.extents import Count, Dim
 from cntk_bridge.compiler.gradients import gradients
 from cntk_bridge.compiler.kernel import Call, Kernel
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.routines import OccursOnce
 from cntk_bridge.compiler.tensor import apply
 from tests.support.reference import evaluate
 
@@ -28,7 +31,7 @@ def with_another_reader(rows, tables, indices):
 
 
 def with_neighbours(rows, tables, indices):
-    return rows[0] * p.detach(p.gather(rows[1], p.coordinate((Dim(N),), 0, "int32") - 1)) + rows[0] * rows[1]
+    return rows[0] * p.detach(p.gather(rows[1], p.coordinate((Dim(N),), 0, INT32) - 1)) + rows[0] * rows[1]
 
 
 def with_a_shared_table(rows, tables, indices):
@@ -48,17 +51,17 @@ def with_a_shared_table(rows, tables, indices):
 )
 def test_updates_match_the_reference(formula, count, width, lone, monkeypatch):
     monkeypatch.setattr(target, "CPU", replace(target.CPU, cache_bytes=0))
-    tables = [p.array(("table", i), (HEIGHT, width), "float64") for i in range(count)]
-    indices = [p.array(i, (Dim(N),), "int32") for i in range(count)]
+    tables = [p.array(("table", i), (HEIGHT, width), FLOAT64) for i in range(count)]
+    indices = [p.array(i, (Dim(N),), INT32) for i in range(count)]
     terms = formula([*map(p.gather, tables, indices)], tables, indices)
-    loss = apply("tanh", p.reduce("sum", terms, [1]) / width)
+    loss = apply(Opcode.TANH, p.reduce("sum", terms, [1]) / width)
     updates = {x: x - 0.5 * g for x, g in zip(tables, gradients(loss, tables), strict=True)}
     rng = np.random.default_rng(0)
     resident = {x.attr: rng.normal(size=x.size) for x in tables}
     executable = CpuBackend().compile(Program([N], [], indices, [loss], updates), resident.__getitem__)
 
     steps = executable.schedule.steps
-    assert any(isinstance(x, Call) and x.routine.name == "once" for x in steps) == lone
+    assert any(isinstance(x, Call) and isinstance(x.routine, OccursOnce) for x in steps) == lone
     if formula is product and count == 2 and width < 4096:  # the sum and the updates share a kernel
         (first,) = (
             x

@@ -4,6 +4,7 @@ import pytest
 from cntk_bridge.backends.base import Backend
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.compiler import target
+from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64
 from cntk_bridge.compiler.fusion import schedule
 from tests.support.random_programs import COUNT, RandomProgram
 from tests.support.reference import evaluate
@@ -12,7 +13,7 @@ RATE = 0.01
 
 
 def make(seed):
-    return RandomProgram(seed, "float32" if seed % 2 else "float64")
+    return RandomProgram(seed, FLOAT32 if seed % 2 else FLOAT64)
 
 
 def leaves(case, arrays, count, data):

@@ -5,6 +5,7 @@ from cntk_bridge.backends.cpu import blocks
 from cntk_bridge.backends.cpu.backend import CpuBackend
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler import target
+from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64
 from cntk_bridge.compiler.extents import Dim, resolve
 from cntk_bridge.compiler.fusion import schedule
 from cntk_bridge.compiler.gradients import gradients
@@ -39,7 +40,7 @@ def test_convolution_and_its_adjoints(seed, device):
     }
     data = {name: rng.normal(size=shape) for name, shape in shapes.items()}
     x, kernel, y = fed = [
-        p.array(name, shape if name == "kernel" else (Dim(COUNT), *shape[1:]), "float64")
+        p.array(name, shape if name == "kernel" else (Dim(COUNT), *shape[1:]), FLOAT64)
         for name, shape in shapes.items()
     ]
     forward, back = convolve(x, kernel, geometry), convolve_transposed(y, kernel, geometry, lengths)
@@ -73,20 +74,20 @@ def three_by_three(lengths, pads, channels, maps, dtype):
     forward = convolve(x, kernel, geometry)
     outputs = [forward, *gradients(forward * y, [x, kernel])]
     executable = CpuBackend().compile(Program([COUNT], [], fed, outputs), None)
-    routines = {step.routine.name for step in executable.schedule.steps if isinstance(step, Call)}
-    assert {"convolve", "gradient_points"} <= routines
+    routines = {type(step.routine).__name__ for step in executable.schedule.steps if isinstance(step, Call)}
+    assert {"WinogradConvolution", "WinogradGradient"} <= routines
     return executable, fed, outputs
 
 
 @pytest.mark.parametrize(
     ("lengths", "pads", "channels", "maps", "dtype", "vector_bytes", "samples"),
     [
-        ((8, 8), [(1, 1), (1, 1)], 16, 16, "float32", 32, (1, 70, 3)),
-        ((9, 12), [(0, 0), (2, 1)], 19, 37, "float32", 32, (2, 37)),
-        ((7, 6), [(3, 0), (1, 3)], 33, 17, "float64", 32, (5,)),
-        ((6, 7), [(1, 1), (1, 1)], 16, 83, "float32", 64, (5,)),
-        ((6, 7), [(1, 1), (1, 1)], 21, 18, "float32", 16, (5,)),
-        ((4, 6), [(1, 1), (1, 1)], 16, 1008, "float32", 32, (3,)),
+        ((8, 8), [(1, 1), (1, 1)], 16, 16, FLOAT32, 32, (1, 70, 3)),
+        ((9, 12), [(0, 0), (2, 1)], 19, 37, FLOAT32, 32, (2, 37)),
+        ((7, 6), [(3, 0), (1, 3)], 33, 17, FLOAT64, 32, (5,)),
+        ((6, 7), [(1, 1), (1, 1)], 16, 83, FLOAT32, 64, (5,)),
+        ((6, 7), [(1, 1), (1, 1)], 21, 18, FLOAT32, 16, (5,)),
+        ((4, 6), [(1, 1), (1, 1)], 16, 1008, FLOAT32, 32, (3,)),
     ],
 )
 def test_winograd_matches_plain_sums(
@@ -104,7 +105,7 @@ def test_winograd_matches_plain_sums(
 
 
 def test_winograd_keeps_a_bad_pixel_within_its_windows():
-    executable, fed, outputs = three_by_three((8, 8), [(1, 1), (1, 1)], 16, 16, "float32")
+    executable, fed, outputs = three_by_three((8, 8), [(1, 1), (1, 1)], 16, 16, FLOAT32)
     data = {x.attr: np.ones(resolve(x.size, {COUNT: 1}), np.float32) for x in fed}
     data["x"].reshape(8, 8, 16)[3, 4, 5] = np.nan
     (want,) = evaluate(outputs[:1], {**data, COUNT: 1})
@@ -113,7 +114,7 @@ def test_winograd_keeps_a_bad_pixel_within_its_windows():
 
 @pytest.mark.parametrize(
     ("channels", "maps", "stride", "dtype"),
-    [(3, 5, 1, "float64"), (31, 32, 2, "float32"), (9, 50, 1, "float32"), (10, 128, 2, "float64")],
+    [(3, 5, 1, FLOAT64), (31, 32, 2, FLOAT32), (9, 50, 1, FLOAT32), (10, 128, 2, FLOAT64)],
 )
 def test_convolutions_of_many_tiles(device, channels, maps, stride, dtype):
     x, kernel = fed = [
@@ -132,7 +133,7 @@ def test_convolutions_of_many_tiles(device, channels, maps, stride, dtype):
 
 
 def test_a_gpu_does_not_copy_the_windows_out():
-    x, kernel = p.array("x", (Dim(COUNT), 32, 32, 16), "float32"), p.array("k", (3, 3, 1, 16, 16), "float32")
+    x, kernel = p.array("x", (Dim(COUNT), 32, 32, 16), FLOAT32), p.array("k", (3, 3, 1, 16, 16), FLOAT32)
     y = convolve(x, kernel, [Window(32, 3, 1, 1)] * 2)
     plan = schedule(Program([COUNT], [], [x], gradients(y * y, [x, kernel])), target.GPU)
     assert plan_arena(plan, {COUNT: 64})[1] < 6 * resolve(x.size, {COUNT: 64}) * 4

@@ -5,6 +5,7 @@ import numpy as np
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import Count, Dim, factor
 from cntk_bridge.compiler.gradients import gradients
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.sparse import touched
 from cntk_bridge.compiler.tensor import apply, cast, expand, reshape, where
@@ -36,8 +37,8 @@ class RandomProgram:
             x = self.pick(moves)(self.pool[-1] if self.rng.random() < 0.7 else self.pick(self.pool))
             if factor(x.size) < 10_000:
                 self.pool.append(x)
-        self.loss = p.total(apply("tanh", self.move_parameter(self.pool[-1])))
-        self.loss += p.total(apply("sin", self.pick(self.pool)))
+        self.loss = p.total(apply(Opcode.TANH, self.move_parameter(self.pool[-1])))
+        self.loss += p.total(apply(Opcode.SIN, self.pick(self.pool)))
         self.gradients = gradients(self.loss, self.parameters)
         self.program.outputs = [self.loss, self.pool[-1], self.pick(self.pool)]
         for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
@@ -85,7 +86,7 @@ class RandomProgram:
         if kind == 1 and rows:
             grown = rows.read(a) * 0.5 + rows.sums
             self.program.updates[a] = rows.write(a, grown)
-            self.program.updates[w] = rows.write(w, rows.read(w) - rate * apply("tanh", grown))
+            self.program.updates[w] = rows.write(w, rows.read(w) - rate * apply(Opcode.TANH, grown))
         else:  # each reads the other's old value
             self.program.updates[a] = a * 0.5 + g * rate + w
             self.program.updates[w] = w - a * rate
@@ -94,10 +95,10 @@ class RandomProgram:
         return int(self.rng.integers(1, len(x.shape)))
 
     def move_function(self, x):
-        name = self.pick(["tanh", "exp", "log", "sqrt", "abs", "atan", "cos", "pow", "neg"])
+        name = Opcode(self.pick(["tanh", "exp", "log", "sqrt", "abs", "atan", "cos", "pow", "neg"]))
         if name in ("log", "sqrt", "pow"):
-            return apply(name, x * x + 0.5, *[apply("tanh", x)] * (name == "pow"))
-        return apply(name, apply("tanh", x) if name == "exp" else x)
+            return apply(name, x * x + 0.5, *[apply(Opcode.TANH, x)] * (name == "pow"))
+        return apply(name, apply(Opcode.TANH, x) if name == "exp" else x)
 
     def move_parameter(self, x):
         w = self.parameter((1, *(self.pick([n, n, 1]) for n in x.shape[1:])))
@@ -105,7 +106,9 @@ class RandomProgram:
 
     def move_pair(self, x):
         return apply(
-            self.pick(["add", "sub", "mul"]), x, self.pick([y for y in self.pool if y.shape == x.shape])
+            Opcode(self.pick(["add", "sub", "mul"])),
+            x,
+            self.pick([y for y in self.pool if y.shape == x.shape]),
         )
 
     def move_reduce(self, x):
@@ -115,7 +118,7 @@ class RandomProgram:
         if reducer in ("max", "min"):  # on fresh data, so that rounding cannot decide a tie
             y = x + p.reduce(reducer, self.fed(x.shape) * self.parameter((1,) * len(x.shape)), axes)
         elif reducer == "prod":
-            y = p.reduce("prod", 1 + apply("tanh", x) / count, axes)
+            y = p.reduce("prod", 1 + apply(Opcode.TANH, x) / count, axes)
         else:
             y = p.reduce("sum", x, axes) / count
         return x - y if 0 in axes or self.rng.random() < 0.5 else y

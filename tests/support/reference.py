@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from cntk_bridge.compiler.dtypes import INT32
 from cntk_bridge.compiler.extents import Dim
+from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.routines import Matmul, Unique
 from cntk_bridge.compiler.tensor import nodes
 
 _NAMES = {"neg": "negative", "sub": "subtract", "mul": "multiply", "div": "divide", "xor": "bitwise_xor"}
@@ -30,7 +33,7 @@ def _write_rows(node, shape, base, *pairs):
     result = base.copy()
     for index, rows in zip(pairs[::2], pairs[1::2], strict=True):
         valid = (index >= 0) & (index < len(base))
-        if node.op == "put":
+        if node.op is Opcode.PUT:
             result[index[valid]] = rows[valid]
         else:
             np.add.at(result, index[valid], rows[valid])
@@ -45,36 +48,27 @@ def _distinct(limit, *indices):
     return found, places
 
 
-def _spread(width, values, indices):
-    result = np.zeros((len(values), width))
-    np.put_along_axis(result, indices, values, 1)
-    return [result]
-
-
 ROUTINES = {
-    "matmul": lambda ta, tb, a, b: [(a.T if ta else a) @ (b.T if tb else b)],
-    "distinct": _distinct,
-    "top_k": lambda k, x: [np.argsort(-x, 1, kind="stable")[:, :k]],
-    "pick": lambda width, x, indices: [np.take_along_axis(x, indices, 1)],
-    "spread": _spread,
+    Matmul: lambda how, a, b: [(a.T if how.transpose_a else a) @ (b.T if how.transpose_b else b)],
+    Unique: lambda how, *indices: _distinct(how.limit, *indices),
 }
 RULES = {
-    "const": lambda node, shape: np.full(shape, node.attr),
-    "coordinate": lambda node, shape: np.indices(shape)[node.attr],
-    "reshape": lambda node, shape, x: x.reshape(shape),
-    "expand": lambda node, shape, x: np.broadcast_to(x, shape),
-    "view": _view,
-    "custom": lambda node, shape, value, *_: value,
-    "stored": lambda node, shape, x: x,
-    "cast": lambda node, shape, x: x,
-    "where": lambda node, shape, c, a, b: np.where(c != 0, a, b),
-    "shr": lambda node, shape, a, b: a.view(np.uint32) >> b.view(np.uint32),
-    "reduce": lambda node, shape, x: getattr(np, node.attr[0])(x, node.attr[1], keepdims=True),
-    "one_hot": lambda node, shape, index: index[:, None] == np.arange(shape[1]),
-    "gather": _gather,
-    "scatter_add": _write_rows,
-    "put": _write_rows,
-    "concat": lambda node, shape, *parts: np.concatenate(parts, node.attr),
+    Opcode.CONST: lambda node, shape: np.full(shape, node.attr),
+    Opcode.COORDINATE: lambda node, shape: np.indices(shape)[node.attr],
+    Opcode.RESHAPE: lambda node, shape, x: x.reshape(shape),
+    Opcode.EXPAND: lambda node, shape, x: np.broadcast_to(x, shape),
+    Opcode.VIEW: _view,
+    Opcode.CUSTOM_GRADIENT: lambda node, shape, value, *_: value,
+    Opcode.MATERIALIZE: lambda node, shape, x: x,
+    Opcode.CAST: lambda node, shape, x: x,
+    Opcode.WHERE: lambda node, shape, c, a, b: np.where(c != 0, a, b),
+    Opcode.SHR: lambda node, shape, a, b: a.view(np.uint32) >> b.view(np.uint32),
+    Opcode.REDUCE: lambda node, shape, x: getattr(np, node.attr.reducer)(x, node.attr.axes, keepdims=True),
+    Opcode.ONE_HOT: lambda node, shape, index: index[:, None] == np.arange(shape[1]),
+    Opcode.GATHER: _gather,
+    Opcode.SCATTER_ADD: _write_rows,
+    Opcode.PUT: _write_rows,
+    Opcode.CONCAT: lambda node, shape, *parts: np.concatenate(parts, node.attr),
 }
 
 
@@ -83,20 +77,20 @@ def evaluate(roots, leaves):
     values, extras, leaves = {}, {}, dict(leaves)
     for node in nodes(roots):
         args = [values[x] for x in node.sources]
-        if node.op == "call":
-            result, *extras[node] = ROUTINES[node.attr.name](*node.attr.settings, *args)
+        if node.op is Opcode.CUSTOM_CALL:
+            result, *extras[node] = ROUTINES[type(node.attr)](node.attr, *args)
             if node.attr.counts:
                 leaves[node.attr.counts] = len(result)
         shape = tuple(leaves[n.count] * n.factor if isinstance(n, Dim) else n for n in node.shape)
         with np.errstate(all="ignore"):
-            if node.op in ("array", "scalar"):
+            if node.op in (Opcode.ARRAY, Opcode.SCALAR):
                 result = np.reshape(leaves[node.attr], shape)
-            elif node.op == "extra":
+            elif node.op is Opcode.EXTRA_RESULT:
                 result = extras[node.sources[0]][node.attr]
             elif node.op in RULES:
                 result = RULES[node.op](node, shape, *args)
-            elif node.op != "call":
+            elif node.op is not Opcode.CUSTOM_CALL:
                 result = getattr(np, _NAMES.get(node.op, node.op))(*args)
-            values[node] = np.asarray(result).astype(np.int32 if node.dtype == "int32" else np.float64)
+            values[node] = np.asarray(result).astype(np.int32 if node.dtype == INT32 else np.float64)
         assert values[node].shape == shape, node
     return [values[root] for root in roots]

@@ -14,7 +14,6 @@ from cntk_bridge.compiler.extents import Count, resolve
 from cntk_bridge.compiler.kernel import Schedule
 from cntk_bridge.compiler.memory import capacity, plan_arena
 from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.tensor import ITEM_SIZE
 
 Array = Any  # a NumPy or a CuPy array
 Binding = TypeVar("Binding")
@@ -92,9 +91,7 @@ class Executable(ABC, Generic[Binding]):
         binding, places = self._bindings[key]
         exact = dict(zip(schedule.counts, counts, strict=True))
         outputs = [
-            self.arena[place : place + resolve(buffer.size, exact) * ITEM_SIZE[buffer.dtype]].view(
-                buffer.dtype
-            )
+            self.arena[place : place + resolve(buffer.size, exact) * buffer.dtype.itemsize].view(buffer.dtype)
             for place, (buffer, _) in zip(places, schedule.outputs, strict=True)
         ]
         self._current = binding, outputs

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.expr import Expr, affine, terms
 from cntk_bridge.compiler.kernel import Store
+from cntk_bridge.compiler.opcodes import Opcode
 
 Value = TypeVar("Value")
 
@@ -41,7 +42,7 @@ class Emitter(ABC, Generic[Value]):
         for node in postorder(roots, lambda node: () if node in self.known else node.args):
             if all(var in self.known for var in node.vars):
                 self.value(node)
-            elif node.op == "affine":
+            elif node.op is Opcode.AFFINE:
                 self.value(affine((x, step) for x, step in terms(node)[0].items() if x in self.known))
 
     def summands(self, index: Expr) -> list[tuple[Value, int]]:
@@ -65,4 +66,4 @@ class Emitter(ABC, Generic[Value]):
 
 def loaded(store: Store) -> Expr:
     """The load of what a store writes."""
-    return Expr("load", (store.index,), store.buffer.dtype, store.buffer)
+    return Expr(Opcode.LOAD, (store.index,), store.buffer.dtype, store.buffer)

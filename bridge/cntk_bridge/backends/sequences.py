@@ -10,8 +10,11 @@ from typing import Any
 
 from cntk_bridge.backends import top_k
 from cntk_bridge.backends.serial import Serial, Writer, whole
+from cntk_bridge.compiler import routines
+from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from cntk_bridge.compiler.extents import factor
 from cntk_bridge.compiler.kernel import Call
+from cntk_bridge.compiler.opcodes import Opcode
 
 
 def _span(spans: Any, item: Any) -> tuple[Any, Any]:
@@ -33,10 +36,10 @@ def _log_sum(w: Writer, first: Any, *others: Any) -> Any:
     for term in others:
         largest = largest.max(term)
     shift = w.select(largest > -inf, largest, 0)
-    total = w.function("exp", first - shift)
+    total = w.function(Opcode.EXP, first - shift)
     for term in others:
-        total = total + w.function("exp", term - shift)
-    return shift + w.function("log", total)
+        total = total + w.function(Opcode.EXP, term - shift)
+    return shift + w.function(Opcode.LOG, total)
 
 
 def _alignments(w: Writer, call: Call, item: Any) -> None:
@@ -48,7 +51,7 @@ def _alignments(w: Writer, call: Call, item: Any) -> None:
     (paths, totals), classes = w.results, factor(call.shapes[-1][1])
     sequence, backwards = whole(w.operands[0][item]), (item % 2).eq(1)
     (first_row, steps), (first_state, count) = _span(frames, sequence), _span(states, sequence)
-    table, way = whole(tables[sequence]), w.select(backwards, w.const(-1, "int64"), 1)
+    table, way = whole(tables[sequence]), w.select(backwards, w.const(-1, INT64), 1)
 
     def own(position: Any, length: Any) -> Any:
         return w.select(backwards, length - 1 - position, position)
@@ -58,7 +61,7 @@ def _alignments(w: Writer, call: Call, item: Any) -> None:
 
     def earlier(t: Any, s: Any) -> Any:
         """Before the first step, all paths are in the first state."""
-        found = w.cell(w.select(s.eq(0), w.const(0, "float64"), -inf))
+        found = w.cell(w.select(s.eq(0), w.const(0, FLOAT64), -inf))
         with w.when((t >= 0) & (s >= 0)):
             found.set(paths[place(t, s)])
         return found.get()
@@ -71,7 +74,7 @@ def _alignments(w: Writer, call: Call, item: Any) -> None:
             skips = label.ne(labels[w.select(s >= 2, state - way * 2, state)])
             leap = w.select(skips, earlier(t - 1, s - 2), -inf)
             reach = _log_sum(w, earlier(t - 1, s), earlier(t - 1, s - 1), leap)
-            score = scores[(first_row + own(t, steps)) * classes + whole(label)].to("float64")
+            score = scores[(first_row + own(t, steps)) * classes + whole(label)].to(FLOAT64)
             paths[place(t, s)] = w.select(own(t, steps) <= whole(deadlines[state]), reach + score, -inf)
         w.meet()
     with w.spread(0, 1):
@@ -92,25 +95,29 @@ def _occupancy(w: Writer, call: Call, row: Any) -> None:
             paths[(cells + s) * 2] + paths[(cells + s) * 2 + 1],
         )
         with w.when(both > -inf):
-            share = w.function("exp", both - scores[at].to("float64") - total)
+            share = w.function(Opcode.EXP, both - scores[at].to(FLOAT64) - total)
             result[at] = result[at] + share.to(call.results[0].dtype)
 
 
-def _edit_distance(w: Writer, call: Call, item: Any) -> None:
+def _edit_distance(w: Writer, call: Call[routines.EditDistance], item: Any) -> None:
     """The number of edits on the cheapest way between two lists of tokens, then their lengths.
 
     Negative tokens are left out. The table is filled by antidiagonals, of which three are kept.
     """
     (spans, *given), (result, kept, costs, edits) = w.operands, w.results
-    substitution, deletion, insertion = call.routine.settings
+    substitution, deletion, insertion = (
+        call.routine.substitution,
+        call.routine.deletion,
+        call.routine.insertion,
+    )
     start, length = _span(spans, item)
     with w.spread(0, 1):
         for side, tokens in enumerate(given):
-            count = w.cell(w.const(0, "int64"))
+            count = w.cell(w.const(0, INT64))
             with w.loop(start, start + length) as i, w.when(tokens[i] >= 0):
                 kept[(start + count.get()) * 2 + side] = tokens[i]
                 count.set(count.get() + 1)
-            result[item * 3 + 1 + side] = count.get().to("int32")
+            result[item * 3 + 1 + side] = count.get().to(INT32)
         result[item * 3] = result[item * 3 + 1].max(result[item * 3 + 2])
     w.meet()
     m, n = whole(result[item * 3 + 1]), whole(result[item * 3 + 2])
@@ -119,8 +126,8 @@ def _edit_distance(w: Writer, call: Call, item: Any) -> None:
         return (start + (i - 1).max(0)) * 3 + (i + j) % 3
 
     def cell(i: Any, j: Any, penalty: Any) -> tuple[Any, Any]:
-        cost = w.cell(i.to("float32") * deletion + j.to("float32") * insertion)
-        count = w.cell((i + j).to("int32"))
+        cost = w.cell(i.to(FLOAT32) * deletion + j.to(FLOAT32) * insertion)
+        count = w.cell((i + j).to(INT32))
         with w.when((i > 0) & (j > 0)):
             cost.set(costs[place(i, j)])
             count.set(edits[place(i, j)])
@@ -130,7 +137,7 @@ def _edit_distance(w: Writer, call: Call, item: Any) -> None:
         with w.spread((diagonal - n).max(1), (diagonal - 1).min(m) + 1) as i:
             j = diagonal - i
             same = kept[(start + i - 1) * 2].eq(kept[(start + j - 1) * 2 + 1])
-            both = cell(i - 1, j - 1, w.select(same, w.const(0, "float32"), substitution))
+            both = cell(i - 1, j - 1, w.select(same, w.const(0, FLOAT32), substitution))
             deleted, inserted = cell(i - 1, j, deletion), cell(i, j - 1, insertion)
             take_both = same | ((both[0] <= deleted[0]) & (both[0] <= inserted[0]))
             cost, count = (
@@ -167,12 +174,12 @@ def _outranks(w: Writer, i: Any, j: Any) -> Any:
 def _group_ranks(w: Writer, call: Call, item: Any) -> None:
     """A sample's rank in its group by score and by gain, and the group's first sample."""
     gains, first = w.operands[2], _group_edge(w, call, item, -1)
-    by_score, by_gain = w.cell(w.const(0, "int32")), w.cell(w.const(0, "int32"))
+    by_score, by_gain = w.cell(w.const(0, INT32)), w.cell(w.const(0, INT32))
     with w.loop(first, _group_edge(w, call, item, 1) + 1) as j:
         better = (gains[j] > gains[item]) | (gains[j].eq(gains[item]) & (j < item))
-        by_score.set(by_score.get() + _outranks(w, j, item).to("int32"))
-        by_gain.set(by_gain.get() + better.to("int32"))
-    for result, value in zip(w.results, (by_score.get(), by_gain.get(), first.to("int32")), strict=True):
+        by_score.set(by_score.get() + _outranks(w, j, item).to(INT32))
+        by_gain.set(by_gain.get() + better.to(INT32))
+    for result, value in zip(w.results, (by_score.get(), by_gain.get(), first.to(INT32)), strict=True):
         result[item] = value
 
 
@@ -182,8 +189,8 @@ def _lambdas(w: Writer, call: Call, item: Any) -> None:
     total = w.cell(w.const(0, call.results[0].dtype))
     with w.loop(_group_edge(w, call, item, -1), _group_edge(w, call, item, 1) + 1) as j:
         deficit, lead = gains[j] - gains[item], scores[item] - scores[j]
-        odds = w.function("exp", w.select(deficit < 0, lead, lead * -1))
-        total.set(total.get() + deficit * w.function("abs", discounts[item] - discounts[j]) / (odds + 1))
+        odds = w.function(Opcode.EXP, w.select(deficit < 0, lead, lead * -1))
+        total.set(total.get() + deficit * w.function(Opcode.ABS, discounts[item] - discounts[j]) / (odds + 1))
     w.results[0][item] = total.get()
 
 
@@ -199,13 +206,13 @@ def _group_tops(w: Writer, call: Call, item: Any) -> None:
         result[item] = w.select(best.get().eq(0), 0, gains[top.get()] / best.get())
 
 
-SERIAL = {
+SERIAL: dict[type[routines.Routine], Serial] = {
     **top_k.ROUTINES,
-    "sequence_max": Serial(_sequence_max, 2, team=True),
-    "alignments": Serial(_alignments, 64, team=True),
-    "occupancy": Serial(_occupancy, 16),
-    "edit_distance": Serial(_edit_distance, 64, team=True),
-    "group_ranks": Serial(_group_ranks, 64),
-    "lambdas": Serial(_lambdas, 256),
-    "group_tops": Serial(_group_tops, 8),
+    routines.SequenceMax: Serial(_sequence_max, 2, team=True),
+    routines.CtcPaths: Serial(_alignments, 64, team=True),
+    routines.CtcOccupancy: Serial(_occupancy, 16),
+    routines.EditDistance: Serial(_edit_distance, 64, team=True),
+    routines.GroupRanks: Serial(_group_ranks, 64),
+    routines.LambdaGradients: Serial(_lambdas, 256),
+    routines.TopGains: Serial(_group_tops, 8),
 }

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from cntk_bridge.compiler.dtypes import INT64, DType
 from cntk_bridge.compiler.extents import Extent
 from cntk_bridge.compiler.kernel import Call
+from cntk_bridge.compiler.opcodes import Opcode
 
 
 class Writer(Protocol):
@@ -25,13 +27,13 @@ class Writer(Protocol):
 
     def length(self, extent: Extent) -> Any: ...
 
-    def const(self, value: float, dtype: str) -> Any: ...
+    def const(self, value: float, dtype: DType) -> Any: ...
 
     def cell(self, initial: Any) -> Any: ...
 
     def select(self, condition: Any, yes: Any, no: Any) -> Any: ...
 
-    def function(self, name: str, x: Any) -> Any:
+    def function(self, op: Opcode, x: Any) -> Any:
         """exp, log or abs."""
 
     def when(self, condition: Any) -> AbstractContextManager[None]: ...
@@ -59,4 +61,4 @@ class Serial(NamedTuple):
 
 
 def whole(x: Any) -> Any:
-    return x.to("int64")
+    return x.to(INT64)

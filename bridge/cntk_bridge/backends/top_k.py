@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from cntk_bridge.backends.serial import Serial, Writer, whole
+from cntk_bridge.compiler import routines
+from cntk_bridge.compiler.dtypes import INT32, INT64
 from cntk_bridge.compiler.extents import factor
 from cntk_bridge.compiler.kernel import Call
 
@@ -19,7 +21,7 @@ class _Heap:
         return whole(self._w.results[0][self._start + place])
 
     def __setitem__(self, place: Any, index: Any) -> None:
-        self._w.results[0][self._start + place] = index.to("int32")
+        self._w.results[0][self._start + place] = index.to(INT32)
 
     def element(self, index: Any) -> Any:
         return self._w.operands[0][self._data_start + index]
@@ -47,7 +49,7 @@ class _Heap:
 def _top_k(w: Writer, call: Call, row: Any) -> None:
     """The indices of a row's k largest, in order; the first of equals ranks higher. O(n log k)."""
     n, k = factor(call.shapes[0][1]), factor(call.results[0].shape[1])
-    heap, size, top = _Heap(w, row * n, row * k), w.const(k, "int64"), w.const(0, "int64")
+    heap, size, top = _Heap(w, row * n, row * k), w.const(k, INT64), w.const(0, INT64)
     with w.loop(0, k) as i:
         last = size - 1 - i
         heap.sift_down(last, size, last)
@@ -78,8 +80,8 @@ def _put_along(w: Writer, call: Call, row: Any) -> None:
         result[row * n + whole(indices[i])] = data[i]
 
 
-ROUTINES = {
-    "top_k": Serial(_top_k, 4),
-    "take_along": Serial(_take_along, 1, team=True),
-    "put_along": Serial(_put_along, 1, team=True),
+ROUTINES: dict[type[routines.Routine], Serial] = {
+    routines.TopK: Serial(_top_k, 4),
+    routines.TakeAlong: Serial(_take_along, 1, team=True),
+    routines.PutAlong: Serial(_put_along, 1, team=True),
 }

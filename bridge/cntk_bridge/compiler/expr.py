@@ -8,20 +8,19 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from cntk_bridge.compiler.dag import postorder
+from cntk_bridge.compiler.dtypes import BOOL, INT64, DType
 from cntk_bridge.compiler.extents import Shape, factor
-from cntk_bridge.compiler.tensor import DType
+from cntk_bridge.compiler.opcodes import Opcode
 
 
 class Expr:
     """An immutable node; equal expressions are one object.
 
-    Beyond the elementwise primitives there are: `var`, a loop variable; `load`, with an index and
-    perhaps a guard (0 where it is false); and for int64 indices `affine`, `floordiv` and `mod`.
     `low` and `high` bound an index, both included.
     """
 
     __slots__ = ("__weakref__", "args", "attr", "dtype", "high", "low", "op", "vars")
-    op: str
+    op: Opcode
     args: tuple[Expr, ...]
     dtype: DType
     attr: Any
@@ -29,13 +28,13 @@ class Expr:
     low: float
     high: float
 
-    def __new__(cls, op: str, args: tuple[Expr, ...], dtype: DType, attr: Hashable = None) -> Expr:
+    def __new__(cls, op: Opcode, args: tuple[Expr, ...], dtype: DType, attr: Hashable = None) -> Expr:
         key = (op, tuple(map(id, args)), dtype, attr)
         node = _nodes.get(key)
         if node is None:
             node = object.__new__(cls)
             node.op, node.args, node.dtype, node.attr = op, args, dtype, attr
-            node.vars = frozenset([node]) if op == "var" else frozenset().union(*(x.vars for x in args))
+            node.vars = frozenset([node]) if op is Opcode.VAR else frozenset().union(*(x.vars for x in args))
             node.low, node.high = _bounds(node)
             _nodes[key] = node
         return node
@@ -62,52 +61,52 @@ _nodes: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 
 
 def _bounds(node: Expr) -> tuple[float, float]:
-    if node.op == "const":
+    if node.op is Opcode.CONST:
         return node.attr, node.attr
-    if node.op == "var":
+    if node.op is Opcode.VAR:
         return 0, node.attr[1] - 1
-    if node.op == "mod":
+    if node.op is Opcode.MOD:
         return 0, node.attr - 1
-    if node.op == "floordiv":
+    if node.op is Opcode.FLOORDIV:
         high = node.args[0].high
         return 0, high if high == math.inf else max(high, 0) // node.attr
-    if node.op == "affine":
+    if node.op is Opcode.AFFINE:
         steps, offset = node.attr
         ends = [sorted((x.low * step, x.high * step)) for x, step in zip(node.args, steps, strict=True)]
         return offset + sum(end[0] for end in ends), offset + sum(end[1] for end in ends)
-    return (0 if node.dtype == "int64" else -math.inf), math.inf
+    return (0 if node.dtype == INT64 else -math.inf), math.inf
 
 
-def number(value: float, dtype: DType = "int64") -> Expr:
-    return Expr("const", (), dtype, value)
+def number(value: float, dtype: DType = INT64) -> Expr:
+    return Expr(Opcode.CONST, (), dtype, value)
 
 
 def variable(name: str, extent: float = math.inf) -> Expr:
-    return number(0) if extent == 1 else Expr("var", (), "int64", (name, extent))
+    return number(0) if extent == 1 else Expr(Opcode.VAR, (), INT64, (name, extent))
 
 
 def convert(x: Expr, dtype: DType) -> Expr:
-    return x if x.dtype == dtype else Expr("cast", (x,), dtype)
+    return x if x.dtype == dtype else Expr(Opcode.CAST, (x,), dtype)
 
 
-def compare(op: str, a: Expr, b: Expr) -> Expr:
-    return Expr(op, (a, b), "bool")
+def compare(op: Opcode, a: Expr, b: Expr) -> Expr:
+    return Expr(op, (a, b), BOOL)
 
 
 def select(condition: Expr | None, yes: Expr, no: Expr) -> Expr:
     """`yes` where the condition holds; None always holds."""
-    return yes if condition is None else Expr("where", (condition, yes, no), yes.dtype)
+    return yes if condition is None else Expr(Opcode.WHERE, (condition, yes, no), yes.dtype)
 
 
 def both(a: Expr | None, b: Expr | None) -> Expr | None:
-    return Expr("and", (a, b), "bool") if a and b else a or b
+    return Expr(Opcode.AND, (a, b), BOOL) if a and b else a or b
 
 
 def terms(index: Expr) -> tuple[dict[Expr, int], int]:
     """An index as {atom: step} and an offset."""
-    if index.op == "affine":
+    if index.op is Opcode.AFFINE:
         return dict(zip(index.args, index.attr[0], strict=True)), index.attr[1]
-    return ({}, index.attr) if index.op == "const" else ({index: 1}, 0)
+    return ({}, index.attr) if index.op is Opcode.CONST else ({index: 1}, 0)
 
 
 def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
@@ -119,7 +118,7 @@ def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         for atom, step in atoms.items():
             steps[atom] = steps.get(atom, 0) + step * scale
     for atom, step in steps.items():
-        if atom.op == "mod" and step:  # (x // n) * n + x % n is x again
+        if atom.op is Opcode.MOD and step:  # (x // n) * n + x % n is x again
             whole = atom.args[0] // atom.attr
             if steps.get(whole) == step * atom.attr:
                 rest = [(x, n) for x, n in steps.items() if x not in (atom, whole)]
@@ -129,7 +128,7 @@ def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         return number(offset)
     if len(kept) == 1 and kept[0][1] == 1 and not offset:
         return kept[0][0]
-    return Expr("affine", tuple(x for x, _ in kept), "int64", (tuple(n for _, n in kept), offset))
+    return Expr(Opcode.AFFINE, tuple(x for x, _ in kept), INT64, (tuple(n for _, n in kept), offset))
 
 
 def _divide(index: Expr, divisor: int) -> tuple[Expr, Expr]:
@@ -152,10 +151,10 @@ def _divide(index: Expr, divisor: int) -> tuple[Expr, Expr]:
             coarse = affine([(x, n // unit) for x, n in steps.items() if n % unit == 0], offset // unit)
             quotient, remainder = _divide(coarse, divisor // unit)
             return quotient, remainder * unit + fine
-    remainder = Expr("mod", (index,), "int64", divisor)
-    if index.op == "floordiv":
+    remainder = Expr(Opcode.MOD, (index,), INT64, divisor)
+    if index.op is Opcode.FLOORDIV:
         return index.args[0] // (index.attr * divisor), remainder
-    return Expr("floordiv", (index,), "int64", divisor), remainder
+    return Expr(Opcode.FLOORDIV, (index,), INT64, divisor), remainder
 
 
 def flatten(coords: Sequence[Expr], shape: Shape) -> Expr:
@@ -199,7 +198,7 @@ def substitution(changes: Mapping[Expr, Expr], roots: Iterable[Expr]) -> Callabl
             args = tuple(done[x] for x in node.args)
             if args == node.args:
                 done[node] = node
-            elif node.op == "affine":
+            elif node.op is Opcode.AFFINE:
                 done[node] = affine(zip(args, node.attr[0], strict=True), node.attr[1])
             else:
                 done[node] = Expr(node.op, args, node.dtype, node.attr)

@@ -14,6 +14,7 @@ from cntk_bridge.compiler.loops import build_kernel
 from cntk_bridge.compiler.ordering import Link, Step, link_steps, reads, untangle, writes
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.rewrites import simplify
+from cntk_bridge.compiler.routines import Scan
 from cntk_bridge.compiler.stages import Lowering, Stage
 from cntk_bridge.compiler.target import Target
 
@@ -52,8 +53,8 @@ def _steady(steps: list[Step], watched: set[Buffer]) -> set[Step]:
     return steady
 
 
-def _repeat(scan: Call, target: Target) -> Repeat:
-    (body,) = scan.routine.settings
+def _repeat(scan: Call[Scan], target: Target) -> Repeat:
+    body = scan.routine.body
     lowering = Lowering(simplify(body.program, target))
     offset, rows = (lowering.inline.buffer(p.scalar(count)) for count in (body.offset, body.rows))
     repeat = Repeat(_phases(_steps(lowering, target), (), target), offset, rows)
@@ -68,7 +69,7 @@ def _repeat(scan: Call, target: Target) -> Repeat:
 
 def _steps(lowering: Lowering, target: Target) -> list[Step]:
     for step in lowering.steps:
-        if isinstance(step, Call) and step.routine.name == "scan":
+        if isinstance(step, Call) and isinstance(step.routine, Scan):
             step.body = _repeat(step, target)
     return [*lowering.steps, *untangle(lowering.updates)]
 

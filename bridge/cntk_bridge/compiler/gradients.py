@@ -10,6 +10,7 @@ from itertools import accumulate
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.extents import factor
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, expand, reshape, where, zeros_like
 from cntk_bridge.compiler.views import inverse, narrow, padding, permute, restoring_order
@@ -47,7 +48,7 @@ def _scatter_add(g: Tensor, y: Tensor, *_: Tensor) -> list[Tensor | None]:
 
 
 def _matmul(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
-    ta, tb = y.attr.settings
+    ta, tb = y.attr.transpose_a, y.attr.transpose_b
     return [
         p.matmul(b, g, tb, True) if ta else p.matmul(g, b, False, not tb),
         p.matmul(g, a, True, ta) if tb else p.matmul(a, g, not ta, False),
@@ -55,42 +56,42 @@ def _matmul(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
 
 
 # g is the gradient of the result y.
-RULES: dict[str, p.GradientRule] = {
-    "neg": lambda g, y, x: [-g],
-    "add": lambda g, y, a, b: [g, g],
-    "sub": lambda g, y, a, b: [g, -g],
-    "mul": lambda g, y, a, b: [g * b, g * a],
-    "div": lambda g, y, a, b: [g / b, -g * y / b],
-    "where": lambda g, y, c, a, b: [None, where(c, g, 0), where(c, 0, g)],
-    "cast": lambda g, y, x: [cast(g, x.dtype)],
-    "abs": lambda g, y, x: [g * ((x > 0) - (x < 0))],
-    "sqrt": lambda g, y, x: [g * 0.5 / y],
-    "exp": lambda g, y, x: [g * y],
-    "log": lambda g, y, x: [g / x],
-    "pow": lambda g, y, a, b: [g * b * y / a, g * y * apply("log", a)],
-    "tanh": lambda g, y, x: [g * (1 - y * y)],
-    "sinh": lambda g, y, x: [g * apply("cosh", x)],
-    "cosh": lambda g, y, x: [g * apply("sinh", x)],
-    "asinh": lambda g, y, x: [g / apply("sqrt", 1 + x * x)],
-    "atanh": lambda g, y, x: [g / (1 - x * x)],
-    "sin": lambda g, y, x: [g * apply("cos", x)],
-    "cos": lambda g, y, x: [-g * apply("sin", x)],
-    "tan": lambda g, y, x: [g * (1 + y * y)],
-    "asin": lambda g, y, x: [g / apply("sqrt", 1 - x * x)],
-    "acos": lambda g, y, x: [-g / apply("sqrt", 1 - x * x)],
-    "atan": lambda g, y, x: [g / (1 + x * x)],
-    "reshape": lambda g, y, x: [reshape(g, x.shape)],
-    "stored": lambda g, y, x: [g],
-    "expand": _expand,
-    "view": _view,
-    "reduce": _reduce,
-    "concat": _concat,
-    "gather": lambda g, y, table, index: [p.scatter_add(zeros_like(table), (index, g)), None],
-    "scatter_add": _scatter_add,
-    "matmul": _matmul,
-    "custom": lambda g, y, value, *operands: [None, *y.attr(g, y, *operands)],
+RULES: dict[Opcode, p.GradientRule] = {
+    Opcode.NEG: lambda g, y, x: [-g],
+    Opcode.ADD: lambda g, y, a, b: [g, g],
+    Opcode.SUB: lambda g, y, a, b: [g, -g],
+    Opcode.MUL: lambda g, y, a, b: [g * b, g * a],
+    Opcode.DIV: lambda g, y, a, b: [g / b, -g * y / b],
+    Opcode.WHERE: lambda g, y, c, a, b: [None, where(c, g, 0), where(c, 0, g)],
+    Opcode.CAST: lambda g, y, x: [cast(g, x.dtype)],
+    Opcode.ABS: lambda g, y, x: [g * ((x > 0) - (x < 0))],
+    Opcode.SQRT: lambda g, y, x: [g * 0.5 / y],
+    Opcode.EXP: lambda g, y, x: [g * y],
+    Opcode.LOG: lambda g, y, x: [g / x],
+    Opcode.POW: lambda g, y, a, b: [g * b * y / a, g * y * apply(Opcode.LOG, a)],
+    Opcode.TANH: lambda g, y, x: [g * (1 - y * y)],
+    Opcode.SINH: lambda g, y, x: [g * apply(Opcode.COSH, x)],
+    Opcode.COSH: lambda g, y, x: [g * apply(Opcode.SINH, x)],
+    Opcode.ASINH: lambda g, y, x: [g / apply(Opcode.SQRT, 1 + x * x)],
+    Opcode.ATANH: lambda g, y, x: [g / (1 - x * x)],
+    Opcode.SIN: lambda g, y, x: [g * apply(Opcode.COS, x)],
+    Opcode.COS: lambda g, y, x: [-g * apply(Opcode.SIN, x)],
+    Opcode.TAN: lambda g, y, x: [g * (1 + y * y)],
+    Opcode.ASIN: lambda g, y, x: [g / apply(Opcode.SQRT, 1 - x * x)],
+    Opcode.ACOS: lambda g, y, x: [-g / apply(Opcode.SQRT, 1 - x * x)],
+    Opcode.ATAN: lambda g, y, x: [g / (1 + x * x)],
+    Opcode.RESHAPE: lambda g, y, x: [reshape(g, x.shape)],
+    Opcode.MATERIALIZE: lambda g, y, x: [g],
+    Opcode.EXPAND: _expand,
+    Opcode.VIEW: _view,
+    Opcode.REDUCE: _reduce,
+    Opcode.CONCAT: _concat,
+    Opcode.GATHER: lambda g, y, table, index: [p.scatter_add(zeros_like(table), (index, g)), None],
+    Opcode.SCATTER_ADD: _scatter_add,
+    Opcode.CUSTOM_CALL: _matmul,  # Any other routine is wrapped in a custom gradient.
+    Opcode.CUSTOM_GRADIENT: lambda g, y, value, *operands: [None, *y.attr(g, y, *operands)],
 }
-_FLAT = frozenset({"floor", "lt", "le", "eq", "ne"})
+_FLAT = frozenset({Opcode.FLOOR, Opcode.LT, Opcode.LE, Opcode.EQ, Opcode.NE})
 
 
 def gradients(objective: Tensor, targets: Sequence[Tensor], program: Program | None = None) -> list[Tensor]:
@@ -107,7 +108,7 @@ def gradients(objective: Tensor, targets: Sequence[Tensor], program: Program | N
     def found(node: Tensor) -> Tensor:
         return sum(_joined(parts[node]), zeros_like(node))
 
-    returning = {node: object() for node in order if node.op == "delay" and node in live}
+    returning = {node: object() for node in order if node.op is Opcode.DELAY and node in live}
     for node, key in returning.items():
         reads, readers, rows, forwards, backwards = node.sources
         back = p.delay(
@@ -115,8 +116,8 @@ def gradients(objective: Tensor, targets: Sequence[Tensor], program: Program | N
         )
         parts[program.definitions[node.attr.key]].append(back)
     for node in reversed(order):
-        if node in live and node in parts and node.sources and node.op != "delay":
-            rule = RULES[node.attr.name if node.op == "call" else node.op]
+        if node in live and node in parts and node.sources and node.op is not Opcode.DELAY:
+            rule = RULES[node.op]
             for source, part in zip(node.sources, rule(found(node), node, *node.sources), strict=True):
                 if part is not None and source in live:
                     parts[source].append(part)
@@ -145,7 +146,7 @@ def _joined(parts: list[Tensor]) -> list[Tensor]:
 def _depending_on(targets: Sequence[Tensor], order: Sequence[Tensor], program: Program) -> set[Tensor]:
     users: dict[Tensor, list[Tensor]] = defaultdict(list)
     for node in order:
-        if node.op not in _FLAT and node.dtype.startswith("float"):
-            for source in node.sources[1:] if node.op == "custom" else program.inputs_of(node):
+        if node.op not in _FLAT and node.dtype.is_float:
+            for source in node.sources[1:] if node.op is Opcode.CUSTOM_GRADIENT else program.inputs_of(node):
                 users[source].append(node)
     return set(postorder(targets, users.__getitem__))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from cntk_bridge.compiler import expr as e
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import BOOL, INT32, INT64
 from cntk_bridge.compiler.expr import Expr
 from cntk_bridge.compiler.extents import Count, Dim, Extent
 from cntk_bridge.compiler.kernel import Buffer
-from cntk_bridge.compiler.tensor import COMPARISONS, Tensor, unshaped
+from cntk_bridge.compiler.opcodes import COMPARISONS, Opcode
+from cntk_bridge.compiler.routines import Unique
+from cntk_bridge.compiler.tensor import Tensor, unshaped
 
 Coords = tuple[Expr, ...]
 
@@ -24,16 +27,16 @@ class Inliner:
         node = unshaped(node)
         if node not in self._buffers:
             buffer = self._buffers[node] = Buffer(node.shape, node.dtype)
-            if node.op == "array":
+            if node.op is Opcode.ARRAY:
                 buffer.kind, buffer.key = "array", node.attr
-            elif node.op == "scalar":
+            elif node.op is Opcode.SCALAR:
                 found = isinstance(node.attr, Count) and node.attr.among
                 buffer.kind, buffer.key = "temporary" if found else "scalar", node.attr
         return self._buffers[node]
 
     def length(self, extent: Extent) -> Expr:
         if isinstance(extent, Dim):
-            return e.convert(self._load(p.scalar(extent.count), (), None), "int64") * extent.factor
+            return e.convert(self._load(p.scalar(extent.count), (), None), INT64) * extent.factor
         return e.number(extent)
 
     def value(self, node: Tensor, at: Coords, guard: Expr | None = None) -> Expr:
@@ -44,27 +47,27 @@ class Inliner:
 
     def _load(self, node: Tensor, at: Coords, guard: Expr | None) -> Expr:
         if node.size == 1:
-            return Expr("load", (e.number(0),), node.dtype, self.buffer(node))
+            return Expr(Opcode.LOAD, (e.number(0),), node.dtype, self.buffer(node))
         index = e.flatten(at, node.shape)
-        return Expr("load", (index, guard) if guard else (index,), node.dtype, self.buffer(node))
+        return Expr(Opcode.LOAD, (index, guard) if guard else (index,), node.dtype, self.buffer(node))
 
     def formula(self, node: Tensor, at: Coords, guard: Expr | None = None) -> Expr:
         """An element computed from the node's sources, even if the node is stored."""
-        if node.op == "const":
+        if node.op is Opcode.CONST:
             return e.number(node.attr, node.dtype)
-        if node.op == "coordinate":
+        if node.op is Opcode.COORDINATE:
             return e.convert(at[node.attr], node.dtype)
         source = node.sources[0]
-        if node.op == "stored":
+        if node.op is Opcode.MATERIALIZE:
             return self.value(source, at, guard)
-        if node.op == "reshape":
+        if node.op is Opcode.RESHAPE:
             return self.value(source, e.unflatten(e.flatten(at, node.shape), source.shape), guard)
-        if node.op == "expand":
+        if node.op is Opcode.EXPAND:
             kept = (e.number(0) if n == 1 else x for x, n in zip(at, source.shape, strict=True))
             return self.value(source, tuple(kept), guard)
-        if node.op == "view":
+        if node.op is Opcode.VIEW:
             return self._view(node, at, guard)
-        if node.op == "gather":
+        if node.op is Opcode.GATHER:
             row, valid = self.row_of(node.sources[1], at[0], source.shape[0], guard)
             return e.select(valid, self.value(source, (row, *at[1:]), guard), e.number(node.attr, node.dtype))
         return _elementwise(node, tuple(self.value(x, at, guard) for x in node.sources))
@@ -77,11 +80,11 @@ class Inliner:
             if isinstance(extent, int):  # a run-time axis is only ever read as it stands
                 last = (extent - 1) * read.divisor
                 if scaled.low < 0:
-                    inside = e.both(inside, e.compare("le", e.number(0), scaled))
+                    inside = e.both(inside, e.compare(Opcode.LE, e.number(0), scaled))
                 if scaled.high > last:
-                    inside = e.both(inside, e.compare("le", scaled, e.number(last)))
+                    inside = e.both(inside, e.compare(Opcode.LE, scaled, e.number(last)))
             if (left := scaled % read.divisor) is not e.number(0):
-                inside = e.both(inside, e.compare("eq", left, e.number(0)))
+                inside = e.both(inside, e.compare(Opcode.EQ, left, e.number(0)))
             coords.append(e.number(0) if extent == 1 else scaled // read.divisor)
         value = self.value(source, tuple(coords), e.both(guard, inside))
         return e.select(inside, value, e.number(fill, node.dtype))
@@ -91,24 +94,24 @@ class Inliner:
     ) -> tuple[Expr, Expr | None]:
         """A row that is always safe to touch, and whether it is the one that the index asks for."""
         row = self.value(index, (position,), guard)
-        if index.op == "call" and (index.attr.name, index.attr.settings) == ("distinct", (height,)):
-            return e.convert(row, "int64"), None
-        zero, end = e.number(0, "int32"), e.convert(self.length(height), "int32")
-        valid = e.both(e.compare("le", zero, row), e.compare("lt", row, end))
-        return e.convert(e.select(valid, row, zero), "int64"), valid
+        if isinstance(index.attr, Unique) and index.attr.limit == height:
+            return e.convert(row, INT64), None
+        zero, end = e.number(0, INT32), e.convert(self.length(height), INT32)
+        valid = e.both(e.compare(Opcode.LE, zero, row), e.compare(Opcode.LT, row, end))
+        return e.convert(e.select(valid, row, zero), INT64), valid
 
 
 def _elementwise(node: Tensor, args: tuple[Expr, ...]) -> Expr:
-    if node.op == "cast":
+    if node.op is Opcode.CAST:
         return e.convert(args[0], node.dtype)
     if node.op in COMPARISONS:
         return e.convert(e.compare(node.op, *args), node.dtype)
-    if node.op == "where":
+    if node.op is Opcode.WHERE:
         return e.select(_truth(args[0]), args[1], args[2])
     return Expr(node.op, args, node.dtype)
 
 
 def _truth(x: Expr) -> Expr:
-    if x.op == "cast" and x.args[0].dtype == "bool":
+    if x.op is Opcode.CAST and x.args[0].dtype == BOOL:
         return x.args[0]
-    return e.compare("ne", x, e.number(0, x.dtype))
+    return e.compare(Opcode.NE, x, e.number(0, x.dtype))

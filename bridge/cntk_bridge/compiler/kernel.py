@@ -6,12 +6,23 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
 
+from cntk_bridge.compiler.dtypes import FLOAT32, INT64, DType
 from cntk_bridge.compiler.expr import Expr, parts
 from cntk_bridge.compiler.extents import Count, Extent, Shape, volume
-from cntk_bridge.compiler.primitives import Reducer, Routine
-from cntk_bridge.compiler.tensor import DType
+from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.primitives import Reducer
+from cntk_bridge.compiler.routines import Routine
+
+if TYPE_CHECKING:  # Python's own TypeVar has a default only from 3.13 on.
+    from typing_extensions import TypeVar
+
+    R = TypeVar("R", bound=Routine, default=Any)
+else:
+    from typing import TypeVar
+
+    R = TypeVar("R", bound=Routine)
 
 # A row is at most this much work where the shape allows, so that it stays in the nearest cache.
 ROW_WORK = 4096
@@ -56,7 +67,7 @@ class Range(NamedTuple):
 
     @property
     def fixed(self) -> bool:
-        return self.end.op == "const"
+        return self.end.op is Opcode.CONST
 
 
 class Reduction(NamedTuple):
@@ -81,7 +92,7 @@ class Reduction(NamedTuple):
     def needs_runs(self, dtype: DType, accumulators: int = 1, run: int = RUN_TERMS) -> bool:
         """Whether this is a sum in float that can give each of its accumulators several runs of terms."""
         long = not self.ranges[0].fixed or self.work > 2 * run * accumulators
-        return long and dtype == "float32" and self.reducer == "sum"
+        return long and dtype == FLOAT32 and self.reducer == "sum"
 
 
 @dataclass(eq=False)
@@ -117,7 +128,7 @@ class Loop:
         return parts([*self.roots(), *self.axes, *(span.var for span in spans)])
 
     def loads(self) -> list[Expr]:
-        return [node for node in self.parts if node.op == "load"]
+        return [node for node in self.parts if node.op is Opcode.LOAD]
 
 
 @dataclass(eq=False)
@@ -135,7 +146,7 @@ class Kernel:
     @cached_property
     def buffers(self) -> list[Buffer]:
         """The kernel's arguments."""
-        used = [node.attr for node in parts([self.row.end]) if node.op == "load"]
+        used = [node.attr for node in parts([self.row.end]) if node.op is Opcode.LOAD]
         for loop in self.loops:
             used += [node.attr for node in loop.loads()] + [store.buffer for store in loop.stores]
         return [x for x in dict.fromkeys(used) if x not in self.private and x not in self.unstored]
@@ -150,7 +161,7 @@ class Kernel:
             return names.setdefault(x, (len(names), x.dtype, self.private.get(x)))
 
         formulas = [
-            (x.op, x.dtype, name(x.attr) if x.op == "load" else x.attr, [place[y] for y in x.args])
+            (x.op, x.dtype, name(x.attr) if x.op is Opcode.LOAD else x.attr, [place[y] for y in x.args])
             for x in order
         ]
         loops = [
@@ -175,7 +186,7 @@ class Repeat:
     phases: list[list[Kernel | Call]]
     offset: Buffer
     rows: Buffer
-    cursor: Buffer = field(default_factory=lambda: Buffer((2,), "int64"))  # the wave, and whether it exists
+    cursor: Buffer = field(default_factory=lambda: Buffer((2,), INT64))  # the wave, and whether it exists
 
     @cached_property
     def steps(self) -> list[Kernel | Call]:
@@ -189,10 +200,10 @@ class Repeat:
 
 
 @dataclass(eq=False)
-class Call:
+class Call(Generic[R]):
     """A routine. `counts` holds the run-time counts in its shapes, and the one that it finds."""
 
-    routine: Routine
+    routine: R
     operands: list[Buffer]
     results: list[Buffer]
     shapes: list[Shape]  # of the operands, as the routine sees them

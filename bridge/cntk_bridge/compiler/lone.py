@@ -14,12 +14,15 @@ from typing import NamedTuple
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.dag import postorder
+from cntk_bridge.compiler.dtypes import INT32
 from cntk_bridge.compiler.extents import factor
+from cntk_bridge.compiler.opcodes import ELEMENTWISE, Opcode
 from cntk_bridge.compiler.placement import ALWAYS_STORED
 from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.routines import OccursOnce
 from cntk_bridge.compiler.sparse import RowSum, Touched, added_in_place
 from cntk_bridge.compiler.target import Target
-from cntk_bridge.compiler.tensor import ELEMENTWISE, ITEM_SIZE, Tensor, nodes, reshape, where, with_sources
+from cntk_bridge.compiler.tensor import Tensor, nodes, reshape, where, with_sources
 
 
 class _Lookup(NamedTuple):
@@ -64,7 +67,9 @@ def with_lone_samples(program: Program, target: Target) -> Program:
     for old, x in lookups.items():
         rows, index = sorted_rows[old], waiting[x.indices]
         sources = (x.table, rows.index, rows.read(old) + rows.sums, index, x.read(index) + done[x.rows], lone)
-        updates[old] = reshape(Tensor("put_beside", sources, x.table.shape, old.dtype, beside), old.shape)
+        updates[old] = reshape(
+            Tensor(Opcode.PUT_DISJOINT, sources, x.table.shape, old.dtype, beside), old.shape
+        )
     return replace(program, outputs=[done[x] for x in program.outputs], updates=updates)
 
 
@@ -74,7 +79,7 @@ def _lookups(program: Program, target: Target) -> dict[Tensor, _Lookup]:
     for old, new in program.updates.items():
         part = added_in_place(old, new)
         if part and (width := p.row_width(part.pairs[0][1])) >= target.sorted_width:
-            large = isinstance(old.size, int) and old.size * ITEM_SIZE[old.dtype] > target.cache_bytes
+            large = isinstance(old.size, int) and old.size * old.dtype.itemsize > target.cache_bytes
             if not large or len(part.pairs) > 1:
                 return {}
             found[old] = _Lookup(reshape(old, (part.height, width)), *part.pairs[0])
@@ -88,7 +93,7 @@ def _formula(rows: Tensor, tables: Mapping[Tensor, object], own: Mapping[Tensor,
     reading: dict[Tensor, None] = {}
     for node in postorder([rows], lambda x: () if x in own or x.op in ALWAYS_STORED else x.sources):
         if node in own or (node.op not in ALWAYS_STORED and not reading.keys().isdisjoint(node.sources)):
-            if node not in own and node.op not in ELEMENTWISE and node.op != "reshape":
+            if node not in own and node.op not in ELEMENTWISE and node.op is not Opcode.RESHAPE:
                 return []
             reading[node] = None
         elif node in tables:
@@ -98,5 +103,5 @@ def _formula(rows: Tensor, tables: Mapping[Tensor, object], own: Mapping[Tensor,
 
 def _occurs_once(index: Tensor, limit: int) -> Tensor:
     """1 for each index in [0, limit) that no other equals, else 0."""
-    routine = p.Routine("once", (limit,), (((-(-limit // 16),), "int32"),))
-    return p.call(routine, [index], index.shape, "int32")
+    routine = OccursOnce(limit, extras=(((-(-limit // 16),), INT32),))
+    return p.call(routine, [index], index.shape, INT32)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from cntk_bridge.compiler import expr as e
 from cntk_bridge.compiler.expr import Expr
 from cntk_bridge.compiler.kernel import Buffer, Kernel, Loop, Range
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.ordering import Link, Step
 from cntk_bridge.compiler.stages import Stage
-from cntk_bridge.compiler.tensor import ITEM_SIZE
 
 # The most private memory that one row may take: it has to fit a GPU block's shared memory.
 PRIVATE_BYTES = 16384
@@ -39,7 +39,7 @@ def build_kernel(
         buffer = stage.store.buffer
         if buffer.kind != "temporary" or not stage.width or not users[buffer] <= place.keys():
             continue
-        size = stage.width * ITEM_SIZE[buffer.dtype]
+        size = stage.width * buffer.dtype.itemsize
         if len({place[user] for user in users[buffer]}) == 1:
             kernel.unstored.add(buffer)
         elif size <= room and buffer not in kernel.private:
@@ -72,7 +72,7 @@ def _flattened(loop: Loop) -> Loop:
 def _merge(loop: Loop, outer: Expr, inner: Expr) -> tuple[Loop, Expr] | None:
     roots = list(loop.roots())
     for node in e.parts(roots):
-        if node.op == "affine":
+        if node.op is Opcode.AFFINE:
             steps, _ = e.terms(node)
             if steps.get(outer, 0) != steps.get(inner, 0) * inner.extent:
                 return None

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 
 from cntk_bridge.compiler.extents import Count, resolve
 from cntk_bridge.compiler.kernel import Buffer, Schedule
-from cntk_bridge.compiler.tensor import ITEM_SIZE
 
 ALIGNMENT = 256
 
@@ -18,7 +17,7 @@ def capacity(count: int) -> int:
 
 
 def aligned_size(buffer: Buffer, counts: Mapping[Count, int]) -> int:
-    size = resolve(buffer.size, counts) * ITEM_SIZE[buffer.dtype]
+    size = resolve(buffer.size, counts) * buffer.dtype.itemsize
     return max(-(-size // ALIGNMENT), 1) * ALIGNMENT
 
 

@@ -5,12 +5,25 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 
 from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, nodes, unshaped
+from cntk_bridge.compiler.dtypes import INT32
+from cntk_bridge.compiler.opcodes import ELEMENTWISE, Opcode
+from cntk_bridge.compiler.tensor import Tensor, nodes, unshaped
 
 ALWAYS_STORED = frozenset(
-    {"array", "scalar", "call", "extra", "reduce", "segment_sum", "scatter_add", "put", "concat", "stored"}
+    {
+        Opcode.ARRAY,
+        Opcode.SCALAR,
+        Opcode.CUSTOM_CALL,
+        Opcode.EXTRA_RESULT,
+        Opcode.REDUCE,
+        Opcode.SEGMENT_SUM,
+        Opcode.SCATTER_ADD,
+        Opcode.PUT,
+        Opcode.CONCAT,
+        Opcode.MATERIALIZE,
+    }
 )
-_GENERATED = frozenset({"const", "coordinate"})
+_GENERATED = frozenset({Opcode.CONST, Opcode.COORDINATE})
 # Bounds on one inlined formula, which keep its size and the recursion over it small.
 _MAX_DEPTH = 48
 _MAX_USES = 32
@@ -23,9 +36,11 @@ def kept(x: Tensor) -> Tensor:
 
 def _repeats(node: Tensor, position: int) -> bool:
     """Whether a node reads elements of one of its sources more than once."""
-    if node.op == "view":
-        return any(len(read.terms) > 1 for read in node.attr[0])
-    return node.op == "expand" or (node.op == "gather" and position == 1 and node.size != node.shape[0])
+    if node.op is Opcode.VIEW:
+        return any(len(read.terms) > 1 for read in node.attr.reads)
+    return node.op is Opcode.EXPAND or (
+        node.op is Opcode.GATHER and position == 1 and node.size != node.shape[0]
+    )
 
 
 def in_memory(outputs: Iterable[Tensor], written: Iterable[Tensor]) -> set[Tensor]:
@@ -49,14 +64,14 @@ def in_memory(outputs: Iterable[Tensor], written: Iterable[Tensor]) -> set[Tenso
             or (arithmetic and (len(mine) > 1 or node in repeated or _makes_index(node)))
             or (
                 (len(mine) > _MAX_USES or depth.get(node, 0) > _MAX_DEPTH)
-                and node.op not in (*_GENERATED, "reshape")
+                and node.op not in (*_GENERATED, Opcode.RESHAPE)
             )
         ):
             stored.add(node)
-        if node.op == "call":
+        if node.op is Opcode.CUSTOM_CALL:
             stored.update(map(unshaped, node.sources))
         own = node in stored
-        same_position = node.op in ELEMENTWISE or node.op == "reshape"
+        same_position = node.op in ELEMENTWISE or node.op is Opcode.RESHAPE
         for position, source in enumerate(node.sources):
             if own:
                 passed: Iterable[Hashable] = [node if same_position else (node, position)]
@@ -71,4 +86,4 @@ def in_memory(outputs: Iterable[Tensor], written: Iterable[Tensor]) -> set[Tenso
 
 def _makes_index(node: Tensor) -> bool:
     """Indices are stored so that no address depends on an array that is being updated."""
-    return node.op == "cast" and node.dtype == "int32"
+    return node.op is Opcode.CAST and node.dtype == INT32

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
+from cntk_bridge.compiler.dtypes import FLOAT64, INT32, DType
 from cntk_bridge.compiler.extents import Count, Dim, Extent, Shape, factor, fixed, volume
-from cntk_bridge.compiler.tensor import DType, Tensor, cast, const, expand, reshape, unshaped, where
+from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.routines import Matmul, Routine, Unique
+from cntk_bridge.compiler.tensor import Tensor, cast, const, expand, reshape, unshaped, where
 from cntk_bridge.compiler.views import permute, restoring_order
 
 Reducer = Literal["sum", "max", "min", "prod"]
@@ -15,14 +18,11 @@ Reducer = Literal["sum", "max", "min", "prod"]
 GradientRule = Callable[..., Sequence[Tensor | None]]
 
 
-@dataclass(frozen=True)
-class Routine:
-    """Work that each back end does in its own way. The node is its first result, `extras` the others."""
+class Reduce(NamedTuple):
+    """The attribute of a reduction. The axes are in order, and none has length 1."""
 
-    name: str
-    settings: tuple[Any, ...] = ()
-    extras: tuple[tuple[Shape, DType], ...] = ()
-    counts: Count | None = None
+    reducer: Reducer
+    axes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Delay:
 
 def array(key: Hashable, shape: Shape, dtype: DType) -> Tensor:
     """Memory that exists outside the program: fed to each run, or kept between runs."""
-    return Tensor("array", (), shape, dtype, key)
+    return Tensor(Opcode.ARRAY, (), shape, dtype, key)
 
 
 def scalar(key: Hashable) -> Tensor:
     """A number supplied to each run."""
-    return Tensor("scalar", (), (), "float64", key)
+    return Tensor(Opcode.SCALAR, (), (), FLOAT64, key)
 
 
 def length(extent: Extent, dtype: DType) -> Tensor:
@@ -52,17 +52,17 @@ def length(extent: Extent, dtype: DType) -> Tensor:
 
 def coordinate(shape: Shape, axis: int, dtype: DType) -> Tensor:
     """Each element's position along an axis."""
-    return Tensor("coordinate", (), shape, dtype, axis % len(shape))
+    return Tensor(Opcode.COORDINATE, (), shape, dtype, axis % len(shape))
 
 
 def with_gradient(value: Tensor, operands: Sequence[Tensor], rule: GradientRule | None) -> Tensor:
     """`value`, differentiated by `rule` in place of its own formula."""
-    return Tensor("custom", (value, *operands), value.shape, value.dtype, rule)
+    return Tensor(Opcode.CUSTOM_GRADIENT, (value, *operands), value.shape, value.dtype, rule)
 
 
 def stored(x: Tensor) -> Tensor:
     """`x`, written to memory even if it is only a view."""
-    return x if unshaped(x).op == "array" else Tensor("stored", (x,), x.shape, x.dtype)
+    return x if unshaped(x).op is Opcode.ARRAY else Tensor(Opcode.MATERIALIZE, (x,), x.shape, x.dtype)
 
 
 def detach(x: Tensor) -> Tensor:
@@ -78,7 +78,7 @@ def reduce(reducer: Reducer, x: Tensor, axes: Iterable[int]) -> Tensor:
         return permute(result, [order.index(axis) for axis in range(len(order))])
     long = tuple(axis for axis in sorted(chosen) if x.shape[axis] != 1)
     shape = tuple(1 if axis in long else n for axis, n in enumerate(x.shape))
-    return Tensor("reduce", (x,), shape, x.dtype, (reducer, long)) if long else x
+    return Tensor(Opcode.REDUCE, (x,), shape, x.dtype, Reduce(reducer, long)) if long else x
 
 
 def total(x: Tensor) -> Tensor:
@@ -89,28 +89,32 @@ def total(x: Tensor) -> Tensor:
 def is_product(node: Tensor) -> bool:
     """Whether a node is a sum of products in which both factors are used for several results."""
     source = node.sources[0]
-    return node.attr[0] == "sum" and source.op == "mul" and all(x.op == "expand" for x in source.sources)
+    return (
+        node.attr.reducer == "sum"
+        and source.op is Opcode.MUL
+        and all(x.op is Opcode.EXPAND for x in source.sources)
+    )
 
 
 def to_index(x: Tensor, limit: int) -> Tensor:
     """Numbers as a flat list of indices: truncated, and -1 where not in [0, limit)."""
     flat = reshape(x, (x.size,))
-    return cast(where((flat >= 0) * (flat < limit), flat, -1), "int32")
+    return cast(where((flat >= 0) * (flat < limit), flat, -1), INT32)
 
 
 def one_hot(index: Tensor, limit: int, dtype: DType) -> Tensor:
     """A row for each index, with 1 at that index."""
-    return Tensor("one_hot", (index,), (index.shape[0], limit), dtype)
+    return Tensor(Opcode.ONE_HOT, (index,), (index.shape[0], limit), dtype)
 
 
 def gather(table: Tensor, index: Tensor, fill: float = 0) -> Tensor:
     """The rows of a table at a list of indices; `fill` for an index outside it."""
-    return Tensor("gather", (table, index), (index.shape[0], *table.shape[1:]), table.dtype, fill)
+    return Tensor(Opcode.GATHER, (table, index), (index.shape[0], *table.shape[1:]), table.dtype, fill)
 
 
 def scatter_add(base: Tensor, *pairs: tuple[Tensor, Tensor]) -> Tensor:
     """`base`, with each (index, rows) pair added in. Indices may repeat; those outside are dropped."""
-    return Tensor("scatter_add", (base, *(x for pair in pairs for x in pair)), base.shape, base.dtype)
+    return Tensor(Opcode.SCATTER_ADD, (base, *(x for pair in pairs for x in pair)), base.shape, base.dtype)
 
 
 def scattered(node: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -121,7 +125,7 @@ def scattered(node: Tensor) -> list[tuple[Tensor, Tensor]]:
 def put(base: Tensor, index: Tensor, rows: Tensor) -> Tensor:
     """`base`, with the rows at distinct indices replaced."""
     return Tensor(
-        "put", (base, index, expand(rows, (index.shape[0], *base.shape[1:]))), base.shape, base.dtype
+        Opcode.PUT, (base, index, expand(rows, (index.shape[0], *base.shape[1:]))), base.shape, base.dtype
     )
 
 
@@ -130,7 +134,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         return parts[0]
     shape = list(parts[0].shape)
     shape[axis] = sum(fixed(part.shape[axis] for part in parts))
-    return Tensor("concat", tuple(parts), tuple(shape), parts[0].dtype, axis % len(shape))
+    return Tensor(Opcode.CONCAT, tuple(parts), tuple(shape), parts[0].dtype, axis % len(shape))
 
 
 def delay(
@@ -142,12 +146,12 @@ def delay(
     `waves` are a list of all rows and two tables of (offset in that list, count), padded with zeros to
     a `memory.capacity`. The first puts each row after the one it reads; the second is the first reversed.
     """
-    return Tensor("delay", (*links, *waves), shape, dtype, what)
+    return Tensor(Opcode.DELAY, (*links, *waves), shape, dtype, what)
 
 
 def sparse(rows: Tensor, columns: Tensor, values: Tensor, shape: Shape) -> Tensor:
     """A matrix from its entries, no two of which fall in one place."""
-    return Tensor("sparse", (rows, columns, values), shape, values.dtype)
+    return Tensor(Opcode.SPARSE, (rows, columns, values), shape, values.dtype)
 
 
 def densified(matrix: Tensor) -> Tensor:
@@ -157,13 +161,13 @@ def densified(matrix: Tensor) -> Tensor:
 
 
 def call(routine: Routine, operands: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
-    return Tensor("call", tuple(operands), shape, dtype, routine)
+    return Tensor(Opcode.CUSTOM_CALL, tuple(operands), shape, dtype, routine)
 
 
 def extra(node: Tensor, position: int) -> Tensor:
     """A further result of a call."""
     shape, dtype = node.attr.extras[position]
-    return Tensor("extra", (node,), shape, dtype, position)
+    return Tensor(Opcode.EXTRA_RESULT, (node,), shape, dtype, position)
 
 
 def distinct(indices: Sequence[Tensor], limit: int) -> tuple[Tensor, Tensor]:
@@ -173,8 +177,8 @@ def distinct(indices: Sequence[Tensor], limit: int) -> tuple[Tensor, Tensor]:
     """
     count = Count((tuple(indices), limit), tuple(index.shape[0] for index in indices), limit)
     marks: Shape = (-(-limit // 32),)
-    routine = Routine("distinct", (limit,), (((limit,), "int32"), (marks, "int32")), count)
-    found = call(routine, indices, (Dim(count),), "int32")
+    routine = Unique(limit, extras=(((limit,), INT32), (marks, INT32)), counts=count)
+    found = call(routine, indices, (Dim(count),), INT32)
     return found, extra(found, 0)
 
 
@@ -185,9 +189,9 @@ def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = 
     if inner != other:
         raise ValueError(f"cannot multiply {a.shape} by {b.shape}")
     source = unshaped(a)
-    if source.op in ("one_hot", "sparse") and source.shape == a.shape:
+    if source.op in (Opcode.ONE_HOT, Opcode.SPARSE) and source.shape == a.shape:
         table = permute(b, (1, 0)) if transpose_b else b
-        if source.op == "sparse":
+        if source.op is Opcode.SPARSE:
             places, indices = source.sources[1::-1] if transpose_a else source.sources[:2]
             terms = gather(table, indices) * reshape(source.sources[2], (indices.shape[0], 1))
             return scatter_add(const(0, (rows, columns), a.dtype), (places, terms))
@@ -196,7 +200,7 @@ def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = 
         return gather(table, source.sources[0])
     if inner == 1:
         return reshape(a, (rows, 1)) * reshape(b, (1, columns))
-    return call(Routine("matmul", (transpose_a, transpose_b)), (a, b), (rows, columns), a.dtype)
+    return call(Matmul(transpose_a, transpose_b), (a, b), (rows, columns), a.dtype)
 
 
 def row_width(x: Tensor) -> int:

@@ -6,10 +6,21 @@ from collections.abc import Container
 from dataclasses import replace
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import INT64
 from cntk_bridge.compiler.extents import Dim, factor, fixed, volume
+from cntk_bridge.compiler.opcodes import ELEMENTWISE, Opcode
 from cntk_bridge.compiler.placement import kept
+from cntk_bridge.compiler.routines import (
+    AddMatmul,
+    ImplicitGemm,
+    Matmul,
+    WinogradConvolution,
+    WinogradGradient,
+    WinogradGradientSum,
+    WinogradWeights,
+)
 from cntk_bridge.compiler.sparse import uniform
-from cntk_bridge.compiler.tensor import ELEMENTWISE, ITEM_SIZE, Tensor, reshape, unshaped
+from cntk_bridge.compiler.tensor import Tensor, reshape, unshaped
 from cntk_bridge.compiler.views import permute, strides, without_padding
 from cntk_bridge.compiler.windows import plain_padding
 
@@ -28,15 +39,15 @@ _MOST_MAPS = 128
 
 
 def added_product(old: Tensor, new: Tensor) -> Tensor | None:
-    if new.op != "sub" or new.sources[0] is not old or new.sources[1].op != "mul":
+    if new.op is not Opcode.SUB or new.sources[0] is not old or new.sources[1].op is not Opcode.MUL:
         return None
     rate, gradient = uniform(new.sources[1].sources[0]), unshaped(new.sources[1].sources[1])
-    if rate is None or gradient.op != "call" or gradient.attr != p.Routine("matmul", (True, False)):
+    if rate is None or gradient.attr != Matmul(transpose_a=True):
         return None
     samples = gradient.sources[0]  # so neither operand is an array that is being updated
-    if not isinstance(samples.size, Dim) or unshaped(samples).op == "view":
+    if not isinstance(samples.size, Dim) or unshaped(samples).op is Opcode.VIEW:
         return None
-    routine = replace(gradient.attr, name="add_matmul")
+    routine = AddMatmul(transpose_a=True)
     return reshape(
         p.call(routine, (reshape(old, gradient.shape), *gradient.sources, -rate), gradient.shape, old.dtype),
         old.shape,
@@ -48,7 +59,7 @@ def halved(node: Tensor) -> Tensor:
 
     Their gradient and update are divided by rows too, so each row stays in one core's cache.
     """
-    if node.op != "call" or node.attr != p.Routine("matmul", (False, False)):
+    if node.attr != Matmul():
         return node
     terms, columns = node.sources[1].shape
     if isinstance(terms, Dim) or terms < max(_TALL, factor(columns)):
@@ -65,7 +76,7 @@ def _small(weights: Tensor) -> bool:
 
 def untransposed(looped: Container[Tensor], node: Tensor) -> Tensor:
     """Transpose weights once, ahead of any loop, if they are small or a loop multiplies by them."""
-    if node.op != "call" or node.attr != p.Routine("matmul", (False, True)):
+    if node.attr != Matmul(transpose_b=True):
         return node
     a, b = node.sources
     return p.matmul(a, p.stored(permute(b, (1, 0)))) if _small(b) or b in looped else node
@@ -80,13 +91,13 @@ def _read_in_place(matrix: Tensor) -> tuple[Tensor, int] | None:
     """If a matrix is a view: that view, never outside its stored source, and how many axes make its rows."""
     cut = unshaped(matrix)
     split = next((i for i in range(len(cut.shape)) if volume(cut.shape[:i]) == matrix.shape[0]), None)
-    inside = without_padding(cut, _in_memory) if cut.op == "view" else None
+    inside = without_padding(cut, _in_memory) if cut.op is Opcode.VIEW else None
     return None if inside is None or split is None else (inside, split)
 
 
 def _by_plain_matrix(node: Tensor) -> bool:
     """Whether this is a matrix product whose right operand is not transposed."""
-    return node.op == "call" and node.attr.name == "matmul" and not node.attr.settings[1]
+    return isinstance(node.attr, Matmul) and not node.attr.transpose_b
 
 
 def direct_product(node: Tensor) -> Tensor:
@@ -96,7 +107,7 @@ def direct_product(node: Tensor) -> Tensor:
     """
     if not _by_plain_matrix(node):
         return node
-    (a, b), transposed = node.sources, node.attr.settings[0]
+    (a, b), transposed = node.sources, node.attr.transpose_a
     columns = b.shape[1]
     if isinstance(a.shape[1], Dim) or a.shape[1] * factor(columns) > _DIRECT_WEIGHTS:
         return node
@@ -131,22 +142,22 @@ def winograd(node: Tensor) -> Tensor:
     tiles = -(-height // 2) * -(-width // 2)
     if (
         min(channels, maps) < _FEWEST_CHANNELS
-        or (channels + maps) * ITEM_SIZE[node.dtype] > _MOST_PIXEL_BYTES
+        or (channels + maps) * node.dtype.itemsize > _MOST_PIXEL_BYTES
         or 3 * height * width < 8 * tiles  # too much of the tiles hangs over the edge
     ):
         return node
     settings = (before, (height, width, maps))
-    if not node.attr.settings[0]:
+    if not node.attr.transpose_a:
         room = 16 * channels * -(-maps // _FEWEST_CHANNELS) * _FEWEST_CHANNELS  # for whole vectors
-        points = p.call(p.Routine("kernel_points"), [reshape(b, (3, 3, channels, maps))], (room,), node.dtype)
-        return p.call(p.Routine("convolve", settings), [image, points], node.shape, node.dtype)
+        points = p.call(WinogradWeights(), [reshape(b, (3, 3, channels, maps))], (room,), node.dtype)
+        return p.call(WinogradConvolution(*settings), [image, points], node.shape, node.dtype)
     parts = min(_PART_ROOM // (16 * channels * maps), _MOST_PARTS)
     if parts < _FEWEST_PARTS:
         return node
     shape = (1 << parts.bit_length() - 1, 16, channels * maps)
-    routine = p.Routine("gradient_points", settings, (((1,), "int64"), (shape, node.dtype)))
+    routine = WinogradGradient(*settings, extras=(((1,), INT64), (shape, node.dtype)))
     points = p.call(routine, [image, b], shape, node.dtype)
-    return p.call(p.Routine("gradient_taps"), [points, p.extra(points, 0)], node.shape, node.dtype)
+    return p.call(WinogradGradientSum(), [points, p.extra(points, 0)], node.shape, node.dtype)
 
 
 def in_windows(node: Tensor) -> Tensor:
@@ -154,13 +165,13 @@ def in_windows(node: Tensor) -> Tensor:
     if not _by_plain_matrix(node):
         return node
     (a, b), cut = node.sources, unshaped(node.sources[0])
-    overlapping = cut.op == "view" and any(len(read.terms) > 1 for read in cut.attr[0])
+    overlapping = cut.op is Opcode.VIEW and any(len(read.terms) > 1 for read in cut.attr.reads)
     found = _read_in_place(a) if overlapping and factor(b.shape[1]) <= _MOST_MAPS else None
-    if not found or found[0].op != "view" or not found[1]:
+    if not found or found[0].op is not Opcode.VIEW or not found[1]:
         return node
     (cut, split), (offset, steps) = found, strides(found[0])
     axes = tuple(zip(cut.shape, steps, strict=True))
-    parts = node.attr.settings[0] and min(max(_GPU_PART_ROOM // factor(node.size), 1), _MOST_GPU_PARTS)
-    routine = p.Routine("window_product", (offset, axes[:split], axes[split:], parts))
+    parts = min(max(_GPU_PART_ROOM // factor(node.size), 1), _MOST_GPU_PARTS) if node.attr.transpose_a else 0
+    routine = ImplicitGemm(offset, axes[:split], axes[split:], parts)
     result = p.call(routine, [cut.sources[0], b], (parts, *node.shape) if parts else node.shape, node.dtype)
     return reshape(p.reduce("sum", result, [0]), node.shape) if parts else result

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.extents import Count
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, nodes
 
 
@@ -31,7 +32,7 @@ class Program:
 
     def inputs_of(self, node: Tensor) -> tuple[Tensor, ...]:
         """A node's sources and, for a delay, its definition."""
-        return (*node.sources, self.definitions[node.attr.key]) if node.op == "delay" else node.sources
+        return (*node.sources, self.definitions[node.attr.key]) if node.op is Opcode.DELAY else node.sources
 
     def nodes(self, *roots: Tensor) -> list[Tensor]:
         """All that the roots, by default the program's, depend on; sources first."""

@@ -8,31 +8,33 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.dag import components, postorder
+from cntk_bridge.compiler.dtypes import INT32
 from cntk_bridge.compiler.extents import Count, Dim, Extent, Shape, factor
+from cntk_bridge.compiler.opcodes import ELEMENTWISE, Opcode
 from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.tensor import ELEMENTWISE, Tensor, cast, reshape, unshaped, with_sources
+from cntk_bridge.compiler.routines import Matmul, Scan, ScanBody
+from cntk_bridge.compiler.tensor import Tensor, cast, reshape, unshaped, with_sources
 
-_VIEWS = frozenset({"reshape", "expand", "view"})
-_ROW_WISE = ELEMENTWISE | _VIEWS | {"reduce", "concat", "stored", "gather", "call", "extra", "delay"}
+_VIEWS = frozenset({Opcode.RESHAPE, Opcode.EXPAND, Opcode.VIEW})
+_ROW_WISE = (
+    ELEMENTWISE
+    | _VIEWS
+    | {
+        Opcode.REDUCE,
+        Opcode.CONCAT,
+        Opcode.MATERIALIZE,
+        Opcode.GATHER,
+        Opcode.CUSTOM_CALL,
+        Opcode.EXTRA_RESULT,
+        Opcode.DELAY,
+    }
+)
 # Cheaper to work out again inside a scan than to read from memory.
-_FREE = _VIEWS | {"const", "gather"}
-
-
-@dataclass(eq=False)
-class Body:
-    """What a scan runs for each wave.
-
-    An array with the key ("operand", i) is the scan's operand; ("result", i) and ("history", i) are
-    both its result, as written and as read. They never meet at a row within one wave.
-    """
-
-    program: Program
-    rows: Count
-    offset: Count
+_FREE = _VIEWS | {Opcode.CONST, Opcode.GATHER}
 
 
 def read_in_loops(program: Program) -> set[Tensor]:
@@ -65,15 +67,18 @@ def close_loops(program: Program) -> Program:
         if len(group) > 1 or node in program.inputs_of(node):
             # A routine's further results come with it, whether or not they lead back into the cycle.
             group += [
-                x for member in group for x in users[member] if x and x.op == "extra" and x not in group
+                x
+                for member in group
+                for x in users[member]
+                if x and x.op is Opcode.EXTRA_RESULT and x not in group
             ]
             inside = set(group)
             looped |= inside
             wanted = [x for x in group if not inside.issuperset(users[x])]
-            done.update(_Scan(inside, definitions, done, used_once).results(wanted))
-        elif node.op == "delay":
+            done.update(_ScanBuilder(inside, definitions, done, used_once).results(wanted))
+        elif node.op is Opcode.DELAY:
             done[node] = p.gather(done[definitions[node.attr.key]], done[node.sources[0]])
-        elif node.op != "extra" or node.sources[0] not in looped:
+        elif node.op is not Opcode.EXTRA_RESULT or node.sources[0] not in looped:
             done[node] = with_sources(node, [done[x] for x in node.sources])
             if node.op in ELEMENTWISE and len(users[node]) == 1:
                 used_once.add(done[node])
@@ -81,7 +86,7 @@ def close_loops(program: Program) -> Program:
     return replace(program, outputs=outputs, updates=updates, definitions={})
 
 
-class _Scan:
+class _ScanBuilder:
     """`done` has the new form of all that the cycle depends on; `used_once` its arithmetic with one user."""
 
     def __init__(
@@ -92,7 +97,7 @@ class _Scan:
         used_once: set[Tensor],
     ) -> None:
         self._inside, self._definitions, self._done, self._used_once = inside, definitions, done, used_once
-        delays = [x for x in inside if x.op == "delay"]
+        delays = [x for x in inside if x.op is Opcode.DELAY]
         if len({x.sources[2:4] for x in delays}) > 1:
             raise ValueError("A recurrence must run one way along one sequence axis; this one mixes them.")
         order, table = (done[x] for x in delays[0].sources[2:4])
@@ -102,7 +107,7 @@ class _Scan:
         self._saved: dict[Tensor, int] = {}
         self._outer: dict[Tensor, Tensor] = {}
         self._inner: dict[Tensor, Tensor] = {}
-        places = p.coordinate((Dim(self._rows),), 0, "int32") + cast(p.scalar(self._offset), "int32")
+        places = p.coordinate((Dim(self._rows),), 0, INT32) + cast(p.scalar(self._offset), INT32)
         self._wave = p.gather(self._operand(order), places)
 
     def results(self, wanted: Sequence[Tensor]) -> dict[Tensor, Tensor]:
@@ -117,7 +122,7 @@ class _Scan:
             for node in postorder([pending.pop()], self._unbuilt_sources):
                 if node not in self._inner:
                     if (
-                        node.op == "delay"
+                        node.op is Opcode.DELAY
                         and (definition := self._definitions[node.attr.key]) not in self._saved
                     ):
                         self._saved[definition] = len(self._saved)
@@ -129,14 +134,14 @@ class _Scan:
             rows = reshape(self._inner[node], (Dim(self._rows), *table.shape[1:]))
             updates[table] = p.put(table, self._wave, rows)
         first, *others = self._saved
-        body = Body(Program(updates=updates), self._rows, self._offset)
-        routine = p.Routine("scan", (body,), tuple((x.shape, x.dtype) for x in others))
+        body = ScanBody(Program(updates=updates), self._rows, self._offset)
+        routine = Scan(body, extras=tuple((x.shape, x.dtype) for x in others))
         scan = p.call(routine, list(self._operands), first.shape, first.dtype)
         flat = {first: scan} | {x: p.extra(scan, i) for i, x in enumerate(others)}
         for node in rebuilt:
             if node not in flat:
                 (source,) = (flat[x] for x in self._read_through(node))
-                delayed = node.op == "delay"
+                delayed = node.op is Opcode.DELAY
                 flat[node] = (
                     p.gather(source, self._done[node.sources[0]]) if delayed else with_sources(node, [source])
                 )
@@ -144,7 +149,7 @@ class _Scan:
 
     def _read_through(self, node: Tensor) -> list[Tensor]:
         """What to save in the place of a node that only rearranges it."""
-        if node.op == "delay":
+        if node.op is Opcode.DELAY:
             definition = self._definitions[node.attr.key]
             return [] if self._only_rearranges(definition) else [definition]
         return list(node.sources) if node.op in _VIEWS else []
@@ -153,7 +158,7 @@ class _Scan:
     def _only_rearranges(node: Tensor) -> bool:
         while node.op in _VIEWS:
             node = node.sources[0]
-        return node.op == "delay"
+        return node.op is Opcode.DELAY
 
     def _unbuilt_sources(self, node: Tensor) -> list[Tensor]:
         return [x for x in node.sources if x in self._inside and x not in self._inner]
@@ -172,7 +177,7 @@ class _Scan:
 
     def _operand(self, x: Tensor) -> Tensor:
         """A whole tensor from outside the cycle, as the body sees it."""
-        if x.op == "const" and not isinstance(x.size, Dim):  # only operands bring their counts along
+        if x.op is Opcode.CONST and not isinstance(x.size, Dim):  # only operands bring their counts along
             return x
         source = unshaped(x)
         key = ("operand", self._operands.setdefault(source, len(self._operands)))
@@ -180,15 +185,19 @@ class _Scan:
 
     def _shared(self, node: Tensor) -> int | None:
         """Which source, if any, all rows read."""
-        if node.op == "gather" or (node.op == "expand" and node.sources[0].shape[0] == 1):
+        if node.op is Opcode.GATHER or (node.op is Opcode.EXPAND and node.sources[0].shape[0] == 1):
             return 0
-        return 1 if node.op == "call" and node.attr.name == "matmul" else None
+        return 1 if isinstance(node.attr, Matmul) else None
 
     def _outside(self, x: Tensor) -> Tensor:
         """A flat tensor's rows for one wave. What is cheap is worked out for those rows, not read."""
 
         def cheap(node: Tensor) -> bool:
-            return node.op in _FREE or node in self._used_once or (node.op == "coordinate" and node.attr > 0)
+            return (
+                node.op in _FREE
+                or node in self._used_once
+                or (node.op is Opcode.COORDINATE and node.attr > 0)
+            )
 
         def row_sources(node: Tensor) -> list[Tensor]:
             inlined = cheap(node) and node not in self._outer
@@ -210,20 +219,20 @@ class _Scan:
 
     def _for_wave(self, node: Tensor, sources: Sequence[Tensor]) -> Tensor:
         shape, attr = self._narrowed(node.shape), node.attr
-        if node.op == "reshape":
+        if node.op is Opcode.RESHAPE:
             return reshape(sources[0], shape)
-        if node.op == "call":
+        if node.op is Opcode.CUSTOM_CALL:
             attr = replace(attr, extras=tuple((self._narrowed(s), dtype) for s, dtype in attr.extras))
         return Tensor(node.op, tuple(sources), shape, node.dtype, attr)
 
     def _step(self, node: Tensor) -> Tensor:
         """A node of the cycle, for the rows of one wave."""
-        if node.op == "delay":
+        if node.op is Opcode.DELAY:
             key = ("history", self._saved[self._definitions[node.attr.key]])
             return p.gather(p.array(key, node.shape, node.dtype), self._outside(self._done[node.sources[0]]))
         shared = self._shared(node)
         mixes_rows = shared is not None and (
-            node.sources[shared] in self._inside or (node.op == "call" and node.attr.settings[0])
+            node.sources[shared] in self._inside or (isinstance(node.attr, Matmul) and node.attr.transpose_a)
         )
         if node.op not in _ROW_WISE or mixes_rows or not isinstance(node.shape[0], Dim):
             raise ValueError("A recurrence cannot pass through an operation that combines different samples.")

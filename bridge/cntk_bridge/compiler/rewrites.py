@@ -8,12 +8,15 @@ from functools import partial
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler import products
+from cntk_bridge.compiler.dtypes import FLOAT64, INT32
 from cntk_bridge.compiler.extents import Dim, factor, volume
 from cntk_bridge.compiler.kernel import ROW_WORK
 from cntk_bridge.compiler.lone import with_lone_samples
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.placement import kept
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.recurrence import close_loops, read_in_loops
+from cntk_bridge.compiler.routines import AddMatmul, CountingSort
 from cntk_bridge.compiler.sparse import Touched, added_in_place
 from cntk_bridge.compiler.target import Target
 from cntk_bridge.compiler.tensor import Tensor, cast, const, reshape, unshaped, with_sources
@@ -49,15 +52,15 @@ def rewrite(program: Program, *rules: Callable[[Tensor], Tensor]) -> Program:
 
 
 def _plain(node: Tensor) -> Tensor:
-    if node.op == "custom":
+    if node.op is Opcode.CUSTOM_GRADIENT:
         return node.sources[0]
-    if node.op == "stored":
+    if node.op is Opcode.MATERIALIZE:
         return kept(node.sources[0])
-    if node.op == "sparse":
+    if node.op is Opcode.SPARSE:
         return p.densified(node)
-    if node.op == "one_hot":
+    if node.op is Opcode.ONE_HOT:
         index = reshape(node.sources[0], (node.shape[0], 1))
-        return cast(p.coordinate(node.shape, 1, "int32").eq(index), node.dtype)
+        return cast(p.coordinate(node.shape, 1, INT32).eq(index), node.dtype)
     return node
 
 
@@ -77,37 +80,37 @@ def _in_place(old: Tensor, new: Tensor, target: Target) -> Tensor:
 
 def _summed_scatter(target: Target, node: Tensor) -> Tensor:
     """Choose how scattered rows are summed. Any number of them can have one destination."""
-    if node.op != "scatter_add":
+    if node.op is not Opcode.SCATTER_ADD:
         return node
     return _sorted_scatter(node) if p.row_width(node) >= target.sorted_width else _unsorted_scatter(node)
 
 
 def _unsorted_scatter(node: Tensor) -> Tensor:
     """Add the rows as they come, to zeros in double, where one long chain of additions loses nothing."""
-    pairs = ((index, cast(rows, "float64")) for index, rows in p.scattered(node))
-    return node.sources[0] + cast(p.scatter_add(const(0, node.shape, "float64"), *pairs), node.dtype)
+    pairs = ((index, cast(rows, FLOAT64)) for index, rows in p.scattered(node))
+    return node.sources[0] + cast(p.scatter_add(const(0, node.shape, FLOAT64), *pairs), node.dtype)
 
 
 def _sorted_scatter(node: Tensor) -> Tensor:
     """Sort the rows by destination, so that each destination is summed by one thread, in order."""
     result, height = node.sources[0], node.shape[0]
     for index, rows in p.scattered(node):
-        routine = p.Routine("buckets", extras=(((height,), "int32"), ((height,), "int32")))
-        order = p.call(routine, [index], index.shape, "int32")
+        routine = CountingSort(extras=(((height,), INT32), ((height,), INT32)))
+        order = p.call(routine, [index], index.shape, INT32)
         sources = (rows, order, p.extra(order, 0), p.extra(order, 1))
-        result = result + Tensor("segment_sum", sources, node.shape, node.dtype)
+        result = result + Tensor(Opcode.SEGMENT_SUM, sources, node.shape, node.dtype)
     return result
 
 
 def _two_level(node: Tensor) -> Tensor:
     """Reduce within rows first, in parallel and beside their producer, and only then across them."""
-    if node.op != "reduce":
+    if node.op is not Opcode.REDUCE:
         return node
     (x,), (reducer, axes) = node.sources, node.attr
     if p.is_product(node):
         if len(axes) > 1 and isinstance(x.shape[axes[0]], Dim):
             # The CPU adds the partial sums of each sample to the result's memory, which must be in double.
-            return cast(Tensor("reduce", (x,), node.shape, "float64", node.attr), node.dtype)
+            return cast(Tensor(Opcode.REDUCE, (x,), node.shape, FLOAT64, node.attr), node.dtype)
         return node
     if not isinstance(x.shape[axes[0]], Dim) and factor(volume(x.shape[axes[0] :])) <= ROW_WORK:
         return node
@@ -118,5 +121,6 @@ def _two_level(node: Tensor) -> Tensor:
 def amends(old: Tensor, new: Tensor) -> bool:
     """Whether an update changes the array that it replaces where it lies, instead of writing it anew."""
     new = unshaped(new)
-    kind = new.attr.name if new.op == "call" else new.op
-    return kind in ("put", "put_beside", "add_matmul") and unshaped(new.sources[0]) is old
+    return (new.op in (Opcode.PUT, Opcode.PUT_DISJOINT) or isinstance(new.attr, AddMatmul)) and unshaped(
+        new.sources[0]
+    ) is old

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.dag import postorder
+from cntk_bridge.compiler.dtypes import INT32
 from cntk_bridge.compiler.extents import Dim, Extent
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, apply, const, nodes, reshape, unshaped, zeros_like
 
 
@@ -21,14 +23,14 @@ class RowSum(NamedTuple):
 
 def uniform(x: Tensor) -> Tensor | None:
     """The one number that fills a tensor, if it plainly is one number."""
-    if x.op == "const":
+    if x.op is Opcode.CONST:
         return const(x.attr, (), x.dtype)
-    source = x.sources[0] if x.op == "expand" else x
+    source = x.sources[0] if x.op is Opcode.EXPAND else x
     return reshape(source, ()) if source.size == 1 else None
 
 
 def _combine(node: Tensor, known: dict[Tensor, RowSum]) -> RowSum | None:
-    if node.op == "scatter_add":
+    if node.op is Opcode.SCATTER_ADD:
         flat = (
             (index, reshape(rows, (index.shape[0], p.row_width(rows)))) for index, rows in p.scattered(node)
         )
@@ -39,14 +41,14 @@ def _combine(node: Tensor, known: dict[Tensor, RowSum]) -> RowSum | None:
         return None
     (height,) = heights
     first, *others = (part or RowSum(x, height, ()) for x, part in zip(node.sources, sums, strict=True))
-    if node.op == "reshape":
+    if node.op is Opcode.RESHAPE:
         return first._replace(rest=reshape(first.rest, node.shape))
-    if node.op == "neg":
+    if node.op is Opcode.NEG:
         return _scaled(first, const(-1, (), node.dtype))
-    if node.op in ("add", "sub"):
-        second = others[0] if node.op == "add" else _scaled(others[0], const(-1, (), node.dtype))
+    if node.op in (Opcode.ADD, Opcode.SUB):
+        second = others[0] if node.op is Opcode.ADD else _scaled(others[0], const(-1, (), node.dtype))
         return RowSum(first.rest + second.rest, height, first.pairs + second.pairs)
-    if node.op == "mul":
+    if node.op is Opcode.MUL:
         for part, other in zip(sums, node.sources[::-1], strict=True):
             if part and (scale := uniform(other)):
                 return _scaled(part, scale)
@@ -54,13 +56,13 @@ def _combine(node: Tensor, known: dict[Tensor, RowSum]) -> RowSum | None:
 
 
 def _scaled(part: RowSum, scale: Tensor) -> RowSum:
-    rest = part.rest if part.rest.is_const(0) else apply("mul", part.rest, scale)
+    rest = part.rest if part.rest.is_const(0) else apply(Opcode.MUL, part.rest, scale)
     return RowSum(rest, part.height, tuple((index, rows * scale) for index, rows in part.pairs))
 
 
 def as_row_sum(x: Tensor) -> RowSum | None:
     """`x` as a RowSum, if it is a linear combination that involves scattered rows."""
-    linear = ("reshape", "neg", "add", "sub", "mul")
+    linear = (Opcode.RESHAPE, Opcode.NEG, Opcode.ADD, Opcode.SUB, Opcode.MUL)
     known: dict[Tensor, RowSum] = {}
     for node in postorder([x], lambda node: node.sources if node.op in linear else ()):
         if part := _combine(node, known):
@@ -86,8 +88,8 @@ class Touched:
 
     def spread(self, rows: Tensor, like: Tensor) -> Tensor:
         """A table that is 0 but for these rows. It is read through their places, so is never in memory."""
-        places = p.coordinate(self.index.shape, 0, "int32")
-        slots = p.put(const(-1, self._shape[:1], "int32"), self.index, places)
+        places = p.coordinate(self.index.shape, 0, INT32)
+        slots = p.put(const(-1, self._shape[:1], INT32), self.index, places)
         return reshape(p.gather(p.stored(rows), slots), like.shape)
 
 
@@ -108,10 +110,15 @@ def added_in_place(target: Tensor, value: Tensor) -> RowSum | None:
 def once_for_each_row(linear: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """A linear map of each row of `x`. A row that was looked up is mapped once, however common."""
     lookup = unshaped(x)
-    if lookup.op != "gather" or lookup.shape != x.shape or lookup.attr or isinstance(x.shape[0], int):
+    if (
+        lookup.op is not Opcode.GATHER
+        or lookup.shape != x.shape
+        or lookup.attr
+        or isinstance(x.shape[0], int)
+    ):
         return linear(x)
     table, index = lookup.sources
-    if isinstance(table.shape[0], Dim) or any(node.op == "delay" for node in nodes([index])):
+    if isinstance(table.shape[0], Dim) or any(node.op is Opcode.DELAY for node in nodes([index])):
         return linear(x)
     found, places = p.distinct([index], table.shape[0])
     return p.gather(linear(p.gather(table, found)), p.gather(places, index, -1))

@@ -9,10 +9,12 @@ from math import inf, prod
 
 from cntk_bridge.compiler import expr as e
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import INT32, INT64
 from cntk_bridge.compiler.expr import Expr
 from cntk_bridge.compiler.extents import Dim, Extent, Shape, factor, volume
 from cntk_bridge.compiler.inlining import Coords, Inliner
 from cntk_bridge.compiler.kernel import ROW_WORK, Buffer, Call, Loop, Range, Reduction, Store
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.placement import in_memory
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.rewrites import amends
@@ -43,7 +45,7 @@ class Stage:
     def loads(self) -> dict[Buffer, list[Expr]]:
         found: dict[Buffer, list[Expr]] = {}
         for node in e.parts([self.row.end, *self.loop.roots()]):
-            if node.op == "load":
+            if node.op is Opcode.LOAD:
                 found.setdefault(node.attr, []).append(node)
         return found
 
@@ -58,7 +60,7 @@ class Stage:
         buffer = Buffer((self.rows, *(axis.extent for axis in axes)), self.store.value.dtype)
         index = e.flatten((self.row.var, *axes), buffer.shape)
         first = Loop(axes, [Store(buffer, index, self.store.value)])
-        second = Loop(axes, [replace(self.store, value=Expr("load", (index,), buffer.dtype, buffer))])
+        second = Loop(axes, [replace(self.store, value=Expr(Opcode.LOAD, (index,), buffer.dtype, buffer))])
         return replace(self, loop=first, width=first.size, amends=False), replace(self, loop=second)
 
 
@@ -90,44 +92,46 @@ class Lowering:
         allowed = _updates_allowed(program)
         if allowed:  # a routine adds nothing when its last operand, the multiplier, is 0
             for old, new in partial.items():
-                if new.op == "call":
+                if new.op is Opcode.CUSTOM_CALL:
                     *factors, scale = new.sources
                     partial[old] = with_sources(new, [*factors, where(cast(allowed, scale.dtype), scale, 0)])
         first = [allowed] if allowed else []
         written = [*whole.values(), *(x for new in partial.values() for x in new.sources[1:])]
         # An output must not be an outside array itself, which an update may overwrite.
-        outputs = [_copy(x) if unshaped(x).op in ("array", "scalar") else x for x in program.outputs]
-        operands = [x for new in partial.values() if new.op == "call" for x in new.sources[1:]]
+        outputs = [
+            _copy(x) if unshaped(x).op in (Opcode.ARRAY, Opcode.SCALAR) else x for x in program.outputs
+        ]
+        operands = [x for new in partial.values() if new.op is Opcode.CUSTOM_CALL for x in new.sources[1:]]
         stored = in_memory([*first, *outputs, *operands], written)
         self.inline = Inliner(stored)
         for node in nodes([*first, *outputs, *written]):
-            if node in stored and node.op not in ("array", "scalar", "extra"):
+            if node in stored and node.op not in (Opcode.ARRAY, Opcode.SCALAR, Opcode.EXTRA_RESULT):
                 self.steps += self._compute(node, self.inline.buffer(node))
         for old, new in whole.items():
             self.updates.append(self._fill(self.inline.buffer(old), new))
         for old, new in partial.items():
-            if new.op == "call":
+            if new.op is Opcode.CUSTOM_CALL:
                 self.steps.append(self._call(new, new.sources[1:], old))
-            elif new.op == "put_beside":
+            elif new.op is Opcode.PUT_DISJOINT:
                 self.updates += self._put_beside(self.inline.buffer(old), new)
             else:
                 self.updates += self._write_rows(self.inline.buffer(old), new)
         if allowed and program.errors:
-            guard = e.compare("ne", self.inline.value(allowed, ()), e.number(0, allowed.dtype))
+            guard = e.compare(Opcode.NE, self.inline.value(allowed, ()), e.number(0, allowed.dtype))
             errors = self.inline.buffer(program.errors)
             self.updates = [x if x.store.buffer is errors else x.guarded(guard) for x in self.updates]
         self.outputs = [(self.inline.buffer(x), x.shape) for x in outputs]
 
     def _compute(self, node: Tensor, buffer: Buffer) -> Sequence[Stage | Call]:
-        if node.op == "call":
+        if node.op is Opcode.CUSTOM_CALL:
             return [self._call(node, node.sources, node)]
-        if node.op == "reduce":
+        if node.op is Opcode.REDUCE:
             return [self._reduce(node, buffer)]
-        if node.op == "segment_sum":
+        if node.op is Opcode.SEGMENT_SUM:
             return [self._segment_sum(node, buffer)]
-        if node.op == "concat":
+        if node.op is Opcode.CONCAT:
             return self._concat(node, buffer)
-        if node.op in ("put", "scatter_add"):
+        if node.op in (Opcode.PUT, Opcode.SCATTER_ADD):
             return [self._fill(buffer, node.sources[0]), *self._write_rows(buffer, node)]
         return [self._fill(buffer, node, self.inline.formula)]
 
@@ -179,9 +183,9 @@ class Lowering:
         ranges = []
 
         def value(at: Coords) -> Expr:
-            begin, end = (e.convert(self.inline.value(x, at[:1]), "int64") for x in (begins, ends))
+            begin, end = (e.convert(self.inline.value(x, at[:1]), INT64) for x in (begins, ends))
             ranges.append(Range(var, begin, end))
-            return self.inline.value(rows, (e.convert(self.inline.value(order, (var,)), "int64"), *at[1:]))
+            return self.inline.value(rows, (e.convert(self.inline.value(order, (var,)), INT64), *at[1:]))
 
         # A loop has one range for all its points, so it must not span several rows of the result.
         stage = self._store_all(node, buffer, value, min(ROW_WORK, p.row_width(node)))
@@ -204,7 +208,7 @@ class Lowering:
         return stages
 
     def _write_rows(self, buffer: Buffer, node: Tensor) -> list[Stage]:
-        stages, add = [], node.op == "scatter_add"
+        stages, add = [], node.op is Opcode.SCATTER_ADD
         for index, rows in p.scattered(node):
 
             def store(at: Coords, index: Tensor = index, rows: Tensor = rows) -> Store:
@@ -226,7 +230,7 @@ class Lowering:
 
         def store(at: Coords) -> Store:
             place = e.flatten((self.inline.row_of(index, at[0], node.shape[0])[0], *at[1:]), node.shape)
-            picked = e.compare("ne", self.inline.value(mask, at[:1]), e.number(0, mask.dtype))
+            picked = e.compare(Opcode.NE, self.inline.value(mask, at[:1]), e.number(0, mask.dtype))
             return Store(buffer, place, self.inline.value(rows, at), picked)
 
         own = self._stage(rows.shape, store, min(ROW_WORK, p.row_width(rows)))
@@ -248,8 +252,8 @@ def _updates_allowed(program: Program) -> Tensor | None:
     if program.errors is None:
         return None
     worst = p.reduce("max", program.updates[program.errors], [-1])
-    return p.stored(cast(reshape(worst, ()).eq(-inf), "int32"))
+    return p.stored(cast(reshape(worst, ()).eq(-inf), INT32))
 
 
 def _copy(x: Tensor) -> Tensor:
-    return Tensor("cast", (x,), x.shape, x.dtype)
+    return Tensor(Opcode.CAST, (x,), x.shape, x.dtype)

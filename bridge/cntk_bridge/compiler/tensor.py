@@ -3,38 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from typing import Any, Literal
+from typing import Any
 from weakref import WeakValueDictionary
 
 from cntk_bridge.compiler.dag import postorder
+from cntk_bridge.compiler.dtypes import DType
 from cntk_bridge.compiler.extents import Extent, Shape, volume
-
-DType = Literal["float32", "float64", "int32", "int64", "bool"]
-ITEM_SIZE: dict[DType, int] = {"float32": 4, "float64": 8, "int32": 4, "int64": 8}
-
-# Comparisons give 0 or 1 in the type of their operands.
-COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
-FUNCTIONS = frozenset(
-    {"abs", "floor", "sqrt", "exp", "log", "pow", "tanh", "sinh", "cosh", "asinh", "atanh"}
-    | {"sin", "cos", "tan", "asin", "acos", "atan"}
-)
-# On int32, add and mul wrap around and shr shifts zeros in.
-ARITHMETIC = frozenset({"neg", "add", "sub", "mul", "div", "xor", "shr"})
-ELEMENTWISE = COMPARISONS | FUNCTIONS | ARITHMETIC | {"where", "cast"}
+from cntk_bridge.compiler.opcodes import Opcode
 
 
 class Tensor:
     """An immutable node. Equal formulas are one object, which removes common subexpressions."""
 
     __slots__ = ("__weakref__", "attr", "dtype", "op", "shape", "sources")
-    op: str
+    op: Opcode
     sources: tuple[Tensor, ...]
     shape: Shape
     dtype: DType
     attr: Any
 
     def __new__(
-        cls, op: str, sources: tuple[Tensor, ...], shape: Shape, dtype: DType, attr: Hashable = None
+        cls, op: Opcode, sources: tuple[Tensor, ...], shape: Shape, dtype: DType, attr: Hashable = None
     ) -> Tensor:
         # Keys hold ids, as freeing a deep graph through the table's callbacks would recurse.
         key = (op, tuple(map(id, sources)), shape, dtype, attr)
@@ -50,55 +39,55 @@ class Tensor:
         return volume(self.shape)
 
     def is_const(self, value: float) -> bool:
-        return self.op == "const" and self.attr == value
+        return self.op is Opcode.CONST and self.attr == value
 
     def __repr__(self) -> str:
         return f"Tensor({self.op}, {self.shape}, {self.dtype})"
 
     def __neg__(self) -> Tensor:
-        return apply("neg", self)
+        return apply(Opcode.NEG, self)
 
     def __add__(self, other: Operand) -> Tensor:
-        return apply("add", self, other)
+        return apply(Opcode.ADD, self, other)
 
     def __radd__(self, other: Operand) -> Tensor:
-        return apply("add", other, self)
+        return apply(Opcode.ADD, other, self)
 
     def __sub__(self, other: Operand) -> Tensor:
-        return apply("sub", self, other)
+        return apply(Opcode.SUB, self, other)
 
     def __rsub__(self, other: Operand) -> Tensor:
-        return apply("sub", other, self)
+        return apply(Opcode.SUB, other, self)
 
     def __mul__(self, other: Operand) -> Tensor:
-        return apply("mul", self, other)
+        return apply(Opcode.MUL, self, other)
 
     def __rmul__(self, other: Operand) -> Tensor:
-        return apply("mul", other, self)
+        return apply(Opcode.MUL, other, self)
 
     def __truediv__(self, other: Operand) -> Tensor:
-        return apply("div", self, other)
+        return apply(Opcode.DIV, self, other)
 
     def __rtruediv__(self, other: Operand) -> Tensor:
-        return apply("div", other, self)
+        return apply(Opcode.DIV, other, self)
 
     def __lt__(self, other: Operand) -> Tensor:
-        return apply("lt", self, other)
+        return apply(Opcode.LT, self, other)
 
     def __le__(self, other: Operand) -> Tensor:
-        return apply("le", self, other)
+        return apply(Opcode.LE, self, other)
 
     def __gt__(self, other: Operand) -> Tensor:
-        return apply("lt", other, self)
+        return apply(Opcode.LT, other, self)
 
     def __ge__(self, other: Operand) -> Tensor:
-        return apply("le", other, self)
+        return apply(Opcode.LE, other, self)
 
     def eq(self, other: Operand) -> Tensor:
-        return apply("eq", self, other)
+        return apply(Opcode.EQ, self, other)
 
     def ne(self, other: Operand) -> Tensor:
-        return apply("ne", self, other)
+        return apply(Opcode.NE, self, other)
 
 
 Operand = Tensor | float
@@ -115,13 +104,13 @@ def with_sources(node: Tensor, sources: Iterable[Tensor]) -> Tensor:
     sources = tuple(sources)
     if sources == node.sources:
         return node
-    if node.op == "reshape":
+    if node.op is Opcode.RESHAPE:
         return reshape(sources[0], node.shape)
     return Tensor(node.op, sources, node.shape, node.dtype, node.attr)
 
 
 def const(value: float, shape: Shape, dtype: DType) -> Tensor:
-    return Tensor("const", (), shape, dtype, value + 0)  # + 0 keeps -0.0 from standing in for 0.0
+    return Tensor(Opcode.CONST, (), shape, dtype, value + 0)  # + 0 keeps -0.0 from standing in for 0.0
 
 
 def zeros_like(x: Tensor) -> Tensor:
@@ -132,15 +121,15 @@ def reshape(x: Tensor, shape: Iterable[Extent]) -> Tensor:
     shape = tuple(shape)
     if volume(shape) != x.size:
         raise ValueError(f"cannot reshape {x.shape} to {shape}")
-    if x.op == "const":
+    if x.op is Opcode.CONST:
         return const(x.attr, shape, x.dtype)
     x = unshaped(x)
-    return x if x.shape == shape else Tensor("reshape", (x,), shape, x.dtype)
+    return x if x.shape == shape else Tensor(Opcode.RESHAPE, (x,), shape, x.dtype)
 
 
 def unshaped(x: Tensor) -> Tensor:
     """The tensor that a reshape stands for."""
-    return x.sources[0] if x.op == "reshape" else x
+    return x.sources[0] if x.op is Opcode.RESHAPE else x
 
 
 def expand(x: Tensor, shape: Shape) -> Tensor:
@@ -150,12 +139,12 @@ def expand(x: Tensor, shape: Shape) -> Tensor:
         return x
     if any(have not in (1, want) for have, want in zip(x.shape, shape, strict=True)):
         raise ValueError(f"cannot broadcast {x.shape} to {shape}")
-    if x.op == "const":
+    if x.op is Opcode.CONST:
         return const(x.attr, shape, x.dtype)
-    return Tensor("expand", x.sources if x.op == "expand" else (x,), shape, x.dtype)
+    return Tensor(Opcode.EXPAND, x.sources if x.op is Opcode.EXPAND else (x,), shape, x.dtype)
 
 
-def apply(op: str, *operands: Operand) -> Tensor:
+def apply(op: Opcode, *operands: Operand) -> Tensor:
     """An elementwise primitive, with NumPy's broadcasting. `pow` needs a positive base."""
     tensors = [x for x in operands if isinstance(x, Tensor)]
     dtype, rank = tensors[-1].dtype, max(len(x.shape) for x in tensors)
@@ -164,16 +153,16 @@ def apply(op: str, *operands: Operand) -> Tensor:
     padded = [(1,) * (rank - len(x.shape)) + x.shape for x in tensors]
     shape = tuple(next((n for n in lengths if n != 1), 1) for lengths in zip(*padded, strict=True))
     sources = tuple(expand(x, shape) if isinstance(x, Tensor) else const(x, shape, dtype) for x in operands)
-    neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(op)
+    neutral = {Opcode.ADD: 0, Opcode.SUB: 0, Opcode.MUL: 1, Opcode.DIV: 1}.get(op)
     if neutral is not None and sources[1].is_const(neutral):
         return sources[0]
-    if op in ("add", "mul") and neutral is not None and sources[0].is_const(neutral):
+    if op in (Opcode.ADD, Opcode.MUL) and neutral is not None and sources[0].is_const(neutral):
         return sources[1]
     return Tensor(op, sources, shape, dtype)
 
 
 def where(condition: Tensor, yes: Operand, no: Operand) -> Tensor:
-    return apply("where", condition, yes, no)
+    return apply(Opcode.WHERE, condition, yes, no)
 
 
 def maximum(a: Tensor, b: Operand) -> Tensor:
@@ -188,4 +177,4 @@ def minimum(a: Tensor, b: Operand) -> Tensor:
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
     """Convert; a float must be within the range of the integer type it goes to."""
-    return x if x.dtype == dtype else Tensor("cast", (x,), x.shape, dtype)
+    return x if x.dtype == dtype else Tensor(Opcode.CAST, (x,), x.shape, dtype)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cntk_bridge.compiler.extents import Dim, Shape, factor, volume
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, reshape
 
 
@@ -20,6 +21,13 @@ class Read(NamedTuple):
     divisor: int = 1
 
 
+class View(NamedTuple):
+    """The attribute of a view: a Read for each axis of its source, and the value outside the source."""
+
+    reads: tuple[Read, ...]
+    fill: float
+
+
 def along(axis: int, stride: int = 1, offset: int = 0) -> Read:
     return Read(((axis, stride),), offset)
 
@@ -32,7 +40,7 @@ def view(x: Tensor, shape: Shape, reads: Sequence[Read], fill: float = 0) -> Ten
         long = [axis for axis in order if shape[axis] != 1]
         if long == sorted(long) and volume(shape) == x.size:
             return reshape(x, shape)
-    return Tensor("view", (x,), shape, x.dtype, (tuple(reads), fill))
+    return Tensor(Opcode.VIEW, (x,), shape, x.dtype, View(tuple(reads), fill))
 
 
 def _without_idle_terms(read: Read, shape: Shape) -> Read:
@@ -49,9 +57,9 @@ def _order(x: Tensor, shape: Shape, reads: Sequence[Read]) -> list[int] | None:
 
 def restoring_order(x: Tensor) -> list[int] | None:
     """If `x` is a permutation of another tensor, the order that gives that one back."""
-    if x.op != "view" or len(x.shape) != len(x.sources[0].shape):
+    if x.op is not Opcode.VIEW or len(x.shape) != len(x.sources[0].shape):
         return None
-    return _order(x.sources[0], x.shape, x.attr[0])
+    return _order(x.sources[0], x.shape, x.attr.reads)
 
 
 def permute(x: Tensor, order: Sequence[int]) -> Tensor:
@@ -83,10 +91,10 @@ def narrow(x: Tensor, axis: int, start: int, length: int, step: int = 1, fill: f
 
 def padding(x: Tensor) -> tuple[int, int] | None:
     """If `x` is another tensor with zeros around it on one axis: that axis, and where the tensor starts."""
-    if x.op != "view" or len(x.shape) != len(x.sources[0].shape):
+    if x.op is not Opcode.VIEW or len(x.shape) != len(x.sources[0].shape):
         return None
     source = x.sources[0]
-    for axis, read in enumerate(x.attr[0]):
+    for axis, read in enumerate(x.attr.reads):
         if x.shape[axis] != source.shape[axis]:
             same = x is narrow(source, axis, read.offset, factor(x.shape[axis]))
             return (axis, -read.offset) if same else None
@@ -110,7 +118,7 @@ def without_padding(node: Tensor, store: Callable[[Tensor], Tensor]) -> Tensor |
 def strides(node: Tensor) -> tuple[int, list[int]]:
     """Where a view with no padding starts in its source's memory, and how far each axis steps there."""
     offset, steps, shape = 0, [0] * len(node.shape), node.sources[0].shape
-    for i, read in enumerate(node.attr[0]):
+    for i, read in enumerate(node.attr.reads):
         size = factor(volume(shape[i + 1 :]))
         offset += read.offset * size
         for axis, step in read.terms:

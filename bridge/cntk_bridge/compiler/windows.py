@@ -11,8 +11,10 @@ from math import prod
 from typing import NamedTuple
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import DType
 from cntk_bridge.compiler.extents import Extent, factor, fixed, volume
-from cntk_bridge.compiler.tensor import DType, Tensor, expand, reshape, where
+from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.tensor import Tensor, expand, reshape, where
 from cntk_bridge.compiler.views import Read, along, permute, view, without_padding
 
 
@@ -47,9 +49,9 @@ def _windows(x: Tensor, geometry: Geometry, fill: float = 0) -> Tensor:
 def plain_padding(cut: Tensor, sizes: Sequence[int]) -> tuple[int, ...] | None:
     """If a tensor is windows of these sizes with no stride or dilation: the zeros ahead of each axis."""
     rank = len(sizes)
-    if cut.op != "view" or (len(cut.shape), len(cut.attr[0])) != (2 * rank + 2, rank + 2):
+    if cut.op is not Opcode.VIEW or (len(cut.shape), len(cut.attr.reads)) != (2 * rank + 2, rank + 2):
         return None
-    before = tuple(-read.offset for read in cut.attr[0][1:-1])
+    before = tuple(-read.offset for read in cut.attr.reads[1:-1])
     geometry = [
         Window(factor(n), size, 1, pad) for n, size, pad in zip(cut.shape[1:], sizes, before, strict=False)
     ]
@@ -150,7 +152,7 @@ def send_back(
 
     def over_each_place(x: Tensor) -> Tensor:
         cut = _windows(reshape(expand(x, chosen.shape), pooled), back)
-        if cut.op == "view" and prod(taps) > 1:  # a padded copy is cheaper than a guard on every read
+        if cut.op is Opcode.VIEW and prod(taps) > 1:  # a padded copy is cheaper than a guard on every read
             cut = without_padding(cut, p.stored) or cut
         return reshape(cut, shape)
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from math import inf, prod
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT64
 from cntk_bridge.compiler.extents import Dim, fixed
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, maximum, reshape, where, zeros_like
 from cntk_bridge.graph.nodes import Op, Signature, VariableKind
 from cntk_bridge.graph.site import Site
@@ -64,7 +66,7 @@ def _statistics(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def _pooled_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
     """The same from plain sums, which the parts of a minibatch can add up. Their difference needs Double."""
-    means, variances = (cast(y, "float64") for y in _of_each_sample(x))
+    means, variances = (cast(y, FLOAT64) for y in _of_each_sample(x))
     mean = _average(means)
     return cast(mean, x.dtype), cast(maximum(_average(means * means + variances) - mean * mean, 0), x.dtype)
 
@@ -75,15 +77,15 @@ def _share(time_constant: float, samples: Tensor, seen: Tensor) -> Tensor:
         return samples / (samples + seen)
     if time_constant == 0:
         return const(1, (), samples.dtype)
-    return where(seen.eq(0), 1, 1 - apply("exp", samples * (-1 / time_constant)))
+    return where(seen.eq(0), 1, 1 - apply(Opcode.EXP, samples * (-1 / time_constant)))
 
 
 def _remember(site: Site, context: Context, x: Tensor, found: list[Tensor], running: list[Tensor]) -> None:
     updates = context.program.updates
     # Layers that share their statistics move them one after the other.
     *old, seen = (updates.get(kept, kept) for kept in running)
-    samples = p.length(x.shape[0], "float64")
-    share = _share(site["normalizationTimeConstant"], samples, cast(reshape(seen, ()), "float64"))
+    samples = p.length(x.shape[0], FLOAT64)
+    share = _share(site["normalizationTimeConstant"], samples, cast(reshape(seen, ()), FLOAT64))
     cells = samples * prod(fixed(x.shape[1:-1]))
     mean, variance = found
     unbiased = variance * cast(cells / maximum(cells - 1, 1), x.dtype)
@@ -110,7 +112,7 @@ def _lower(site: Site, context: Context, x: Tensor, scale: Tensor, bias: Tensor,
     if context.training:
         mean, variance = _statistics(x)
         _remember(site, context, x, [*(_pooled_statistics(x) if in_part else (mean, variance))], [*running])
-    inverse = 1 / apply("sqrt", variance + site["epsilon"])
+    inverse = 1 / apply(Opcode.SQRT, variance + site["epsilon"])
     slope = scale * inverse
     y = x * slope + (bias - mean * slope)
 

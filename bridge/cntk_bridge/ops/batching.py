@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import INT32
 from cntk_bridge.compiler.extents import Extent, factor
 from cntk_bridge.compiler.tensor import Tensor, const, reshape
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
@@ -19,7 +20,7 @@ from cntk_bridge.values.shape import FREE
 
 def _same_rows(x: Tensor, rows: Extent) -> Tensor:
     """`x`, with another expression for its number of rows."""
-    return p.gather(x, p.coordinate((rows,), 0, "int32"))
+    return p.gather(x, p.coordinate((rows,), 0, INT32))
 
 
 def _infer_unpack(site: Site) -> Signature:
@@ -49,7 +50,7 @@ def _needs_length(node: Node) -> tuple[int, ...]:
 
 
 def _last_length(position: int, x: Tensor) -> Tensor:
-    return const(factor(x.shape[1]), (1,), "int32")
+    return const(factor(x.shape[1]), (1,), INT32)
 
 
 def _to_batch(site: Site, context: Context, x: Tensor) -> Tensor:

@@ -9,9 +9,11 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import INT32, DType
 from cntk_bridge.compiler.extents import Count, Dim, Extent, Shape
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.tensor import DType, Tensor, apply, reshape, unshaped, where
+from cntk_bridge.compiler.tensor import Tensor, apply, reshape, unshaped, where
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.graph.nodes import Node, Signature, Var
 from cntk_bridge.graph.walk import Flat
@@ -129,7 +131,7 @@ class Context:
         """Data that stays in place between runs; `program.updates` can replace it."""
         return p.array(view, (1, *view.Shape[::-1]), dtype_name(view.DataType))
 
-    def derived(self, array: Derived, shape: Shape, dtype: DType = "int32") -> Tensor:
+    def derived(self, array: Derived, shape: Shape, dtype: DType = INT32) -> Tensor:
         """A flat, contiguous array of that type, sent with each minibatch."""
         tensor = p.array(self._of_batch(array), shape, dtype)
         if tensor not in self.program.fed:
@@ -141,7 +143,9 @@ class Context:
 
         `error` is given one that is not, or infinity for one that is not finite.
         """
-        flat = reshape(where(valid, -inf, where(apply("abs", numbers) < inf, numbers, inf)), (numbers.size,))
+        flat = reshape(
+            where(valid, -inf, where(apply(Opcode.ABS, numbers) < inf, numbers, inf)), (numbers.size,)
+        )
         self.checks.append(Check(p.reduce("max", flat, [0]), error))
 
     def scalars(self, keys: Iterable[Hashable]) -> list[Tensor]:

@@ -10,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT64, INT32
+from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.routines import CtcOccupancy, CtcPaths
 from cntk_bridge.compiler.tensor import Tensor, apply, cast, reshape, where
 from cntk_bridge.compiler.views import narrow
 from cntk_bridge.graph.axis import BATCH
@@ -86,23 +89,23 @@ def _forward_backward(site: Site, context: Context, graph: Tensor, features: Ten
     ]
     # Doubles, because a long sequence's log probability leaves a float too few digits for the gradient.
     paths = p.call(
-        p.Routine("alignments", extras=(((sequences, 2), "float64"),)),
+        CtcPaths(extras=(((sequences, 2), FLOAT64),)),
         [
-            reshape(p.coordinate((sequences, 2), 0, "int32"), (passes,)),
+            reshape(p.coordinate((sequences, 2), 0, INT32), (passes,)),
             *layouts,
             context.derived(Derived(_DEADLINES, node), states),
             scores,
         ],
         (context.length(Derived(_CELLS, node)), 2),
-        "float64",
+        FLOAT64,
     )
     totals = p.extra(paths, 0)
 
     def gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
         operands = [context.owners(axes), *layouts, scores, paths, totals]
-        shares = p.call(p.Routine("occupancy"), operands, x.shape, x.dtype)
+        shares = p.call(CtcOccupancy(), operands, x.shape, x.dtype)
         # Without any alignment the shares are all 0, and so is the gradient.
-        return [g * (apply("exp", scores) * p.reduce("sum", shares, [1]) - shares)]
+        return [g * (apply(Opcode.EXP, scores) * p.reduce("sum", shares, [1]) - shares)]
 
     loss = cast(-p.total(narrow(totals, 1, 0, 1)), x.dtype)
     return p.with_gradient(reshape(loss, (1,)), [x], gradient)

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from cntk_bridge.backends.base import Array
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT64, DType
 from cntk_bridge.compiler.extents import Shape, volume
 from cntk_bridge.compiler.memory import capacity
-from cntk_bridge.compiler.tensor import DType, Tensor, cast, expand, reshape, where
+from cntk_bridge.compiler.tensor import Tensor, cast, expand, reshape, where
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.graph.nodes import Node, Op, Signature
 from cntk_bridge.graph.site import Site
@@ -107,7 +108,7 @@ def delayed(context: Context, key: Hashable, axes: Axes, shape: Shape, dtype: DT
         context.length(Derived(_wave_count, axes)),
     )
     directions = (shift > 0, shift < 0)
-    tables = [context.derived(Derived(_wave_table, axes, (x,)), (count, 2), "float64") for x in directions]
+    tables = [context.derived(Derived(_wave_table, axes, (x,)), (count, 2), FLOAT64) for x in directions]
     return p.delay(p.Delay(key, context.rows((BATCH,))), shape, dtype, links, (order, *tables))
 
 

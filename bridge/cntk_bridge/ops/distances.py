@@ -8,7 +8,9 @@ from math import prod
 import numpy as np
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import INT32
 from cntk_bridge.compiler.extents import volume
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, apply, const, expand, reshape
 from cntk_bridge.graph.nodes import Op, Signature, VariableKind
 from cntk_bridge.graph.site import Site
@@ -28,7 +30,7 @@ def _check(site: Site) -> None:
 def _directions(x: Tensor) -> Tensor:
     """Each sample as a flat vector of length 1; zeros stay zeros."""
     x = reshape(x, (x.shape[0], p.row_width(x)))
-    inverse = reciprocal(apply("sqrt", p.reduce("sum", x * x, [1])))
+    inverse = reciprocal(apply(Opcode.SQRT, p.reduce("sum", x * x, [1])))
 
     def gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
         return [(g - y * p.reduce("sum", g * y, [1])) * inverse]
@@ -79,7 +81,7 @@ def _sampled(site: Site, context: Context, a: Tensor, b: Tensor, *_: Tensor) -> 
         )
     pairs = (volume(shape),)
     index = (
-        context.derived(Derived(_partners, axes, (shift, count)), pairs) if axes else const(0, pairs, "int32")
+        context.derived(Derived(_partners, axes, (shift, count)), pairs) if axes else const(0, pairs, INT32)
     )
     partners = p.gather(expand(b, (rows, b.shape[1])), index)
     products = reshape(a, (a.shape[0], 1, a.shape[1])) * reshape(partners, (rows, count + 1, b.shape[1]))

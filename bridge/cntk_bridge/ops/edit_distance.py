@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT32, INT32, DType
 from cntk_bridge.compiler.extents import Shape
-from cntk_bridge.compiler.tensor import DType, Tensor, cast, maximum, reshape, where
+from cntk_bridge.compiler.routines import EditDistance
+from cntk_bridge.compiler.tensor import Tensor, cast, maximum, reshape, where
 from cntk_bridge.compiler.views import narrow
 from cntk_bridge.graph.axis import BATCH
 from cntk_bridge.graph.nodes import Op, Signature
@@ -32,22 +34,22 @@ def _tokens(site: Site, context: Context, x: Tensor) -> Tensor:
         kept = where(tokens.eq(p.gather(tokens, neighbours(context, site.inputs[0].axes, -1), -1)), -1, kept)
     for token in site["TokensToIgnore"]:
         kept = where(tokens.eq(token), -1, kept)
-    return cast(kept, "int32")
+    return cast(kept, INT32)
 
 
 def _lower(site: Site, context: Context, prediction: Tensor, labels: Tensor) -> Tensor:
     rows, dtype = labels.shape[0], labels.dtype
     scratch: tuple[tuple[Shape, DType], ...] = (
-        ((rows, 2), "int32"),
-        ((rows, 3), "float32"),
-        ((rows, 3), "int32"),
+        ((rows, 2), INT32),
+        ((rows, 3), FLOAT32),
+        ((rows, 3), INT32),
     )
-    routine = p.Routine("edit_distance", tuple(float(site[name]) for name in PENALTIES), scratch)
+    routine = EditDistance(*(float(site[name]) for name in PENALTIES), extras=scratch)
     operands = [
         spans(context, site.inputs[0].axes),
         *(_tokens(site, context, x) for x in (prediction, labels)),
     ]
-    counts = cast(p.call(routine, operands, (context.rows((BATCH,)), 3), "int32"), dtype)
+    counts = cast(p.call(routine, operands, (context.rows((BATCH,)), 3), INT32), dtype)
     edits, tokens = (p.total(narrow(counts, 1, column, 1)) for column in (0, 2))
     # A trainer divides by the number of steps, which leaves edits per label.
     return reshape(edits * p.length(rows, dtype) / maximum(tokens, 1), (1,))

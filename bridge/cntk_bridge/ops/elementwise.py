@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import zip_longest
 
+from cntk_bridge.compiler.dtypes import FLOAT32
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.primitives import detach, with_gradient
 from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, expand, maximum, reshape, where
 from cntk_bridge.compiler.views import in_stored_order
@@ -64,36 +66,41 @@ def reciprocal(x: Tensor) -> Tensor:
 
 def log(x: Tensor) -> Tensor:
     low = x < LOG_FLOOR
-    value = where(low, LOG_OF_FLOOR, apply("log", x))
+    value = where(low, LOG_OF_FLOOR, apply(Opcode.LOG, x))
     return with_gradient(value, [x], lambda g, y, x: [g * where(low, math.exp(-LOG_OF_FLOOR), 1 / x)])
 
 
 def _power(base: Tensor, exponent: Tensor) -> Tensor:
     half = exponent * 0.5
-    whole = (exponent - apply("floor", exponent)).eq(0)  # false for an infinity too
-    sign = where(whole, where(apply("floor", half).eq(half), 1, -1), math.nan)
-    magnitude = where(base.eq(1), 1, apply("pow", apply("abs", base), exponent))
+    whole = (exponent - apply(Opcode.FLOOR, exponent)).eq(0)  # false for an infinity too
+    sign = where(whole, where(apply(Opcode.FLOOR, half).eq(half), 1, -1), math.nan)
+    magnitude = where(base.eq(1), 1, apply(Opcode.POW, apply(Opcode.ABS, base), exponent))
     return where(exponent.eq(0), 1, where(base.eq(0), 0, where(base < 0, sign * magnitude, magnitude)))
 
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     def gradient(g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> list[Tensor]:
-        return [g * exponent * _power(base, exponent - 1), where(base <= 0, 0, g * y * apply("log", base))]
+        return [
+            g * exponent * _power(base, exponent - 1),
+            where(base <= 0, 0, g * y * apply(Opcode.LOG, base)),
+        ]
 
     value = _power(base, exponent)
     return with_gradient(value, [expand(base, value.shape), expand(exponent, value.shape)], gradient)
 
 
 def sqrt(x: Tensor) -> Tensor:
-    return with_gradient(apply("sqrt", maximum(x, 0)), [x], lambda g, y, x: [g * 0.5 / y])
+    return with_gradient(apply(Opcode.SQRT, maximum(x, 0)), [x], lambda g, y, x: [g * 0.5 / y])
 
 
 def _abs(x: Tensor) -> Tensor:
-    return with_gradient(apply("abs", x), [x], lambda g, y, x: [g * where(x > 0, 1, where(x < 0, -1, x))])
+    return with_gradient(
+        apply(Opcode.ABS, x), [x], lambda g, y, x: [g * where(x > 0, 1, where(x < 0, -1, x))]
+    )
 
 
 def _logistic(x: Tensor) -> Tensor:
-    return 1 / (1 + apply("exp", -x))
+    return 1 / (1 + apply(Opcode.EXP, -x))
 
 
 # The activations' gradients read the result and not the operand, which then need not be kept.
@@ -106,19 +113,21 @@ def relu(x: Tensor) -> Tensor:
 
 
 def _elu(x: Tensor) -> Tensor:
-    value = where(x >= 0, x, apply("exp", x) - 1)
+    value = where(x >= 0, x, apply(Opcode.EXP, x) - 1)
     return with_gradient(value, [x], lambda g, y, x: [where(y >= 0, g, g * (1 + y))])
 
 
 def _straight_through(x: Tensor) -> Tensor:
-    return with_gradient(where(x <= 0, -1, 1), [x], lambda g, y, x: [where(apply("abs", x) <= 1, g, 0)])
+    return with_gradient(where(x <= 0, -1, 1), [x], lambda g, y, x: [where(apply(Opcode.ABS, x) <= 1, g, 0)])
 
 
 def _log_plus(a: Tensor, b: Tensor) -> Tensor:
-    small = where(a.eq(b), 1, apply("exp", -apply("abs", a - b)))  # equal infinities have no difference
+    small = where(
+        a.eq(b), 1, apply(Opcode.EXP, -apply(Opcode.ABS, a - b))
+    )  # equal infinities have no difference
     # log(1 + small) would lose the digits of a tiny term, and a series keeps them.
-    tiny = 1e-2 if a.dtype == "float32" else 1e-5
-    rest = where(small < tiny, small * (1 - small * (0.5 - small / 3)), apply("log", 1 + small))
+    tiny = 1e-2 if a.dtype == FLOAT32 else 1e-5
+    rest = where(small < tiny, small * (1 - small * (0.5 - small / 3)), apply(Opcode.LOG, 1 + small))
     value = maximum(a, b) + rest
     return with_gradient(
         value,
@@ -147,7 +156,7 @@ def _filled(site: Site, context: Context, x: Tensor) -> Tensor:
 
 
 def _function(name: str, code: int) -> Op:
-    return elementwise(name, code, partial(apply, name.lower()))
+    return elementwise(name, code, partial(apply, Opcode[name.upper()]))
 
 
 NEGATE = elementwise("Negate", 0, lambda x: -x)

@@ -9,8 +9,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT64, INT32, DType
 from cntk_bridge.compiler.extents import Dim, Shape, fixed
-from cntk_bridge.compiler.tensor import DType, Tensor, apply, cast, reshape
+from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.tensor import Tensor, apply, cast, reshape
 from cntk_bridge.compiler.views import narrow
 from cntk_bridge.graph.nodes import Node
 from cntk_bridge.graph.site import Site
@@ -36,7 +38,7 @@ def reseed(node: Node, seed: int) -> NDArrayView:
 
 
 def _folded(x: Tensor, shift: int) -> Tensor:
-    return apply("xor", x, apply("shr", x, shift))
+    return apply(Opcode.XOR, x, apply(Opcode.SHR, x, shift))
 
 
 def _mix(x: Tensor) -> Tensor:
@@ -45,7 +47,7 @@ def _mix(x: Tensor) -> Tensor:
 
 
 def _hashed(x: Tensor, key: tuple[Tensor, Tensor]) -> Tensor:
-    return _mix(apply("xor", _mix(x + key[0]), key[1]))
+    return _mix(apply(Opcode.XOR, _mix(x + key[0]), key[1]))
 
 
 def _rekeyed(x: Tensor, key: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
@@ -55,10 +57,10 @@ def _rekeyed(x: Tensor, key: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
 
 def positions(shape: Shape, context: Context) -> tuple[Tensor, Tensor]:
     """Each sample's place in the whole minibatch, and each element's place in its sample."""
-    samples = p.coordinate((shape[0], *(1,) * (len(shape) - 1)), 0, "int32")
+    samples = p.coordinate((shape[0], *(1,) * (len(shape) - 1)), 0, INT32)
     if context.divided and isinstance(shape[0], Dim):
-        samples = samples + cast(p.scalar(before_key(shape[0])), "int32")
-    return samples, reshape(p.coordinate((prod(fixed(shape[1:])),), 0, "int32"), (1, *shape[1:]))
+        samples = samples + cast(p.scalar(before_key(shape[0])), INT32)
+    return samples, reshape(p.coordinate((prod(fixed(shape[1:])),), 0, INT32), (1, *shape[1:]))
 
 
 class Generator:
@@ -71,25 +73,25 @@ class Generator:
         counter = context.stored(node.state)
         context.program.updates[counter] = counter + 1
         seed = context.stored(reseed(node, site["rngSeed"]))
-        first, second = (cast(reshape(narrow(seed, 1, i, 1), ()), "int32") for i in range(2))
+        first, second = (cast(reshape(narrow(seed, 1, i, 1), ()), INT32) for i in range(2))
         step = reshape(counter, ())
-        laps = apply("floor", step / 2**31)
-        key = _rekeyed(cast(laps - apply("floor", laps / 2**31) * 2**31, "int32"), (first, second))
-        self._key = _rekeyed(cast(step - laps * 2**31, "int32"), key)
+        laps = apply(Opcode.FLOOR, step / 2**31)
+        key = _rekeyed(cast(laps - apply(Opcode.FLOOR, laps / 2**31) * 2**31, INT32), (first, second))
+        self._key = _rekeyed(cast(step - laps * 2**31, INT32), key)
 
     def _bits(self, samples: Tensor, elements: Tensor, word: int) -> Tensor:
         return _hashed(elements, _rekeyed(samples, (self._key[0], self._key[1] + word)))
 
     def chance(self, probability: float, samples: Tensor, elements: Tensor, dtype: DType) -> Tensor:
         """1 with that probability, else 0."""
-        bits = apply("shr", self._bits(samples, elements, 0), 1)
+        bits = apply(Opcode.SHR, self._bits(samples, elements, 0), 1)
         return cast(bits <= round(probability * 2**31) - 1, dtype)
 
     def uniform(self, shape: Shape, dtype: DType, draw: int = 0) -> Tensor:
         """Between 0 and 1, never equal to either. Each `draw` is independent of the others."""
         result: Tensor | float = 0.5
         places = positions(shape, self._context)
-        for word in range(2 if dtype == "float64" else 1)[::-1]:
-            bits = apply("shr", self._bits(*places, 2 * draw + word), 32 - _FRACTION_BITS)
+        for word in range(2 if dtype == FLOAT64 else 1)[::-1]:
+            bits = apply(Opcode.SHR, self._bits(*places, 2 * draw + word), 32 - _FRACTION_BITS)
             result = value = (cast(bits, dtype) + result) * 2.0**-_FRACTION_BITS
         return value

@@ -8,6 +8,7 @@ from math import isfinite, prod
 import numpy as np
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT32, INT32
 from cntk_bridge.compiler.tensor import Tensor, reshape, where
 from cntk_bridge.compiler.views import permute
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
@@ -43,7 +44,7 @@ def _infer_one_hot(site: Site) -> Signature:
 
 def _one_hot(site: Site, context: Context, x: Tensor) -> Tensor:
     classes, rank = site["numClass"], len(x.shape)
-    if x.dtype == "float32" and classes > _FLOAT_IDS:
+    if x.dtype == FLOAT32 and classes > _FLOAT_IDS:
         rounded = (x >= _FLOAT_IDS) * (x <= classes - 1)
         context.require(1 - rounded, x, partial(_bad_id, str(site.node), classes, True))
     hot = reshape(p.one_hot(p.to_index(x, classes), classes, x.dtype), (*x.shape, classes))
@@ -62,7 +63,7 @@ def _infer_gather(site: Site) -> Signature:
 def _gather(site: Site, context: Context, indices: Tensor, table: Tensor) -> Tensor:
     context.looked_up(table, sparse=False)
     *slice_shape, height = site.shapes[1]
-    single = indices.dtype == "float32"
+    single = indices.dtype == FLOAT32
     limit, error = (
         min(height, _FLOAT_IDS) if single else height,
         partial(_bad_id, str(site.node), height, single),
@@ -82,7 +83,7 @@ def _infer_eye(site: Site) -> Signature:
 
 
 def _eye(site: Site, context: Context, x: Tensor) -> Tensor:
-    diagonal = p.coordinate(x.shape[-2:-1], 0, "int32")
+    diagonal = p.coordinate(x.shape[-2:-1], 0, INT32)
     return reshape(p.one_hot(diagonal, site.shapes[0][0], x.dtype), x.shape)
 
 

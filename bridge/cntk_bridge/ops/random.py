@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cntk_bridge.compiler.dtypes import FLOAT64
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, apply, expand
 from cntk_bridge.compiler.views import in_stored_order
 from cntk_bridge.graph.nodes import Op, Signature
@@ -47,18 +49,18 @@ class _Distribution(NamedTuple):
 def _sine(angle: Tensor) -> Tensor:
     """For angles within ±π/2. The CPU's general sine does not run on vectors, and this series does."""
     series, square = angle * 0, angle * angle
-    for k in reversed(range(11 if angle.dtype == "float64" else 6)):
+    for k in reversed(range(11 if angle.dtype == FLOAT64 else 6)):
         series = series * square + (-1) ** k / math.factorial(2 * k + 1)
     return angle * series
 
 
 def _normal(u: Draws, mean: float, scale: float) -> Tensor:
-    radius = apply("sqrt", -2 * apply("log", u(0)))
+    radius = apply(Opcode.SQRT, -2 * apply(Opcode.LOG, u(0)))
     return mean + scale * radius * _sine(math.pi * (u(1) - 0.5))
 
 
 def _gumbel(u: Draws, loc: float, scale: float) -> Tensor:
-    return loc - scale * apply("log", -apply("log", u(0)))
+    return loc - scale * apply(Opcode.LOG, -apply(Opcode.LOG, u(0)))
 
 
 _DISTRIBUTIONS = {

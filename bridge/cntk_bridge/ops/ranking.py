@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import INT32
+from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.routines import GroupRanks, LambdaGradients, TopGains
 from cntk_bridge.compiler.tensor import Tensor, apply, cast, reshape, where, zeros_like
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.site import Site
@@ -32,18 +35,18 @@ def _operands(site: Site, context: Context, scores: Tensor, gains: Tensor, ids: 
     """
     if len({x.axes for x in site.inputs}) > 1 or any(p.row_width(x) > 1 for x in (scores, gains, ids)):
         raise site.error("the operands must have the same dynamic axes, and one number for each sample")
-    operands = [reshape(x, x.shape[:1]) for x in (apply("floor", ids), scores, gains)]
+    operands = [reshape(x, x.shape[:1]) for x in (apply(Opcode.FLOOR, ids), scores, gains)]
     if len(axes := site.inputs[0].axes) < 2:
         return operands
     groups = operands[0]
     across = context.derived(Derived(_across_sequences, axes), groups.shape)
     torn = _group_count(groups) < _group_count(p.gather(groups, across))
-    order = where(cast(torn, "int32"), p.coordinate(groups.shape, 0, "int32"), across)
+    order = where(cast(torn, INT32), p.coordinate(groups.shape, 0, INT32), across)
     return [p.gather(x, order) for x in operands]
 
 
 def _group_count(groups: Tensor) -> Tensor:
-    before = p.gather(groups, p.coordinate(groups.shape, 0, "int32") - 1)
+    before = p.gather(groups, p.coordinate(groups.shape, 0, INT32) - 1)
     later = p.coordinate(groups.shape, 0, groups.dtype) > 0
     return 1 + p.total(later * groups.ne(before))
 
@@ -59,18 +62,16 @@ def _as_criterion(share: Tensor, samples: Tensor) -> Tensor:
 
 def _lambda_rank(site: Site, context: Context, *inputs: Tensor) -> Tensor:
     groups, scores, gains = operands = _operands(site, context, *inputs)
-    ranks = p.call(
-        p.Routine("group_ranks", extras=((groups.shape, "int32"),) * 2), operands, groups.shape, "int32"
-    )
+    ranks = p.call(GroupRanks(extras=((groups.shape, INT32),) * 2), operands, groups.shape, INT32)
     discounts, best_discounts = (
-        1 / apply("log", cast(x, gains.dtype) + 2) for x in (ranks, p.extra(ranks, 0))
+        1 / apply(Opcode.LOG, cast(x, gains.dtype) + 2) for x in (ranks, p.extra(ranks, 0))
     )
     firsts = p.extra(ranks, 1)
     scale = reciprocal(p.gather(p.scatter_add(zeros_like(gains), (firsts, gains * best_discounts)), firsts))
 
     def gradient(g: Tensor, y: Tensor, scores: Tensor) -> list[Tensor]:
-        pulls = p.call(p.Routine("lambdas"), [*operands, discounts], scores.shape, scores.dtype)
-        return [g * pulls * apply("abs", scale)]
+        pulls = p.call(LambdaGradients(), [*operands, discounts], scores.shape, scores.dtype)
+        return [g * pulls * apply(Opcode.ABS, scale)]
 
     loss = _as_criterion(1 - _mean_over_groups(gains * discounts * scale, groups), groups)
     return p.with_gradient(loss, [scores], gradient)
@@ -78,7 +79,7 @@ def _lambda_rank(site: Site, context: Context, *inputs: Tensor) -> Tensor:
 
 def _ndcg(site: Site, context: Context, *inputs: Tensor) -> Tensor:
     groups, _, gains = operands = _operands(site, context, *inputs)
-    tops = p.call(p.Routine("group_tops"), operands, gains.shape, gains.dtype)
+    tops = p.call(TopGains(), operands, gains.shape, gains.dtype)
     return p.detach(_as_criterion(_mean_over_groups(tops, groups), groups))
 
 

@@ -8,6 +8,7 @@ from math import inf
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import factor, volume
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, apply, const, reshape, where
 from cntk_bridge.graph.axis import ALL, ALL_STATIC, BATCH, OPERAND_SEQUENCE, UNKNOWN_AXES
 from cntk_bridge.graph.nodes import Op, Signature
@@ -24,14 +25,14 @@ def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
 def exponentials(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
     """exp(x - shift), and the shift that keeps it from overflowing."""
     largest = p.reduce("max", x, axes)
-    shift = where(apply("abs", largest) < inf, largest, 0)
-    return apply("exp", x - shift), shift
+    shift = where(apply(Opcode.ABS, largest) < inf, largest, 0)
+    return apply(Opcode.EXP, x - shift), shift
 
 
 def log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
     powers, shift = exponentials(x, axes)
     total = p.reduce("sum", powers, axes)
-    return p.with_gradient(shift + apply("log", total), [x], lambda g, y, x: [powers * (g / total)])
+    return p.with_gradient(shift + apply(Opcode.LOG, total), [x], lambda g, y, x: [powers * (g / total)])
 
 
 def numbering(x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler.extents import factor
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, apply, reshape
 from cntk_bridge.compiler.views import narrow
 from cntk_bridge.graph.axis import UNKNOWN_AXES
@@ -25,7 +26,7 @@ from cntk_bridge.ops.sequence_axes import sequence_axes
 from cntk_bridge.values.shape import FREE
 
 _MOST_LAYERS, _MOST_WEIGHTS = 1024, 2**31 - 1
-_tanh = partial(apply, "tanh")
+_tanh = partial(apply, Opcode.TANH)
 # From the input's and the state's products, their two biases and the last states, to the next states.
 Step = Callable[[Tensor, Tensor, Sequence[Tensor], Sequence[Tensor]], list[Tensor]]
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from math import inf
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import INT32
 from cntk_bridge.compiler.extents import fixed
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, apply, cast, expand, maximum, reshape, where, zeros_like
 from cntk_bridge.compiler.views import narrow, permute
 from cntk_bridge.graph.nodes import Op, Signature
@@ -38,7 +40,7 @@ def _inside(corners: Tensor, which: int, bins: int, length: int, axis: int) -> T
     first, last = (narrow(corners, -1, i, 1) for i in (which, which + 2))
     width, number = maximum(last - first + 1, 1) / bins, _positions(bins, axis - 1, corners)
     position = _positions(length, axis, corners) - first
-    return (position >= apply("floor", number * width)) * (position < (number + 1) * width)
+    return (position >= apply(Opcode.FLOOR, number * width)) * (position < (number + 1) * width)
 
 
 def _lower(site: Site, context: Context, x: Tensor, regions: Tensor) -> Tensor:
@@ -47,7 +49,7 @@ def _lower(site: Site, context: Context, x: Tensor, regions: Tensor) -> Tensor:
     height, width, channels = fixed(x.shape[1:])
     regions = reshape(regions, (regions.shape[0], *regions.shape[-2:]))
     scaled = reshape(regions, (*regions.shape[:2], 1, 1, 1, 1, 4)) * site["spatialScale"]
-    corners = where(scaled < 0, -1, 1) * apply("floor", apply("abs", scaled) + 0.5)
+    corners = where(scaled < 0, -1, 1) * apply(Opcode.FLOOR, apply(Opcode.ABS, scaled) + 0.5)
     in_column, in_row = _inside(corners, 0, across, width, _COLUMN), _inside(corners, 1, down, height, _ROW)
     image = reshape(x, (rows, 1, 1, height, 1, width, channels))
     of_rows = p.reduce("max", where(in_column, image, -inf), [_COLUMN])
@@ -58,9 +60,9 @@ def _lower(site: Site, context: Context, x: Tensor, regions: Tensor) -> Tensor:
         cell = _positions(height, _ROW, x) * width + _positions(width, _COLUMN, x)
         first = p.reduce("min", where(in_column, where(image.eq(of_rows), cell, inf), inf), [_COLUMN])
         first = p.reduce("min", where(in_row, where(of_rows.eq(largest), first, inf), inf), [_ROW])
-        sample, channel = (p.coordinate(g.shape, axis, "int32") for axis in (_SAMPLE, _CHANNEL))
+        sample, channel = (p.coordinate(g.shape, axis, INT32) for axis in (_SAMPLE, _CHANNEL))
         found = first < inf
-        index = (sample * (height * width) + cast(where(found, first, 0), "int32")) * channels + channel
+        index = (sample * (height * width) + cast(where(found, first, 0), INT32)) * channels + channel
         pair = reshape(index, (g.size,)), reshape(where(found, g, 0), (g.size, 1))
         return [reshape(p.scatter_add(reshape(zeros_like(x), (x.size, 1)), pair), x.shape)]
 

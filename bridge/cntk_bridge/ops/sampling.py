@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT64, INT32
 from cntk_bridge.compiler.extents import factor
+from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.routines import TopK
 from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, maximum, minimum, reshape, where
 from cntk_bridge.compiler.views import narrow
 from cntk_bridge.graph.axis import UNKNOWN_AXES
@@ -36,8 +39,8 @@ def _weights(x: Tensor) -> Tensor:
 
 def _race(weights: Tensor, count: int, generator: Generator, draw: int) -> Tensor:
     """The first `count` of each row to finish, if each takes an exponential time at its weight's rate."""
-    times = -apply("log", generator.uniform(weights.shape, weights.dtype, draw))
-    return p.call(p.Routine("top_k"), [weights / times], (weights.shape[0], count), "int32")
+    times = -apply(Opcode.LOG, generator.uniform(weights.shape, weights.dtype, draw))
+    return p.call(TopK(), [weights / times], (weights.shape[0], count), INT32)
 
 
 def _with_duplicates(weights: Tensor, count: int, generator: Generator) -> Tensor:
@@ -47,7 +50,7 @@ def _with_duplicates(weights: Tensor, count: int, generator: Generator) -> Tenso
         groups = -(-factor(weights.size) // _BRANCHES)
         levels.append(reshape(narrow(weights, 1, 0, groups * _BRANCHES), (groups, _BRANCHES)))
         weights = reshape(p.reduce("sum", levels[-1], [1]), (1, groups))
-    chosen = const(0, (count,), "int32")
+    chosen = const(0, (count,), INT32)
     for draw, level in enumerate(reversed(levels)):
         chosen = chosen * _BRANCHES + reshape(_race(p.gather(level, chosen), 1, generator, draw), (count,))
     return chosen
@@ -68,14 +71,14 @@ def _sample(site: Site, context: Context, x: Tensor) -> Tensor:
 
 def _inclusion(shares: Tensor, count: int) -> Tensor:
     """Each class's chance to come up in the number of tries that gives `count` classes on average."""
-    decay = apply("log", maximum(1 - shares, 1e-300))
+    decay = apply(Opcode.LOG, maximum(1 - shares, 1e-300))
 
     def included(tries: Tensor) -> Tensor:
-        return 1 - apply("exp", tries * decay)
+        return 1 - apply(Opcode.EXP, tries * decay)
 
     tries = const(count, (1, 1), shares.dtype)
     for step in _GRID_STEPS:
-        candidates = tries * apply("exp", p.coordinate((_GRID, 1), 0, shares.dtype) * step)
+        candidates = tries * apply(Opcode.EXP, p.coordinate((_GRID, 1), 0, shares.dtype) * step)
         too_few = p.reduce("sum", included(candidates), [1]) < count
         tries = p.reduce("max", where(too_few, candidates, tries), [0])
     for _ in range(_NEWTON_STEPS):
@@ -85,7 +88,7 @@ def _inclusion(shares: Tensor, count: int) -> Tensor:
 
 
 def _frequency(site: Site, context: Context, x: Tensor) -> Tensor:
-    weights, count = cast(_weights(x), "float64"), site["numSamples"]
+    weights, count = cast(_weights(x), FLOAT64), site["numSamples"]
     shares = weights / p.total(weights)
     return reshape(
         cast(shares * count if site["allowDuplicates"] else _inclusion(shares, count), x.dtype), x.shape

@@ -9,7 +9,9 @@ from math import prod
 import numpy as np
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import INT32
 from cntk_bridge.compiler.extents import factor
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, cast, expand, reshape, unshaped
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.graph.nodes import Op, Signature, VariableKind
@@ -77,7 +79,7 @@ def as_rows(x: Tensor) -> Tensor:
 def take_rows(x: Tensor, index: Tensor, fill: float = 0) -> Tensor:
     """A gather that leaves one-hot samples as indices, so that a product with them is still a look-up."""
     source = unshaped(x)
-    if source.op != "one_hot" or source.shape[0] != x.shape[0] or fill:
+    if source.op is not Opcode.ONE_HOT or source.shape[0] != x.shape[0] or fill:
         return p.gather(x, index, fill)
     rows = p.one_hot(p.gather(source.sources[0], index, -1), factor(source.shape[1]), x.dtype)
     return reshape(rows, (index.shape[0], *x.shape[1:]))
@@ -98,7 +100,7 @@ def reconciled(site: Site, context: Context, x: Tensor, have: Axes, want: Axes) 
         return take_rows(x, context.owners(want))
     problem = str(site.error("the operands' sequences must have the same lengths"))
     context.fixed(Derived(_check_lengths, Together((have, want)), (problem,)))
-    return take_rows(x, p.coordinate((context.rows(want),), 0, "int32"))
+    return take_rows(x, p.coordinate((context.rows(want),), 0, INT32))
 
 
 def _infer(site: Site) -> Signature:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cntk_bridge.compiler.dtypes import INT32
 from cntk_bridge.compiler.extents import factor, volume
 from cntk_bridge.compiler.tensor import Tensor, cast, const, reshape
 from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES, Axis
@@ -72,7 +73,7 @@ def _needs(node: Node) -> tuple[int, ...]:
 
 
 def _probe(position: int, x: Tensor) -> Tensor:
-    return x if position else const(factor(x.shape[1]), x.shape[:1], "int32")
+    return x if position else const(factor(x.shape[1]), x.shape[:1], INT32)
 
 
 def _lay_out(node: Node, facts: Facts, lengths: NDArray[Any] | None = None) -> Layout:

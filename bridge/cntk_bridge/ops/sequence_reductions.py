@@ -6,6 +6,7 @@ from functools import cache, partial
 from math import inf
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.routines import SequenceMax
 from cntk_bridge.compiler.tensor import Tensor, const, where
 from cntk_bridge.graph.axis import BATCH, Axis
 from cntk_bridge.graph.nodes import Block, Node, Op, Signature
@@ -29,7 +30,7 @@ def _sequence_max(context: Context, x: Tensor, axes: Axes) -> Tensor:
         return [where(x.eq(context.along_sequences(y, axes)), context.along_sequences(g, axes), 0)]
 
     shape = (context.rows((BATCH,)), *x.shape[1:])
-    largest = p.call(p.Routine("sequence_max"), [spans(context, axes), as_rows(x)], shape, x.dtype)
+    largest = p.call(SequenceMax(), [spans(context, axes), as_rows(x)], shape, x.dtype)
     return p.with_gradient(largest, [x], gradient)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, apply
 from cntk_bridge.graph.nodes import Op
 from cntk_bridge.graph.site import Site
@@ -28,7 +29,7 @@ def _softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     powers, shift = exponentials(x, axes)
     total = p.reduce("sum", powers, axes)
-    value = x - shift - apply("log", total)
+    value = x - shift - apply(Opcode.LOG, total)
     return p.with_gradient(value, [x], lambda g, y, x: [g - powers * (p.reduce("sum", g, axes) / total)])
 
 

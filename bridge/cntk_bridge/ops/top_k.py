@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import INT32
 from cntk_bridge.compiler.extents import volume
+from cntk_bridge.compiler.routines import PutAlong, TakeAlong, TopK
 from cntk_bridge.compiler.tensor import Tensor, cast, reshape
 from cntk_bridge.graph.axis import Axis
 from cntk_bridge.graph.nodes import Op, Signature
@@ -25,11 +27,11 @@ def _top_k(site: Site, context: Context, x: Tensor) -> list[Tensor]:
     x = aligned(x, max(len(site.shapes[0]), 1))
     rows = reshape(x, (volume(x.shape[:-1]), x.shape[-1]))
     chosen = (rows.shape[0], site["numItems"])
-    indices = p.call(p.Routine("top_k"), [rows], chosen, "int32")
-    values = p.call(p.Routine("take_along"), [rows, indices], chosen, x.dtype)
+    indices = p.call(TopK(), [rows], chosen, INT32)
+    values = p.call(TakeAlong(), [rows, indices], chosen, x.dtype)
 
     def gradient(g: Tensor, y: Tensor, rows: Tensor) -> list[Tensor]:
-        return [p.call(p.Routine("put_along"), [g, indices], rows.shape, g.dtype)]
+        return [p.call(PutAlong(), [g, indices], rows.shape, g.dtype)]
 
     results = p.with_gradient(values, [rows], gradient), cast(indices, x.dtype)
     return [reshape(result, context.shape(site.outputs[0])) for result in results]

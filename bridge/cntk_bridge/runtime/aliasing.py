@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.program import Program
 from cntk_bridge.compiler.rewrites import rewrite
 from cntk_bridge.compiler.tensor import Tensor, const, reshape, where
@@ -53,7 +54,7 @@ def _overlapping(program: Program) -> Iterator[list[Tensor]]:
     """The program's stored arrays, in groups that chains of overlaps join, each in the order of memory."""
     by_storage: dict[Storage, list[Tensor]] = defaultdict(list)
     for x in dict.fromkeys([*program.nodes(), *program.updates]):
-        if x.op == "array" and isinstance(x.attr, NDArrayView):
+        if x.op is Opcode.ARRAY and isinstance(x.attr, NDArrayView):
             by_storage[x.attr.storage].append(x)
     for arrays in by_storage.values():
         group: list[Tensor] = []

@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT64
 from cntk_bridge.compiler.tensor import cast, maximum, reshape
 from cntk_bridge.ops.context import Context
 from cntk_bridge.values.device import CPU
@@ -20,7 +21,7 @@ class ErrorRecords:
         self._errors = [check.error for check in context.checks]
         clean = np.full(len(self._errors), -inf)
         self._view, self._clean = NDArrayView([clean.size], clean.copy(), CPU), clean.tobytes()
-        found = p.concat([reshape(cast(check.worst, "float64"), (1, 1)) for check in context.checks], 1)
+        found = p.concat([reshape(cast(check.worst, FLOAT64), (1, 1)) for check in context.checks], 1)
         context.program.errors = records = context.stored(self._view)
         context.program.updates[records] = maximum(found, records)
 

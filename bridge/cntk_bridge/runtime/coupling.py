@@ -11,6 +11,8 @@ from enum import IntEnum
 
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.extents import Dim
+from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.routines import Matmul, PutAlong, TakeAlong, TopK
 from cntk_bridge.compiler.tensor import Tensor, cast, nodes, unshaped, where, with_sources
 from cntk_bridge.graph.nodes import Node
 from cntk_bridge.graph.walk import Flat, primitive_op
@@ -18,8 +20,19 @@ from cntk_bridge.ops.context import Derived
 from cntk_bridge.runtime.lowering import Lowered
 
 # Any other routine must be told where the sequences lie, or it is taken to look at the whole minibatch.
-_ROW_BY_ROW = frozenset({"matmul", "top_k", "take_along", "put_along"})
-_ADDITIVE = frozenset({"reshape", "expand", "stored", "cast", "neg", "add", "sub", "concat"})
+_ROW_BY_ROW = (Matmul, TopK, TakeAlong, PutAlong)
+_ADDITIVE = frozenset(
+    {
+        Opcode.RESHAPE,
+        Opcode.EXPAND,
+        Opcode.MATERIALIZE,
+        Opcode.CAST,
+        Opcode.NEG,
+        Opcode.ADD,
+        Opcode.SUB,
+        Opcode.CONCAT,
+    }
+)
 
 
 class Kind(IntEnum):
@@ -56,7 +69,7 @@ def looks_along_time(lowered: Lowered) -> bool:
 
 
 def _is_layout(x: Tensor) -> bool:
-    return unshaped(x).op == "array" and isinstance(unshaped(x).attr, Derived)
+    return unshaped(x).op is Opcode.ARRAY and isinstance(unshaped(x).attr, Derived)
 
 
 def _has_samples(x: Tensor) -> bool:
@@ -65,9 +78,9 @@ def _has_samples(x: Tensor) -> bool:
 
 def _is_sum(x: Tensor) -> bool:
     """Whether a primitive adds up whatever axes its result lacks."""
-    if x.op == "scatter_add":
+    if x.op is Opcode.SCATTER_ADD:
         return x.sources[0].is_const(0)
-    return (x.op == "reduce" and x.attr[0] == "sum") or (x.op == "call" and x.attr.name == "matmul")
+    return (x.op is Opcode.REDUCE and x.attr.reducer == "sum") or isinstance(x.attr, Matmul)
 
 
 class Dependence:
@@ -96,7 +109,7 @@ class Dependence:
 
     def _kind(self, x: Tensor) -> Kind:
         kinds = {self._kinds[source] for source in self._sources(x)}
-        if x.op == "custom" and not _has_samples(x):  # its operands matter only to the gradient
+        if x.op is Opcode.CUSTOM_GRADIENT and not _has_samples(x):  # its operands matter only to the gradient
             kinds = {self._kinds[source] for source in self._sources(x)[:1]}
         if not _has_samples(x) and Kind.SAMPLES not in kinds:
             kind = Kind.COUNTED if x in self._whole else max(kinds, default=Kind.FIXED)
@@ -107,7 +120,11 @@ class Dependence:
             if not _is_sum(x):
                 raise self._coupled(x, "combines the samples other than by summing them")
             return Kind.SUM
-        if x.op == "call" and x.attr.name not in _ROW_BY_ROW and not any(map(_is_layout, x.sources)):
+        if (
+            x.op is Opcode.CUSTOM_CALL
+            and not isinstance(x.attr, _ROW_BY_ROW)
+            and not any(map(_is_layout, x.sources))
+        ):
             raise self._coupled(x, "compares samples with each other")
         return Kind.SAMPLES
 
@@ -132,7 +149,7 @@ class Dependence:
         return {x: self.once(x) if x in fed else x for x in below if self._kinds[x] == Kind.SUM or x in fed}
 
     def _value_sources(self, x: Tensor) -> tuple[Tensor, ...]:
-        return self._above_sums(x)[:1] if x.op == "custom" else self._above_sums(x)
+        return self._above_sums(x)[:1] if x.op is Opcode.CUSTOM_GRADIENT else self._above_sums(x)
 
     def from_totals(self, root: Tensor, totals: Mapping[Tensor, Tensor]) -> Tensor:
         """The value that a tensor without samples has for the whole minibatch."""
@@ -140,7 +157,7 @@ class Dependence:
         for x in postorder([root], self._value_sources):
             if x not in done:
                 sources = [done[source] for source in self._value_sources(x)]
-                done[x] = sources[0] if x.op == "custom" else with_sources(x, sources)
+                done[x] = sources[0] if x.op is Opcode.CUSTOM_GRADIENT else with_sources(x, sources)
         return done[root]
 
     def objective(self, loss: Tensor, targets: Collection[Tensor]) -> Tensor:
@@ -172,21 +189,26 @@ class Dependence:
         summed = [i for i, source in enumerate(x.sources) if self._kinds[source] in (Kind.SUM, Kind.WHOLE)]
         if _is_additive(x):
             return with_sources(x, map(own, x.sources))
-        product = x.op == "mul" or (x.op == "call" and x.attr.name == "matmul")
-        if (product and len(summed) == 1) or (x.op in ("div", "custom") and summed == [0]):
+        product = x.op is Opcode.MUL or isinstance(x.attr, Matmul)
+        if (product and len(summed) == 1) or (x.op in (Opcode.DIV, Opcode.CUSTOM_GRADIENT) and summed == [0]):
             return with_sources(x, map(same, x.sources))
         raise self._coupled(x, "makes the loss other than a sum or a mean over the samples")
 
 
 def _is_additive(x: Tensor) -> bool:
     """Whether a primitive gives the sum of its results when it is given the sum of its operands."""
-    if x.op == "view":
-        return not x.attr[1]  # what it pads with
-    return x.op in _ADDITIVE or (x.op == "reduce" and x.attr[0] == "sum")
+    if x.op is Opcode.VIEW:
+        return not x.attr.fill
+    return x.op in _ADDITIVE or (x.op is Opcode.REDUCE and x.attr.reducer == "sum")
 
 
 def _passes_gradient(x: Tensor) -> bool:
     """Whether a tensor without samples hands its gradient on as it is, whatever its value."""
-    if x.op != "custom" or len(x.sources) != 2 or _has_samples(x) or x.sources[1].shape != x.shape:
+    if (
+        x.op is not Opcode.CUSTOM_GRADIENT
+        or len(x.sources) != 2
+        or _has_samples(x)
+        or x.sources[1].shape != x.shape
+    ):
         return False
     return list(x.attr(x, x, x.sources[1])) == [x]

@@ -9,6 +9,8 @@ import numpy as np
 
 from cntk_bridge.backends.base import Array
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT64
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, cast, reshape, unshaped
 from cntk_bridge.graph.nodes import Signature, Var
 from cntk_bridge.runtime.feeding import Encoding
@@ -58,9 +60,9 @@ def fetch(lowered: Lowered, var: Var) -> Fetched:
 
 def _encoded(tensor: Tensor) -> tuple[Tensor, Encoding]:
     matrix = unshaped(tensor)
-    if matrix.op == "one_hot":
+    if matrix.op is Opcode.ONE_HOT:
         return matrix.sources[0], Encoding.ONE_HOT
-    if matrix.op != "sparse":
+    if matrix.op is not Opcode.SPARSE:
         return tensor, Encoding.DENSE
-    columns = [reshape(cast(x, "float64"), (x.size, 1)) for x in matrix.sources]
+    columns = [reshape(cast(x, FLOAT64), (x.size, 1)) for x in matrix.sources]
     return p.concat(columns, 1), Encoding.SPARSE

@@ -7,8 +7,10 @@ from dataclasses import replace
 from math import prod
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import INT32, DType
 from cntk_bridge.compiler.extents import Shape, fixed, volume
-from cntk_bridge.compiler.tensor import DType, Tensor, cast, reshape, unshaped
+from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.tensor import Tensor, cast, reshape, unshaped
 from cntk_bridge.graph.axis import BATCH
 from cntk_bridge.graph.nodes import Node, Op, Signature, Var
 from cntk_bridge.graph.site import Site
@@ -50,9 +52,11 @@ class Lowered:
 
     def _note_if_sparse(self, var: Var) -> None:
         matrix, shape = unshaped(self._tensors[var]), self._signatures[var].shape
-        while matrix.op == "gather" and not matrix.attr:  # some of the samples, or all with zeros between
+        while (
+            matrix.op is Opcode.GATHER and not matrix.attr
+        ):  # some of the samples, or all with zeros between
             matrix = unshaped(matrix.sources[0])
-        if matrix.op in ("one_hot", "sparse") and matrix.shape[1:] == shape[:1]:
+        if matrix.op in (Opcode.ONE_HOT, Opcode.SPARSE) and matrix.shape[1:] == shape[:1]:
             self._sparse.add(var)
 
     def _argument(self, var: Var, signature: Signature, encoding: Encoding) -> Tensor:
@@ -67,9 +71,9 @@ class Lowered:
             return fed(shape, dtype)
         height, columns = prod(signature.shape[:1]), volume((shape[0], *signature.shape[1:]))
         if encoding == Encoding.ONE_HOT:
-            return reshape(p.one_hot(fed((columns,), "int32"), height, dtype), shape)
+            return reshape(p.one_hot(fed((columns,), INT32), height, dtype), shape)
         entries = (context.length(Derived(int, var)),)
-        owners, indices, values = fed(entries, "int32"), fed(entries, "int32"), fed(entries, dtype)
+        owners, indices, values = fed(entries, INT32), fed(entries, INT32), fed(entries, dtype)
         return reshape(p.sparse(owners, indices, values, (columns, height)), shape)
 
     def _lower(self, wanted: Var, node: Node, op: Op) -> None:

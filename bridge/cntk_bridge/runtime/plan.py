@@ -9,6 +9,7 @@ from typing import Any, cast
 from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.backends.cpu.pool import thread_count
 from cntk_bridge.compiler.memory import plan_arena
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.ops.context import Context, Derived, Facts
 from cntk_bridge.runtime.aliasing import without_aliases
 from cntk_bridge.runtime.checks import ErrorRecords
@@ -34,7 +35,9 @@ class Plan:
         program, self.extension, device = context.program, extension, device.hardware
         self.outputs, self.carriers = outputs, list(context.carried)
         program.outputs += context.carried.values()
-        self.constant = all(x.op == "const" for x in program.outputs)  # whether no output depends on data
+        self.constant = all(
+            x.op is Opcode.CONST for x in program.outputs
+        )  # whether no output depends on data
         self._records = ErrorRecords(context) if context.checks else None
         # A whole training step gives the host nothing, so there is no reason for it to wait.
         self._reports_later = context.training and not context.divided and not outputs
@@ -45,7 +48,7 @@ class Plan:
         self._sent: list[NDArrayView] = []
         self._resident: list[tuple[Storage, Array]] = []
         for x in dict.fromkeys([*program.nodes(), *program.updates]):
-            if x.op == "array" and isinstance(view := x.attr, NDArrayView):
+            if x.op is Opcode.ARRAY and isinstance(view := x.attr, NDArrayView):
                 if (
                     view.Device.hardware is CPU is not device
                     and x not in program.updates

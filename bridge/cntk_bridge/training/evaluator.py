@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
+from cntk_bridge.compiler.dtypes import FLOAT64
 from cntk_bridge.compiler.primitives import total
 from cntk_bridge.compiler.tensor import cast
 from cntk_bridge.graph.nodes import Var
@@ -44,7 +45,7 @@ class Criterion:
 
     def record_exactly(self, lowered: Lowered) -> None:
         """Sum in double, so that how the samples are divided into minibatches does not show."""
-        self.sums.record(lowered.context, total(cast(lowered.tensor(self.var), "float64")))
+        self.sums.record(lowered.context, total(cast(lowered.tensor(self.var), FLOAT64)))
 
     def sum(self) -> float:
         return self.sums.last()

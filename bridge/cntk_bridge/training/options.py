@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field, replace
 
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.primitives import total
 from cntk_bridge.compiler.tensor import Tensor, apply, maximum, minimum, where
 from cntk_bridge.values.dictionary import CNTKDictionary, copied
@@ -40,7 +41,7 @@ def clipped(options: AdditionalLearningOptions, gradient: Tensor, samples: Tenso
     limit = samples * options.gradientClippingThresholdPerSample
     if options.gradientClippingWithTruncation:
         return where(gradient > limit, limit, where(gradient < -limit, -limit, gradient))
-    norm = apply("sqrt", total(gradient * gradient))
+    norm = apply(Opcode.SQRT, total(gradient * gradient))
     return gradient * where(norm > limit, limit / norm, 1)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple, cast
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT64
 from cntk_bridge.compiler.extents import factor
 from cntk_bridge.compiler.gradients import gradients
 from cntk_bridge.compiler.sparse import touched
@@ -72,7 +73,7 @@ def _dependence(lowered: Lowered) -> Dependence:
     context, axes = lowered.context, axes_of(lowered.graph)
     rows = [*map(context.rows, axes)]
     lead, *_ = context.scalars(["lead", *map(before_key, rows)])
-    counts = (p.length(n, "float64") for n in rows)
+    counts = (p.length(n, FLOAT64) for n in rows)
     return Dependence(lowered, dict(zip(counts, context.scalars(whole_keys(axes)), strict=True)), lead)
 
 

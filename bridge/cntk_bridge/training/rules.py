@@ -9,13 +9,14 @@ import math
 from collections.abc import Sequence
 
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.opcodes import Opcode
 from cntk_bridge.compiler.tensor import Tensor, apply, maximum, minimum, where
 from cntk_bridge.training.learner import Learner, Step
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble as Schedule
 
 
 def _sqrt(x: Tensor) -> Tensor:
-    return apply("sqrt", x)
+    return apply(Opcode.SQRT, x)
 
 
 def _blend(memory: Tensor, old: Tensor, new: Tensor) -> Tensor:
@@ -166,7 +167,7 @@ class Adam(WithMomentum):
 
     def _rule(self, step: Step) -> Sequence[Tensor]:
         g, (size, velocity), (_, memory, correction, epsilon) = step.gradient, step.state, step.numbers
-        size = maximum(memory * size, apply("abs", g)) if self.adamax else _blend(memory, size, g * g)
+        size = maximum(memory * size, apply(Opcode.ABS, g)) if self.adamax else _blend(memory, size, g * g)
         velocity = self._smoothed(step, velocity, g)
         move = velocity / ((size if self.adamax else _sqrt(size)) + epsilon)
         return [step.value - step.rate * correction * move, size, velocity]

@@ -10,8 +10,9 @@ import numpy as np
 
 from cntk_bridge.backends.base import Array
 from cntk_bridge.compiler import primitives as p
+from cntk_bridge.compiler.dtypes import FLOAT32, INT32, DType
 from cntk_bridge.compiler.sparse import Touched, touched
-from cntk_bridge.compiler.tensor import DType, Tensor, cast, const, reshape
+from cntk_bridge.compiler.tensor import Tensor, cast, const, reshape
 from cntk_bridge.ops.context import Context, Derived
 from cntk_bridge.runtime.plan import Plan
 from cntk_bridge.training.exchange import MpiExchange
@@ -42,7 +43,7 @@ def joined(arrays: Sequence[Array], dtype: DType | np.dtype, device: DeviceDescr
 
 def listed(rows: Touched) -> list[Tensor]:
     """The outputs from which `Columns.add` takes a sparse gradient."""
-    return [reshape(p.length(rows.index.shape[0], "int32"), (1,)), rows.index, rows.sums]
+    return [reshape(p.length(rows.index.shape[0], INT32), (1,)), rows.index, rows.sums]
 
 
 def _same(array: Array) -> Array:
@@ -111,7 +112,7 @@ class Columns:
 
     def _joined(self, first: int = 0) -> tuple[Array, Array]:
         index, sums = ([pair[i] for pair in self._lists[first:]] for i in (0, 1))
-        return joined(index, "int32", self._device), joined(sums, self.table.dtype, self._device)
+        return joined(index, INT32, self._device), joined(sums, self.table.dtype, self._device)
 
     def facts(self, first: int = 0) -> dict[Hashable, Array]:
         """What a plan that uses `gradient` is fed."""
@@ -182,10 +183,10 @@ class Totals:
     def count_part(self, last: bool) -> None:
         """Call after each part has added its terms."""
         self._parts += 1
-        if "float32" not in self._blocks:
+        if FLOAT32 not in self._blocks:
             return
         if not last and self._parts % _PARTS_IN_FLOAT == 0:
-            self._wide = self._wide or WideSums(self._blocks["float32"], self._device)
+            self._wide = self._wide or WideSums(self._blocks[FLOAT32], self._device)
             self._wide.move()
         elif last and self._wide and self._parts > _PARTS_IN_FLOAT:
             self._wide.move(back=True)

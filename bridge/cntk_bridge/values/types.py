@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cntk_bridge.compiler.tensor import DType
+from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64, DType
 
 
 class DataType(IntEnum):
@@ -32,7 +32,7 @@ class StorageFormat(IntEnum):
     SparseBlockCol = 2
 
 
-_NAMES: dict[DataType, DType] = {DataType.Float: "float32", DataType.Double: "float64"}
+_NAMES: dict[DataType, DType] = {DataType.Float: FLOAT32, DataType.Double: FLOAT64}
 
 
 def dtype_name(data_type: DataType) -> DType:

@@ -18,24 +18,24 @@ from cntk_bridge.backends.cpu.printer import kernel_cost, print_kernel
 from cntk_bridge.backends.cpu.serial import serial
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
 from cntk_bridge.backends.sequences import SERIAL
-from cntk_bridge.compiler import target
+from cntk_bridge.compiler import routines, target
 from cntk_bridge.compiler.extents import Count
 from cntk_bridge.compiler.fusion import schedule
 from cntk_bridge.compiler.kernel import Buffer, Call, Kernel, Schedule
 from cntk_bridge.compiler.program import Program
 
-ROUTINES: dict[str, Callable[[Call], Native]] = {
-    "matmul": products.matmul,
-    "add_matmul": products.matmul,
-    "kernel_points": winograd.kernel_points,
-    "convolve": winograd.convolve,
-    "gradient_points": winograd.gradient_points,
-    "gradient_taps": winograd.gradient_taps,
-    "distinct": indexing.distinct,
-    "once": indexing.once,
-    "buckets": indexing.buckets,
+ROUTINES: dict[type[routines.Routine], Callable[[Call], Native]] = {
+    routines.Matmul: products.matmul,
+    routines.AddMatmul: products.matmul,
+    routines.WinogradWeights: winograd.kernel_points,
+    routines.WinogradConvolution: winograd.convolve,
+    routines.WinogradGradient: winograd.gradient_points,
+    routines.WinogradGradientSum: winograd.gradient_taps,
+    routines.Unique: indexing.distinct,
+    routines.OccursOnce: indexing.once,
+    routines.CountingSort: indexing.buckets,
     **dict.fromkeys(SERIAL, serial),
-    "scan": indexing.next_wave,
+    routines.Scan: indexing.next_wave,
 }
 # Less work than this, a few microseconds, is not worth handing to another thread.
 _TASK_WORK = 16384
@@ -44,7 +44,7 @@ _Part = tuple[Kernel | Call, int, int]  # a step, which of its tasks, and how ma
 
 def generate(step: Kernel | Call) -> Function:
     """A step's LLVM code."""
-    return print_kernel(step) if isinstance(step, Kernel) else ROUTINES[step.routine.name](step).function
+    return print_kernel(step) if isinstance(step, Kernel) else ROUTINES[type(step.routine)](step).function
 
 
 class CpuBackend(Backend):
@@ -81,7 +81,7 @@ class CpuExecutable(Executable[_Binding]):
                 self._code[step] = jit.load_kernel(step, print_kernel), kernel_cost(step)
             else:
                 if (form := step.describe()) not in printed:
-                    native = ROUTINES[step.routine.name](step)
+                    native = ROUTINES[type(step.routine)](step)
                     printed[form] = jit.load(native.function), native.cost
                 self._code[step] = printed[form]
         # Each run writes its scalars here, followed by the address of each fed array.
@@ -90,7 +90,7 @@ class CpuExecutable(Executable[_Binding]):
         self._set_inputs = partial(layout.pack_into, self._inputs, 0)
         self._scratch = pool.aligned(SCRATCH_BYTES)
         calls = (step for step in schedule.all_steps if isinstance(step, Call))
-        multiplies = any(ROUTINES[call.routine.name] is products.matmul for call in calls)
+        multiplies = any(isinstance(call.routine, routines.Gemm) for call in calls)
         self._blas_may_run_short = multiplies and address_space.is_limited()
 
     def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _Binding:

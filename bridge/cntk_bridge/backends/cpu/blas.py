@@ -12,9 +12,10 @@ from pathlib import Path
 
 from cntk_bridge.backends.cpu import address_space, jit
 from cntk_bridge.backends.cpu.ir import Function, Val
+from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 
 _ROW_MAJOR, PLAIN, TRANSPOSED = 101, 111, 112
-_PREFIXES = {"float32": "s", "float64": "d"}
+_PREFIXES = {FLOAT32: "s", FLOAT64: "d"}
 # The library with those that it needs, and what it maps for each call that is under way.
 _LIBRARY_BYTES, _BUFFER_BYTES = 40 << 20, 34 << 20
 _THREADS = "OPENBLAS_NUM_THREADS"
@@ -49,13 +50,13 @@ def require_buffers(threads: int) -> None:
     address_space.require(threads * _BUFFER_BYTES, "Multiplying matrices")
 
 
-def _symbol(name: str, dtype: str) -> str:
+def _symbol(name: str, dtype: DType) -> str:
     return f"bridge_{name}_{dtype}"
 
 
-def call(f: Function, name: str, dtype: str, *arguments: Val | int) -> None:
+def call(f: Function, name: str, dtype: DType, *arguments: Val | int) -> None:
     """Print a call of gemm or gemv on row-major matrices."""
     with _loading:
         _load()
-    numbers = (f.const(x, "int32") if isinstance(x, int) else x for x in (_ROW_MAJOR, *arguments))
-    f.call(_symbol(name, dtype), [x.to("int32") if x.dtype == "int64" else x for x in numbers])
+    numbers = (f.const(x, INT32) if isinstance(x, int) else x for x in (_ROW_MAJOR, *arguments))
+    f.call(_symbol(name, dtype), [x.to(INT32) if x.dtype == INT64 else x for x in numbers])

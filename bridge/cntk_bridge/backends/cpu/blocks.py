@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from cntk_bridge.backends.cpu.ir import Function, Memory, Number, Val
 from cntk_bridge.backends.cpu.jit import accumulators, vector_bytes
+from cntk_bridge.compiler.dtypes import INT64, DType
 
 # The most vectors side by side in a block; a few more would save little, and lengthen the code.
 _WIDEST = 4
@@ -38,9 +37,9 @@ class Strip:
 class Columns:
     """How a row of some width, at least one vector's, is cut up."""
 
-    def __init__(self, f: Function, width: int, dtype: str) -> None:
+    def __init__(self, f: Function, width: int, dtype: DType) -> None:
         self._f, self._width = f, width
-        self.lanes = vector_bytes() // np.dtype(dtype).itemsize
+        self.lanes = vector_bytes() // dtype.itemsize
         self.vectors = -(-width // self.lanes)
         # Eight sums must be under way to keep two multipliers busy.
         self.height = 4 if self.vectors > 1 else 8
@@ -49,7 +48,7 @@ class Columns:
         """Where each vector starts. What the caller prints is put in a loop, unless they are few."""
         last = self._width - self.lanes
         if self.vectors <= 2:
-            yield from (self._f.const(start, "int64") for start in sorted({0, last}))
+            yield from (self._f.const(start, INT64) for start in sorted({0, last}))
         else:
             with self._f.loop(0, self._width, self.lanes) as start:
                 yield start.min(last) if self._width % self.lanes else start
@@ -71,7 +70,7 @@ class Columns:
 class Microkernel:
     """A block of a product's result in registers: rows of vectors with these numbers of lanes."""
 
-    def __init__(self, f: Function, dtype: str, rows: int, lanes: Sequence[int]) -> None:
+    def __init__(self, f: Function, dtype: DType, rows: int, lanes: Sequence[int]) -> None:
         self._sums = [[f.cell(f.const(0, dtype, n)) for n in lanes] for _ in range(rows)]
         self.cells = [cell for row in self._sums for cell in row]
 

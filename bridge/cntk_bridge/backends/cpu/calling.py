@@ -8,6 +8,7 @@ import numpy as np
 
 from cntk_bridge.backends.cpu import jit
 from cntk_bridge.backends.cpu.ir import Function
+from cntk_bridge.compiler.dtypes import PTR
 
 # NumPy's ABI has an array's data pointer right after what every object starts with. `array.ctypes` is slow.
 _pointer_at, _HEAD = ctypes.c_void_p.from_address, object.__basicsize__
@@ -15,7 +16,7 @@ _pointer_at, _HEAD = ctypes.c_void_p.from_address, object.__basicsize__
 
 def compiled(f: Function) -> Callable[..., None]:
     """The function, which takes arrays or bytes for pointers and runs without the GIL."""
-    types = [ctypes.c_void_p if x.dtype == "ptr" else ctypes.c_int64 for x in f.parameters]
+    types = [ctypes.c_void_p if x.dtype == PTR else ctypes.c_int64 for x in f.parameters]
     native = ctypes.CFUNCTYPE(None, *types)(jit.load(f))
 
     def call(*arguments: Any) -> None:

@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cntk_bridge.backends.cpu.ir import Val
+from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from cntk_bridge.compiler.opcodes import Opcode
 
 
 class _Format(NamedTuple):
-    integer: str
+    integer: DType
     fraction_bits: int
     bias: int
     exp_terms: int
     log_terms: int
 
 
-_FORMATS = {"float32": _Format("int32", 23, 127, 7, 5), "float64": _Format("int64", 52, 1023, 13, 11)}
+_FORMATS = {FLOAT32: _Format(INT32, 23, 127, 7, 5), FLOAT64: _Format(INT64, 52, 1023, 13, 11)}
 # ln 2 as a short part, whose small multiples are exact in float32, and the rest.
 _LN2_HEAD, _LN2_TAIL = 355 / 512, -2.12194440054690582767878541823431924e-4
 
@@ -40,7 +42,7 @@ def _reduced_exp(x: Val, terms: int) -> tuple[Val, Val]:
     return shifted.bits_as(form.integer) - magic.bits_as(form.integer), r * r * series + r
 
 
-def _power_of_two(n: Val, dtype: str) -> Val:
+def _power_of_two(n: Val, dtype: DType) -> Val:
     return ((n + _FORMATS[dtype].bias) << _FORMATS[dtype].fraction_bits).bits_as(dtype)
 
 
@@ -60,7 +62,7 @@ def log(x: Val, terms: int = 0) -> Val:
     # x = 2^n m with m within a factor of the root of 2 from 1; then ln m = 2 atanh((m - 1) / (m + 1)).
     n = f.binary("ashr", raw - f.const(math.sqrt(0.5), x.dtype).bits_as(form.integer), bits)
     m = (raw - (n << bits)).bits_as(x.dtype)
-    whole = n.to("int32").to(x.dtype)
+    whole = n.to(INT32).to(x.dtype)
     whole = f.select(tiny, whole - bits, whole)
     s = (m - 1) / (m + 1)
     series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(terms or form.log_terms)])
@@ -76,24 +78,24 @@ def tanh(x: Val) -> Val:
     return x.f.intrinsic("copysign", grown / (grown + 2), x)
 
 
-def evaluate(name: str, *operands: Val) -> Val:
+def evaluate(op: Opcode, *operands: Val) -> Val:
     x = operands[0]
-    if name in ("abs", "floor", "sqrt"):
-        return x.f.intrinsic("fabs" if name == "abs" else name, x)
-    if name == "pow" and x.dtype == "float32":  # through double, so that whole powers come out exact
-        return exp(operands[1].to("float64") * log(x.to("float64"), 7), 9).to("float32")
-    if name == "tanh":
+    if op in (Opcode.ABS, Opcode.FLOOR, Opcode.SQRT):
+        return x.f.intrinsic("fabs" if op is Opcode.ABS else op, x)
+    if op is Opcode.POW and x.dtype == FLOAT32:  # through double, so that whole powers come out exact
+        return exp(operands[1].to(FLOAT64) * log(x.to(FLOAT64), 7), 9).to(FLOAT32)
+    if op is Opcode.TANH:
         return tanh(x)
-    if name in ("exp", "log"):
-        return exp(x) if name == "exp" else log(x)
-    return _from_c_library(name, x.f.match(*operands))
+    if op in (Opcode.EXP, Opcode.LOG):
+        return exp(x) if op is Opcode.EXP else log(x)
+    return _from_c_library(op, x.f.match(*operands))
 
 
 def _from_c_library(name: str, operands: list[Val]) -> Val:
     result = operands[0]
     for i in range(result.lanes):
         arguments = [x.lane(i) for x in operands]
-        value = result.f.call(name + "f" * (result.dtype == "float32"), arguments, arguments[0])
+        value = result.f.call(f"{name}f" if result.dtype is FLOAT32 else name, arguments, arguments[0])
         if result.lanes == 1:
             return value
         result = result.f.define(f"insertelement {result}, {value}, i32 {i}", result.dtype, result.lanes)

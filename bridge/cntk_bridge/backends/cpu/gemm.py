@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from cntk_bridge.backends.cpu import blas
 from cntk_bridge.backends.cpu.ir import Memory, Number, Val
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Task
+from cntk_bridge.compiler.dtypes import FLOAT64, INT64
 
 # The terms that BLAS takes into one partial sum, at the least. For a small or thin result it may keep none.
 _PARTIAL_SUM, _SMALL_RESULT = 256, 1 << 14
@@ -23,7 +22,7 @@ _LANES = 16
 def run_length(rows: Val, columns: Val) -> Val:
     """How many terms of a result of this size BLAS can be given at a time."""
     small = (rows * columns <= _SMALL_RESULT) | rows.eq(1) | columns.eq(1)
-    return rows.f.select(small, rows.f.const(_SHORT_RUN, "int64"), LONG_RUN)
+    return rows.f.select(small, rows.f.const(_SHORT_RUN, INT64), LONG_RUN)
 
 
 class Matrix(NamedTuple):
@@ -43,7 +42,7 @@ class Matrix(NamedTuple):
         return self.memory.pointer, self.pitch
 
 
-class Gemm(NamedTuple):
+class BlasProduct(NamedTuple):
     """c = a b, or with a scale c += scale a b."""
 
     a: Matrix
@@ -75,10 +74,10 @@ class Gemm(NamedTuple):
         with f.when(short):
             self.at_once(f)
         with f.when(short ^ 1):
-            item, several = np.dtype(self.c.memory.dtype).itemsize, self.terms > run
+            item, several = self.c.memory.dtype.itemsize, self.terms > run
             # Several runs need a double for each element too. Square tiles are the least work for BLAS.
-            room = f.select(several, f.const(SCRATCH_BYTES // 16, "int64"), SCRATCH_BYTES // item)
-            side = f.select(several, f.const(256, "int64"), 512)
+            room = f.select(several, f.const(SCRATCH_BYTES // 16, INT64), SCRATCH_BYTES // item)
+            side = f.select(several, f.const(256, INT64), 512)
             height = _even_share(self.rows, side.max(room // self.columns))
             width = _even_share(self.columns, room // height)
             with f.loop(0, self.rows, height) as top, f.loop(0, self.columns, width) as left:
@@ -94,12 +93,12 @@ class Gemm(NamedTuple):
     def _sum(self, f: Task, run: Val) -> Matrix:
         """The product, in scratch memory."""
         sums = Memory(f.scratch, self.c.memory.dtype)
-        totals = Memory(f.scratch, "float64").offset(SCRATCH_BYTES // 16)
+        totals = Memory(f.scratch, FLOAT64).offset(SCRATCH_BYTES // 16)
         with f.loop(0, self.terms.max(1), run) as first:
             a, b, terms = self.a.from_(0, first), self.b.from_(first, 0), (self.terms - first).min(run)
-            Gemm(a, b, Matrix(sums, self.columns), self.rows, self.columns, terms).at_once(f)
+            BlasProduct(a, b, Matrix(sums, self.columns), self.rows, self.columns, terms).at_once(f)
             with f.when(self.terms > run), f.loop(0, self.rows * self.columns, _LANES) as at:
-                total = totals.load(at, _LANES, first > 0) + sums.load(at, _LANES).to("float64")
+                total = totals.load(at, _LANES, first > 0) + sums.load(at, _LANES).to(FLOAT64)
                 totals.store(at, total)
                 sums.store(at, total.to(sums.dtype), first + run >= self.terms)
         return Matrix(sums, self.columns)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import cast
 
 from cntk_bridge.backends.cpu.task import Native, Task
+from cntk_bridge.compiler.dtypes import BOOL, FLOAT64, INT32, INT64
 from cntk_bridge.compiler.extents import factor, resolve
 from cntk_bridge.compiler.kernel import Call, Repeat
+from cntk_bridge.compiler.routines import OccursOnce, Unique
 
 # Each index costs about as much as this many elements of a simple loop.
 _INDEX_COST = 16
@@ -16,9 +18,9 @@ def _serial(call: Call, f: Task) -> Native:
     return Native(f, lambda counts: (_INDEX_COST * sum(resolve(x.size, counts) for x in call.operands), 0))
 
 
-def distinct(call: Call) -> Native:
+def distinct(call: Call[Unique]) -> Native:
     """Marks the indices in a bitmap and reads them off in order, which is also the best order to visit."""
-    f, (limit,) = Task(call.buffers), call.routine.settings
+    f, limit = Task(call.buffers), call.routine.limit
     found, places, marks = (f.memory[x] for x in call.results)
     words = factor(call.results[2].size)
     with f.loop(0, words) as word:
@@ -27,23 +29,23 @@ def distinct(call: Call) -> Native:
         with f.loop(0, f.length(buffer.size, call.counts)) as i:
             index = f.memory[buffer][i]
             with f.when((index >= 0) & (index < limit)):
-                marks[index >> 5] = marks[index >> 5] | (f.const(1, "int32") << (index & 31))
-    count = f.cell(f.const(0, "int32"))
+                marks[index >> 5] = marks[index >> 5] | (f.const(1, INT32) << (index & 31))
+    count = f.cell(f.const(0, INT32))
     with f.loop(0, words) as word:
         bits = f.cell(marks[word])
         with f.while_(lambda: bits.get().ne(0)):
             rest = bits.get()
-            index = word.to("int32") * 32 + f.call("llvm.cttz.i32", [rest, f.const(1, "bool")], rest)
+            index = word.to(INT32) * 32 + f.call("llvm.cttz.i32", [rest, f.const(1, BOOL)], rest)
             found[count.get()], places[index] = index, count.get()
             count.set(count.get() + 1)
             bits.set(rest & (rest - 1))
-    f.memory[call.found][0] = count.get().to("float64")
+    f.memory[call.found][0] = count.get().to(FLOAT64)
     return _serial(call, f)
 
 
-def once(call: Call) -> Native:
+def once(call: Call[OccursOnce]) -> Native:
     """Keeps two bits for each index: whether it has been seen, and whether again."""
-    f, (limit,) = Task(call.buffers), call.routine.settings
+    f, limit = Task(call.buffers), call.routine.limit
     indices, (result, marks) = f.memory[call.operands[0]], (f.memory[x] for x in call.results)
     with f.loop(0, factor(call.results[1].size)) as word:
         marks[word] = 0
@@ -51,11 +53,11 @@ def once(call: Call) -> Native:
         with f.loop(0, f.length(call.operands[0].size, call.counts)) as i:
             index, result[i] = indices[i], 0
             with f.when((index >= 0) & (index < limit)):
-                word, seen = marks[index >> 4], f.const(1, "int32") << (index & 15) * 2
+                word, seen = marks[index >> 4], f.const(1, INT32) << (index & 15) * 2
                 if counting:
                     marks[index >> 4] = word | seen | (word & seen) << 1
                 else:
-                    result[i] = (word & seen << 1).eq(0).to("int32")
+                    result[i] = (word & seen << 1).eq(0).to(INT32)
     return _serial(call, f)
 
 
@@ -67,19 +69,19 @@ def buckets(call: Call) -> Native:
     with f.loop(0, limit) as i:
         ends[i] = 0
     with f.loop(0, count) as i:
-        index = indices[i].to("int64")
+        index = indices[i].to(INT64)
         with f.when((index >= 0) & (index < limit)):
             ends[index] = ends[index] + 1
-    total = f.cell(f.const(0, "int32"))
+    total = f.cell(f.const(0, INT32))
     with f.loop(0, limit) as i:
         size = ends[i]
         begins[i] = ends[i] = total.get()
         total.set(total.get() + size)
     with f.loop(0, count) as i:
-        index = indices[i].to("int64")
+        index = indices[i].to(INT64)
         with f.when((index >= 0) & (index < limit)):
             place = ends[index]
-            order[place], ends[index] = i.to("int32"), place + 1
+            order[place], ends[index] = i.to(INT32), place + 1
     return _serial(call, f)
 
 
@@ -91,5 +93,5 @@ def next_wave(call: Call) -> Native:
     cursor[1] = 0
     with f.when(at < f.length(table.size, call.counts)):
         f.memory[body.offset][0], f.memory[body.rows][0] = waves[at], waves[at + 1]
-        cursor[1] = (waves[at + 1] > 0).to("int64")
+        cursor[1] = (waves[at + 1] > 0).to(INT64)
     return Native(f, lambda counts: (0, 0))

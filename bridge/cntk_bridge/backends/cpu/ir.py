@@ -9,16 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_TYPES = {"float32": "float", "float64": "double", "int32": "i32", "int64": "i64", "bool": "i1", "ptr": "ptr"}
-_SUFFIXES = {**_TYPES, "float32": "f32", "float64": "f64", "ptr": "p0"}
+from cntk_bridge.compiler.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, PTR, DType
+
+_SUFFIXES = {FLOAT32: "f32", FLOAT64: "f64", PTR: "p0"}  # in the names of intrinsics
 _INTEGER = {"div": "udiv", "mod": "urem", "shr": "lshr"}
 _ORDER = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "eq": ("oeq", "eq"), "ne": ("une", "ne")}
 # Stands for the function's name, which is the hash of its text.
 NAME = "FUNCTION_NAME"
 
 
-def _type(dtype: str, lanes: int = 1) -> str:
-    return _TYPES[dtype] if lanes == 1 else f"<{lanes} x {_TYPES[dtype]}>"
+def _type(dtype: DType, lanes: int = 1) -> str:
+    return dtype.llvm if lanes == 1 else f"<{lanes} x {dtype.llvm}>"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Val:
 
     f: Function
     text: str
-    dtype: str
+    dtype: DType
     lanes: int = 1
 
     @property
@@ -36,11 +37,11 @@ class Val:
 
     @property
     def suffix(self) -> str:
-        return ("" if self.lanes == 1 else f"v{self.lanes}") + _SUFFIXES[self.dtype]
+        return ("" if self.lanes == 1 else f"v{self.lanes}") + _SUFFIXES.get(self.dtype, self.dtype.llvm)
 
     @property
     def floating(self) -> bool:
-        return self.dtype.startswith("float")
+        return self.dtype.is_float
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
@@ -104,20 +105,20 @@ class Val:
     def max(self, other: Number) -> Val:
         return self.f.select(self < other, other, self)
 
-    def to(self, dtype: str) -> Val:
+    def to(self, dtype: DType) -> Val:
         """The same number in another type."""
         if dtype == self.dtype:
             return self
-        wider = dtype.endswith("64")
+        wider = dtype.bits > self.dtype.bits
         if self.floating:
-            op = ("fpext" if wider else "fptrunc") if dtype.startswith("float") else "fptosi"
-        elif dtype.startswith("float"):
-            op = "uitofp" if self.dtype == "bool" else "sitofp"
+            op = ("fpext" if wider else "fptrunc") if dtype.is_float else "fptosi"
+        elif dtype.is_float:
+            op = "uitofp" if self.dtype == BOOL else "sitofp"
         else:
-            op = "zext" if self.dtype == "bool" else "sext" if wider else "trunc"
+            op = "zext" if self.dtype == BOOL else "sext" if wider else "trunc"
         return self.f.define(f"{op} {self} to {_type(dtype, self.lanes)}", dtype, self.lanes)
 
-    def bits_as(self, dtype: str) -> Val:
+    def bits_as(self, dtype: DType) -> Val:
         return self.f.define(f"bitcast {self} to {_type(dtype, self.lanes)}", dtype, self.lanes)
 
     def lane(self, i: int) -> Val:
@@ -136,7 +137,7 @@ class Val:
         """Lanes of this vector, followed by those of another."""
         if len(picks) == 1:
             return self.lane(picks[0])
-        mask = self.f.vector(picks, "int32")
+        mask = self.f.vector(picks, INT32)
         return self.f.define(
             f"shufflevector {self}, {other or f'{self.type} poison'}, {mask}", self.dtype, len(picks)
         )
@@ -150,12 +151,12 @@ class Memory:
     """Elements of one type, from a pointer on."""
 
     pointer: Val
-    dtype: str
+    dtype: DType
 
     def at(self, index: Number) -> Val:
         f = self.pointer.f
-        index = index.to("int64") if isinstance(index, Val) else f.const(index, "int64")
-        return f.define(f"getelementptr {_type(self.dtype)}, {self.pointer}, {index}", "ptr", index.lanes)
+        index = index.to(INT64) if isinstance(index, Val) else f.const(index, INT64)
+        return f.define(f"getelementptr {_type(self.dtype)}, {self.pointer}, {index}", PTR, index.lanes)
 
     def offset(self, index: Number) -> Memory:
         return Memory(self.at(index), self.dtype)
@@ -173,14 +174,14 @@ class Memory:
             address = address if mask is None else f.select(mask, address, f.zeros(lanes))
             return f.define(f"load {_type(self.dtype, lanes)}, {address}, align 4", self.dtype, lanes)
         zero = f.const(0, self.dtype, lanes)
-        mask = f.const(1, "bool", lanes) if mask is None else mask.widen(lanes)
+        mask = f.const(1, BOOL, lanes) if mask is None else mask.widen(lanes)
         name = f"llvm.masked.{'load' if address.lanes == 1 else 'gather'}.{zero.suffix}.{address.suffix}"
-        return f.call(name, [address, f.const(4, "int32"), mask, zero], zero)
+        return f.call(name, [address, f.const(4, INT32), mask, zero], zero)
 
     def prefetch(self, index: Number, level: int = 1) -> None:
         """Ask for an element to be brought into that level of the cache. It need not exist."""
         f = self.pointer.f
-        f.call("llvm.prefetch.p0", [self.at(index), *(f.const(n, "int32") for n in (0, 4 - level, 1))])
+        f.call("llvm.prefetch.p0", [self.at(index), *(f.const(n, INT32) for n in (0, 4 - level, 1))])
 
     def store(self, index: Number, value: Val, mask: Val | None = None) -> None:
         f, address = self.pointer.f, self.at(index)
@@ -193,7 +194,7 @@ class Memory:
             name = (
                 f"llvm.masked.{'store' if address.lanes == 1 else 'scatter'}.{value.suffix}.{address.suffix}"
             )
-            f.call(name, [value, address, f.const(4, "int32"), mask or f.const(1, "bool", value.lanes)])
+            f.call(name, [value, address, f.const(4, INT32), mask or f.const(1, BOOL, value.lanes)])
 
 
 @dataclass(frozen=True)
@@ -213,7 +214,7 @@ class Cell:
 class Function:
     """One function that returns nothing, with the declarations it needs."""
 
-    def __init__(self, *parameters: str) -> None:
+    def __init__(self, *parameters: DType) -> None:
         self.parameters = [Val(self, f"%p{i}", dtype) for i, dtype in enumerate(parameters)]
         self._entry: list[str] = []
         self._lines: list[str] = []
@@ -232,27 +233,27 @@ class Function:
         self._count += 1
         return f"v{self._count}"
 
-    def define(self, text: str, dtype: str, lanes: int = 1) -> Val:
+    def define(self, text: str, dtype: DType, lanes: int = 1) -> Val:
         name = "%" + self._fresh()
         self.line(f"{name} = {text}")
         return Val(self, name, dtype, lanes)
 
-    def const(self, value: float, dtype: str, lanes: int = 1) -> Val:
-        if dtype.startswith("float"):
+    def const(self, value: float, dtype: DType, lanes: int = 1) -> Val:
+        if dtype.is_float:
             with np.errstate(over="ignore"):
                 text = "0x" + struct.pack(">d", np.dtype(dtype).type(value)).hex()
         else:
             text = str(int(value))
-        return Val(self, text if lanes == 1 else f"splat ({_TYPES[dtype]} {text})", dtype, lanes)
+        return Val(self, text if lanes == 1 else f"splat ({dtype.llvm} {text})", dtype, lanes)
 
     def zeros(self, count: int) -> Val:
         """The address of that many zeros, of any type."""
         name = f"@zeros{count}"
         self._declarations[name] = f"{name} = private constant [{count} x i64] zeroinitializer, align 64"
-        return Val(self, name, "ptr")
+        return Val(self, name, PTR)
 
-    def vector(self, values: Sequence[int], dtype: str) -> Val:
-        return Val(self, f"<{', '.join(f'{_TYPES[dtype]} {x}' for x in values)}>", dtype, len(values))
+    def vector(self, values: Sequence[int], dtype: DType) -> Val:
+        return Val(self, f"<{', '.join(f'{dtype.llvm} {x}' for x in values)}>", dtype, len(values))
 
     def match(self, *operands: Number, lanes: int = 1) -> list[Val]:
         """The operands with one type and one number of lanes."""
@@ -270,7 +271,7 @@ class Function:
     def compare(self, op: str, left: Number, right: Number) -> Val:
         a, b = self.match(left, right)
         name = f"fcmp {_ORDER[op][0]}" if a.floating else f"icmp {_ORDER[op][1]}"
-        return self.define(f"{name} {a}, {b.text}", "bool", a.lanes)
+        return self.define(f"{name} {a}, {b.text}", BOOL, a.lanes)
 
     def select(self, condition: Val, yes: Number, no: Number) -> Val:
         a, b = self.match(yes, no, lanes=condition.lanes)
@@ -289,14 +290,14 @@ class Function:
         if result:
             return self.define(text, result.dtype, result.lanes)
         self.line(text)
-        return self.const(0, "int32")
+        return self.const(0, INT32)
 
     def intrinsic(self, name: str, *operands: Number) -> Val:
         values = self.match(*operands)
         return self.call(f"llvm.{name}.{values[0].suffix}", values, values[0])
 
     def cell(self, initial: Val) -> Cell:
-        cell = Cell(Val(self, "%" + self._fresh(), "ptr"), initial)
+        cell = Cell(Val(self, "%" + self._fresh(), PTR), initial)
         self._entry.append(f"{cell.pointer.text} = alloca {initial.type}")
         cell.set(initial)
         return cell
@@ -319,7 +320,7 @@ class Function:
 
     @contextmanager
     def loop(self, begin: Number, end: Number, step: Number = 1) -> Iterator[Val]:
-        counter = self.cell(begin if isinstance(begin, Val) else self.const(begin, "int64"))
+        counter = self.cell(begin if isinstance(begin, Val) else self.const(begin, INT64))
         with self.while_(lambda: counter.get() < end):
             position = counter.get()
             yield position

@@ -13,9 +13,10 @@ from cntk_bridge.backends.cpu.ir import Memory, Val
 from cntk_bridge.backends.cpu.task import Task
 from cntk_bridge.backends.emitter import Emitter
 from cntk_bridge.compiler import expr as e
+from cntk_bridge.compiler.dtypes import INT32, INT64
 from cntk_bridge.compiler.expr import Expr
 from cntk_bridge.compiler.kernel import Buffer, Kernel, Range, Store
-from cntk_bridge.compiler.tensor import COMPARISONS, FUNCTIONS, ITEM_SIZE
+from cntk_bridge.compiler.opcodes import COMPARISONS, FUNCTIONS, Opcode
 
 # How far ahead gathered rows are asked for.
 _PREFETCH_BYTES, _PREFETCH_ROWS = 8192, 16
@@ -45,12 +46,12 @@ def cover(width: int, lanes: int, extent: int, most: int = 1 << 30) -> list[tupl
 def _gathered_row(load: Expr, var: Expr, bound: Container[Expr]) -> tuple[Expr, int] | None:
     """Where the row starts and its bytes, if the loops within `var` walk a row that loaded data picks."""
     steps, offset = e.terms(load.args[0])
-    inner = [x for x in steps if x.op == "var" and x is not var and x not in bound]
+    inner = [x for x in steps if x.op is Opcode.VAR and x is not var and x not in bound]
     start = e.affine([(x, n) for x, n in steps.items() if x not in inner], offset)
     if not inner or not all(x is var or x in bound for x in start.vars):
         return None
-    size = (e.affine((x, steps[x]) for x in inner).high + 1) * ITEM_SIZE[load.dtype]
-    picked = any(x.op == "load" and var in x.vars for x in e.parts([start]))
+    size = (e.affine((x, steps[x]) for x in inner).high + 1) * load.dtype.itemsize
+    picked = any(x.op is Opcode.LOAD and var in x.vars for x in e.parts([start]))
     return (start, int(min(size, _PREFETCH_BYTES))) if picked and size >= _CACHE_LINE else None
 
 
@@ -85,7 +86,7 @@ class Nests(Emitter[Val]):
         """Ask early for gathered rows, whose addresses the processor cannot guess."""
         rows = {}
         for load in e.parts(self.roots):
-            if load.op == "load" and (found := _gathered_row(load, span.var, self.known)):
+            if load.op is Opcode.LOAD and (found := _gathered_row(load, span.var, self.known)):
                 rows[load.attr, found[0]] = found[1]
         if not rows or (span is not self.kernel.row and not span.end.vars):
             return
@@ -94,22 +95,22 @@ class Nests(Emitter[Val]):
             end, self.known = self.value(span.end), outer
         else:  # indices that this kernel computes exist only up to the end of the tile
             written = {store.buffer for loop in self.kernel.loops for store in loop.stores}
-            own = any(x.op == "load" and x.attr in written for x in e.parts(start for _, start in rows))
+            own = any(x.op is Opcode.LOAD and x.attr in written for x in e.parts(start for _, start in rows))
             end = self.tile[1] if own else self.last
         distance = min(max(_PREFETCH_BYTES // sum(rows.values()), 1), _PREFETCH_ROWS)
         with self.scope({span.var: (position + distance).min(end - 1)}):
             for (buffer, start), size in rows.items():
                 row = self.memory[buffer].offset(self.value(start))
                 if piece:
-                    row, size = row.offset(piece[0]), piece[1] * ITEM_SIZE[buffer.dtype]
-                words = Memory(row.pointer, "int32")
+                    row, size = row.offset(piece[0]), piece[1] * buffer.dtype.itemsize
+                words = Memory(row.pointer, INT32)
                 for offset in sorted({*range(0, size, _CACHE_LINE), size - 4}):
                     words.prefetch(offset // 4, level=2)
 
     @contextmanager
     def _lanes(self, var: Expr, first: Val, lanes: int) -> Iterator[None]:
         self.vector = var, first, lanes
-        with self.scope({var: first if lanes == 1 else first + self.f.vector(range(lanes), "int64")}):
+        with self.scope({var: first if lanes == 1 else first + self.f.vector(range(lanes), INT64)}):
             yield
         self.vector = None
 
@@ -135,7 +136,7 @@ class Nests(Emitter[Val]):
                 with self.f.loop(0, count * lanes, lanes) as position:
                     yield position, lanes
             if left:
-                yield self.f.const(count * lanes, "int64"), left
+                yield self.f.const(count * lanes, INT64), left
         else:
             middle = end - (end - begin) % lanes
             for start, stop, step in [(begin, middle, lanes), (middle, end, 1)][: 2 - whole]:
@@ -166,27 +167,29 @@ class Nests(Emitter[Val]):
 
     def emit(self, node: Expr) -> Val:
         f, op = self.f, node.op
-        if op == "const":
+        if op is Opcode.CONST:
             return f.const(node.attr, node.dtype)
-        if op == "load":
+        if op is Opcode.LOAD:
             return self._load(node.attr, *node.args)
-        if op == "where" and node.args[2] is e.number(0, node.dtype):
+        if op is Opcode.WHERE and node.args[2] is e.number(0, node.dtype):
             # A gathered row or zeros: choosing the address saves choosing in every vector.
             condition, value, _ = node.args
-            plain = value.op == "load" and value not in self.known and value.args[1:] in ((), (condition,))
+            plain = (
+                value.op is Opcode.LOAD and value not in self.known and value.args[1:] in ((), (condition,))
+            )
             if plain and self.value(condition).lanes == 1:
                 return self._load(value.attr, value.args[0], condition)
-        if op == "affine":
+        if op is Opcode.AFFINE:
             scaled = (x if step == 1 else x * step for x, step in self.summands(node))
             return f.binary("add", reduce(Val.__add__, scaled), node.attr[1])
         args = [self.value(x) for x in node.args]
-        if op in ("floordiv", "mod"):
-            return f.binary("div" if op == "floordiv" else op, args[0], node.attr)
-        if op == "cast":
+        if op in (Opcode.FLOORDIV, Opcode.MOD):
+            return f.binary("div" if op is Opcode.FLOORDIV else "mod", args[0], node.attr)
+        if op is Opcode.CAST:
             return args[0].to(node.dtype)
-        if op == "where":
+        if op is Opcode.WHERE:
             return f.select(*args)
-        if op == "neg":
+        if op is Opcode.NEG:
             return args[0] * -1
         if op in FUNCTIONS:
             return functions.evaluate(op, *args)

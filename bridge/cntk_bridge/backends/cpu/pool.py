@@ -19,6 +19,7 @@ from cntk_bridge.backends.cpu import jit
 from cntk_bridge.backends.cpu.ir import Cell, Function, Memory, Val
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
 from cntk_bridge.backends.cpu.trials import Trials
+from cntk_bridge.compiler.dtypes import BOOL, INT32, INT64, PTR
 
 # A task is four words: code, arguments, its number, and how many its step has.
 # A phase is five: its first task, the end of its tasks, whether it is worth sharing, the address of a
@@ -30,7 +31,7 @@ _HUGE_PAGE = 2 << 20
 
 
 def _read(board: Memory, word: int) -> Val:
-    return board.pointer.f.define(f"load atomic i64, {board.at(word)} acquire, align 8", "int64")
+    return board.pointer.f.define(f"load atomic i64, {board.at(word)} acquire, align 8", INT64)
 
 
 def _write(board: Memory, word: int, value: Val) -> None:
@@ -44,12 +45,12 @@ def _pause(spins: Cell) -> None:
     if platform.machine().lower() in ("x86_64", "amd64"):
         f.call("llvm.x86.sse2.pause", [])
     with f.when((spins.get() % _SPINS_PER_YIELD).eq(0)):
-        f.call("SwitchToThread" if os.name == "nt" else "sched_yield", [], f.const(0, "int32"))
+        f.call("SwitchToThread" if os.name == "nt" else "sched_yield", [], f.const(0, INT32))
 
 
 def _perform(tasks: Val, number: Val, scratch: Val) -> None:
-    task = Memory(tasks, "int64").offset(number * 4)
-    pointers = Memory(task.pointer, "ptr")
+    task = Memory(tasks, INT64).offset(number * 4)
+    pointers = Memory(task.pointer, PTR)
     tasks.f.call(pointers[0], [pointers[1], task[2], task[3], scratch])
 
 
@@ -62,24 +63,24 @@ def _claim(board: Memory, scratch: Val, from_end: bool) -> Val:
     first, end = word & 0xFFFFFFFF, word >> 32
     with f.when(first < end):
         taken = word - (1 << 32) if from_end else word + 1
-        swap = f.define(f"cmpxchg {board.at(_UNCLAIMED)}, {word}, {taken} acq_rel acquire", "bool")
-        with f.when(f.define(f"extractvalue {{i64, i1}} {swap.text}, 1", "bool")):
-            _perform(Memory(board.at(_TASKS), "ptr")[0], end - 1 if from_end else first, scratch)
-            f.define(f"atomicrmw add {board.at(_FINISHED)}, i64 1 acq_rel", "int64")
+        swap = f.define(f"cmpxchg {board.at(_UNCLAIMED)}, {word}, {taken} acq_rel acquire", BOOL)
+        with f.when(f.define(f"extractvalue {{i64, i1}} {swap.text}, 1", BOOL)):
+            _perform(Memory(board.at(_TASKS), PTR)[0], end - 1 if from_end else first, scratch)
+            f.define(f"atomicrmw add {board.at(_FINISHED)}, i64 1 acq_rel", INT64)
     return first < end
 
 
 @cache
 def _leader() -> Callable[[int, int], None]:
-    f = Function("ptr", "ptr")
-    job, board = (Memory(x, "int64") for x in f.parameters)
-    pointers = Memory(job.pointer, "ptr")
-    tasks, phases, scratch = pointers[0], Memory(pointers[1], "int64"), pointers[3]
-    helped = f.define(f"icmp ne {board.pointer}, null", "bool")
+    f = Function(PTR, PTR)
+    job, board = (Memory(x, INT64) for x in f.parameters)
+    pointers = Memory(job.pointer, PTR)
+    tasks, phases, scratch = pointers[0], Memory(pointers[1], INT64), pointers[3]
+    helped = f.define(f"icmp ne {board.pointer}, null", BOOL)
     with f.when(helped):
-        Memory(board.at(_TASKS), "ptr")[0] = tasks
-        _write(board, _RUNNING, f.const(1, "int64"))
-    current = f.cell(f.const(0, "int64"))
+        Memory(board.at(_TASKS), PTR)[0] = tasks
+        _write(board, _RUNNING, f.const(1, INT64))
+    current = f.cell(f.const(0, INT64))
     with f.while_(lambda: current.get() < job[2]):
         phase = phases.offset(current.get() * 5)
         first, end, shared = phase[0], phase[1], helped & phase[2].ne(0)
@@ -88,22 +89,22 @@ def _leader() -> Callable[[int, int], None]:
             _write(board, _UNCLAIMED, (end << 32) + first)
             with f.while_(lambda: _claim(board, scratch, from_end=False)):
                 pass
-            spins = f.cell(f.const(0, "int64"))
+            spins = f.cell(f.const(0, INT64))
             with f.while_(lambda: _read(board, _FINISHED) < end):
                 _pause(spins)
         with f.loop(f.select(shared, end, first), end) as number:
             _perform(tasks, number, scratch)
-        again = Memory(Memory(phase.pointer, "ptr")[3], "int64").load(0, 1, phase[3].ne(0))
+        again = Memory(Memory(phase.pointer, PTR)[3], INT64).load(0, 1, phase[3].ne(0))
         current.set(f.select(again.ne(0), phase[4], current.get() + 1))
     with f.when(helped):
-        _write(board, _RUNNING, f.const(0, "int64"))
+        _write(board, _RUNNING, f.const(0, INT64))
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(jit.load(f))
 
 
 @cache
 def _helper() -> Callable[[int, int], None]:
-    f = Function("ptr", "ptr")
-    board, idle = Memory(f.parameters[0], "int64"), f.cell(f.const(0, "int64"))
+    f = Function(PTR, PTR)
+    board, idle = Memory(f.parameters[0], INT64), f.cell(f.const(0, INT64))
     with f.while_(lambda: idle.get() < _IDLE_SPINS):
         worked = _claim(board, f.parameters[1], from_end=True)
         running = _read(board, _RUNNING).ne(0)  # then it is never idle long enough to sleep

@@ -18,10 +18,11 @@ from cntk_bridge.backends.cpu.nests import Cut, Nests, cover, halves
 from cntk_bridge.backends.cpu.summation import in_runs
 from cntk_bridge.backends.cpu.task import Cost, Task
 from cntk_bridge.compiler import expr as e
+from cntk_bridge.compiler.dtypes import BOOL, FLOAT64, INT32
 from cntk_bridge.compiler.expr import Expr
 from cntk_bridge.compiler.extents import resolve
 from cntk_bridge.compiler.kernel import IDENTITY, RUN_TERMS, Kernel, Loop, Range, Reduction, Store
-from cntk_bridge.compiler.tensor import FUNCTIONS, ITEM_SIZE
+from cntk_bridge.compiler.opcodes import FUNCTIONS, Opcode
 
 _TILE_ROWS = 256
 # A tile's private data fits the first-level cache; but a product across rows gains more from many rows.
@@ -53,7 +54,7 @@ def kernel_cost(kernel: Kernel) -> Cost:
 def _cost(loop: Loop, kernel: Kernel) -> float:
     if _sharing_axis(loop, kernel):
         return 0.25
-    return 1 + sum(8 if node.op in FUNCTIONS else node.op == "load" for node in loop.parts) // 2
+    return 1 + sum(8 if node.op in FUNCTIONS else node.op is Opcode.LOAD for node in loop.parts) // 2
 
 
 def _ranges(loop: Loop, kernel: Kernel) -> list[Range]:
@@ -66,7 +67,7 @@ def _sharing_axis(loop: Loop, kernel: Kernel) -> Range | None:
     if not reduction or reduction.reducer != "sum" or not reduction.vertical or reduction.segmented:
         return None
     vectors = [x for x in value.args if loop.axes and loop.axes[-1] in x.vars]
-    if value.op != "mul" or len(vectors) != 1:
+    if value.op is not Opcode.MUL or len(vectors) != 1:
         return None
     return next(
         (span for span in reversed(_ranges(loop, kernel)[:-1]) if span.var not in vectors[0].vars), None
@@ -84,7 +85,7 @@ class _Printer(Nests):
         f = self.f
         blocked = any(_sharing_axis(loop, kernel) is kernel.row for loop in kernel.loops)
         unit = _BLOCK_ROWS if blocked else 16 if all(loop.work < 16 for loop in kernel.loops) else 1
-        row_bytes = sum(width * ITEM_SIZE[x.dtype] for x, width in kernel.private.items())
+        row_bytes = sum(width * x.dtype.itemsize for x, width in kernel.private.items())
         tile = min(_TILE_ROWS, (_PRODUCT_TILE_BYTES if blocked else _TILE_BYTES) // max(row_bytes, 1))
         tile -= tile % (16 if tile > 16 else unit if tile > unit else 1)
         first, self.last = f.share(self.value(kernel.row.end), unit)
@@ -92,16 +93,16 @@ class _Printer(Nests):
             self.tile = begin, (begin + tile).min(self.last)
             used = 0
             for buffer, width in kernel.private.items():
-                start = Memory(f.scratch, "int32").at(used // 4)
+                start = Memory(f.scratch, INT32).at(used // 4)
                 self.memory[buffer] = Memory(start, buffer.dtype).offset(begin * -width)
-                used += -(-tile * width * ITEM_SIZE[buffer.dtype] // 64) * 64
+                used += -(-tile * width * buffer.dtype.itemsize // 64) * 64
             for loop in kernel.loops:
                 with self.scope({}):
                     self._print(loop)
 
     def _print(self, loop: Loop) -> None:
         self.roots = list(loop.roots())
-        wide = any(node.dtype == "float64" and node.vars for node in loop.parts)
+        wide = any(node.dtype == FLOAT64 and node.vars for node in loop.parts)
         self.lanes = vector_bytes() // (8 if wide else 4)
         ranges = _ranges(loop, self.kernel)
         if loop.reduction and (shared := _sharing_axis(loop, self.kernel)):
@@ -132,7 +133,7 @@ class _Printer(Nests):
         if others or guard is None or var in guard.vars:
             yield
         else:
-            with self.f.when(self.value(guard)), self.scope({guard: self.f.const(1, "bool")}):
+            with self.f.when(self.value(guard)), self.scope({guard: self.f.const(1, BOOL)}):
                 yield
 
     def _stores(self, loop: Loop) -> None:
@@ -248,7 +249,7 @@ class _Printer(Nests):
         for store, row in zip(stores, block.results(), strict=True):
             for piece, value in zip(pieces, row, strict=True):
                 if store.add and repeated and piece is pieces[-1]:
-                    value = self.f.select(self.f.vector(range(piece[1]), "int32") < repeated, 0, value)
+                    value = self.f.select(self.f.vector(range(piece[1]), INT32) < repeated, 0, value)
                 with self._lanes(var, *piece):
                     self._store(store, value)
 

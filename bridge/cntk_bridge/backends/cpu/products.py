@@ -10,13 +10,14 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from cntk_bridge.backends.cpu.blocks import Columns, Strip, multiply, write
-from cntk_bridge.backends.cpu.gemm import LONG_RUN, Gemm, Matrix, run_length
+from cntk_bridge.backends.cpu.gemm import LONG_RUN, BlasProduct, Matrix, run_length
 from cntk_bridge.backends.cpu.ir import Memory, Number, Val
 from cntk_bridge.backends.cpu.jit import vector_bytes
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native, Task
+from cntk_bridge.compiler.dtypes import BOOL, FLOAT64, INT64
 from cntk_bridge.compiler.extents import Count, Dim, factor, resolve
 from cntk_bridge.compiler.kernel import Call
-from cntk_bridge.compiler.tensor import ITEM_SIZE
+from cntk_bridge.compiler.routines import Gemm
 
 # A multiply-add in a product costs about this much less than an element of a simple loop.
 _SPEED_UP = 4
@@ -41,14 +42,15 @@ class _Product(NamedTuple):
     scale: Val | None
 
 
-def matmul(call: Call) -> Native:
+def matmul(call: Call[Gemm]) -> Native:
     """Each task takes a band of the result, cut across its longer side.
 
     With a second result, each of the two has the product over half the rows of b, and half the tasks.
     With a third operand, the whole product is multiplied by that and added to what the result holds, unless
     the multiplier is 0.
     """
-    f, (transpose_a, transpose_b) = Task(call.buffers), call.routine.settings
+    f = Task(call.buffers)
+    transpose_a, transpose_b = call.routine.transpose_a, call.routine.transpose_b
     a, b, c = (f.memory[x] for x in (*call.operands[:2], call.results[0]))
     rows, terms = call.shapes[0][::-1] if transpose_a else call.shapes[0]
     sizes = rows, call.shapes[1][0 if transpose_b else 1], terms
@@ -78,16 +80,17 @@ def matmul(call: Call) -> Native:
     return Native(f, cost)
 
 
-def _may_be_generated(call: Call) -> bool:
-    (transpose_a, transpose_b), (_, width) = call.routine.settings, call.shapes[1]
-    size, item = (call.results[0] if transpose_a else call.operands[1]).size, ITEM_SIZE[call.results[0].dtype]
+def _may_be_generated(call: Call[Gemm]) -> bool:
+    transpose_a, transpose_b = call.routine.transpose_a, call.routine.transpose_b
+    width = call.shapes[1][1]
+    size, item = (call.results[0] if transpose_a else call.operands[1]).size, call.results[0].dtype.itemsize
     if transpose_b or isinstance(size, Dim) or factor(width) * item < vector_bytes():
         return False
     return size * item <= (_GRADIENT_BYTES if transpose_a else _WEIGHT_BYTES)
 
 
-def _band(f: Task, call: Call, x: _Product) -> None:
-    transpose_a, transpose_b = call.routine.settings
+def _band(f: Task, call: Call[Gemm], x: _Product) -> None:
+    transpose_a, transpose_b = call.routine.transpose_a, call.routine.transpose_b
     by_rows = x.rows >= x.columns
     begin, end = f.share(f.select(by_rows, x.rows, x.columns), 8)
     run = run_length(x.rows, x.columns)
@@ -110,7 +113,9 @@ def _band(f: Task, call: Call, x: _Product) -> None:
     with f.when(by_blas):
         a = Matrix(x.a, x.pitch, transpose_a)
         b = Matrix(x.b, x.terms if transpose_b else x.columns, transpose_b).from_(0, left)
-        gemm = Gemm(a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale)
+        gemm = BlasProduct(
+            a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale
+        )
         terms = call.shapes[0][0 if transpose_a else 1]
         if isinstance(terms, Dim) or terms > LONG_RUN:
             gemm.in_runs(f, run)
@@ -127,16 +132,16 @@ def _strip(f: Task, x: _Product, strip: Strip, height: int) -> None:
 
 def _gradient_strip(f: Task, x: _Product, strip: Strip, height: int) -> None:
     """The sum is over the samples, so its runs are added up in double before they meet the result."""
-    totals = Memory(f.scratch, "float64").offset(SCRATCH_BYTES // 16)
+    totals = Memory(f.scratch, FLOAT64).offset(SCRATCH_BYTES // 16)
 
     def keep(rows: list[Val], sums: list[list[Val]], later: Val) -> None:
-        wide = [[vector.to("float64") for vector in row] for row in sums]
+        wide = [[vector.to(FLOAT64) for vector in row] for row in sums]
         write([totals.offset(row * x.columns) for row in rows], strip, wide, later)
 
     _blocks(f, x, strip, height, (1, x.pitch), _GRADIENT_RUN, keep)
     with f.loop(0, x.rows) as row:
         sums = [vector.to(x.c.dtype) for vector in strip.read(totals.offset(row * x.columns))]
-        write([x.c.offset(row * x.columns)], strip, [sums], f.const(bool(x.scale), "bool"), x.scale or 1)
+        write([x.c.offset(row * x.columns)], strip, [sums], f.const(bool(x.scale), BOOL), x.scale or 1)
 
 
 def _blocks(
@@ -173,6 +178,6 @@ def _blocks(
             left = [x.a.offset(row * row_step + first * term_step) for row in rows]
             keep(rows, multiply(left, term_step, right, (x.terms - first).min(run), strip), first > 0)
 
-        block(f.const(0, "int64"), copying)
+        block(f.const(0, INT64), copying)
         with f.loop(height, x.rows, height) as top:
             block(top, copied)

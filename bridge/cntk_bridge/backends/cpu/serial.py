@@ -8,6 +8,7 @@ from cntk_bridge.backends.cpu.task import Native, Task
 from cntk_bridge.backends.sequences import SERIAL
 from cntk_bridge.compiler.extents import Extent, resolve
 from cntk_bridge.compiler.kernel import Call
+from cntk_bridge.compiler.opcodes import Opcode
 
 # Items differ in size, so each thread takes several tasks.
 _TASKS_PER_THREAD = 4
@@ -23,15 +24,15 @@ class _Writer:
     def length(self, extent: Extent) -> Val:
         return self._f.length(extent, self._counts)
 
-    def function(self, name: str, x: Val) -> Val:
-        return functions.evaluate(name, x)
+    def function(self, op: Opcode, x: Val) -> Val:
+        return functions.evaluate(op, x)
 
     def meet(self) -> None:
         pass
 
 
 def serial(call: Call) -> Native:
-    f, routine = Task(call.buffers), SERIAL[call.routine.name]
+    f, routine = Task(call.buffers), SERIAL[type(call.routine)]
     with f.loop(*f.share(f.length(call.shapes[0][0], call.counts))) as item:
         routine.write(_Writer(f, call), call, item)
     sizes = [x.size for x in (*call.operands, *call.results)]

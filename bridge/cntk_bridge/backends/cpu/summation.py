@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from cntk_bridge.backends.cpu.ir import Cell, Memory
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Task
+from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64, INT64
 
 
 class _LongSums:
@@ -19,10 +20,10 @@ class _LongSums:
     def __init__(self, f: Task, totals: Iterable[Cell], run: int) -> None:
         self._f, self._run, self._totals = f, run, list(totals)
         # A kernel's private buffers take the start of the scratch memory.
-        memory = Memory(f.scratch, "float64").offset(SCRATCH_BYTES // 16)
+        memory = Memory(f.scratch, FLOAT64).offset(SCRATCH_BYTES // 16)
         starts = accumulate((total.like.lanes for total in self._totals), initial=0)
         self._earlier = [memory.offset(start) for start, _ in zip(starts, self._totals, strict=False)]
-        self._terms = f.cell(f.const(0, "int64"))
+        self._terms = f.cell(f.const(0, INT64))
 
     def count(self) -> None:
         """Call after adding a term to each sum."""
@@ -31,16 +32,16 @@ class _LongSums:
         with self._f.when((terms % self._run).eq(0), rarely=True):
             with self._f.when(terms.eq(self._run)):
                 for total, earlier in zip(self._totals, self._earlier, strict=True):
-                    earlier.store(0, self._f.const(0, "float64", total.like.lanes))
+                    earlier.store(0, self._f.const(0, FLOAT64, total.like.lanes))
             for total, earlier in zip(self._totals, self._earlier, strict=True):
-                earlier.store(0, earlier.load(0, total.like.lanes) + total.get().to("float64"))
+                earlier.store(0, earlier.load(0, total.like.lanes) + total.get().to(FLOAT64))
                 total.set(0)
 
     def finish(self) -> None:
         """Leave the whole sums in the registers."""
         with self._f.when(self._terms.get() >= self._run, rarely=True):
             for total, earlier in zip(self._totals, self._earlier, strict=True):
-                total.set((earlier.load(0, total.like.lanes) + total.get().to("float64")).to("float32"))
+                total.set((earlier.load(0, total.like.lanes) + total.get().to(FLOAT64)).to(FLOAT32))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from cntk_bridge.backends.cpu.ir import Function, Memory, Val
+from cntk_bridge.compiler.dtypes import INT64, PTR
 from cntk_bridge.compiler.extents import Count, Dim, Extent
 from cntk_bridge.compiler.kernel import Buffer
 
@@ -19,15 +20,15 @@ class Task(Function):
     """void(arguments, task, tasks, scratch). Each argument points to a cell with a buffer's address."""
 
     def __init__(self, buffers: Sequence[Buffer]) -> None:
-        super().__init__("ptr", "int64", "int64", "ptr")
+        super().__init__(PTR, INT64, INT64, PTR)
         arguments, self.task, self.tasks, self.scratch = self.parameters
-        cells = Memory(arguments, "ptr")
-        self.memory = {x: Memory(Memory(cells[i], "ptr")[0], x.dtype) for i, x in enumerate(buffers)}
+        cells = Memory(arguments, PTR)
+        self.memory = {x: Memory(Memory(cells[i], PTR)[0], x.dtype) for i, x in enumerate(buffers)}
 
     def length(self, extent: Extent, counts: Mapping[Count, Buffer]) -> Val:
         if isinstance(extent, Dim):
-            return self.memory[counts[extent.count]][0].to("int64") * extent.factor
-        return self.const(extent, "int64")
+            return self.memory[counts[extent.count]][0].to(INT64) * extent.factor
+        return self.const(extent, INT64)
 
     def share(self, total: Val, multiple: int = 1) -> tuple[Val, Val]:
         """This task's part of range(total). It begins at a multiple of the given number."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Function, Memory
+from cntk_bridge.compiler.dtypes import INT64, PTR
 
 _WORDS, _SHIFT, _LOW_BITS = 312, 156, (1 << 31) - 1
 
@@ -17,8 +18,8 @@ _WORDS, _SHIFT, _LOW_BITS = 312, 156, (1 << 31) - 1
 @cache
 def _generator() -> Callable[..., None]:
     """void(state, output, blocks): each block advances the whole state and gives one draw per word."""
-    f = Function("ptr", "ptr", "int64")
-    state, output = (Memory(x, "int64") for x in f.parameters[:2])
+    f = Function(PTR, PTR, INT64)
+    state, output = (Memory(x, INT64) for x in f.parameters[:2])
     with f.loop(0, f.parameters[2]) as block, f.loop(0, _WORDS) as i:
         ahead = f.select(i < _WORDS - _SHIFT, i + _SHIFT, i - (_WORDS - _SHIFT))
         joined = (state[i] & ~_LOW_BITS) | (state[f.select(i < _WORDS - 1, i + 1, 0)] & _LOW_BITS)

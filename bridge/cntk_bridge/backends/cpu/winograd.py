@@ -15,9 +15,10 @@ from itertools import product
 from cntk_bridge.backends.cpu.blocks import Columns, Strip, multiply, write
 from cntk_bridge.backends.cpu.ir import Memory, Number, Val
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native, Task
+from cntk_bridge.compiler.dtypes import INT64
 from cntk_bridge.compiler.extents import fixed, resolve
 from cntk_bridge.compiler.kernel import Call
-from cntk_bridge.compiler.tensor import ITEM_SIZE
+from cntk_bridge.compiler.routines import WinogradTiles
 
 Transform = Callable[..., list[Val]]
 
@@ -96,15 +97,15 @@ def _transform(
 class _Tiles:
     """The tiles of a convolution, and scratch memory for the points of a block of them on either side."""
 
-    def __init__(self, f: Task, call: Call, results: Memory) -> None:
-        before, shape = call.routine.settings
+    def __init__(self, f: Task, call: Call[WinogradTiles], results: Memory) -> None:
+        before, shape = call.routine.padding, call.routine.result
         self.image = _Image(f, f.memory[call.operands[0]], fixed(call.shapes[0][1:]), before)
         self.results = _Image(f, results, shape)
         self._grid = -(-shape[0] // 2), -(-shape[1] // 2)
         self._extent = call.shapes[0][0] * (self._grid[0] * self._grid[1])
         self.count = f.length(self._extent, call.counts)
         self.channels, self.maps = self.image.channels, self.results.channels
-        item = ITEM_SIZE[call.results[0].dtype]
+        item = call.results[0].dtype.itemsize
         each = 16 * (self.channels + self.maps) * item
         self.block = min(_BLOCK, (SCRATCH_BYTES - _RESERVE) // each // 8 * 8)
         self._scratch = Memory(f.scratch, results.dtype)
@@ -148,7 +149,7 @@ def kernel_points(call: Call) -> Native:
     kernel, points = f.memory[call.operands[0]], f.memory[call.results[0]]
     columns = Columns(f, maps, points.dtype)
     for strip in columns.strips():
-        with f.loop(*f.share(f.const(channels, "int64"))) as channel:
+        with f.loop(*f.share(f.const(channels, INT64))) as channel:
             row, offsets = strip.packed(points, channels, channel)
             with f.loop(0, len(offsets)) as i:
                 start = ((strip.first + i) * columns.lanes).min(maps - columns.lanes) + channel * maps
@@ -198,7 +199,7 @@ def gradient_points(call: Call) -> Native:
     f, most = Task(call.buffers), fixed(call.results[0].shape)[0]
     tiles = _Tiles(f, call, f.memory[call.operands[1]])
     group, size = _GROUP_BLOCKS * tiles.block, tiles.channels * tiles.maps
-    parts = f.const(most, "int64")
+    parts = f.const(most, INT64)
     for _ in range(most.bit_length() - 1):
         parts = f.select(tiles.count < parts * _PART_TILES, (parts + 1) // 2, parts)
     with f.when(f.task.eq(0)):
@@ -248,7 +249,7 @@ def gradient_taps(call: Call) -> Native:
     f, (most, _, size) = Task(call.buffers), fixed(call.shapes[0])
     points, taps = f.memory[call.operands[0]], f.memory[call.results[0]]
     lanes = Columns(f, size, taps.dtype).lanes
-    with f.loop(*f.share(f.const(size, "int64"), lanes), lanes) as at:
+    with f.loop(*f.share(f.const(size, INT64), lanes), lanes) as at:
         at = at.min(size - lanes)
         sums = [f.cell(f.const(0, taps.dtype, lanes)) for _ in range(9)]
         with f.loop(0, f.memory[call.operands[1]][0]) as part:

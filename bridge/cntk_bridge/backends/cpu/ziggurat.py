@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Cell, Function, Memory, Val
 from cntk_bridge.backends.cpu.twister import Twister
+from cntk_bridge.compiler.dtypes import BOOL, FLOAT64, INT64, PTR
 
 _LAYERS = 128
 # The width of the base layer, tail included, and where the tail begins.
@@ -32,13 +33,13 @@ def layers() -> NDArray[np.float64]:
 
 
 def _unit(draw: Val) -> Val:
-    return draw.f.define(f"uitofp {draw} to double", "float64") * 2.0**-64
+    return draw.f.define(f"uitofp {draw} to double", FLOAT64) * 2.0**-64
 
 
 def _tail(draws: Memory, position: Cell, count: Val, value: Cell) -> Val:
     """Set `value` to a number in the tail. False if the draws ran out first."""
     f = count.f
-    found = f.cell(f.const(0, "bool"))
+    found = f.cell(f.const(0, BOOL))
     with f.while_(lambda: found.get().eq(0) & (position.get() + 1 < count)):
         first, second = (f.intrinsic("log", 1 - _unit(draws[position.get() + i])) for i in range(2))
         position.set(position.get() + 2)
@@ -51,19 +52,19 @@ def _tail(draws: Memory, position: Cell, count: Val, value: Cell) -> Val:
 @cache
 def _converter() -> Callable[..., None]:
     """void(draws, count, layers, output, tally): the tally gets the draws used up and the numbers made."""
-    f = Function("ptr", "int64", "ptr", "ptr", "ptr")
+    f = Function(PTR, INT64, PTR, PTR, PTR)
     count = f.parameters[1]
-    draws, tally = (Memory(f.parameters[i], "int64") for i in (0, 4))
-    widths, output = (Memory(f.parameters[i], "float64") for i in (2, 3))
+    draws, tally = (Memory(f.parameters[i], INT64) for i in (0, 4))
+    widths, output = (Memory(f.parameters[i], FLOAT64) for i in (2, 3))
     heights = widths.offset(_LAYERS + 1)
-    position, used, made = (f.cell(f.const(0, "int64")) for _ in range(3))
+    position, used, made = (f.cell(f.const(0, INT64)) for _ in range(3))
     with f.while_(lambda: position.get() + 1 < count):
         draw = draws[position.get()]
         position.set(position.get() + 1)
         layer = (draw >> 1) & (_LAYERS - 1)
         # CNTK's generator clears this one bit of the fraction, which shows in doubles.
-        x = ((draw >> 8) & ~8).to("float64") * 2.0**-56 * widths[layer]
-        value, accepted, settled = f.cell(x), f.cell(f.const(1, "bool")), f.cell(f.const(1, "bool"))
+        x = ((draw >> 8) & ~8).to(FLOAT64) * 2.0**-56 * widths[layer]
+        value, accepted, settled = f.cell(x), f.cell(f.const(1, BOOL)), f.cell(f.const(1, BOOL))
         with f.when(x >= widths[layer + 1]):
             with f.when(layer.eq(0)):
                 accepted.set(_tail(draws, position, count, value))
@@ -72,8 +73,8 @@ def _converter() -> Callable[..., None]:
                 height = heights[layer] + _unit(draws[position.get()]) * (heights[layer + 1] - heights[layer])
                 position.set(position.get() + 1)
                 accepted.set(height < f.intrinsic("exp", x * x * -0.5))
-        output[made.get()] = value.get() * ((draw & 1) * 2 - 1).to("float64")
-        made.set(made.get() + accepted.get().to("int64"))
+        output[made.get()] = value.get() * ((draw & 1) * 2 - 1).to(FLOAT64)
+        made.set(made.get() + accepted.get().to(INT64))
         used.set(f.select(settled.get(), position.get(), used.get()))
     tally[0], tally[1] = used.get(), made.get()
     return compiled(f)

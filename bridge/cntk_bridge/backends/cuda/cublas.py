@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from cntk_bridge.backends.cuda.nvrtc import library
+from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64
 from cntk_bridge.compiler.extents import Count, resolve
 from cntk_bridge.compiler.kernel import Buffer, Call
+from cntk_bridge.compiler.routines import Matmul
 
 WORKSPACE_BYTES = 32 << 20
 # cuBLAS may add all the terms of a result in one chain, whose rounding error grows with its length.
 _MOST_TERMS = 1 << 14
-_GEMM = {"float32": ("cublasSgemm_v2", ctypes.c_float), "float64": ("cublasDgemm_v2", ctypes.c_double)}
+_GEMM = {FLOAT32: ("cublasSgemm_v2", ctypes.c_float), FLOAT64: ("cublasDgemm_v2", ctypes.c_double)}
 
 
 class Cublas:
@@ -31,8 +33,10 @@ class Cublas:
         if status := getattr(self._library, name)(*arguments):
             raise RuntimeError(f"{name} failed with cuBLAS status {status}")
 
-    def multiply(self, call: Call, addresses: Mapping[Buffer, int], capacities: Mapping[Count, int]) -> None:
-        transpose_a, transpose_b = call.routine.settings
+    def multiply(
+        self, call: Call[Matmul], addresses: Mapping[Buffer, int], capacities: Mapping[Count, int]
+    ) -> None:
+        transpose_a, transpose_b = call.routine.transpose_a, call.routine.transpose_b
         a, b, c = (addresses[x] for x in (*call.operands, call.results[0]))
         sizes = (*call.results[0].shape, call.shapes[0][0 if transpose_a else 1])
         m, n, k = (resolve(extent, capacities) for extent in sizes)

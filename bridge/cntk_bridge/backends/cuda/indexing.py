@@ -5,6 +5,7 @@ from __future__ import annotations
 from cntk_bridge.backends.cuda.launch import THREADS, Launch, Product, each, real_length
 from cntk_bridge.compiler.extents import factor
 from cntk_bridge.compiler.kernel import Call
+from cntk_bridge.compiler.routines import Unique
 
 _MARK = """
 const int index = i < LENGTH ? indices[i] : -1;
@@ -61,8 +62,8 @@ for (i64 first = 0; first < LENGTH; first += 32) {{
 }}"""
 
 
-def distinct(call: Call) -> list[Launch | Product]:
-    (limit,), (found, places, marks) = call.routine.settings, call.results
+def distinct(call: Call[Unique]) -> list[Launch | Product]:
+    limit, (found, places, marks) = call.routine.limit, call.results
     launches: list[Launch | Product] = [
         each(marks.size, {"marks": marks}, f"if (i < {marks.size}) marks[i] = 0;")
     ]

@@ -9,7 +9,6 @@ from cntk_bridge.backends.cache import digest
 from cntk_bridge.compiler.extents import Dim, Extent
 from cntk_bridge.compiler.kernel import Buffer, Call, Repeat
 
-C_TYPES = {"float32": "float", "float64": "double", "int32": "int", "int64": "i64", "bool": "bool"}
 THREADS = 256
 
 
@@ -54,7 +53,7 @@ def each(
 ) -> Launch:
     """A thread for each item, numbered `i`; the body must check that number against the real count."""
     limits = limits or {}
-    parameters = [f"{C_TYPES[x.dtype]}* {name}" for name, x in buffers.items()] + [f"i64 {x}" for x in limits]
+    parameters = [f"{x.dtype.c}* {name}" for name, x in buffers.items()] + [f"i64 {x}" for x in limits]
     start = f"const i64 i = (i64)blockIdx.x * {THREADS} + threadIdx.x;\n"
     name, source = define(parameters, start + body, THREADS)
     return Launch(name, source, [*buffers.values()], items, THREADS, THREADS, [*limits.values()])

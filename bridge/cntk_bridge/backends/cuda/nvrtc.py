@@ -24,7 +24,7 @@ def launches(schedule: Schedule | Repeat) -> list[Launch | Product | Waves]:
         elif step.body:
             work.append(Waves(step.operands[0], step.body, launches(step.body)))
         else:
-            work += ROUTINES[step.routine.name](step)
+            work += ROUTINES[type(step.routine)](step)
     return work
 
 

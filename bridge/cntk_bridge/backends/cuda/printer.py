@@ -9,28 +9,37 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from cntk_bridge.backends.cuda.launch import C_TYPES, THREADS, Launch, define, power_of_two
+from cntk_bridge.backends.cuda.launch import THREADS, Launch, define, power_of_two
 from cntk_bridge.backends.emitter import Emitter, loaded
 from cntk_bridge.compiler import expr as e
+from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64, INT32, DType
 from cntk_bridge.compiler.expr import Expr
 from cntk_bridge.compiler.kernel import IDENTITY, RUN_TERMS, Buffer, Kernel, Loop, Reduction, Store
-from cntk_bridge.compiler.tensor import FUNCTIONS, ITEM_SIZE, DType
+from cntk_bridge.compiler.opcodes import FUNCTIONS, Opcode
 
 _WARP = 32
 _SHARED_BYTES = 20480  # for private buffers; with `combine`'s 8 KB it stays within a block's 48 KB
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "xor": "^", "shr": ">>", "and": "&"}
-_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_OPERATORS = {
+    Opcode.ADD: "+",
+    Opcode.SUB: "-",
+    Opcode.MUL: "*",
+    Opcode.DIV: "/",
+    Opcode.XOR: "^",
+    Opcode.SHR: ">>",
+    Opcode.AND: "&",
+}
+_COMPARISONS = {Opcode.LT: "<", Opcode.LE: "<=", Opcode.EQ: "==", Opcode.NE: "!="}
 
 
 def _literal(value: float, dtype: DType) -> str:
-    if dtype == "float32":
+    if dtype == FLOAT32:
         with np.errstate(over="ignore"):
             single = np.float32(value)
         return f"({float(single)!r}f)" if np.isfinite(single) else f"__int_as_float({single.view(np.int32)})"
-    if dtype == "float64":
+    if dtype == FLOAT64:
         bits = struct.unpack("q", struct.pack("d", value))[0]
         return f"({float(value)!r})" if math.isfinite(value) else f"__longlong_as_double({bits}LL)"
-    return f"(({C_TYPES[dtype]}){int(value)}LL)"
+    return f"(({dtype.c}){int(value)}LL)"
 
 
 def _in_fours(index: Expr, var: Expr) -> bool:
@@ -64,7 +73,7 @@ def print_kernel(kernel: Kernel) -> Launch:
     printer = _Printer(kernel)
     written = {store.buffer for loop in kernel.loops for store in loop.stores}
     parameters = [
-        f"{C_TYPES[x.dtype]}* b{i}" if x in written else f"const {C_TYPES[x.dtype]}* __restrict__ b{i}"
+        f"{x.dtype.c}* b{i}" if x in written else f"const {x.dtype.c}* __restrict__ b{i}"
         for i, x in enumerate(kernel.buffers)
     ]
     threads = printer.lanes * printer.rows_per_block
@@ -80,14 +89,14 @@ class _Printer(Emitter[str]):
         self.names = {x: f"b{i}" for i, x in enumerate([*kernel.buffers, *kernel.private])}
         self.lanes = lanes = _lanes(kernel)
         fours = {x: -(-width // 4) for x, width in kernel.private.items()}
-        row_bytes = sum(4 * count * ITEM_SIZE[x.dtype] for x, count in fours.items())
+        row_bytes = sum(4 * count * x.dtype.itemsize for x, count in fours.items())
         fitting = power_of_two(_SHARED_BYTES // max(row_bytes, 1) + 1) // 2
         self.rows_per_block = rows = 1 if lanes > _WARP else min(THREADS // 2 // lanes, fitting)
         self.line(f"const int lane = threadIdx.x % {lanes}, slot = threadIdx.x / {lanes};")
         self.line(f"const i64 row = (i64)blockIdx.x * {rows} + slot;")
         self.line(f"if (row >= {self.value(kernel.row.end)}) return;")
         for buffer, count in fours.items():
-            name, kind = self.names[buffer], C_TYPES[buffer.dtype]
+            name, kind = self.names[buffer], buffer.dtype.c
             self.line(f"__shared__ Four<{kind}> {name}_rows[{rows}][{count}];")
             self.line(f"{kind}* const {name} = ({kind}*){name}_rows[slot];")
         for i, loop in enumerate(kernel.loops):
@@ -138,7 +147,7 @@ class _Printer(Emitter[str]):
         for load in loop.loads():
             if len(load.args) == 1 and _in_fours(load.args[0], var) and load not in forwarded:
                 kind, start = (
-                    f"const Four<{C_TYPES[load.dtype]}>",
+                    f"const Four<{load.dtype.c}>",
                     self.element(load.attr, load.args[0] + var * -1),
                 )
                 steps[load] = self.define(kind, f"*({kind}*)(&{start} + {first})") + ".at[j]"
@@ -155,9 +164,7 @@ class _Printer(Emitter[str]):
         kept = [store for store in loop.stores if store.buffer not in self.kernel.unstored]
         with self.block(f"for (unsigned at = lane * {step}; at < {loop.size}; at += {self.lanes * step})"):
             self.bind("at", loop.axes)
-            results = {
-                store: self.define(f"Four<{C_TYPES[store.buffer.dtype]}>", "{}") for store in kept if var
-            }
+            results = {store: self.define(f"Four<{store.buffer.dtype.c}>", "{}") for store in kept if var}
             with self.fours(loop, var):
                 for store in loop.stores:
                     value = self.value(store.value)
@@ -176,7 +183,7 @@ class _Printer(Emitter[str]):
         elif not four:
             text = f"{target} = {value};"
         elif store.buffer in self.kernel.private:
-            text = f"*(Four<{C_TYPES[store.buffer.dtype]}>*)&{target} = {value};"
+            text = f"*(Four<{store.buffer.dtype.c}>*)&{target} = {value};"
         else:
             text = f"store_four(&{target}, {value});"
         self.line(f"if ({self.value(store.guard)}) {text}" if store.guard else text)
@@ -204,7 +211,7 @@ class _Printer(Emitter[str]):
         with self.block(f"for (unsigned first = 0; first < {loop.size}; first += {results})"):
             self.line(f"const unsigned at = first + {result};")
             self.bind("at", loop.axes)
-            self.line(f"{C_TYPES[dtype]} total = {_literal(IDENTITY[reduction.reducer], dtype)};")
+            self.line(f"{dtype.c} total = {_literal(IDENTITY[reduction.reducer], dtype)};")
             if in_runs:
                 self.line("LongSum earlier;")
             start = f"{self.value(leading.begin)} + {term} * {step}"
@@ -219,34 +226,35 @@ class _Printer(Emitter[str]):
                 self.line("total = earlier.plus(total);")
             self.line(f"total = combine<{lanes}, {spacing}, {terms}>(total, {op}());")
             with self.block(f"if (at < {loop.size} && {term} == 0)"):
-                self._store(store, f"({C_TYPES[store.buffer.dtype]})total")
+                self._store(store, f"({store.buffer.dtype.c})total")
 
     def emit(self, node: Expr) -> str:
-        if node.op == "const":
+        if node.op is Opcode.CONST:
             return _literal(node.attr, node.dtype)
-        return self.define(f"const {C_TYPES[node.dtype]}", self._formula(node))
+        return self.define(f"const {node.dtype.c}", self._formula(node))
 
     def _formula(self, node: Expr) -> str:
         op = node.op
-        if op == "load":
+        if op is Opcode.LOAD:
             text = self.element(node.attr, node.args[0])
             return f"{self.value(node.args[1])} ? {text} : 0" if len(node.args) > 1 else text
         args = [self.value(x) for x in node.args]
-        if op == "affine":
+        if op is Opcode.AFFINE:
             return " + ".join(
                 [*(f"{x} * {n}" for x, n in zip(args, node.attr[0], strict=True)), str(node.attr[1])]
             )
-        if op in ("floordiv", "mod"):
+        if op in (Opcode.FLOORDIV, Opcode.MOD):
             kind = "unsigned" if node.args[0].high < 2**32 else "unsigned long long"
-            return f"({kind}){args[0]} {'/' if op == 'floordiv' else '%'} {node.attr}u"
-        if op == "cast":
-            return f"({C_TYPES[node.dtype]}){args[0]}"
-        if op == "where":
+            return f"({kind}){args[0]} {'/' if op is Opcode.FLOORDIV else '%'} {node.attr}u"
+        if op is Opcode.CAST:
+            return f"({node.dtype.c}){args[0]}"
+        if op is Opcode.WHERE:
             return "{} ? {} : {}".format(*args)
-        if op == "neg":
+        if op is Opcode.NEG:
             return f"-{args[0]}"
         if op in FUNCTIONS:
-            return f"{'fabs' if op == 'abs' else op}{'f' * (node.dtype == 'float32')}({', '.join(args)})"
-        if node.dtype == "int32":
+            name, suffix = "fabs" if op is Opcode.ABS else op, "f" if node.dtype is FLOAT32 else ""
+            return f"{name}{suffix}({', '.join(args)})"
+        if node.dtype == INT32:
             args = [f"(unsigned){x}" for x in args]  # so that overflow wraps around
         return f"{args[0]} {(_OPERATORS | _COMPARISONS)[op]} {args[1]}"

@@ -8,14 +8,15 @@ from cntk_bridge.backends.cuda import indexing, windows
 from cntk_bridge.backends.cuda.launch import THREADS, Launch, Product, each, real_length
 from cntk_bridge.backends.cuda.serial import serial
 from cntk_bridge.backends.sequences import SERIAL
+from cntk_bridge.compiler import routines
 from cntk_bridge.compiler.extents import Dim
 from cntk_bridge.compiler.kernel import Call
 
 
-def _matmul(call: Call) -> list[Launch | Product]:
+def _matmul(call: Call[routines.Matmul]) -> list[Launch | Product]:
     """A graph freezes cuBLAS's sizes, so unused rows are zeroed before they are summed over."""
     launches: list[Launch | Product] = []
-    if call.routine.settings[0] and isinstance(call.shapes[0][0], Dim):
+    if call.routine.transpose_a and isinstance(call.shapes[0][0], Dim):
         for operand in call.operands:
             length, count = real_length(operand.size, call)
             body = f"for (i64 j = {length} + i; j < end; j += {64 * THREADS}) data[j] = 0;"
@@ -23,10 +24,10 @@ def _matmul(call: Call) -> list[Launch | Product]:
     return [*launches, Product(call)]
 
 
-ROUTINES: dict[str, Callable[[Call], list[Launch | Product]]] = {
-    "distinct": indexing.distinct,
-    "buckets": indexing.buckets,
-    "matmul": _matmul,
-    "window_product": windows.window_product,
+ROUTINES: dict[type[routines.Routine], Callable[[Call], list[Launch | Product]]] = {
+    routines.Unique: indexing.distinct,
+    routines.CountingSort: indexing.buckets,
+    routines.Matmul: _matmul,
+    routines.ImplicitGemm: windows.window_product,
     **dict.fromkeys(SERIAL, serial),
 }

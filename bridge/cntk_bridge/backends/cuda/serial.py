@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from cntk_bridge.backends.cuda.launch import C_TYPES, Launch, Product, define
+from cntk_bridge.backends.cuda.launch import Launch, Product, define
 from cntk_bridge.backends.sequences import SERIAL
+from cntk_bridge.compiler.dtypes import BOOL, INT64, DType
 from cntk_bridge.compiler.extents import Dim, Extent
 from cntk_bridge.compiler.kernel import Call
+from cntk_bridge.compiler.opcodes import Opcode
 
 _THREADS = 64
 
@@ -25,9 +27,9 @@ class _Value:
 
     w: _Writer
     text: str
-    dtype: str
+    dtype: DType
 
-    def _apply(self, symbol: str, other: _Value | float, dtype: str = "") -> _Value:
+    def _apply(self, symbol: str, other: _Value | float, dtype: DType | None = None) -> _Value:
         return self.w.define(f"{self.text} {symbol} {self.w.like(self, other).text}", dtype or self.dtype)
 
     __add__, __sub__ = partialmethod(_apply, "+"), partialmethod(_apply, "-")
@@ -37,9 +39,9 @@ class _Value:
         partialmethod(_apply, "|"),
         partialmethod(_apply, "%"),
     )
-    __lt__, __le__ = partialmethod(_apply, "<", dtype="bool"), partialmethod(_apply, "<=", dtype="bool")
-    __gt__, __ge__ = partialmethod(_apply, ">", dtype="bool"), partialmethod(_apply, ">=", dtype="bool")
-    eq, ne = partialmethod(_apply, "==", dtype="bool"), partialmethod(_apply, "!=", dtype="bool")
+    __lt__, __le__ = partialmethod(_apply, "<", dtype=BOOL), partialmethod(_apply, "<=", dtype=BOOL)
+    __gt__, __ge__ = partialmethod(_apply, ">", dtype=BOOL), partialmethod(_apply, ">=", dtype=BOOL)
+    eq, ne = partialmethod(_apply, "==", dtype=BOOL), partialmethod(_apply, "!=", dtype=BOOL)
 
     def min(self, other: _Value | float) -> _Value:
         return self.w.select(self > other, other, self)
@@ -47,7 +49,7 @@ class _Value:
     def max(self, other: _Value | float) -> _Value:
         return self.w.select(self < other, other, self)
 
-    def to(self, dtype: str) -> _Value:
+    def to(self, dtype: DType) -> _Value:
         return self.w.define(self.text, dtype)
 
 
@@ -77,12 +79,12 @@ class _Writer:
         self.operands, self.results = ([self.arrays[x] for x in xs] for xs in (call.operands, call.results))
         self._counts = call.counts
 
-    def define(self, text: str, dtype: str) -> _Value:
+    def define(self, text: str, dtype: DType) -> _Value:
         name = f"v{len(self.lines)}"
-        self.lines.append(f"{C_TYPES[dtype]} {name} = {text};")
+        self.lines.append(f"{dtype.c} {name} = {text};")
         return _Value(self, name, dtype)
 
-    def const(self, value: float, dtype: str) -> _Value:
+    def const(self, value: float, dtype: DType) -> _Value:
         if math.isinf(value):
             return self.define(f"__int_as_float({np.float32(value).view(np.int32)})", dtype)
         return self.define(repr(value), dtype)
@@ -92,8 +94,8 @@ class _Writer:
 
     def length(self, extent: Extent) -> _Value:
         if isinstance(extent, Dim):
-            return self.arrays[self._counts[extent.count]][0].to("int64") * extent.factor
-        return self.const(extent, "int64")
+            return self.arrays[self._counts[extent.count]][0].to(INT64) * extent.factor
+        return self.const(extent, INT64)
 
     def cell(self, initial: _Value) -> _Cell:
         return _Cell(self, initial.to(initial.dtype).text, initial.dtype)
@@ -103,8 +105,8 @@ class _Writer:
         yes, no = self.like(model, yes), self.like(model, no)
         return self.define(f"{condition.text} ? {yes.text} : {no.text}", model.dtype)
 
-    def function(self, name: str, x: _Value) -> _Value:
-        return self.define(f"{'fabs' if name == 'abs' else name}({x.text})", x.dtype)
+    def function(self, op: Opcode, x: _Value) -> _Value:
+        return self.define(f"{'fabs' if op is Opcode.ABS else op}({x.text})", x.dtype)
 
     @contextmanager
     def _block(self, head: str, value: Any = None) -> Iterator[Any]:
@@ -122,7 +124,7 @@ class _Writer:
             yield
 
     def loop(self, begin: Any, end: Any, first: str = "0", step: int = 1) -> AbstractContextManager[_Value]:
-        i = self.define(first, "int64") + begin
+        i = self.define(first, INT64) + begin
         return self._block(f"for (; {i.text} < {self.like(i, end).text}; {i.text} += {step})", i)
 
     def spread(self, begin: Any, end: Any) -> AbstractContextManager[_Value]:
@@ -133,10 +135,10 @@ class _Writer:
 
 
 def serial(call: Call) -> list[Launch | Product]:
-    w, routine, items = _Writer(call), SERIAL[call.routine.name], call.shapes[0][0]
-    item = w.define("blockIdx.x" if routine.team else f"(i64)blockIdx.x * {_THREADS} + threadIdx.x", "int64")
+    w, routine, items = _Writer(call), SERIAL[type(call.routine)], call.shapes[0][0]
+    item = w.define("blockIdx.x" if routine.team else f"(i64)blockIdx.x * {_THREADS} + threadIdx.x", INT64)
     with w.when(item < w.length(items)):
         routine.write(w, call, item)
-    parameters = [f"{C_TYPES[x.dtype]}* {x.text}" for x in w.arrays.values()]
+    parameters = [f"{x.dtype.c}* {x.text}" for x in w.arrays.values()]
     name, source = define(parameters, "\n".join(w.lines), _THREADS)
     return [Launch(name, source, [*w.arrays], items, 1 if routine.team else _THREADS, _THREADS)]

@@ -6,21 +6,13 @@ of the result from slices of both operands in shared memory, and fetches the nex
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from math import prod
 from string import Template
 
-from cntk_bridge.backends.cuda.launch import (
-    C_TYPES,
-    THREADS,
-    Launch,
-    Product,
-    define,
-    power_of_two,
-    real_length,
-)
-from cntk_bridge.compiler.extents import Extent, factor, volume
+from cntk_bridge.backends.cuda.launch import THREADS, Launch, Product, define, power_of_two, real_length
+from cntk_bridge.compiler.extents import factor, volume
 from cntk_bridge.compiler.kernel import Call
+from cntk_bridge.compiler.routines import ImplicitGemm, StridedAxes
 
 # The result is rows x $columns, and a block has $height rows of one of $parts parts of the sums.
 # A thread fetches every 16th element of one term of a slice, and computes $groups groups of 4 x 4 results.
@@ -88,10 +80,8 @@ for (int j = 0; j < 16 * $groups; ++j) {
     if (row < rows && column < $columns) result[(part * rows + row) * $columns + column] = sum;
 }""")
 
-Axes = Sequence[tuple[Extent, int]]  # each one's length, and its step in the image
 
-
-def _place(axes: Axes) -> str:
+def _place(axes: StridedAxes) -> str:
     """Where the element with the flat index `i` over these axes lies."""
     places = []
     for axis, (length, step) in enumerate(axes):
@@ -100,9 +90,10 @@ def _place(axes: Axes) -> str:
     return " + ".join(places)
 
 
-def window_product(call: Call) -> list[Launch | Product]:
+def window_product(call: Call[ImplicitGemm]) -> list[Launch | Product]:
     """Windows times a kernel or, with `parts`, their transpose times a gradient, in so many partial sums."""
-    offset, windows, cells, parts = call.routine.settings
+    routine = call.routine
+    offset, windows, cells, parts = routine.offset, routine.windows, routine.cells, routine.splits
     (image, matrix), (result,), columns = call.operands, call.results, factor(call.shapes[1][1])
     row_axes, term_axes = (cells, windows) if parts else (windows, cells)
     sizes = [volume(length for length, _ in axes) for axes in (row_axes, term_axes)]
@@ -113,7 +104,7 @@ def window_product(call: Call) -> list[Launch | Product]:
     # Neighbouring threads fetch neighbouring cells of a window.
     own_row, own_term = ("near", "far") if parts else ("far", "near")
     body = _BODY.substitute(
-        T=C_TYPES[result.dtype],
+        T=result.dtype.c,
         rows=rows,
         terms=terms,
         columns=columns,
@@ -129,7 +120,7 @@ def window_product(call: Call) -> list[Launch | Product]:
         term_place=_place(term_axes),
     )
     read = {"image": image, "matrix": matrix, **row_count, **term_count}
-    parameters = [f"const {C_TYPES[x.dtype]}* __restrict__ {name}" for name, x in read.items()]
-    name, source = define([*parameters, f"{C_TYPES[result.dtype]}* result"], body, THREADS)
+    parameters = [f"const {x.dtype.c}* __restrict__ {name}" for name, x in read.items()]
+    name, source = define([*parameters, f"{result.dtype.c}* result"], body, THREADS)
     items = -(-factor(sizes[0]) // height) * height * parts if parts else sizes[0]
     return [Launch(name, source, [*read.values(), result], items, height, THREADS)]

@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from cntk_bridge.compiler.dag import components, postorder
+from cntk_bridge.compiler.dtypes import INT64
 from cntk_bridge.formats.onnx import (
     blocks,
     elementwise,
@@ -111,7 +112,7 @@ class _Exporter:
             return x
         if axes not in self._context.layouts:
             lengths = self._builder.term(
-                "lengths" if axes[0] in USUAL_SEQUENCES else f"{axes[0].Name}_lengths", "int64"
+                "lengths" if axes[0] in USUAL_SEQUENCES else f"{axes[0].Name}_lengths", INT64
             )
             self._graph.input.append(described(lengths, ["batch"]))
             self._context.layouts[axes] = Layout(lengths, x.length(0))

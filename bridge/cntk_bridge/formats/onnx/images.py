@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from math import inf, prod
 from typing import Any
 
+from cntk_bridge.compiler.dtypes import INT64
 from cntk_bridge.compiler.windows import Window
 from cntk_bridge.formats.onnx.builder import Term, concat, where
 from cntk_bridge.formats.onnx.context import Context, Rule, as_output, refusal, reshaped, with_rows
@@ -164,7 +165,7 @@ def _unpooling(site: Site, context: Context, pooled: Term, x: Term) -> Term:
     pool = _Pool(site, x, 1, "unpoolingWindowShape")
     if pool.varies:
         raise refusal(site, "its padding depends on a free dimension; give the input a fixed shape")
-    _, chosen = pool.inner.ops("MaxPool", [x.dtype, "int64"], **pool.settings)
+    _, chosen = pool.inner.ops("MaxPool", [x.dtype, INT64], **pool.settings)
     values, shape = pool.enter(with_rows(pooled, site.inputs[0])), pool.inner.op("Shape")
     zeros = x.like(0).op("Expand", pool.inner.op("Size").unsqueeze([0]))
     spread = zeros.op("ScatterElements", chosen.op("Reshape", [-1]), values.op("Reshape", [-1]))

@@ -10,10 +10,11 @@ from functools import cache
 
 from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Function, Memory, Val
+from cntk_bridge.compiler.dtypes import FLOAT64, INT32, INT64, PTR, DType
 
 
 def _count(words: Memory, at: Val) -> Val:
-    return words[at].to("int64") & 0xFFFFFFFF
+    return words[at].to(INT64) & 0xFFFFFFFF
 
 
 @cache
@@ -23,19 +24,19 @@ def find_sequences() -> Callable[..., None]:
     Notes where one stream's sequences begin, and moves the cursors past them. A dense stream has no words for
     an entry. The result is the first sequence that overruns its chunk.
     """
-    f = Function("ptr", "int64", "ptr", "ptr", "ptr", "int64", "int64", "ptr", "ptr")
-    words, chunks = Memory(f.parameters[0], "int32"), f.parameters[1]
-    cursors, ends, counts, places, result = (Memory(f.parameters[i], "int64") for i in (2, 3, 4, 7, 8))
+    f = Function(PTR, INT64, PTR, PTR, PTR, INT64, INT64, PTR, PTR)
+    words, chunks = Memory(f.parameters[0], INT32), f.parameters[1]
+    cursors, ends, counts, places, result = (Memory(f.parameters[i], INT64) for i in (2, 3, 4, 7, 8))
     per_sample, per_entry = f.parameters[5:7]
-    head, sequence = per_entry.ne(0).to("int64") + 1, f.cell(f.const(0, "int64"))
+    head, sequence = per_entry.ne(0).to(INT64) + 1, f.cell(f.const(0, INT64))
     with f.loop(0, chunks) as chunk:
         at, end = f.cell(cursors[chunk]), ends[chunk]
         with f.loop(0, counts[chunk]):
             here, room = at.get(), f.cell(end - at.get() - head)
             with f.when(room.get() >= 0):
                 # The samples are capped, as their product with a large dimension could overflow.
-                samples = (_count(words, here).to("float64") * per_sample.to("float64")).min(2.0**60)
-                room.set(room.get() - samples.to("int64") - _count(words, here + head - 1) * per_entry)
+                samples = (_count(words, here).to(FLOAT64) * per_sample.to(FLOAT64)).min(2.0**60)
+                room.set(room.get() - samples.to(INT64) - _count(words, here + head - 1) * per_entry)
             with f.when(room.get() < 0):
                 result[0] = result[0].min(sequence.get())
             places[sequence.get()] = here
@@ -46,31 +47,31 @@ def find_sequences() -> Callable[..., None]:
 
 
 @cache
-def read_sparse(dtype: str) -> Callable[..., None]:
+def read_sparse(dtype: DType) -> Callable[..., None]:
     """(words, sequences, their places, dimension, the entries' values, rows and columns, result)
 
     The result is the first sequence whose counts do not add up, the first with an index out of range, and
     whether any sample's indices fail to rise.
     """
-    f = Function("ptr", "int64", "ptr", "int64", *["ptr"] * 4)
-    words, sequences, dimension = Memory(f.parameters[0], "int32"), f.parameters[1], f.parameters[3]
-    places, result = Memory(f.parameters[2], "int64"), Memory(f.parameters[7], "int64")
-    values, rows, columns = map(Memory, f.parameters[4:7], (dtype, "int32", "int32"))
-    first, column, unsorted = (f.cell(f.const(0, "int64")) for _ in range(3))
+    f = Function(PTR, INT64, PTR, INT64, *[PTR] * 4)
+    words, sequences, dimension = Memory(f.parameters[0], INT32), f.parameters[1], f.parameters[3]
+    places, result = Memory(f.parameters[2], INT64), Memory(f.parameters[7], INT64)
+    values, rows, columns = map(Memory, f.parameters[4:7], (dtype, INT32, INT32))
+    first, column, unsorted = (f.cell(f.const(0, INT64)) for _ in range(3))
     with f.loop(0, sequences) as sequence:
         at = places[sequence]
         samples, entries = _count(words, at), _count(words, at + 1)
         given = Memory(words.at(at + 2), dtype)
-        indices = Memory(given.at(entries), "int32")
-        done, highest = f.cell(f.const(0, "int64")), f.cell(f.const(0, "int64"))
+        indices = Memory(given.at(entries), INT32)
+        done, highest = f.cell(f.const(0, INT64)), f.cell(f.const(0, INT64))
         with f.loop(0, samples) as sample:
-            begin, before = done.get(), f.cell(f.const(-1, "int64"))
+            begin, before = done.get(), f.cell(f.const(-1, INT64))
             done.set(begin + _count(indices, entries + sample))
             with f.loop(begin, done.get().min(entries)) as entry:
                 row, place = _count(indices, entry), first.get() + entry
-                values[place], rows[place] = given[entry], row.to("int32")
-                columns[place] = column.get().to("int32")
-                unsorted.set(unsorted.get() | (row <= before.get()).to("int64"))
+                values[place], rows[place] = given[entry], row.to(INT32)
+                columns[place] = column.get().to(INT32)
+                unsorted.set(unsorted.get() | (row <= before.get()).to(INT64))
                 highest.set(highest.get().max(row))
                 before.set(row)
             column.set(column.get() + 1)

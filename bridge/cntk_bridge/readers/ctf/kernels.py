@@ -5,6 +5,7 @@ from functools import cache
 
 from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Memory, Val
+from cntk_bridge.compiler.dtypes import BOOL, FLOAT64, INT32, INT64, PTR, DType
 from cntk_bridge.readers.ctf.scanner import BLANKS, FIELD_ENDS, NO_FAULT, WIDTH, Fault, Scanner
 
 ID_DIGITS = 20  # an id has 64 bits, and is kept as the int64 with the same bits
@@ -15,13 +16,13 @@ _SHORT_ROW = 256
 @cache
 def count_marks() -> Callable[..., None]:
     """(text, size, result): a bound on the number of lines, of fields and of sparse entries."""
-    s = Scanner("int64", "ptr")
+    s = Scanner(INT64, PTR)
     size, result = s.parameters
     total = s.variable(1)
     with s.f.while_(lambda: s.at.get() < size):
         total.set(total.get() + s.f.intrinsic("ctpop", s.matches(FIELD_ENDS + b":")))
         s.advance(WIDTH)
-    Memory(result, "int64")[0] = total.get()
+    Memory(result, INT64)[0] = total.get()
     return compiled(s.f)
 
 
@@ -32,10 +33,10 @@ def split_fields() -> Callable[..., None]:
     (text, size, use ids, longest line, streams, names, name offsets, fields' streams, begins, sequences and
     lines, sequences' ids, begins and faults, the two counts)
     """
-    s = Scanner(*["int64"] * 4, *["ptr"] * 10)
+    s = Scanner(*[INT64] * 4, *[PTR] * 10)
     f, (size, use_ids, longest, streams, names) = s.f, s.parameters[:5]
     offsets, kinds, begins, owners, lines, ids, places, faults, counts = (
-        Memory(x, "int64") for x in s.parameters[5:]
+        Memory(x, INT64) for x in s.parameters[5:]
     )
     fields, sequence, key, fresh = s.variable(), s.variable(-1), s.variable(-1), s.variable(1)
 
@@ -56,13 +57,13 @@ def split_fields() -> Callable[..., None]:
             s.advance()
         digits = s.digits(number)
         with f.when(s.at.get() > start):
-            fresh.set(fresh.get() | number.get().ne(key.get()).to("int64"))
+            fresh.set(fresh.get() | number.get().ne(key.get()).to(INT64))
             key.set(number.get())
             s.skip_gaps()
-        fresh.set(fresh.get() | use_ids.eq(0).to("int64"))
+        fresh.set(fresh.get() | use_ids.eq(0).to(INT64))
         with f.when((s.on(FIELD_ENDS) ^ 1) | (digits > ID_DIGITS)):
             enter_sequence(line)
-            fault(f.const(1, "bool"), Fault.LINE_START, start)
+            fault(f.const(1, BOOL), Fault.LINE_START, start)
             s.skip_to(FIELD_ENDS)
         with f.while_(lambda: s.on(b"|")):
             bar = s.at.get()
@@ -84,22 +85,22 @@ def split_fields() -> Callable[..., None]:
             s.skip_to(FIELD_ENDS)
         with f.when(s.at.get() - line > longest):
             enter_sequence(line)
-            fault(f.const(1, "bool"), Fault.LONG_LINE, line)
+            fault(f.const(1, BOOL), Fault.LONG_LINE, line)
         s.advance()
     counts[0], counts[1] = fields.get(), sequence.get() + 1
     return compiled(s.f)
 
 
 @cache
-def read_dense(dtype: str) -> Callable[..., None]:
+def read_dense(dtype: DType) -> Callable[..., None]:
     """(text, fields, dimension, powers, values, fields' begins and faults, result)
 
     The result is the number of NaNs, and where the first short row begins.
     """
-    s = Scanner("int64", "int64", *["ptr"] * 5)
+    s = Scanner(INT64, INT64, *[PTR] * 5)
     f, (fields, dimension) = s.f, s.parameters[:2]
-    powers, values = Memory(s.parameters[2], "float64"), Memory(s.parameters[3], dtype)
-    begins, faults, result = (Memory(x, "int64") for x in s.parameters[4:])
+    powers, values = Memory(s.parameters[2], FLOAT64), Memory(s.parameters[3], dtype)
+    begins, faults, result = (Memory(x, INT64) for x in s.parameters[4:])
     doubts = s.variable()
     with f.loop(0, fields) as field:
         row, filled = values.offset(field * dimension), s.variable()
@@ -124,13 +125,13 @@ def read_dense(dtype: str) -> Callable[..., None]:
 
 
 @cache
-def read_sparse(dtype: str) -> Callable[..., None]:
+def read_sparse(dtype: DType) -> Callable[..., None]:
     """As `read_dense`, then the entries' rows and fields. The result counts NaNs and entries."""
-    s = Scanner("int64", "int64", *["ptr"] * 7)
+    s = Scanner(INT64, INT64, *[PTR] * 7)
     f, (fields, dimension) = s.f, s.parameters[:2]
-    powers, values = Memory(s.parameters[2], "float64"), Memory(s.parameters[3], dtype)
-    begins, faults, result = (Memory(x, "int64") for x in s.parameters[4:7])
-    rows, columns = (Memory(x, "int32") for x in s.parameters[7:])
+    powers, values = Memory(s.parameters[2], FLOAT64), Memory(s.parameters[3], dtype)
+    begins, faults, result = (Memory(x, INT64) for x in s.parameters[4:7])
+    rows, columns = (Memory(x, INT32) for x in s.parameters[7:])
     doubts, entries = s.variable(), s.variable()
     with f.loop(0, fields) as field:
         first = entries.get()
@@ -146,13 +147,13 @@ def read_sparse(dtype: str) -> Callable[..., None]:
                 s.skip_to(FIELD_ENDS)
             with f.when(usable):
                 s.advance()
-                value, row = s.value(powers, dtype, faults, field, doubts, token), index.get().to("int32")
+                value, row = s.value(powers, dtype, faults, field, doubts, token), index.get().to(INT32)
                 entry = entries.get()
                 place, lowest = f.cell(entry), f.select(entry - first < _SHORT_ROW, first, entry)
                 with f.while_(lambda: (place.get() > lowest) & (rows[(place.get() - 1).max(0)] > row)):
                     place.set(before := place.get() - 1)
                     rows[before + 1], values[before + 1] = rows[before], values[before]
-                rows[place.get()], values[place.get()], columns[entry] = row, value, field.to("int32")
+                rows[place.get()], values[place.get()], columns[entry] = row, value, field.to(INT32)
                 entries.set(entry + 1)
                 s.skip_blanks()
         _end_field(s, faults, field)

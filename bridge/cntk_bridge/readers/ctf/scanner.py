@@ -13,6 +13,7 @@ from functools import reduce
 import numpy as np
 
 from cntk_bridge.backends.cpu.ir import Cell, Function, Memory, Val
+from cntk_bridge.compiler.dtypes import BOOL, FLOAT32, FLOAT64, INT64, PTR, DType
 
 PADDING = 64
 FAULTS = 16
@@ -50,27 +51,27 @@ class Fault(IntEnum):
 class Scanner:
     """Writes a function that moves through a text, which is its first parameter."""
 
-    def __init__(self, *parameters: str) -> None:
-        self.f = Function("ptr", *parameters)
+    def __init__(self, *parameters: DType) -> None:
+        self.f = Function(PTR, *parameters)
         self.text, *self.parameters = self.f.parameters
         self.at = self.variable()
 
     def variable(self, value: int = 0) -> Cell:
-        return self.f.cell(self.f.const(value, "int64"))
+        return self.f.cell(self.f.const(value, INT64))
 
     def address(self, at: Val | None = None, text: Val | None = None) -> Val:
-        return self.f.define(f"getelementptr i8, {text or self.text}, {at or self.at.get()}", "ptr")
+        return self.f.define(f"getelementptr i8, {text or self.text}, {at or self.at.get()}", PTR)
 
     def byte(self, at: Val | None = None, text: Val | None = None) -> Val:
-        loaded = self.f.define(f"load i8, {self.address(at, text)}", "int64")
-        return self.f.define(f"zext i8 {loaded.text} to i64", "int64")
+        loaded = self.f.define(f"load i8, {self.address(at, text)}", INT64)
+        return self.f.define(f"zext i8 {loaded.text} to i64", INT64)
 
     def on(self, characters: bytes) -> Val:
         byte = self.byte()
         return reduce(Val.__or__, (byte.eq(x) for x in characters))
 
     def on_digit(self) -> Val:
-        return self.f.define(f"icmp ult {self.byte() - ord('0')}, 10", "bool")
+        return self.f.define(f"icmp ult {self.byte() - ord('0')}, 10", BOOL)
 
     def advance(self, step: Val | int = 1) -> None:
         self.at.set(self.at.get() + step)
@@ -78,7 +79,7 @@ class Scanner:
     def accept(self, characters: bytes) -> Val:
         """Steps over one of the characters, and says whether there was one."""
         found = self.on(characters)
-        self.advance(found.to("int64"))
+        self.advance(found.to(INT64))
         return found
 
     def skip_blanks(self) -> None:
@@ -101,16 +102,16 @@ class Scanner:
     def bits(self, test: str, character: int) -> Val:
         """A bit for each of the next WIDTH bytes that compares so with the character."""
         f, kind = self.f, f"<{WIDTH} x i8>"
-        block = f.define(f"load {kind}, {self.address()}, align 1", "int64").text
-        found = f.define(f"icmp {test} {kind} {block}, splat (i8 {character})", "bool", WIDTH)
-        return f.define(f"bitcast {found} to i64", "int64")
+        block = f.define(f"load {kind}, {self.address()}, align 1", INT64).text
+        found = f.define(f"icmp {test} {kind} {block}, splat (i8 {character})", BOOL, WIDTH)
+        return f.define(f"bitcast {found} to i64", INT64)
 
     def matches(self, characters: bytes) -> Val:
         return reduce(Val.__or__, (self.bits("eq", x) for x in characters))
 
     def lowest_bit(self, bits: Val) -> Val:
         """Its place, or 64 if there is none."""
-        return self.f.call("llvm.cttz.i64", [bits, self.f.const(0, "bool")], bits)
+        return self.f.call("llvm.cttz.i64", [bits, self.f.const(0, BOOL)], bits)
 
     def skip_to(self, characters: bytes) -> None:
         with self.f.while_(lambda: self.matches(characters).eq(0)):
@@ -131,16 +132,16 @@ class Scanner:
         """Works on a whole word, as a branch on each byte would often be mispredicted."""
         f, word = self.f, self._word(self.at.get())
         count = self.lowest_bit(((word + (128 - 10) * _EACH_BYTE) | word) & 128 * _EACH_BYTE) >> 3
-        scale = f.const(1, "int64")
+        scale = f.const(1, INT64)
         for bit in (1, 2, 4, 8):
-            scale = scale * f.select((count & bit).ne(0), f.const(10**bit, "int64"), 1)
+            scale = scale * f.select((count & bit).ne(0), f.const(10**bit, INT64), 1)
         half = 32 - count * 4  # a single shift by 64 would be undefined
         number.set(number.get() * scale + _decimal(word << half << half))
         self.advance(count)
 
     def _word(self, at: Val) -> Val:
         """Eight bytes, the first lowest, with each digit turned into its value."""
-        return self.f.define(f"load i64, {self.address(at)}, align 1", "int64") ^ ord("0") * _EACH_BYTE
+        return self.f.define(f"load i64, {self.address(at)}, align 1", INT64) ^ ord("0") * _EACH_BYTE
 
     def whole_numbers(self, row: Memory, filled: Cell, dimension: Val) -> None:
         """Takes the short whole numbers that come next, such as pixels, a block of text at a time."""
@@ -166,7 +167,7 @@ class Scanner:
         with self.f.when(condition):
             faults[owner] = faults[owner].min(at * FAULTS + kind)
 
-    def number(self, powers: Memory, dtype: str) -> tuple[Val, Val]:
+    def number(self, powers: Memory, dtype: DType) -> tuple[Val, Val]:
         """A number, which is NaN if its rounding is too close to call, and whether it is well formed."""
         f, mantissa, exponent = self.f, self.variable(), self.variable()
         negative = self.on(b"-")
@@ -190,8 +191,8 @@ class Scanner:
         value = f.cell(mantissa.get().to(dtype))
         with f.when(exponent.get().ne(0) | long):
             row = (exponent.get().max(-_LARGEST_EXPONENT).min(_LARGEST_EXPONENT) + _LARGEST_EXPONENT) * 2
-            near = mantissa.get().to("float64") * powers[row] / powers[row + 1]
-            if dtype == "float32":
+            near = mantissa.get().to(FLOAT64) * powers[row] / powers[row + 1]
+            if dtype == FLOAT32:
                 # `near` is within a few units in its last place, so both ends of this interval usually agree.
                 low, high = ((near * (1 + x * 2**-49)).to(dtype) for x in (-1, 1))
                 near = f.select(low.eq(high), low, np.nan)
@@ -209,14 +210,16 @@ class Scanner:
             with f.when(byte.ne(ord("."))):
                 full = mantissa.get() >= 10 ** (_EXACT_DIGITS - 1)
                 mantissa.set(f.select(full, mantissa.get(), mantissa.get() * 10 + (byte - ord("0"))))
-                exponent.set(exponent.get() + full.to("int64") - fraction.get())
-            fraction.set(fraction.get() | byte.eq(ord(".")).to("int64"))
+                exponent.set(exponent.get() + full.to(INT64) - fraction.get())
+            fraction.set(fraction.get() | byte.eq(ord(".")).to(INT64))
 
-    def value(self, powers: Memory, dtype: str, faults: Memory, field: Val, doubts: Cell, token: Val) -> Val:
+    def value(
+        self, powers: Memory, dtype: DType, faults: Memory, field: Val, doubts: Cell, token: Val
+    ) -> Val:
         """Reads a number. After a fault, the scanner is at the end of the field."""
         value, valid = self.number(powers, dtype)
         with self.f.when((valid & value.eq(value)) ^ 1):
-            doubts.set(doubts.get() + value.ne(value).to("int64"))
+            doubts.set(doubts.get() + value.ne(value).to(INT64))
             self.fault(valid ^ 1, faults, field, Fault.NUMBER, token)
             with self.f.when(valid ^ 1):
                 self.skip_to(FIELD_ENDS)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Function, Memory, Val
+from cntk_bridge.compiler.dtypes import FLOAT32, INT32, INT64, PTR
 
 Pixels = NDArray[Any]  # rows, columns, channels
 INTERPOLATIONS = ("linear", "nearest", "cubic", "lanczos")
@@ -45,26 +46,26 @@ def _resizer(of_bytes: bool, channels: int, taps: int) -> Callable[..., None]:
 
     For each new row it blends old rows into the line, and then the line's pixels into new ones.
     """
-    f = Function("ptr", "int64", "int64", *["ptr"] * 4, "int64", "int64")
+    f = Function(PTR, INT64, INT64, *[PTR] * 4, INT64, INT64)
     image, stride, columns, down, across, room, planes, height, width = f.parameters
-    line, length = Memory(room, "float32"), columns * channels
+    line, length = Memory(room, FLOAT32), columns * channels
 
     def taps_of(table: Val, new: Val) -> list[tuple[Val, Val]]:
-        places, weights, first = Memory(table, "int32"), Memory(table, "float32"), new * (2 * taps)
-        return [(places[first + 2 * k].to("int64"), weights[first + (2 * k + 1)]) for k in range(taps)]
+        places, weights, first = Memory(table, INT32), Memory(table, FLOAT32), new * (2 * taps)
+        return [(places[first + 2 * k].to(INT64), weights[first + (2 * k + 1)]) for k in range(taps)]
 
     def load(row: Val, at: Val, lanes: int) -> Val:
         if not of_bytes:
-            return Memory(row, "float32").load(at, lanes)
+            return Memory(row, FLOAT32).load(at, lanes)
         kind = "i8" if lanes == 1 else f"<{lanes} x i8>"
-        loaded = f.define(f"load {kind}, {_byte_at(row, at)}, align 1", "int32").text
-        return f.define(f"uitofp {kind} {loaded} to {f.const(0, 'float32', lanes).type}", "float32", lanes)
+        loaded = f.define(f"load {kind}, {_byte_at(row, at)}, align 1", INT32).text
+        return f.define(f"uitofp {kind} {loaded} to {f.const(0, FLOAT32, lanes).type}", FLOAT32, lanes)
 
     def store(at: Val, value: Val) -> None:
         if of_bytes:
             _store_byte(planes, at, value)
         else:
-            Memory(planes, "float32")[at] = value
+            Memory(planes, FLOAT32)[at] = value
 
     with f.loop(0, height) as y:
         rows = [(_byte_at(image, place * stride), weight) for place, weight in taps_of(down, y)]
@@ -76,7 +77,7 @@ def _resizer(of_bytes: bool, channels: int, taps: int) -> Callable[..., None]:
             parts = (line.load(at * channels, _PIXEL_LANES) * weight for at, weight in taps_of(across, x))
             pixel = reduce(Val.__add__, parts)
             if of_bytes:
-                pixel = (pixel + 0.5).max(0).min(255).to("int32")
+                pixel = (pixel + 0.5).max(0).min(255).to(INT32)
             for channel in range(channels):
                 store((height * channel + y) * width + x, pixel.lane(channel))
     return compiled(f)
@@ -88,17 +89,17 @@ def _fixed_point_resizer(channels: int) -> Callable[..., None]:
 
     OpenCV's linear interpolation of bytes, which drops low bits on the way and so is followed step by step.
     """
-    f = Function("ptr", "int64", *["ptr"] * 3, "int64", "int64")
+    f = Function(PTR, INT64, *[PTR] * 3, INT64, INT64)
     image, stride, down, across, planes, height, width = f.parameters
 
     def taps_of(table: Val, new: Val) -> list[tuple[Val, Val]]:
-        numbers = Memory(table, "int32").offset(new * 4)
-        return [(numbers[k].to("int64"), numbers[k + 2]) for k in range(2)]
+        numbers = Memory(table, INT32).offset(new * 4)
+        return [(numbers[k].to(INT64), numbers[k + 2]) for k in range(2)]
 
     def pixel(row: Val, column: Val) -> Val:
         kind = "i8" if channels == 1 else f"<{channels} x i8>"
-        loaded = f.define(f"load {kind}, {_byte_at(row, column * channels)}, align 1", "int32").text
-        return f.define(f"zext {kind} {loaded} to {f.const(0, 'int32', channels).type}", "int32", channels)
+        loaded = f.define(f"load {kind}, {_byte_at(row, column * channels)}, align 1", INT32).text
+        return f.define(f"zext {kind} {loaded} to {f.const(0, INT32, channels).type}", INT32, channels)
 
     with f.loop(0, height) as y:
         rows = [(_byte_at(image, place * stride), weight) for place, weight in taps_of(down, y)]
@@ -115,12 +116,12 @@ def _fixed_point_resizer(channels: int) -> Callable[..., None]:
 
 
 def _byte_at(pointer: Val, offset: Val) -> Val:
-    return pointer.f.define(f"getelementptr i8, {pointer}, {offset}", "ptr")
+    return pointer.f.define(f"getelementptr i8, {pointer}, {offset}", PTR)
 
 
 def _store_byte(pointer: Val, offset: Val, value: Val) -> None:
     f = pointer.f
-    f.line(f"store i8 {f.define(f'trunc {value} to i8', 'int32').text}, {_byte_at(pointer, offset)}")
+    f.line(f"store i8 {f.define(f'trunc {value} to i8', INT32).text}, {_byte_at(pointer, offset)}")
 
 
 @lru_cache(maxsize=2048)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from cntk_bridge.backends.cpu.calling import compiled
 from cntk_bridge.backends.cpu.ir import Function, Memory
+from cntk_bridge.compiler.dtypes import FLOAT64, INT64, PTR
 from cntk_bridge.readers.words.vocabulary import INDEX_BITS, LINE_END_INDEX
 
 _DISTANCE_BITS = 63 - 2 * INDEX_BITS
@@ -77,10 +78,10 @@ def _written(loop: Callable[..., None], most: int, *arguments: object) -> _Run:
 
 @cache
 def _pairing() -> Callable[..., None]:
-    f = Function("ptr", "int64", "int64", "ptr", "ptr")
-    words, keys, count = (Memory(f.parameters[i], "int64") for i in (0, 3, 4))
+    f = Function(PTR, INT64, INT64, PTR, PTR)
+    words, keys, count = (Memory(f.parameters[i], INT64) for i in (0, 3, 4))
     size, window = f.parameters[1:3]
-    written, line = f.cell(f.const(0, "int64")), f.cell(f.const(0, "int64"))
+    written, line = f.cell(f.const(0, INT64)), f.cell(f.const(0, INT64))
     with f.loop(0, size) as at:
         word = words[at]
         line.set(f.select(word.eq(LINE_END_INDEX), at + 1, line.get()))
@@ -95,16 +96,16 @@ def _pairing() -> Callable[..., None]:
 @cache
 def _summing() -> Callable[..., None]:
     """Makes a run of sorted keys. Like the next loop it selects, as a branch would often be mispredicted."""
-    f = Function(*["ptr"] * 4, "int64")
-    pairs, count, keys = (Memory(f.parameters[i], "int64") for i in (0, 2, 3))
-    weights = Memory(f.parameters[1], "float64")
-    last, place = f.cell(f.const(-1, "int64")), f.cell(f.const(-1, "int64"))
-    total = f.cell(f.const(0, "float64"))
+    f = Function(*[PTR] * 4, INT64)
+    pairs, count, keys = (Memory(f.parameters[i], INT64) for i in (0, 2, 3))
+    weights = Memory(f.parameters[1], FLOAT64)
+    last, place = f.cell(f.const(-1, INT64)), f.cell(f.const(-1, INT64))
+    total = f.cell(f.const(0, FLOAT64))
     with f.loop(0, f.parameters[4]) as at:
-        pair, distance = keys[at] >> _DISTANCE_BITS, (keys[at] & WIDEST_WINDOW).to("float64")
+        pair, distance = keys[at] >> _DISTANCE_BITS, (keys[at] & WIDEST_WINDOW).to(FLOAT64)
         same = pair.eq(last.get())
-        place.set(place.get() + (same ^ 1).to("int64"))
-        total.set(total.get() * same.to("float64") + f.const(1, "float64") / distance)
+        place.set(place.get() + (same ^ 1).to(INT64))
+        total.set(total.get() * same.to(FLOAT64) + f.const(1, FLOAT64) / distance)
         pairs[place.get()], weights[place.get()] = pair, total.get()
         last.set(pair)
     count[0] = place.get() + 1
@@ -114,19 +115,19 @@ def _summing() -> Callable[..., None]:
 @cache
 def _merging() -> Callable[..., None]:
     """Makes a run of two others."""
-    f = Function(*["ptr"] * 7, "int64", "int64")
-    pairs, count, *old_pairs = (Memory(f.parameters[i], "int64") for i in (0, 2, 3, 5))
-    weights, *old_weights = (Memory(f.parameters[i], "float64") for i in (1, 4, 6))
-    sizes, (written, *places) = f.parameters[7:], (f.cell(f.const(0, "int64")) for _ in range(3))
+    f = Function(*[PTR] * 7, INT64, INT64)
+    pairs, count, *old_pairs = (Memory(f.parameters[i], INT64) for i in (0, 2, 3, 5))
+    weights, *old_weights = (Memory(f.parameters[i], FLOAT64) for i in (1, 4, 6))
+    sizes, (written, *places) = f.parameters[7:], (f.cell(f.const(0, INT64)) for _ in range(3))
     with f.while_(lambda: (places[0].get() < sizes[0]) | (places[1].get() < sizes[1])):
         heads = [
             f.select(left := at.get() < size, old.load(at.get(), 1, left), _BEYOND_PAIRS)
             for old, at, size in zip(old_pairs, places, sizes, strict=True)
         ]
-        pair, total = heads[0].min(heads[1]), f.const(0, "float64")
+        pair, total = heads[0].min(heads[1]), f.const(0, FLOAT64)
         for head, old, at in zip(heads, old_weights, places, strict=True):
             total += old.load(at.get(), 1, head.eq(pair))
-            at.set(at.get() + head.eq(pair).to("int64"))
+            at.set(at.get() + head.eq(pair).to(INT64))
         pairs[written.get()], weights[written.get()] = pair, total
         written.set(written.get() + 1)
     count[0] = written.get()
