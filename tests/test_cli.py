@@ -7,7 +7,7 @@ import pytest
 
 from cntk_bridge import CNTKLib as C
 from cntk_bridge import Function
-from cntk_bridge.cli import main
+from cntk_bridge.cli.main import main
 from tests.support.onnx_models import CPU, assert_close, batched, evaluated, random, run, sequence, weights
 
 ODD = 'a"b\n\x1b[2J\\N<i>&lt;\u202e'
@@ -131,7 +131,7 @@ def test_a_drawing_needs_a_known_suffix(command, model, capsys):
 
 
 def test_a_reader_that_stops_early_is_no_error(model):
-    script = "import sys, cntk_bridge.cli; sys.exit(cntk_bridge.cli.main())"
+    script = "import sys; from cntk_bridge.cli.main import main; sys.exit(main())"
     with subprocess.Popen(
         [sys.executable, "-c", script, "inspect", model], stdout=subprocess.PIPE, stderr=subprocess.PIPE
     ) as process:

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from cntk_bridge import DeviceDescriptor, Trainer
-from cntk_bridge.cli import main
+from cntk_bridge.cli.main import main
 
 
 def test_it_reports_the_installation_and_trains_on_each_device(capsys):

@@ -17,13 +17,13 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from cntk_bridge.backends.cache import digest
 from cntk_bridge.backends.cpu.backend import CpuBackend, generate
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.compiler import target
-from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64
-from cntk_bridge.compiler.fusion import schedule
-from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.schedule.scheduler import schedule
+from cntk_bridge.jit.cache import digest
 from tests.support.random_programs import RandomProgram
 from tools.bench.workers.ours import Ours
 from tools.bench.workload import Workload
@@ -62,7 +62,7 @@ def programs(pattern: str) -> Iterator[tuple[str, Program]]:
 def code_of(program: Program) -> dict[str, str]:
     """The code of every step in order, by the file ending that it is written under."""
     code = {"ll": "\n\n".join(generate(step).text() for step in schedule(program, target.CPU).all_steps)}
-    for ending, kind in (("cu", target.GPU), ("deterministic.cu", target.REPEATABLE_GPU)):
+    for ending, kind in (("cu", target.GPU), ("deterministic.cu", target.DETERMINISTIC_GPU)):
         work = nvrtc.unnested(nvrtc.launches(schedule(program, kind)))
         code[ending] = "\n".join(getattr(item, "source", "// cuBLAS") for item in work)
     return code

@@ -2,15 +2,14 @@
 
 from cntk_bridge import cntklib as CNTKLib
 from cntk_bridge import containers
+from cntk_bridge.api.function import Function
+from cntk_bridge.api.functions.utilities import TraceLevel, Utils
+from cntk_bridge.api.parameter import Constant, Parameter
+from cntk_bridge.api.variable import Variable
 from cntk_bridge.containers import *  # noqa: F403
-from cntk_bridge.formats.models import ModelFormat
-from cntk_bridge.graph.axis import Axis
 from cntk_bridge.graph.clone import ParameterCloningMethod
 from cntk_bridge.graph.nodes import VariableKind
-from cntk_bridge.model.function import Function
-from cntk_bridge.model.library.utilities import TraceLevel, Utils
-from cntk_bridge.model.parameter import Constant, Parameter
-from cntk_bridge.model.variable import Variable
+from cntk_bridge.onnx.format import OnnxFormat as _OnnxFormat
 from cntk_bridge.ops.pooling import PoolingType
 from cntk_bridge.ops.slicing import PaddingMode
 from cntk_bridge.readers.arrays import ArrayMinibatchSource
@@ -22,21 +21,24 @@ from cntk_bridge.readers.unsupported import HTKFeatureConfiguration
 from cntk_bridge.readers.words.cooccurrences import CooccurrenceMinibatchSource
 from cntk_bridge.readers.words.vectors import WordVectors
 from cntk_bridge.readers.words.vocabulary import Vocabulary
-from cntk_bridge.training.communicator import DistributedCommunicator, DistributedWorkerDescriptor
-from cntk_bridge.training.distributed import DistributedLearner
+from cntk_bridge.serialization.models import OTHER_FORMATS as _OTHER_FORMATS
+from cntk_bridge.serialization.models import ModelFormat
+from cntk_bridge.training.distributed.communicator import DistributedCommunicator, DistributedWorkerDescriptor
+from cntk_bridge.training.distributed.learner import DistributedLearner
 from cntk_bridge.training.evaluator import Evaluator
-from cntk_bridge.training.learner import Learner
+from cntk_bridge.training.learners.base import Learner
+from cntk_bridge.training.learners.options import AdditionalLearningOptions
 from cntk_bridge.training.minibatch_info import MinibatchInfo
-from cntk_bridge.training.options import AdditionalLearningOptions
-from cntk_bridge.training.progress import ProgressBar
+from cntk_bridge.training.progress.bar import ProgressBar
+from cntk_bridge.training.progress.tensorboard import TensorBoardProgressWriter
+from cntk_bridge.training.progress.writers import ProgressWriter
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble
-from cntk_bridge.training.session import StopReason, TrainingSession
-from cntk_bridge.training.tensorboard import TensorBoardProgressWriter
+from cntk_bridge.training.session.loop import StopReason, TrainingSession
+from cntk_bridge.training.session.validation import Validation
 from cntk_bridge.training.trainer import DataUnit, Trainer
-from cntk_bridge.training.validation import Validation
-from cntk_bridge.training.writers import ProgressWriter
+from cntk_bridge.values.axis import Axis
 from cntk_bridge.values.device import DeviceDescriptor, DeviceKind
-from cntk_bridge.values.dictionary import CNTKDictionary, DictionaryValue, SizeT
+from cntk_bridge.values.dictionary.types import CNTKDictionary, DictionaryValue, SizeT
 from cntk_bridge.values.half import float16
 from cntk_bridge.values.mask import MaskKind, NDMask
 from cntk_bridge.values.mblayout import MBLayout, SequenceInfo
@@ -45,6 +47,8 @@ from cntk_bridge.values.types import DataType, StorageFormat
 from cntk_bridge.values.value import Value
 from cntk_bridge.values.view import NDArrayView
 from cntk_bridge.version import __version__ as __version__
+
+_OTHER_FORMATS[ModelFormat.ONNX] = _OnnxFormat()
 
 __all__ = [
     "AdditionalLearningOptions",

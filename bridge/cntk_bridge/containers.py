@@ -9,18 +9,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, MutableSequence
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
-from cntk_bridge.graph.axis import Axis
-from cntk_bridge.model.function import Function
-from cntk_bridge.model.parameter import Constant, Parameter
-from cntk_bridge.model.variable import Variable
+from cntk_bridge.api.function import Function
+from cntk_bridge.api.parameter import Constant, Parameter
+from cntk_bridge.api.variable import Variable
 from cntk_bridge.readers.config import StreamConfiguration
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
 from cntk_bridge.readers.unsupported import HTKFeatureConfiguration
-from cntk_bridge.training.learner import Learner
-from cntk_bridge.training.writers import ProgressWriter
+from cntk_bridge.training.learners.base import Learner
+from cntk_bridge.training.progress.writers import ProgressWriter
 from cntk_bridge.values.arguments import checked, dispatched
+from cntk_bridge.values.axis import Axis
 from cntk_bridge.values.device import DeviceDescriptor
-from cntk_bridge.values.dictionary import CNTKDictionary, DictionaryValue
+from cntk_bridge.values.dictionary.types import CNTKDictionary, DictionaryValue
 from cntk_bridge.values.value import Value
 from cntk_bridge.values.view import NDArrayView
 

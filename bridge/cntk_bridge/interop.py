@@ -16,13 +16,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from .model.function import Function
-from .training import writers
-from .training.trainer import Trainer
-from .values.arrays import Joined as Joined
-from .values.dictionary import CNTKDictionary, copied
-from .values.storage import Storage
-from .version import __version__
+from cntk_bridge.api.function import Function
+from cntk_bridge.training.progress import writers
+from cntk_bridge.training.trainer import Trainer
+from cntk_bridge.values.arrays import Joined as Joined
+from cntk_bridge.values.dictionary.types import CNTKDictionary, copied
+from cntk_bridge.values.storage import Storage
+from cntk_bridge.version import __version__
 
 _NUMPY_TYPES = {"Single": "float32", "Double": "float64", "Int32": "int32", "Int64": "int64", "Byte": "uint8"}
 

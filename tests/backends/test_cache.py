@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cntk_bridge.backends import cache
+from cntk_bridge.jit import cache
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs file modes")
 

@@ -17,9 +17,9 @@ from cntk_bridge import (
     Value,
     Variable,
 )
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import FLOAT32
-from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import FLOAT32
+from cntk_bridge.compiler.ir.program import Program
 from tests.programs import glove_program
 
 CPU = DeviceDescriptor.CPUDevice

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64
-from cntk_bridge.compiler.extents import Count, Dim, resolve
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.tensor import apply
-from cntk_bridge.compiler.views import narrow
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
+from cntk_bridge.compiler.ir.extents import Count, Dim, resolve
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.tensor import apply
+from cntk_bridge.compiler.ir.views import narrow
 from tests.support.reference import evaluate
 
 COUNT = Count("samples")

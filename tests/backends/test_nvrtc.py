@@ -4,8 +4,8 @@ import pytest
 
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.backends.cuda.launch import each
-from cntk_bridge.compiler.dtypes import FLOAT64
-from cntk_bridge.compiler.kernel import Buffer
+from cntk_bridge.compiler.ir.dtypes import FLOAT64
+from cntk_bridge.compiler.ir.kernel import Buffer
 
 ADD = each(1, {"x": Buffer((1,), FLOAT64)}, "atomicAdd(x, 1.0);")
 SOURCE = nvrtc.module_source([ADD])

@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from cntk_bridge.compiler import expr as e
-from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.ir import expr as e
+from cntk_bridge.compiler.ir.opcodes import Opcode
 
 
 def value(index, at):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import DType
-from cntk_bridge.compiler.opcodes import FUNCTIONS, Opcode
-from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.tensor import apply
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import DType
+from cntk_bridge.compiler.ir.opcodes import FUNCTIONS, Opcode
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.tensor import apply
 
 
 def run(device, name, *operands):

@@ -1,18 +1,18 @@
 import pytest
 
-from cntk_bridge.backends.cpu.printer import print_kernel
-from cntk_bridge.compiler import primitives as p
+from cntk_bridge.backends.cpu.codegen import generate_kernel
 from cntk_bridge.compiler import target
-from cntk_bridge.compiler.dtypes import FLOAT32
-from cntk_bridge.compiler.extents import Count, Dim, volume
-from cntk_bridge.compiler.fusion import schedule
-from cntk_bridge.compiler.gradients import gradients
-from cntk_bridge.compiler.kernel import Kernel
-from cntk_bridge.compiler.memory import capacity, plan_arena
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.sparse import touched
-from cntk_bridge.compiler.tensor import apply, cast
+from cntk_bridge.compiler.autodiff import gradients
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import FLOAT32
+from cntk_bridge.compiler.ir.extents import Count, Dim, volume
+from cntk_bridge.compiler.ir.kernel import Kernel
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.tensor import apply, cast
+from cntk_bridge.compiler.schedule.memory import capacity, plan_arena
+from cntk_bridge.compiler.schedule.scheduler import schedule
+from cntk_bridge.compiler.sparse_gradients import touched
 from tests.support.random_programs import RandomProgram
 
 N = Count("samples")
@@ -39,7 +39,7 @@ def by_rows(w, g):
     return rows.write(w, rows.read(w) - apply(Opcode.TANH, rows.sums))
 
 
-@pytest.mark.parametrize("kind", [target.CPU, target.GPU, target.REPEATABLE_GPU])
+@pytest.mark.parametrize("kind", [target.CPU, target.GPU, target.DETERMINISTIC_GPU])
 @pytest.mark.parametrize("update", [linear, by_rows])
 def test_a_lookup_never_loops_over_its_whole_table(update, kind):
     steps = schedule(factorisation(update), kind).steps
@@ -49,7 +49,7 @@ def test_a_lookup_never_loops_over_its_whole_table(update, kind):
     ]
 
 
-@pytest.mark.parametrize("kind", [target.CPU, target.GPU, target.REPEATABLE_GPU])
+@pytest.mark.parametrize("kind", [target.CPU, target.GPU, target.DETERMINISTIC_GPU])
 def test_no_sample_adds_to_a_table_by_itself(kind):
     kernels = [x for x in schedule(factorisation(linear), kind).steps if isinstance(x, Kernel)]
     stores = [store for kernel in kernels for loop in kernel.loops for store in loop.stores]
@@ -81,6 +81,6 @@ def test_kernels_are_described_alike_only_if_they_print_alike():
     for seed in range(25):
         for step in schedule(RandomProgram(seed, FLOAT32).program, target.CPU).steps:
             if isinstance(step, Kernel):
-                printed.setdefault(step.describe(), []).append(print_kernel(step).text())
+                printed.setdefault(step.describe(), []).append(generate_kernel(step).text())
     assert max(map(len, printed.values())) > 1
     assert all(len(set(texts)) == 1 for texts in printed.values())

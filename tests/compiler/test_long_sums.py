@@ -16,7 +16,7 @@ from cntk_bridge import (
     Value,
     Variable,
 )
-from cntk_bridge.backends.base import Backend
+from cntk_bridge.backends.settings import settings
 from cntk_bridge.values.device import CPU
 from tests.support.formulas import variable
 from tests.support.scenarios import evaluate, numbers
@@ -57,7 +57,7 @@ def looked_up(table, samples, device):
 @pytest.mark.parametrize("repeatable", [False, True])
 @pytest.mark.parametrize("width", [1, 7, 8, 70])
 def test_a_looked_up_row(device, length, width, repeatable, monkeypatch):
-    monkeypatch.setattr(Backend, "repeatable", repeatable)
+    monkeypatch.setattr(settings, "deterministic", repeatable)
     samples = length // 2 if width < 70 else length // 10
     table = Parameter([width, 2], DataType.Float, 0, device)
     output, feed = looked_up(table, samples, device)

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from cntk_bridge.backends.base import Backend
 from cntk_bridge.backends.cuda import nvrtc
+from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler import target
-from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64
-from cntk_bridge.compiler.fusion import schedule
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
+from cntk_bridge.compiler.schedule.scheduler import schedule
 from tests.support.random_programs import COUNT, RandomProgram
 from tests.support.reference import evaluate
 
@@ -27,7 +27,7 @@ def leaves(case, arrays, count, data):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_steps_match_the_reference(seed, device, monkeypatch):
-    monkeypatch.setattr(Backend, "repeatable", seed % 3 == 0)
+    monkeypatch.setattr(settings, "deterministic", seed % 3 == 0)
     case, backend = make(seed), device.backend
     program, resident = case.program, {}
     for key, values in case.arrays.items():
@@ -65,12 +65,12 @@ def test_repeatable_kernels_add_no_floats_atomically():
         return any(x.add for step in steps for loop in getattr(step, "loops", ()) for x in loop.stores)
 
     assert adds(target.GPU)
-    assert not adds(target.REPEATABLE_GPU)
+    assert not adds(target.DETERMINISTIC_GPU)
 
 
 @pytest.mark.parametrize(
     ("capability", "kind", "seeds"),
-    [("90", target.GPU, range(20)), ("75", target.REPEATABLE_GPU, range(20, 30))],
+    [("90", target.GPU, range(20)), ("75", target.DETERMINISTIC_GPU, range(20, 30))],
 )
 def test_cuda_kernels_compile(capability, kind, seeds):
     work = [x for seed in seeds for x in nvrtc.launches(schedule(make(seed).program, kind))]

@@ -3,7 +3,7 @@ import pytest
 
 import cntk_bridge as api
 from cntk_bridge import CNTKLib, DataType, Value, Variable
-from cntk_bridge.compiler.kernel import Call, Kernel
+from cntk_bridge.compiler.ir.kernel import Call, Kernel
 from tests.ops.test_recurrence import lstm
 from tests.support.scenarios import parameter
 

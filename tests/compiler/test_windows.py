@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
-from cntk_bridge.backends.cpu import blocks
+from cntk_bridge.backends.cpu import microkernel
 from cntk_bridge.backends.cpu.backend import CpuBackend
-from cntk_bridge.compiler import primitives as p
 from cntk_bridge.compiler import target
-from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64
-from cntk_bridge.compiler.extents import Dim, resolve
-from cntk_bridge.compiler.fusion import schedule
-from cntk_bridge.compiler.gradients import gradients
-from cntk_bridge.compiler.kernel import Call
-from cntk_bridge.compiler.memory import plan_arena
-from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.windows import Window, convolve, convolve_transposed, unwindow, windows
+from cntk_bridge.compiler.autodiff import gradients
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
+from cntk_bridge.compiler.ir.extents import Dim, resolve
+from cntk_bridge.compiler.ir.kernel import Call
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.windows import Window, convolve, convolve_transposed, unwindow, windows
+from cntk_bridge.compiler.schedule.memory import plan_arena
+from cntk_bridge.compiler.schedule.scheduler import schedule
 from tests.support.random_programs import COUNT, random_window
 from tests.support.reference import evaluate
 
@@ -93,7 +93,7 @@ def three_by_three(lengths, pads, channels, maps, dtype):
 def test_winograd_matches_plain_sums(
     lengths, pads, channels, maps, dtype, vector_bytes, samples, monkeypatch
 ):
-    monkeypatch.setattr(blocks, "vector_bytes", lambda: vector_bytes)
+    monkeypatch.setattr(microkernel, "vector_bytes", lambda: vector_bytes)
     executable, fed, outputs = three_by_three(lengths, pads, channels, maps, dtype)
     rng = np.random.default_rng(0)
     for count in samples:

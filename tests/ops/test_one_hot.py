@@ -84,6 +84,6 @@ def test_a_large_product_of_looked_up_rows(device, recurrent, monkeypatch):
         return [np.array(x.Value()) for x in (table, w)]
 
     found = trained()
-    monkeypatch.setattr("cntk_bridge.ops.products._LEAST_TERMS", 65)
+    monkeypatch.setattr("cntk_bridge.ops.matmul._LEAST_TERMS", 65)
     for got, want in zip(found, trained(), strict=True):
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-5)

@@ -3,8 +3,8 @@ import pytest
 
 import cntk_bridge
 from cntk_bridge import Axis, CNTKLib, DataType, Function, Value, Variable
+from cntk_bridge.api.function import operation as primitive
 from cntk_bridge.graph.nodes import Block
-from cntk_bridge.model.function import operation as primitive
 from cntk_bridge.ops import elementwise, losses, reductions, softmax
 from tests.support.formulas import Short, cases, fixed, variable
 from tests.support.graphs import outputs_of

@@ -18,7 +18,7 @@ from cntk_bridge import (
     Variable,
 )
 from cntk_bridge import TrainingParameterScheduleDouble as Schedule
-from cntk_bridge.ops.generator import reseed
+from cntk_bridge.ops.random_generator import reseed
 from tests.support.scenarios import evaluate, numbers, view
 
 FLOAT, DOUBLE = DataType.Float, DataType.Double

@@ -7,8 +7,8 @@ import pytest
 
 import cntk_bridge
 from cntk_bridge import Function
-from cntk_bridge.formats import container
 from cntk_bridge.graph.walk import Flat
+from cntk_bridge.values.dictionary import codec
 from tests.support.scenarios import evaluate, numbers, parameter
 from tests.support.sequences import assert_same_sequences, fed, made_with_layers, train
 
@@ -56,7 +56,7 @@ def everything(api, device):
 
 def operations_in(saved):
     """Each function's op, block name and attribute names, and the ops that feed it."""
-    records = {x["uid"]: x for x in container.decode(saved)["primitive_functions"]}
+    records = {x["uid"]: x for x in codec.decode(saved)["primitive_functions"]}
 
     def source(uid):
         return records.get(re.sub(r"_Output_\d+$", "", uid), {}).get("op", -1)

@@ -3,12 +3,13 @@ import random
 import numpy as np
 import pytest
 
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
 from cntk_bridge.readers.ctf import parser
 from cntk_bridge.readers.ctf.scanner import NO_FAULT
 from tests.support import naive_ctf
 
 
-def parse(data, fields, use_ids=False, dtype="float32"):
+def parse(data, fields, use_ids=False, dtype=FLOAT32):
     text = parser.new_text(len(data))
     text[: len(data)] = np.frombuffer(data, np.uint8)
     return text, parser.parse(text, fields, use_ids, dtype)
@@ -55,7 +56,7 @@ def test_doubles_are_within_a_few_units_of_the_last_place():
     chance = np.random.default_rng(0)
     numbers = chance.normal(size=2000) * 10.0 ** chance.integers(-300, 300, 2000)
     data = "|a " + " ".join(map(repr, numbers.tolist()))
-    _, parsed = parse(data.encode(), [parser.Field("a", 2000, False)], dtype="float64")
+    _, parsed = parse(data.encode(), [parser.Field("a", 2000, False)], dtype=FLOAT64)
     np.testing.assert_allclose(parsed.data[0][0], numbers, 1e-15)
 
 

@@ -14,7 +14,7 @@ from cntk_bridge import (
     Variable,
 )
 from cntk_bridge.readers.samples import Dense
-from cntk_bridge.readers.window import Column, Window
+from cntk_bridge.readers.window import Column, SequenceWindow
 
 CPU = DeviceDescriptor.CPUDevice
 FOR_EVER = MinibatchSource.InfinitelyRepeat
@@ -32,7 +32,7 @@ class Sweeps:
     def window(self, sweep, index):
         numbers = 10 * sweep + np.arange(5, dtype=np.float32)
         pairs = np.stack([numbers, -numbers], axis=1)
-        return Window(5, [Column(Dense(x)) for x in (numbers, pairs, pairs)])
+        return SequenceWindow(5, [Column(Dense(x)) for x in (numbers, pairs, pairs)])
 
 
 class Numbers(MinibatchSource):

@@ -8,8 +8,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from cntk_bridge.readers.ahead import Ahead
 from cntk_bridge.readers.ctf import file
+from cntk_bridge.readers.prefetch import Ahead
 from tests.support.reading import drain, numbers_of, sequences, source_of, text_source, with_keys
 
 STREAMS = [("a", 1), ("b", 7, True)]
@@ -163,5 +163,5 @@ def test_work_that_was_started_ahead_is_used_only_if_it_is_asked_for():
 
 
 def test_reading_ahead_does_not_hold_up_exit():
-    script = "import threading, cntk_bridge.readers.ahead as x; x.Ahead(threading.Event().wait).start()"
+    script = "import threading, cntk_bridge.readers.prefetch as x; x.Ahead(threading.Event().wait).start()"
     assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0

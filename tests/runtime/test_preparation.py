@@ -6,7 +6,7 @@ import pytest
 import cntk_bridge
 from cntk_bridge import Axis, CNTKLib, DataType, DeviceDescriptor, NDArrayView, Value, Variable
 from cntk_bridge import TrainingParameterScheduleDouble as Schedule
-from cntk_bridge.backends.cpu.pool import Job
+from cntk_bridge.backends.cpu.threadpool import Job
 from tests.support.scenarios import evaluate, numbers, parameter
 
 CPU = DeviceDescriptor.CPUDevice

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from cntk_bridge import Axis, CNTKLib, DataType, Parameter, TrainingParameterScheduleDouble, Value, Variable
-from cntk_bridge.backends.base import Backend
+from cntk_bridge.backends.settings import settings
 from cntk_bridge.values.device import CPU
 
 
 @pytest.fixture
-def settings(monkeypatch):
+def restored_settings(monkeypatch):
     threads = CNTKLib.GetMaxNumCPUThreads()
-    monkeypatch.setattr(Backend, "repeatable", False)
+    monkeypatch.setattr(settings, "deterministic", False)
     yield
     CNTKLib.SetMaxNumCPUThreads(threads)
 
@@ -34,11 +34,11 @@ def train(device, halfway):
 @pytest.mark.parametrize(
     "change", [CNTKLib.ForceDeterministicAlgorithms, lambda: CNTKLib.SetMaxNumCPUThreads(1)]
 )
-def test_a_setting_can_change_in_mid_run(device, settings, change):
+def test_a_setting_can_change_in_mid_run(device, restored_settings, change):
     np.testing.assert_allclose(train(device, lambda: None), train(device, change), atol=1e-5)
 
 
-def test_changing_the_number_of_threads_ends_the_old_helpers(settings):
+def test_changing_the_number_of_threads_ends_the_old_helpers(restored_settings):
     x = Variable.InputVariable([300], DataType.Float)
     product = CNTKLib.Times(Parameter([300, 300], DataType.Float, 0.1, CPU), x)
     feed = {x: Value.CreateBatch([300], np.ones(76800, "f"), CPU)}
@@ -51,7 +51,7 @@ def test_changing_the_number_of_threads_ends_the_old_helpers(settings):
         assert not helper.is_alive()
 
 
-def test_forced_determinism_repeats_exactly(device, settings):
+def test_forced_determinism_repeats_exactly(device, restored_settings):
     CNTKLib.ForceDeterministicAlgorithms()
     assert CNTKLib.ShouldForceDeterministicAlgorithms()
     np.testing.assert_array_equal(train(device, lambda: None), train(device, lambda: None))

@@ -7,7 +7,7 @@ import pytest
 from cntk_bridge.backends.cpu.backend import CpuBackend
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.compiler import target
-from cntk_bridge.compiler.fusion import schedule
+from cntk_bridge.compiler.schedule.scheduler import schedule
 
 ONE_IN = {"all": 1, "sample": 16, "none": 0}
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.extents import Count, Dim, factor
-from cntk_bridge.compiler.gradients import gradients
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.sparse import touched
-from cntk_bridge.compiler.tensor import apply, cast, expand, reshape, where
-from cntk_bridge.compiler.views import Read, along, narrow, permute, view
-from cntk_bridge.compiler.windows import Window, convolve
+from cntk_bridge.compiler.autodiff import gradients
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.extents import Count, Dim, factor
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.tensor import apply, cast, expand, reshape, where
+from cntk_bridge.compiler.ir.views import Read, along, narrow, permute, view
+from cntk_bridge.compiler.ir.windows import Window, convolve
+from cntk_bridge.compiler.sparse_gradients import touched
 
 COUNT = Count("samples")
 LENGTHS = [1, 1, 2, 3, 4, 5, 8, 12, 17, 36, 67, 132]
@@ -114,7 +114,7 @@ class RandomProgram:
     def move_reduce(self, x):
         axes = [axis for axis in range(len(x.shape)) if self.rng.random() < 0.5]
         reducer = self.pick(["sum", "sum", "max", "min", "prod"])
-        count = np.prod([factor(x.shape[axis]) if axis else 50 for axis in axes])
+        count = int(np.prod([factor(x.shape[axis]) if axis else 50 for axis in axes]))
         if reducer in ("max", "min"):  # on fresh data, so that rounding cannot decide a tie
             y = x + p.reduce(reducer, self.fed(x.shape) * self.parameter((1,) * len(x.shape)), axes)
         elif reducer == "prod":

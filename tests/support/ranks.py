@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from cntk_bridge import CNTKLib, DeviceDescriptor, NDArrayView, TrainingParameterScheduleDouble
-from cntk_bridge.training.distributed import team_of
+from cntk_bridge.training.distributed.learner import team_of
 from tests.support import divisible
 
 SIZES = [2, 7, 7, 1]  # some workers have no share of the first and the last
@@ -71,7 +71,7 @@ def warm_up():
 
 
 def columns_sent():
-    from cntk_bridge.training.exchange import MpiExchange
+    from cntk_bridge.training.distributed.collectives import MpiExchange
 
     job, join, sizes = job_of(divisible.tables), MpiExchange.join, []
     MpiExchange.join = lambda self, array, counts: sizes.append(array.size) or join(self, array, counts)
@@ -121,7 +121,7 @@ def mistakes():
 
 def interrupted():
     """Ctrl+C reaches one worker while the others are exchanging gradients with it."""
-    from cntk_bridge.training.exchange import MpiExchange
+    from cntk_bridge.training.distributed.collectives import MpiExchange
 
     job, add_up, stopped = job_of(divisible.dropout), MpiExchange.add_up, False
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -151,7 +151,7 @@ def resume():
 
 def simulated_gpus():
     """Through host memory, and then through a stand-in for NCCL."""
-    from cntk_bridge.training import exchange
+    from cntk_bridge.training.distributed import collectives
     from tests.support.simulated_gpu import nccl, plugin
 
     global device
@@ -159,7 +159,7 @@ def simulated_gpus():
     device, builds = DeviceDescriptor.GPUDevice(0), [divisible.tables, divisible.truncated]
     staged = global_minibatches(builds)
     nccl.install(team.rank)
-    exchange.nccl_place.cache_clear()
+    collectives.nccl_place.cache_clear()
     return staged, global_minibatches(builds), sorted(nccl.called)
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from cntk_bridge.compiler.dtypes import INT32
-from cntk_bridge.compiler.extents import Dim
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.routines import Matmul, Unique
-from cntk_bridge.compiler.tensor import nodes
+from cntk_bridge.compiler.ir.dtypes import INT32
+from cntk_bridge.compiler.ir.extents import Dim
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.routines import Matmul, Unique
+from cntk_bridge.compiler.ir.tensor import nodes
 
 _NAMES = {"neg": "negative", "sub": "subtract", "mul": "multiply", "div": "divide", "xor": "bitwise_xor"}
 _NAMES |= {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal"}

@@ -250,7 +250,7 @@ def test_kills_at_each_step(tmp_path):
 
 def test_files_of_the_first_release_open_whole(device):
     """These files are never made again: every later version must read them."""
-    folder = ROOT / "tests" / "formats" / "saved" / "first"
+    folder = ROOT / "tests" / "serialization" / "saved" / "first"
     run = training(convolutional, device)
     external = run.trainer.RestoreFromCheckpoint(folder / "checkpoint")
     assert (external["note"], run.trainer.TotalNumberOfSamplesSeen()) == ("after three minibatches", 12)

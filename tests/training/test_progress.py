@@ -1,7 +1,6 @@
 from types import SimpleNamespace
 
 from cntk_bridge import ProgressBar
-from cntk_bridge.training import progress
 
 
 class CountingTrainer:
@@ -19,7 +18,7 @@ class CountingTrainer:
 
 def test_the_loss_is_read_only_when_the_bar_is_drawn(capsys, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: trainer.samples / 100)  # a step takes a tenth of a second
-    monkeypatch.setattr(progress, "time", clock)
+    monkeypatch.setattr("cntk_bridge.training.progress.bar.time", clock)
     trainer = CountingTrainer(samples=5_000)
     bar = ProgressBar(trainer, 800, "pairs")
     for _ in range(80):

@@ -20,7 +20,7 @@ from cntk_bridge import (
     Validation,
     Variable,
 )
-from cntk_bridge.training import progress
+from cntk_bridge.training.progress import bar
 from tests.ops.test_recurrence import plain
 from tests.support.sessions import CPU, SAMPLES, SIZE, Job, groups, training_data, weights_in
 
@@ -211,7 +211,7 @@ def test_writers_get_summaries_and_validations_numbered_across_a_restart(tmp_pat
 
 
 def test_redirected_progress_is_plain_lines_with_the_work_that_is_left(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(bar, "_SECONDS_BETWEEN_LINES", 0)
     job = Job()
     job.session.ShowProgress = True
     job.session.ValidateEvery(2, SWEEP, job.validation(), False)

@@ -7,8 +7,8 @@ import pytest
 
 import cntk_bridge
 from cntk_bridge import CNTKDictionary, CNTKLib, DataType, NDArrayView, Parameter
-from cntk_bridge.backends.cpu.twister import Twister
-from cntk_bridge.backends.cpu.ziggurat import normals
+from cntk_bridge.values.random.mersenne_twister import Twister
+from cntk_bridge.values.random.ziggurat import normals
 from tests.support.scenarios import throws
 
 RANKED = "Normal", "Xavier", "GlorotUniform", "GlorotNormal", "HeUniform", "HeNormal"

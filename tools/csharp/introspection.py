@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 import cntk_bridge
-from cntk_bridge.model.library.overloads import name_may_come_early
+from cntk_bridge.api.functions.overloads import name_may_come_early
 
 MISSING = object()
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cntk_bridge.compiler.extents import Count, resolve
-from cntk_bridge.compiler.kernel import Schedule
-from cntk_bridge.compiler.memory import capacity, plan_arena
-from cntk_bridge.compiler.program import Program
+from cntk_bridge.compiler.ir.extents import Count, resolve
+from cntk_bridge.compiler.ir.kernel import Schedule
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.schedule.memory import capacity, plan_arena
 
 Array = Any  # a NumPy or a CuPy array
 Binding = TypeVar("Binding")
@@ -22,11 +22,6 @@ _MAX_BINDINGS = 64
 
 class Backend(ABC):
     """One device's memory and compiler."""
-
-    # Whether programs must give the same bits on every run, as they always do on the CPU.
-    repeatable: ClassVar[bool] = False
-    # Grows whenever compiled programs may be out of date: a setting has changed, or an array has moved.
-    epoch: ClassVar[int] = 0
 
     @abstractmethod
     def empty(self, size: int, dtype: DTypeLike) -> Array:
@@ -60,7 +55,7 @@ class Executable(ABC, Generic[Binding]):
         self.schedule = schedule
         self.resident = {buffer: resident(buffer.key) for buffer in schedule.resident}
         self.arena: Array = np.empty(0, np.uint8)
-        self.prepared = False  # the caller clears it when a watched array changes
+        self.prepacked = False  # the caller clears it when a watched array changes
         self._bindings: OrderedDict[tuple[int, ...], tuple[Binding, list[int]]] = OrderedDict()
         self._counts: Sequence[float] | None = None
         self._current: tuple[Binding, list[Array]]
@@ -82,7 +77,7 @@ class Executable(ABC, Generic[Binding]):
             offsets, size = plan_arena(schedule, capacities)
             if size > self.arena.size:
                 self.forget_bindings()
-                self.arena, self.prepared = self._allocate(size), False
+                self.arena, self.prepacked = self._allocate(size), False
             places = [offsets[buffer] for buffer, _ in schedule.outputs]
             self._bindings[key] = self._bind(capacities, offsets), places
             if len(self._bindings) > _MAX_BINDINGS:

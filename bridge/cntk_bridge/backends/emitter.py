@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from cntk_bridge.compiler.dag import postorder
-from cntk_bridge.compiler.expr import Expr, affine, terms
-from cntk_bridge.compiler.kernel import Store
-from cntk_bridge.compiler.opcodes import Opcode
+from cntk_bridge.compiler.ir.expr import Expr, affine, terms
+from cntk_bridge.compiler.ir.kernel import Store
+from cntk_bridge.compiler.ir.opcodes import Opcode
 
 Value = TypeVar("Value")
 

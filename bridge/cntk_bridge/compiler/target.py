@@ -20,4 +20,4 @@ class Target:
 
 CPU = Target(sorted_width=8, atomics=False, direct_products=True, cache_bytes=32 << 20)
 GPU = Target(sorted_width=math.inf, atomics=True, direct_products=False)
-REPEATABLE_GPU = Target(sorted_width=0, atomics=False, direct_products=False)
+DETERMINISTIC_GPU = Target(sorted_width=0, atomics=False, direct_products=False)

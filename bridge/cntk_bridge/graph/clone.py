@@ -7,11 +7,11 @@ from enum import IntEnum
 from typing import Any
 
 from cntk_bridge.compiler.dag import postorder
-from cntk_bridge.graph.axis import END_STATIC, Axis
 from cntk_bridge.graph.build import COMBINE, infer_nodes, leaf, make_node, node_uid
 from cntk_bridge.graph.nodes import Block, Node, Var, VariableKind, own_copy
-from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.graph.walk import Flat, Primitives, leaves, nodes_below
+from cntk_bridge.values.axis import END_STATIC, Axis
 from cntk_bridge.values.shape import NDShape
 
 
@@ -51,7 +51,7 @@ def _resolved_attributes(node: Node) -> dict[str, Any]:
     }
     if not relative or isinstance(node.op, Block):
         return {}
-    found = Site(node, node.op, [var.signature for var in node.inputs], node.inputs).resolved
+    found = OpContext(node, node.op, [var.signature for var in node.inputs], node.inputs).resolved
     return {
         key: [found.get(x, x) for x in value] if isinstance(value, list) else found.get(value, value)
         for key, value in relative.items()

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from cntk_bridge.graph.axis import UNKNOWN_AXES
 from cntk_bridge.graph.build import infer_nodes
 from cntk_bridge.graph.nodes import Node, Signature, Var, VariableKind
 from cntk_bridge.graph.walk import leaves, nodes_below
+from cntk_bridge.values.axis import UNKNOWN_AXES
 
 
 def replace_placeholders(root: Node, replacements: Mapping[Var, Var]) -> None:

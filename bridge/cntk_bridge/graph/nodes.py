@@ -9,8 +9,8 @@ from enum import IntEnum
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from cntk_bridge.graph.axis import BATCH, SEQUENCE, UNKNOWN_AXES, Axis
-from cntk_bridge.values.dictionary import copied
+from cntk_bridge.values.axis import BATCH, SEQUENCE, UNKNOWN_AXES, Axis
+from cntk_bridge.values.dictionary.types import copied
 from cntk_bridge.values.shape import UNKNOWN_SHAPE, NDShape
 from cntk_bridge.values.types import DataType
 from cntk_bridge.values.view import NDArrayView
@@ -45,7 +45,7 @@ class Signature:
 
     @cached_property
     def key(self) -> Hashable:
-        """The same facts in built-in types, which are hashed and compared without running any Python."""
+        """The same metadata in built-in types, which are hashed and compared without running any Python."""
         return self.shape, self.dtype, self.sparse, *[axis.key for axis in self.axes]
 
 
@@ -96,7 +96,7 @@ class Var:
 class LayOut(NamedTuple):
     """How an operation makes the layout of its output's new dynamic axes.
 
-    `compute` takes the node, the minibatch's facts and flat host data for the inputs that `needs` lists.
+    `compute` takes the node, the batch metadata and flat host data for the inputs that `needs` lists.
     `probe` is given such an input's position and tensor, and reduces it to what the host has to see.
     """
 
@@ -109,8 +109,8 @@ class LayOut(NamedTuple):
 class Op:
     """One of CNTK's primitive operations, with its number in model files.
 
-    `infer` takes a `Site` and gives each output's signature. `lower` takes the `Site`, the lowering's
-    context and a tensor for each input, and gives a tensor for each output.
+    `infer` takes an `OpContext` and gives each output's signature. `lower` takes that, the
+    `LoweringContext` and a tensor for each input, and gives a tensor for each output.
     """
 
     name: str

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from cntk_bridge.graph.nodes import Node, Op, Signature, Var, VariableKind, attributes_key
-from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.op_context import OpContext
 
 _MOST_REMEMBERED = 4096
 
@@ -27,8 +27,8 @@ def conclude(node: Node, op: Op, operands: Sequence[Var]) -> Conclusion:
     if found := _recall(node, op, operands):
         node.attributes.update(found.attributes)
         return found
-    site = Site(node, op, [var.signature for var in operands], operands)
-    return Conclusion(site.outputs, site.inputs, {})
+    op_context = OpContext(node, op, [var.signature for var in operands], operands)
+    return Conclusion(op_context.outputs, op_context.inputs, {})
 
 
 def _recall(node: Node, op: Op, operands: Sequence[Var]) -> Conclusion | None:
@@ -63,8 +63,8 @@ def _conclude_anonymously(node: Node, op: Op, operands: Sequence[Var]) -> Conclu
     any_node: Any = _AnyNode(dict(node.attributes), [None] * len(node.outputs))
     any_operands: Any = [_AnyOperand(var.kind, var.stored) for var in operands]
     try:
-        site = Site(any_node, op, [var.signature for var in operands], any_operands)
+        op_context = OpContext(any_node, op, [var.signature for var in operands], any_operands)
     except Exception:  # a real error is raised again for the node itself, with its names
         return None
     written = {name: x for name, x in any_node.attributes.items() if x is not node.attributes.get(name)}
-    return Conclusion(site.outputs, site.inputs, written)
+    return Conclusion(op_context.outputs, op_context.inputs, written)

@@ -6,14 +6,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import INT32
-from cntk_bridge.compiler.extents import Extent, factor
-from cntk_bridge.compiler.tensor import Tensor, const, reshape
-from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import INT32
+from cntk_bridge.compiler.ir.extents import Extent, factor
+from cntk_bridge.compiler.ir.tensor import Tensor, const, reshape
 from cntk_bridge.graph.nodes import LayOut, Node, Op, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context, Facts
+from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.ops.lowering_context import BatchMetadata, LoweringContext
+from cntk_bridge.values.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.shape import FREE
 
@@ -23,24 +23,24 @@ def _same_rows(x: Tensor, rows: Extent) -> Tensor:
     return p.gather(x, p.coordinate((rows,), 0, INT32))
 
 
-def _infer_unpack(site: Site) -> Signature:
-    if site.inputs[0].axes not in ((BATCH,), UNKNOWN_AXES):
-        raise site.error("the operand must have a batch axis and no sequence axis")
-    return site.result((*site.shapes[0], FREE), ())
+def _infer_unpack(op: OpContext) -> Signature:
+    if op.inputs[0].axes not in ((BATCH,), UNKNOWN_AXES):
+        raise op.error("the operand must have a batch axis and no sequence axis")
+    return op.result((*op.shapes[0], FREE), ())
 
 
-def _unpack(site: Site, context: Context, x: Tensor) -> Tensor:
+def _unpack(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
     x = _same_rows(x, context.fixed_rows((BATCH,)))
     return reshape(x, (1, *x.shape))
 
 
-def _infer_to_batch(site: Site) -> Signature:
-    if site.inputs[0].axes not in ((), UNKNOWN_AXES) or not site.shapes[0]:
-        raise site.error("the operand must have a static axis and no dynamic one")
-    return site.result(site.shapes[0][:-1], (BATCH,))
+def _infer_to_batch(op: OpContext) -> Signature:
+    if op.inputs[0].axes not in ((), UNKNOWN_AXES) or not op.shapes[0]:
+        raise op.error("the operand must have a static axis and no dynamic one")
+    return op.result(op.shapes[0][:-1], (BATCH,))
 
 
-def _batch_layout(node: Node, facts: Facts, *length: NDArray[Any]) -> Layout:
+def _batch_layout(node: Node, metadata: BatchMetadata, *length: NDArray[Any]) -> Layout:
     return Layout.uniform(int(length[0][0]) if length else node.inputs[0].signature.shape[-1], 1)
 
 
@@ -53,7 +53,7 @@ def _last_length(position: int, x: Tensor) -> Tensor:
     return const(factor(x.shape[1]), (1,), INT32)
 
 
-def _to_batch(site: Site, context: Context, x: Tensor) -> Tensor:
+def _to_batch(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
     context.fixed_rows((BATCH,))
     return _same_rows(reshape(x, x.shape[1:]), context.rows((BATCH,)))
 

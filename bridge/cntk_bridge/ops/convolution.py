@@ -8,16 +8,16 @@ from functools import reduce
 from math import prod
 from typing import NamedTuple
 
-from cntk_bridge.compiler.extents import fixed
-from cntk_bridge.compiler.tensor import Tensor, reshape
-from cntk_bridge.compiler.views import narrow, permute
-from cntk_bridge.compiler.windows import Window, convolve, convolve_transposed
-from cntk_bridge.graph.axis import UNKNOWN_AXES
+from cntk_bridge.compiler.ir.extents import fixed
+from cntk_bridge.compiler.ir.tensor import Tensor, reshape
+from cntk_bridge.compiler.ir.views import narrow, permute
+from cntk_bridge.compiler.ir.windows import Window, convolve, convolve_transposed
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops import geometry
-from cntk_bridge.ops.context import Context
 from cntk_bridge.ops.geometry import Slide, channels_first, channels_last
+from cntk_bridge.ops.lowering_context import LoweringContext
+from cntk_bridge.values.axis import UNKNOWN_AXES
 from cntk_bridge.values.shape import INFERRED, NDShape
 
 # The longest filter that is written out term by term.
@@ -34,28 +34,28 @@ class Arrangement(NamedTuple):
     mapped: Sequence[int]
 
 
-def _infer(site: Site) -> Signature:
-    (kernel, x), transposed = site.shapes, site["transpose"]
+def _infer(op: OpContext) -> Signature:
+    (kernel, x), transposed = op.shapes, op["transpose"]
     if kernel.IsUnknown or not 1 <= len(x) <= len(kernel) <= 2 * len(x):
-        raise site.error("the kernel must have the operand's axes, followed by those of the maps")
-    if site.inputs[0].axes not in ((), UNKNOWN_AXES):
-        raise site.error("the kernel must not have dynamic axes")
+        raise op.error("the kernel must have the operand's axes, followed by those of the maps")
+    if op.inputs[0].axes not in ((), UNKNOWN_AXES):
+        raise op.error("the kernel must not have dynamic axes")
     if x[-1] < 0 and (kernel.HasInferredDimension or transposed):  # wait for the number of channels
-        return site.result([min(n, INFERRED) for n in x])
-    found = arrangement(site)
-    return site.result(found.image if transposed else found.mapped)
+        return op.result([min(n, INFERRED) for n in x])
+    found = arrangement(op)
+    return op.result(found.image if transposed else found.mapped)
 
 
-def arrangement(site: Site) -> Arrangement:
+def arrangement(op: OpContext) -> Arrangement:
     """Settles the kernel's shape, and writes the attributes out for every axis, as CNTK does."""
-    (given, x), transposed, attributes = site.shapes, site["transpose"], site.node.attributes
+    (given, x), transposed, attributes = op.shapes, op["transpose"], op.node.attributes
     rank, groups, kernel = len(x), attributes.get("groups", 1), list(given)
     if groups < 1:
-        raise site.error(f"the number of groups must be positive, not {groups}")
+        raise op.error(f"the number of groups must be positive, not {groups}")
     wanted = NDShape(attributes.get("outputShape", [0]))
     has_shape = transposed and not wanted.IsUnknown and wanted[:1] not in ((), (0,))
     if has_shape and (len(wanted) != rank or min(wanted) < 1):
-        raise site.error(f"the output shape {wanted} must give a length for each of the operand's axes")
+        raise op.error(f"the output shape {wanted} must give a length for each of the operand's axes")
     source = wanted if has_shape else x
     # Short lists reach the channel axis only if the kernel was given a length there.
     repeated = rank - (kernel[rank - 1] == INFERRED) - (transposed and not has_shape)
@@ -64,29 +64,29 @@ def arrangement(site: Site) -> Arrangement:
     if transposed and kernel[rank:] == [INFERRED]:
         kernel[rank] = x[-1]
     if min(kernel) < 1:
-        raise site.error("of the kernel's dimensions, only the operand's channels can be inferred")
-    site.settle(0, kernel)
+        raise op.error("of the kernel's dimensions, only the operand's channels can be inferred")
+    op.settle(0, kernel)
     maps = [1] * (2 * rank - len(kernel)) + kernel[rank:]
     sizes = [*kernel[: rank - 1], kernel[rank - 1] * groups]
     if len(strides := attributes.get("strides", ())) == rank and strides[-1] == INFERRED:
         attributes["strides"] = NDShape([*strides[:-1], sizes[-1]])
-    moves = geometry.slides(site, sizes, repeated, [max(n, 1) for n in source])
+    moves = geometry.slides(op, sizes, repeated, [max(n, 1) for n in source])
     image = [*source]
     if transposed and not has_shape:
         if any(n > 0 and n % m for n, m in zip(x, maps, strict=True)):
-            raise site.error(f"the operand does not have the kernel's {prod(maps)} maps")
+            raise op.error(f"the operand does not have the kernel's {prod(maps)} maps")
         image = [n if n < 0 else max(a.shortest(n // m), 0) for a, n, m in zip(moves, x, maps, strict=True)]
         if 0 in image:
-            raise site.error(f"the pads leave nothing of axis {image.index(0)}")
-    counts = geometry.counts(site, moves, image)
+            raise op.error(f"the pads leave nothing of axis {image.index(0)}")
+    counts = geometry.counts(op, moves, image)
     mapped = [n if n < 0 else n * m for n, m in zip(counts, maps, strict=True)]
     if transposed and any(have >= 0 and have != need for have, need in zip(x, mapped, strict=True)):
-        raise site.error(f"a result of {NDShape(image)} needs an operand of {NDShape(mapped)}")
+        raise op.error(f"a result of {NDShape(image)} needs an operand of {NDShape(mapped)}")
     if groups > 1 and image[-1] > 0 and (maps[-1] % groups or not _spans(moves[-1], image[-1])):
-        raise site.error(f"{groups} groups must share out the channels and the maps evenly, in one window")
-    sharing = geometry.per_axis(site, "sharing", repeated, [True] * rank)
+        raise op.error(f"{groups} groups must share out the channels and the maps evenly, in one window")
+    sharing = geometry.per_axis(op, "sharing", repeated, [True] * rank)
     if any(not shared and n > 1 for shared, n in zip(sharing, counts, strict=True)):
-        raise site.error(f"the kernel has one set of weights for all positions, but sharing is {sharing}")
+        raise op.error(f"the kernel has one set of weights for all positions, but sharing is {sharing}")
     for name, values in zip(geometry.DEFAULTS, [*zip(*map(astuple, moves), strict=True)][1:], strict=False):
         attributes[name] = list(values) if name == "autoPadding" else NDShape(values)
     attributes.update(sharing=sharing, kernelShape=NDShape(kernel[:rank]))
@@ -134,17 +134,17 @@ def _across_depth(kernel: Tensor, x: Tensor, window: Window) -> Tensor:
     return reshape(y, (y.shape[0], 1, *y.shape[1:]))
 
 
-def _lower(site: Site, context: Context, kernel: Tensor, x: Tensor) -> Tensor:
-    moves, maps, groups, image, mapped = arrangement(site)
+def _lower(op: OpContext, context: LoweringContext, kernel: Tensor, x: Tensor) -> Tensor:
+    moves, maps, groups, image, mapped = arrangement(op)
     windows, rows, total = geometry.placed(moves, image), x.shape[0], prod(maps)
-    if len(image) == 4 and total == image[-1] == mapped[-1] == moves[-1].size == 1 and not site["transpose"]:
+    if len(image) == 4 and total == image[-1] == mapped[-1] == moves[-1].size == 1 and not op["transpose"]:
         _, depth, *others = windows
         if depth.size <= _MOST_TAPS and others == [Window(n, 1) for n in image[1::-1]]:
             return _across_depth(kernel, x, depth)
     # A window that slides along the channels treats them as one more axis of a grey image.
     has_channels = len(image) > 1 and _spans(moves[-1], image[-1])
     if groups > 1 and not has_channels:
-        raise site.error("groups need an operand with an axis besides the channels")
+        raise op.error("groups need an operand with an axis besides the channels")
     space = windows[has_channels:]
     channels = image[-1] // groups if has_channels else 1
     kernel = reshape(kernel, (groups, total // groups, channels, *(w.size for w in space)))
@@ -154,7 +154,7 @@ def _lower(site: Site, context: Context, kernel: Tensor, x: Tensor) -> Tensor:
     order = [0, *(axis for i in range(rank) for axis in (1 + rank + i, 1 + i))]
     apart = (rows, *counts, *maps[::-1])
     usual = has_channels and total == maps[-1]
-    if site["transpose"]:
+    if op["transpose"]:
         if usual:
             y = channels_last(x)
         else:

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
-from cntk_bridge.compiler.tensor import Tensor, expand
-from cntk_bridge.compiler.views import narrow
+from cntk_bridge.compiler.ir.tensor import Tensor, expand
+from cntk_bridge.compiler.ir.views import narrow
 from cntk_bridge.graph.nodes import Op, Signature, Var
-from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.graph.walk import Flat
-from cntk_bridge.ops.context import Context
 from cntk_bridge.ops.convolution import CONVOLUTION, arrangement
 from cntk_bridge.ops.elementwise import broadcast
 from cntk_bridge.ops.geometry import Slide, channels_first, channels_last
+from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.ops.pooling import POOLING, moves_of
 
 Signatures = Mapping[Var, Signature]  # with the lengths that free dimensions have in this minibatch
@@ -34,31 +34,33 @@ class _Place(NamedTuple):
         return _Place(1 / self.scale, -self.shift / self.scale)
 
 
-def _infer(site: Site) -> Signature:
-    if len(site.shapes) not in (2, 4) or min(map(len, site.shapes[:2])) < 2:
-        raise site.error("the image and the referent must have at least two axes")
-    x, referent = site.shapes[:2]
-    if "offset" in site.node.attributes:
-        _check(site, site["offset"])
-    return site.result(referent[:2] + x[2:])
+def _infer(op: OpContext) -> Signature:
+    if len(op.shapes) not in (2, 4) or min(map(len, op.shapes[:2])) < 2:
+        raise op.error("the image and the referent must have at least two axes")
+    x, referent = op.shapes[:2]
+    if "offset" in op.node.attributes:
+        _check(op, op["offset"])
+    return op.result(referent[:2] + x[2:])
 
 
-def _check(site: Site, offsets: list[int]) -> None:
+def _check(op: OpContext, offsets: list[int]) -> None:
     if len(offsets) != 2 or any(
         start < 0 or (min(have, need) >= 0 and start + need > have)
-        for start, have, need in zip(offsets, *site.shapes[:2], strict=False)
+        for start, have, need in zip(offsets, *op.shapes[:2], strict=False)
     ):
-        raise site.error(f"at offsets {list(offsets)} the referent does not lie within the image")
+        raise op.error(f"at offsets {list(offsets)} the referent does not lie within the image")
 
 
-def _under_window(site: Site, move: Slide, length: int) -> _Place:
+def _under_window(op: OpContext, move: Slide, length: int) -> _Place:
     if length < 0 and move.auto and move.stride > 1:
-        raise site.error("give the offsets: they depend on a strided, padded window over a free dimension")
+        raise op.error("give the offsets: they depend on a strided, padded window over a free dimension")
     before = move.window(max(length, move.span) if length < 0 else length).before
     return _Place(Fraction(move.stride), Fraction((move.span - 1) // 2 - before))
 
 
-def _sources(crop: Site, graph: Flat, known: Signatures, var: Var, axis: int) -> list[tuple[Var, _Place]]:
+def _sources(
+    crop: OpContext, graph: Flat, known: Signatures, var: Var, axis: int
+) -> list[tuple[Var, _Place]]:
     """The images that a variable is computed from, and where its pixels lie in them."""
     node, operands = var.owner, graph.operands(var)
     if node is None or not isinstance(node.op, Op):
@@ -67,60 +69,60 @@ def _sources(crop: Site, graph: Flat, known: Signatures, var: Var, axis: int) ->
         return [(x, _Place()) for x in operands if x.signature.shape[:2] == var.signature.shape[:2]]
     if node.op.name in _KEEP_THEIR_FIRST_OPERAND:
         return [(operands[0], _Place())]
-    site = Site(node, node.op, [known.get(x, x.signature) for x in operands], operands)
+    op = OpContext(node, node.op, [known.get(x, x.signature) for x in operands], operands)
     if node.op is CROP:
-        return [(operands[0], _Place(shift=Fraction(_offset(site, graph, known, axis))))]
+        return [(operands[0], _Place(shift=Fraction(_offset(op, graph, known, axis))))]
     if node.op is POOLING:
-        shape = site.shapes[0]
-        return [(operands[0], _under_window(crop, moves_of(site, shape)[axis], shape[axis]))]
+        shape = op.shapes[0]
+        return [(operands[0], _under_window(crop, moves_of(op, shape)[axis], shape[axis]))]
     if node.op is CONVOLUTION:
-        found = arrangement(site)
+        found = arrangement(op)
         place = _under_window(crop, found.moves[axis], found.image[axis])
-        return [(operands[1], place.inverse() if site["transpose"] else place)]
+        return [(operands[1], place.inverse() if op["transpose"] else place)]
     return []
 
 
-def _ancestors(site: Site, whole: Flat, known: Signatures, image: Var, axis: int) -> dict[Var, _Place]:
+def _ancestors(op: OpContext, whole: Flat, known: Signatures, image: Var, axis: int) -> dict[Var, _Place]:
     """Where an image's pixels lie in each one that it comes from, nearest first."""
     graph = whole.below([image])
     found = {graph.resolve(image): _Place()}
     for var in reversed(graph.variables):
         if var in found and len(var.signature.shape) >= 2:
-            for source, place in _sources(site, graph, known, var, axis):
+            for source, place in _sources(op, graph, known, var, axis):
                 found.setdefault(source, found[var].then(place))
     return found
 
 
-def crop_offset(site: Site, axis: int) -> int:
+def crop_offset(op: OpContext, axis: int) -> int:
     """The offset as far as the declared shapes decide it."""
-    return _offset(site, Flat(site.node.inputs), {}, axis)
+    return _offset(op, Flat(op.node.inputs), {}, axis)
 
 
-def _offset(site: Site, whole: Flat, known: Signatures, axis: int) -> int:
-    if "offset" in site.node.attributes:
-        return int(site["offset"][axis])
-    image, referent = (_ancestors(site, whole, known, var, axis) for var in site.operands[:2])
+def _offset(op: OpContext, whole: Flat, known: Signatures, axis: int) -> int:
+    if "offset" in op.node.attributes:
+        return int(op["offset"][axis])
+    image, referent = (_ancestors(op, whole, known, var, axis) for var in op.operands[:2])
     pairs = [(var, var) for var in referent]
-    if len(site.operands) == 4:
-        pairs.append((site.operands[2], site.operands[3]))
+    if len(op.operands) == 4:
+        pairs.append((op.operands[2], op.operands[3]))
     for ours, theirs in pairs:
         if ours in image and theirs in referent:
             scale, shift = referent[theirs].then(image[ours].inverse())
             if scale != 1 or shift < 0:
-                raise site.error(f"on axis {axis} the referent lies at scale {scale} and offset {shift}")
+                raise op.error(f"on axis {axis} the referent lies at scale {scale} and offset {shift}")
             return int(shift)
-    raise site.error("give the offsets: no image leads to both operands by windows and elementwise steps")
+    raise op.error("give the offsets: no image leads to both operands by windows and elementwise steps")
 
 
-def _lower(site: Site, context: Context, x: Tensor, *_: Tensor) -> Tensor:
+def _lower(op: OpContext, context: LoweringContext, x: Tensor, *_: Tensor) -> Tensor:
     assert context.graph
-    offsets = [_offset(site, context.graph, context.signatures, axis) for axis in range(2)]
-    _check(site, offsets)
-    has_channels = len(site.shapes[0]) > 2
+    offsets = [_offset(op, context.graph, context.signatures, axis) for axis in range(2)]
+    _check(op, offsets)
+    has_channels = len(op.shapes[0]) > 2
     x = channels_last(x, has_channels)
     for axis, start in enumerate(offsets):
-        x = narrow(x, -2 - axis, start, site.shapes[1][axis])
-    return expand(channels_first(x, has_channels), context.shape(site.outputs[0]))
+        x = narrow(x, -2 - axis, start, op.shapes[1][axis])
+    return expand(channels_first(x, has_channels), context.shape(op.outputs[0]))
 
 
 CROP = Op("Crop", 84, _infer, _lower)

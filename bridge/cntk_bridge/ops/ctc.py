@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import FLOAT64, INT32
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.routines import CtcOccupancy, CtcPaths
-from cntk_bridge.compiler.tensor import Tensor, apply, cast, reshape, where
-from cntk_bridge.compiler.views import narrow
-from cntk_bridge.graph.axis import BATCH
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import FLOAT64, INT32
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.routines import CtcOccupancy, CtcPaths
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, cast, reshape, where
+from cntk_bridge.compiler.ir.views import narrow
 from cntk_bridge.graph.nodes import LayOut, Node, Op, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context, Derived, Facts
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops.elementwise import elementwise
+from cntk_bridge.ops.lowering_context import BatchMetadata, Derived, LoweringContext
 from cntk_bridge.ops.reductions import first_extreme
 from cntk_bridge.ops.sequence_axes import as_rows, check_paired, spans
 from cntk_bridge.ops.softmax import log_softmax
+from cntk_bridge.values.axis import BATCH
 from cntk_bridge.values.layout import Layout, Numbers
 
 _MOST_CELLS = 1 << 29
@@ -40,14 +40,14 @@ class States(Layout):
     cells_in_all: int
 
 
-def _infer(site: Site) -> Signature:
-    check_paired(site)
-    blank, delay, shape = site["BlankTokenId"], site["DelayConstraint"], site.shapes[1]
+def _infer(op: OpContext) -> Signature:
+    check_paired(op)
+    blank, delay, shape = op["BlankTokenId"], op["DelayConstraint"], op.shapes[1]
     if blank < 0 or (not shape.HasUnboundDimension and blank >= prod(shape)):
-        raise site.error(f"the blank token, {blank}, is not one of the classes")
+        raise op.error(f"the blank token, {blank}, is not one of the classes")
     if delay < -1:
-        raise site.error(f"the delay constraint must be -1, for none, or a number of steps, not {delay}")
-    return site.result((), ())
+        raise op.error(f"the delay constraint must be -1, for none, or a number of steps, not {delay}")
+    return op.result((), ())
 
 
 def _beginnings(position: int, graph: Tensor) -> Tensor:
@@ -56,8 +56,8 @@ def _beginnings(position: int, graph: Tensor) -> Tensor:
     return where(p.reduce("max", rows, [1]).eq(2), first_extreme("max", rows, [1]), -1)
 
 
-def _states(node: Node, facts: Facts, beginnings: NDArray[Any]) -> States:
-    frames: Layout = facts[node.inputs[0].signature.axes]
+def _states(node: Node, metadata: BatchMetadata, beginnings: NDArray[Any]) -> States:
+    frames: Layout = metadata[node.inputs[0].signature.axes]
     (rows,) = np.nonzero(beginnings >= 0)
     owners = frames.owners[rows]
     states = States(2 * np.bincount(owners, minlength=frames.sequences) + 1)
@@ -77,8 +77,8 @@ def _states(node: Node, facts: Facts, beginnings: NDArray[Any]) -> States:
     return states
 
 
-def _forward_backward(site: Site, context: Context, graph: Tensor, features: Tensor) -> Tensor:
-    node, axes, sequences = site.node, site.inputs[0].axes, context.rows((BATCH,))
+def _forward_backward(op: OpContext, context: LoweringContext, graph: Tensor, features: Tensor) -> Tensor:
+    node, axes, sequences = op.node, op.inputs[0].axes, context.rows((BATCH,))
     x, states = as_rows(features), (context.length(Derived(_STATES, node)),)
     scores, passes = log_softmax(x, [1]), sequences * 2
     layouts = [
@@ -88,7 +88,7 @@ def _forward_backward(site: Site, context: Context, graph: Tensor, features: Ten
         context.derived(Derived(_LABELS, node), states),
     ]
     # Doubles, because a long sequence's log probability leaves a float too few digits for the gradient.
-    paths = p.call(
+    paths = p.custom_call(
         CtcPaths(extras=(((sequences, 2), FLOAT64),)),
         [
             reshape(p.coordinate((sequences, 2), 0, INT32), (passes,)),
@@ -99,11 +99,11 @@ def _forward_backward(site: Site, context: Context, graph: Tensor, features: Ten
         (context.length(Derived(_CELLS, node)), 2),
         FLOAT64,
     )
-    totals = p.extra(paths, 0)
+    totals = p.extra_result(paths, 0)
 
     def gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
         operands = [context.owners(axes), *layouts, scores, paths, totals]
-        shares = p.call(CtcOccupancy(), operands, x.shape, x.dtype)
+        shares = p.custom_call(CtcOccupancy(), operands, x.shape, x.dtype)
         # Without any alignment the shares are all 0, and so is the gradient.
         return [g * (apply(Opcode.EXP, scores) * p.reduce("sum", shares, [1]) - shares)]
 

@@ -12,16 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.backends.base import Array
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import FLOAT64, DType
-from cntk_bridge.compiler.extents import Shape, volume
-from cntk_bridge.compiler.memory import capacity
-from cntk_bridge.compiler.tensor import Tensor, cast, expand, reshape, where
-from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import FLOAT64, DType
+from cntk_bridge.compiler.ir.extents import Shape, volume
+from cntk_bridge.compiler.ir.tensor import Tensor, cast, expand, reshape, where
+from cntk_bridge.compiler.schedule.memory import capacity
 from cntk_bridge.graph.nodes import Node, Op, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Axes, Context, Derived
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops.elementwise import aligned, common_length
+from cntk_bridge.ops.lowering_context import Axes, Derived, LoweringContext
+from cntk_bridge.values.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.values.layout import Layout, Numbers
 from cntk_bridge.values.shape import INFERRED, NDShape
 from cntk_bridge.values.types import dtype_name
@@ -39,29 +39,29 @@ class Carry(NamedTuple):
 
 
 def carry_key(node: Node) -> tuple[str, Node]:
-    """Where the facts have a node's Carry."""
+    """Where the metadata have a node's Carry."""
     return "carry", node
 
 
-def _infer(site: Site) -> Signature:
-    (x, initial), offset = site.inputs, site["offset"]
+def _infer(op: OpContext) -> Signature:
+    (x, initial), offset = op.inputs, op["offset"]
     if not 0 <= offset <= _MOST_STEPS:
-        raise site.error(f"the offset must be from 0 to {_MOST_STEPS}, not {offset}")
+        raise op.error(f"the offset must be from 0 to {_MOST_STEPS}, not {offset}")
     if x.axes != UNKNOWN_AXES and len(x.axes) < 2:
-        raise site.error("the operand has no sequence axis")
+        raise op.error("the operand has no sequence axis")
     shape = x.shape
     if shape.IsUnknown:  # in a loop that is not closed yet; a state with a shape of its own says it
         if not initial.shape.HasUnboundDimension and initial.shape not in ((), (1,)):
             shape = initial.shape
     elif initial.shape.IsUnknown or initial.shape.HasInferredDimension:
         own = shape if initial.shape.IsUnknown else initial.shape
-        site.settle(
+        op.settle(
             1, (max(b, INFERRED) if a == INFERRED else a for a, b in zip(own, (*shape, *own), strict=False))
         )
     else:
         pairs = zip_longest(shape, initial.shape, fillvalue=1)
-        shape = NDShape([common_length(site, lengths) for lengths in pairs])
-    return site.result(shape, x.axes)
+        shape = NDShape([common_length(op, lengths) for lengths in pairs])
+    return op.result(shape, x.axes)
 
 
 def _links(layout: Layout, shift: int) -> Numbers:
@@ -96,11 +96,13 @@ def _wave_table(layout: Layout, backwards: bool) -> NDArray[Any]:
     return table
 
 
-def neighbours(context: Context, axes: Axes, shift: int) -> Tensor:
+def neighbours(context: LoweringContext, axes: Axes, shift: int) -> Tensor:
     return context.derived(Derived(_links, axes, (shift,)), (context.rows(axes),))
 
 
-def delayed(context: Context, key: Hashable, axes: Axes, shape: Shape, dtype: DType, shift: int) -> Tensor:
+def delayed(
+    context: LoweringContext, key: Hashable, axes: Axes, shape: Shape, dtype: DType, shift: int
+) -> Tensor:
     """What the program will define under `key`, `shift` steps on; 0 beyond the end of a sequence."""
     links = neighbours(context, axes, shift), neighbours(context, axes, -shift)
     order, count = (
@@ -116,13 +118,13 @@ def _last_samples(layout: Layout) -> Numbers:
     return np.where(layout.lengths > 0, layout.starts + layout.lengths - 1, np.int32(-1))
 
 
-def last_rows(context: Context, x: Tensor, axes: Axes) -> Tensor:
+def last_rows(context: LoweringContext, x: Tensor, axes: Axes) -> Tensor:
     return p.gather(x, context.derived(Derived(_last_samples, axes), (context.rows((BATCH,)),)))
 
 
-def _initial(site: Site, context: Context, initial: Tensor, shape: Shape) -> Tensor:
+def _initial(op: OpContext, context: LoweringContext, initial: Tensor, shape: Shape) -> Tensor:
     """The initial state with the operand's static shape: one row, or one for each sequence."""
-    axes = site.inputs[1].axes
+    axes = op.inputs[1].axes
     if len(axes) == 2:
         initial = last_rows(context, initial, axes)
     return _broadcast(initial, shape)
@@ -178,7 +180,9 @@ def _unless_missing(index: Tensor, found: Tensor, otherwise: Tensor) -> Tensor:
     )
 
 
-def _carried(context: Context, node: Node, shape: Shape, dtype: DType, offset: int) -> tuple[Tensor, Tensor]:
+def _carried(
+    context: LoweringContext, node: Node, shape: Shape, dtype: DType, offset: int
+) -> tuple[Tensor, Tensor]:
     """What the node left in the previous run, and the row of it for each sequence's first `offset` steps."""
     key, rows = carry_key(node), volume((context.rows((BATCH,)), offset))
     before = context.length(Derived(_carried_sequences, key)) * offset
@@ -186,7 +190,7 @@ def _carried(context: Context, node: Node, shape: Shape, dtype: DType, offset: i
     return data, context.derived(Derived(_carried_rows, key, (offset,)), (rows,))
 
 
-def opening_states(context: Context, node: Node, shape: Shape, dtype: DType) -> Tensor | None:
+def opening_states(context: LoweringContext, node: Node, shape: Shape, dtype: DType) -> Tensor | None:
     """The state that the node left, at the first step of each continuing sequence, if any; else 0."""
     axes = node.outputs[0].signature.axes
     if not context.fixed(Derived(_continues, axes)):
@@ -195,55 +199,53 @@ def opening_states(context: Context, node: Node, shape: Shape, dtype: DType) -> 
     return p.gather(p.gather(*_carried(context, node, shape, dtype, 1)), firsts)
 
 
-def _opening(site: Site, context: Context, initial: Tensor, axes: Axes) -> Tensor:
+def _opening(op: OpContext, context: LoweringContext, initial: Tensor, axes: Axes) -> Tensor:
     """PastValue's first `offset` outputs of each sequence: the initial state, or what was carried."""
-    offset, sequences, shape = site["offset"], context.rows((BATCH,)), initial.shape[1:]
+    offset, sequences, shape = op["offset"], context.rows((BATCH,)), initial.shape[1:]
     rows = volume((sequences, offset))
     opening = reshape(
         expand(reshape(initial, (initial.shape[0], 1, *shape)), (sequences, offset, *shape)), (rows, *shape)
     )
     if not context.fixed(Derived(_continues, axes)):
         return opening
-    data, index = _carried(context, site.node, shape, initial.dtype, offset)
+    data, index = _carried(context, op.node, shape, initial.dtype, offset)
     return _unless_missing(index, p.gather(data, index), opening)
 
 
-def _lower(site: Site, context: Context, x: Tensor | None, initial: Tensor, past: bool) -> Tensor:
-    output, offset = site.outputs[0], site["offset"]
+def _lower(op: OpContext, context: LoweringContext, x: Tensor | None, initial: Tensor, past: bool) -> Tensor:
+    output, offset = op.outputs[0], op["offset"]
     if output.shape.IsUnknown or output.shape.HasUnboundDimension:
-        raise site.error("the shape of what goes round the loop cannot be worked out")
+        raise op.error("the shape of what goes round the loop cannot be worked out")
     if output.axes == UNKNOWN_AXES:
-        raise site.error("no sequence enters the loop")
+        raise op.error("no sequence enters the loop")
     if x is not None:
         x = _broadcast(x, output.shape[::-1])
     if not offset:
         if x is None:
-            raise site.error("a loop needs an offset of at least 1")
+            raise op.error("a loop needs an offset of at least 1")
         return x
     axes, shift, rows = output.axes, -offset if past else offset, (context.rows(output.axes),)
     reads = neighbours(context, axes, shift)
-    initial = _initial(site, context, initial, output.shape[::-1])
-    edge = context.along_sequences(initial, axes) if site.inputs[1].axes else initial
-    opening = _opening(site, context, initial, axes) if past else None
+    initial = _initial(op, context, initial, output.shape[::-1])
+    edge = context.along_sequences(initial, axes) if op.inputs[1].axes else initial
+    opening = _opening(op, context, initial, axes) if past else None
     if opening and context.fixed(Derived(_continues, axes)):
         edge = p.gather(opening, context.derived(Derived(_opening_rows, axes, (offset,)), rows))
 
     def finish(operand: Tensor) -> None:
         operand = _broadcast(cast(operand, initial.dtype), output.shape[::-1])
         if x is None:
-            context.program.definitions[site.node] = operand
+            context.program.definitions[op.node] = operand
         if opening:
             own, older = (
                 context.derived(Derived(_closing_rows, axes, (offset, flag)), opening.shape[:1])
                 for flag in (False, True)
             )
-            context.carried[site.node] = _unless_missing(
-                own, p.gather(operand, own), p.gather(opening, older)
-            )
+            context.carried[op.node] = _unless_missing(own, p.gather(operand, own), p.gather(opening, older))
 
-    context.waiting[site.node] = finish
+    context.waiting[op.node] = finish
     if x is None:
-        shifted = delayed(context, site.node, axes, context.shape(output), dtype_name(output.dtype), shift)
+        shifted = delayed(context, op.node, axes, context.shape(output), dtype_name(output.dtype), shift)
     else:
         shifted = p.gather(x, reads)
     return _unless_missing(reads, shifted, edge)

@@ -7,24 +7,24 @@ from math import prod
 
 import numpy as np
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import INT32
-from cntk_bridge.compiler.extents import volume
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.tensor import Tensor, apply, const, expand, reshape
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import INT32
+from cntk_bridge.compiler.ir.extents import volume
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, const, expand, reshape
 from cntk_bridge.graph.nodes import Op, Signature, VariableKind
-from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops.columns import samples_by_column
-from cntk_bridge.ops.context import Context, Derived
 from cntk_bridge.ops.elementwise import broadcast, reciprocal
+from cntk_bridge.ops.lowering_context import Derived, LoweringContext
 from cntk_bridge.values.layout import Layout, Numbers
 
 
-def _check(site: Site) -> None:
-    broadcast(site)
-    a, b = site.shapes[:2]
+def _check(op: OpContext) -> None:
+    broadcast(op)
+    a, b = op.shapes[:2]
     if min((*a, *b), default=1) > 0 and prod(a) != prod(b):
-        raise site.error("the two operands must have the same shape")
+        raise op.error("the two operands must have the same shape")
 
 
 def _directions(x: Tensor) -> Tensor:
@@ -38,28 +38,28 @@ def _directions(x: Tensor) -> Tensor:
     return p.with_gradient(x * inverse, [x], gradient)
 
 
-def _infer_cosine(site: Site) -> Signature:
-    _check(site)
-    return site.result(())
+def _infer_cosine(op: OpContext) -> Signature:
+    _check(op)
+    return op.result(())
 
 
-def _cosine(site: Site, context: Context, a: Tensor, b: Tensor) -> Tensor:
-    return reshape(p.reduce("sum", _directions(a) * _directions(b), [1]), context.shape(site.outputs[0]))
+def _cosine(op: OpContext, context: LoweringContext, a: Tensor, b: Tensor) -> Tensor:
+    return reshape(p.reduce("sum", _directions(a) * _directions(b), [1]), context.shape(op.outputs[0]))
 
 
-def _shift_and_count(site: Site) -> Sequence[int]:
-    settings = site.operands[2:]
+def _shift_and_count(op: OpContext) -> Sequence[int]:
+    settings = op.operands[2:]
     if len(settings) != 2 or any(x.kind != VariableKind.Constant for x in settings):
-        raise site.error("the shift and the number of negative samples must be constants")
+        raise op.error("the shift and the number of negative samples must be constants")
     numbers = np.concatenate([np.ravel(x.stored_value()) for x in settings])
     if len(numbers) != 2 or not all(0 <= n < 2**24 for n in numbers):
-        raise site.error("the shift and the number of negative samples must each be one count")
+        raise op.error("the shift and the number of negative samples must each be one count")
     return [*map(int, numbers)]
 
 
-def _infer_sampled(site: Site) -> Signature:
-    _check(site)
-    return site.result([_shift_and_count(site)[1] + 1])
+def _infer_sampled(op: OpContext) -> Signature:
+    _check(op)
+    return op.result([_shift_and_count(op)[1] + 1])
 
 
 def _partners(layout: Layout, shift: int, count: int) -> Numbers:
@@ -71,13 +71,13 @@ def _partners(layout: Layout, shift: int, count: int) -> Numbers:
     return partners
 
 
-def _sampled(site: Site, context: Context, a: Tensor, b: Tensor, *_: Tensor) -> Tensor:
-    (shift, count), shape = _shift_and_count(site), context.shape(site.outputs[0])
-    a, b, rows, axes = _directions(a), _directions(b), shape[0], site.outputs[0].axes
-    if axes and context.divided:
+def _sampled(op: OpContext, context: LoweringContext, a: Tensor, b: Tensor, *_: Tensor) -> Tensor:
+    (shift, count), shape = _shift_and_count(op), context.shape(op.outputs[0])
+    a, b, rows, axes = _directions(a), _directions(b), shape[0], op.outputs[0].axes
+    if axes and context.accumulating:
         raise ValueError(
             "This graph's minibatches cannot be divided into subdivisions or shares: "
-            f"{site.node} takes its negatives from the other samples."
+            f"{op.node} takes its negatives from the other samples."
         )
     pairs = (volume(shape),)
     index = (

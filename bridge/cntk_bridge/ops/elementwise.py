@@ -7,43 +7,43 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import zip_longest
 
-from cntk_bridge.compiler.dtypes import FLOAT32
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.primitives import detach, with_gradient
-from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, expand, maximum, reshape, where
-from cntk_bridge.compiler.views import in_stored_order
+from cntk_bridge.compiler.ir.dtypes import FLOAT32
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.primitives import detach, with_gradient
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, cast, const, expand, maximum, reshape, where
+from cntk_bridge.compiler.ir.views import in_stored_order
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
+from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.values.shape import INFERRED
 from cntk_bridge.values.types import DataType, dtype_name
 
 LOG_FLOOR, LOG_OF_FLOOR = 1e-37, -85.1
 
 
-def common_length(site: Site, lengths: Iterable[int]) -> int:
+def common_length(op: OpContext, lengths: Iterable[int]) -> int:
     """The length that the operands' lengths along one axis broadcast to."""
     found = set(lengths) - {1}
     if len(known := {n for n in found if n >= 0}) > 1:
-        raise site.error(f"the shapes {' and '.join(map(str, site.shapes))} do not broadcast")
+        raise op.error(f"the shapes {' and '.join(map(str, op.shapes))} do not broadcast")
     return known.pop() if known else min(found, default=1)  # free comes before inferred
 
 
-def broadcast(site: Site) -> Signature:
+def broadcast(op: OpContext) -> Signature:
     """Shapes are aligned at axis 0. An inferred dimension takes the length that the others have."""
-    known = (x for x in site.shapes if not x.IsUnknown)
-    shape = [common_length(site, lengths) for lengths in zip_longest(*known, fillvalue=1)]
-    for i, own in enumerate(site.shapes):
+    known = (x for x in op.shapes if not x.IsUnknown)
+    shape = [common_length(op, lengths) for lengths in zip_longest(*known, fillvalue=1)]
+    for i, own in enumerate(op.shapes):
         if own.IsUnknown or own.HasInferredDimension:
-            others = [x for j, x in enumerate(site.shapes) if j != i and not x.IsUnknown]
+            others = [x for j, x in enumerate(op.shapes) if j != i and not x.IsUnknown]
             for axis in range(len(shape)):
                 if shape[axis] == INFERRED and any(x[axis : axis + 1] == (1,) for x in others):
                     shape[axis] = 1
             lengths = tuple(shape) if own.IsUnknown else own
-            site.settle(
+            op.settle(
                 i, [max(shape[axis], INFERRED) if n == INFERRED else n for axis, n in enumerate(lengths)]
             )
-    return site.result(shape)
+    return op.result(shape)
 
 
 def aligned(x: Tensor, rank: int) -> Tensor:
@@ -52,8 +52,8 @@ def aligned(x: Tensor, rank: int) -> Tensor:
 
 
 def elementwise(name: str, code: int, formula: Callable[..., Tensor]) -> Op:
-    def lower(site: Site, context: Context, *operands: Tensor) -> Tensor:
-        output = site.outputs[0]
+    def lower(op: OpContext, context: LoweringContext, *operands: Tensor) -> Tensor:
+        output = op.outputs[0]
         result = in_stored_order(formula, [aligned(x, len(output.shape)) for x in operands])
         return expand(result, context.shape(output))
 
@@ -141,18 +141,18 @@ def _clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return with_gradient(value, [expand(x, value.shape)], lambda g, y, x: [where(x.eq(y), g, 0)])
 
 
-def _infer_cast(site: Site) -> Signature:
-    if site["newDataType"] not in (DataType.Float, DataType.Double):
-        raise site.error(f"it can convert to Float or Double, not to {site['newDataType']!r}")
-    return site.result(site.shapes[0], dtype=DataType(site["newDataType"]))
+def _infer_cast(op: OpContext) -> Signature:
+    if op["newDataType"] not in (DataType.Float, DataType.Double):
+        raise op.error(f"it can convert to Float or Double, not to {op['newDataType']!r}")
+    return op.result(op.shapes[0], dtype=DataType(op["newDataType"]))
 
 
-def _cast(site: Site, context: Context, x: Tensor) -> Tensor:
-    return cast(x, dtype_name(site.outputs[0].dtype))
+def _cast(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+    return cast(x, dtype_name(op.outputs[0].dtype))
 
 
-def _filled(site: Site, context: Context, x: Tensor) -> Tensor:
-    return const(site["fillValue"], x.shape, x.dtype)
+def _filled(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+    return const(op["fillValue"], x.shape, x.dtype)
 
 
 def _function(name: str, code: int) -> Op:
@@ -184,7 +184,7 @@ LOG_PLUS = elementwise("LogPlus", 52, _log_plus)
 SIN = _function("Sin", 54)
 COS = _function("Cos", 55)
 PASS = elementwise("Pass", 56, lambda x: x)
-NO_OP = Op("NoOp", 62, lambda site: site.inputs[0], lambda site, context, x: x)
+NO_OP = Op("NoOp", 62, lambda op: op.inputs[0], lambda op, context, x: x)
 STOP_GRADIENT = elementwise("StopGradient", 64, detach)
 ELU = elementwise("ELU", 65, _elu)
 POW = elementwise("Pow", 69, power)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cntk_bridge.compiler.tensor import Tensor, reshape
-from cntk_bridge.compiler.views import permute
-from cntk_bridge.compiler.windows import Window
-from cntk_bridge.graph.site import Site
+from cntk_bridge.compiler.ir.tensor import Tensor, reshape
+from cntk_bridge.compiler.ir.views import permute
+from cntk_bridge.compiler.ir.windows import Window
+from cntk_bridge.graph.op_context import OpContext
 
 # The per-axis attributes in the order of Slide's fields, and their values on axes that they leave out.
 DEFAULTS = {"strides": 1, "dilation": 1, "autoPadding": False, "lowerPad": 0, "upperPad": 0}
@@ -54,36 +54,36 @@ class Slide:
         return Window(count, self.size, self.stride if count > 1 else self.span, before, self.dilation)
 
 
-def per_axis(site: Site, name: str, repeated: int, defaults: Sequence[Any]) -> list[Any]:
+def per_axis(op: OpContext, name: str, repeated: int, defaults: Sequence[Any]) -> list[Any]:
     """An attribute for every axis: its last entry is repeated over `repeated` axes, then come defaults."""
-    given = list(site.node.attributes.get(name, defaults))
+    given = list(op.node.attributes.get(name, defaults))
     if len(given) > max(len(defaults), 1) or (defaults and not given):
-        raise site.error(f"{name} must have from 1 to {len(defaults)} entries, not {given}")
+        raise op.error(f"{name} must have from 1 to {len(defaults)} entries, not {given}")
     given += given[-1:] * (repeated - len(given))
     return [*given, *defaults[len(given) :]][: len(defaults)]
 
 
-def slides(site: Site, sizes: Sequence[int], repeated: int, strides: Sequence[int] = ()) -> list[Slide]:
+def slides(op: OpContext, sizes: Sequence[int], repeated: int, strides: Sequence[int] = ()) -> list[Slide]:
     """The node's attributes, axis by axis. `strides` replaces their default."""
     defaults = {name: [value] * len(sizes) for name, value in DEFAULTS.items()}
     defaults["strides"] = list(strides) or defaults["strides"]
-    columns = [per_axis(site, name, repeated, values) for name, values in defaults.items()]
-    round_up = bool(site.node.attributes.get("ceilOutDim"))
+    columns = [per_axis(op, name, repeated, values) for name, values in defaults.items()]
+    round_up = bool(op.node.attributes.get("ceilOutDim"))
     found = [replace(Slide(*row), round_up=round_up) for row in zip(sizes, *columns, strict=True)]
     for axis, x in enumerate(found):
         if min(x.size, x.stride, x.dilation) < 1 or min(x.lower, x.upper) < 0:
-            raise site.error(
+            raise op.error(
                 f"on axis {axis}, the window ({x.size}), stride ({x.stride}) and dilation ({x.dilation}) "
                 f"must be positive, and the padding ({x.lower}, {x.upper}) must not be negative"
             )
     return found
 
 
-def counts(site: Site, moves: Sequence[Slide], shape: Sequence[int]) -> list[int]:
+def counts(op: OpContext, moves: Sequence[Slide], shape: Sequence[int]) -> list[int]:
     """The number of windows along each axis of an image, which they must fit."""
     for axis, (x, length) in enumerate(zip(moves, shape, strict=True)):
         if length >= 0 and (x.size > length if x.auto else x.span > length + x.padding):
-            raise site.error(f"on axis {axis}, a window of {x.span} does not fit in a length of {length}")
+            raise op.error(f"on axis {axis}, a window of {x.span} does not fit in a length of {length}")
     return [x.count(length) for x, length in zip(moves, shape, strict=True)]
 
 

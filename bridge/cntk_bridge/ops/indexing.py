@@ -7,14 +7,14 @@ from math import isfinite, prod
 
 import numpy as np
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import FLOAT32, INT32
-from cntk_bridge.compiler.tensor import Tensor, reshape, where
-from cntk_bridge.compiler.views import permute
-from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, INT32
+from cntk_bridge.compiler.ir.tensor import Tensor, reshape, where
+from cntk_bridge.compiler.ir.views import permute
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
+from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.ops.lowering_context import LoweringContext
+from cntk_bridge.values.axis import BATCH, UNKNOWN_AXES
 
 # Indices are 32-bit inside kernels.
 _MOST_CLASSES = 2**31 - 256
@@ -34,57 +34,57 @@ def _bad_id(operation: str, size: int, single: bool, number: float) -> ValueErro
     return ValueError(f"{operation}: the id {number:.10g} is outside the table, which has {size} entries.")
 
 
-def _infer_one_hot(site: Site) -> Signature:
-    (shape,), classes = site.shapes, site["numClass"]
+def _infer_one_hot(op: OpContext) -> Signature:
+    (shape,), classes = op.shapes, op["numClass"]
     if not 1 <= classes <= _MOST_CLASSES:
-        raise site.error(f"the number of classes must be from 1 to {_MOST_CLASSES}, not {classes}")
-    axis = site.axis(site["onehotAxis"], len(shape) + 1)
-    return site.result((*shape[:axis], classes, *shape[axis:]), sparse=site["oneHotOutputSparse"])
+        raise op.error(f"the number of classes must be from 1 to {_MOST_CLASSES}, not {classes}")
+    axis = op.axis(op["onehotAxis"], len(shape) + 1)
+    return op.result((*shape[:axis], classes, *shape[axis:]), sparse=op["oneHotOutputSparse"])
 
 
-def _one_hot(site: Site, context: Context, x: Tensor) -> Tensor:
-    classes, rank = site["numClass"], len(x.shape)
+def _one_hot(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+    classes, rank = op["numClass"], len(x.shape)
     if x.dtype == FLOAT32 and classes > _FLOAT_IDS:
         rounded = (x >= _FLOAT_IDS) * (x <= classes - 1)
-        context.require(1 - rounded, x, partial(_bad_id, str(site.node), classes, True))
+        context.require(1 - rounded, x, partial(_bad_id, str(op.node), classes, True))
     hot = reshape(p.one_hot(p.to_index(x, classes), classes, x.dtype), (*x.shape, classes))
     order = list(range(rank))
-    order.insert(rank - site.axis(site["onehotAxis"], rank), rank)
+    order.insert(rank - op.axis(op["onehotAxis"], rank), rank)
     return permute(hot, order)
 
 
-def _infer_gather(site: Site) -> Signature:
-    indices, table = site.inputs
+def _infer_gather(op: OpContext) -> Signature:
+    indices, table = op.inputs
     if not table.shape or table.shape.IsUnknown or table.axes not in ((), UNKNOWN_AXES):
-        raise site.error("the reference must have a static axis and no dynamic one")
-    return site.result(table.shape[:-1] + indices.shape, dtype=table.dtype)
+        raise op.error("the reference must have a static axis and no dynamic one")
+    return op.result(table.shape[:-1] + indices.shape, dtype=table.dtype)
 
 
-def _gather(site: Site, context: Context, indices: Tensor, table: Tensor) -> Tensor:
+def _gather(op: OpContext, context: LoweringContext, indices: Tensor, table: Tensor) -> Tensor:
     context.looked_up(table, sparse=False)
-    *slice_shape, height = site.shapes[1]
+    *slice_shape, height = op.shapes[1]
     single = indices.dtype == FLOAT32
     limit, error = (
         min(height, _FLOAT_IDS) if single else height,
-        partial(_bad_id, str(site.node), height, single),
+        partial(_bad_id, str(op.node), height, single),
     )
     # CNTK cuts off the fraction, so what lies between -1 and 0 is 0.
     context.require((indices > -1) * (indices < limit), indices, error)
     rows = p.to_index(where(indices < 0, 0, indices), height)
     found = p.gather(reshape(table, (height, prod(slice_shape))), rows)
-    return reshape(found, context.shape(site.outputs[0]))
+    return reshape(found, context.shape(op.outputs[0]))
 
 
-def _infer_eye(site: Site) -> Signature:
-    (x,) = site.inputs
+def _infer_eye(op: OpContext) -> Signature:
+    (x,) = op.inputs
     if x.axes != UNKNOWN_AXES and (len(x.shape), x.axes) not in ((2, ()), (1, (BATCH,))):
-        raise site.error("the operand must have two static axes, or one and the batch axis")
-    return site.result(x.shape, sparse=site["OutputSparse"])
+        raise op.error("the operand must have two static axes, or one and the batch axis")
+    return op.result(x.shape, sparse=op["OutputSparse"])
 
 
-def _eye(site: Site, context: Context, x: Tensor) -> Tensor:
+def _eye(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
     diagonal = p.coordinate(x.shape[-2:-1], 0, INT32)
-    return reshape(p.one_hot(diagonal, site.shapes[0][0], x.dtype), x.shape)
+    return reshape(p.one_hot(diagonal, op.shapes[0][0], x.dtype), x.shape)
 
 
 ONE_HOT = Op("OneHotOp", 68, _infer_one_hot, _one_hot)

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from enum import IntEnum
 from math import inf, prod
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.extents import fixed
-from cntk_bridge.compiler.tensor import Tensor, const, maximum, reshape, where
-from cntk_bridge.compiler.windows import Geometry, Window, cell_numbers, send_back, unwindow, windows
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.extents import fixed
+from cntk_bridge.compiler.ir.tensor import Tensor, const, maximum, reshape, where
+from cntk_bridge.compiler.ir.windows import Geometry, Window, cell_numbers, send_back, unwindow, windows
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops import geometry
-from cntk_bridge.ops.context import Context
 from cntk_bridge.ops.geometry import Slide, channels_first, channels_last
+from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.values.shape import UNKNOWN_SHAPE, NDShape
 
 
@@ -25,28 +25,28 @@ class PoolingType(IntEnum):
     Average = 1
 
 
-def moves_of(site: Site, shape: Sequence[int], attribute: str = "poolingWindowShape") -> list[Slide]:
+def moves_of(op: OpContext, shape: Sequence[int], attribute: str = "poolingWindowShape") -> list[Slide]:
     """Axes beyond the window are left alone. An unknown window covers all axes but the last."""
-    window = NDShape(site[attribute])
+    window = NDShape(op[attribute])
     if window.IsUnknown:
-        if any(site["autoPadding"]) or any(site["lowerPad"]) or any(site["upperPad"]):
-            raise site.error("a window of unknown shape cannot be padded")
+        if any(op["autoPadding"]) or any(op["lowerPad"]) or any(op["upperPad"]):
+            raise op.error("a window of unknown shape cannot be padded")
         window = NDShape([max(n, 1) for n in shape[:-1]])
     if not shape or len(window) > len(shape):
-        raise site.error(f"the window {window} must not have more axes than the operand, which needs one")
-    return geometry.slides(site, [*window, *[1] * (len(shape) - len(window))], len(window))
+        raise op.error(f"the window {window} must not have more axes than the operand, which needs one")
+    return geometry.slides(op, [*window, *[1] * (len(shape) - len(window))], len(window))
 
 
-def _infer_pooling(site: Site) -> Signature:
-    (shape,) = site.shapes
-    if site["poolingType"] not in (PoolingType.Max, PoolingType.Average):
-        raise site.error(f"{site['poolingType']} is not a pooling type")
-    counts = geometry.counts(site, moves_of(site, shape), shape)
-    if NDShape(site["poolingWindowShape"]).IsUnknown:
+def _infer_pooling(op: OpContext) -> Signature:
+    (shape,) = op.shapes
+    if op["poolingType"] not in (PoolingType.Max, PoolingType.Average):
+        raise op.error(f"{op['poolingType']} is not a pooling type")
+    counts = geometry.counts(op, moves_of(op, shape), shape)
+    if NDShape(op["poolingWindowShape"]).IsUnknown:
         counts[:-1] = [1] * (len(shape) - 1)
         if min(shape[:-1], default=0) > 0:
-            site.resolved[UNKNOWN_SHAPE] = NDShape(shape[:-1])
-    return site.result(counts)
+            op.resolved[UNKNOWN_SHAPE] = NDShape(shape[:-1])
+    return op.result(counts)
 
 
 def _space(moves: Sequence[Slide], shape: Sequence[int]) -> tuple[Geometry, bool]:
@@ -97,33 +97,31 @@ def _max_pool(x: Tensor, space: Geometry) -> Tensor:
     )
 
 
-def _pooling(site: Site, context: Context, x: Tensor) -> Tensor:
-    space, has_channels = _space(moves_of(site, site.shapes[0]), site.shapes[0])
+def _pooling(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+    space, has_channels = _space(moves_of(op, op.shapes[0]), op.shapes[0])
     x = channels_last(x, has_channels)
-    if site["poolingType"] == PoolingType.Max:
+    if op["poolingType"] == PoolingType.Max:
         return channels_first(_max_pool(x, space), has_channels)
     sums = _as_image(_over_cells("sum", windows(x, space)))
-    if site.node.attributes.get("includePad"):
+    if op.node.attributes.get("includePad"):
         return channels_first(sums / prod(w.size for w in space), has_channels)
     return channels_first(sums / maximum(_real_cells(x, space), 1), has_channels)
 
 
-def _infer_unpooling(site: Site) -> Signature:
-    pooled, image = site.shapes
-    if site["poolingType"] != PoolingType.Max:
-        raise site.error("only max pooling can be undone")
-    counts = geometry.counts(site, moves_of(site, image, "unpoolingWindowShape"), image)
+def _infer_unpooling(op: OpContext) -> Signature:
+    pooled, image = op.shapes
+    if op["poolingType"] != PoolingType.Max:
+        raise op.error("only max pooling can be undone")
+    counts = geometry.counts(op, moves_of(op, image, "unpoolingWindowShape"), image)
     if len(pooled) != len(counts) or any(
         min(a, b) >= 0 and a != b for a, b in zip(pooled, counts, strict=True)
     ):
-        raise site.error(
-            f"pooling the second operand gives {NDShape(counts)}, which is not the first's shape"
-        )
-    return site.result(image)
+        raise op.error(f"pooling the second operand gives {NDShape(counts)}, which is not the first's shape")
+    return op.result(image)
 
 
-def _unpooling(site: Site, context: Context, pooled: Tensor, x: Tensor) -> Tensor:
-    space, has_channels = _space(moves_of(site, site.shapes[1], "unpoolingWindowShape"), site.shapes[1])
+def _unpooling(op: OpContext, context: LoweringContext, pooled: Tensor, x: Tensor) -> Tensor:
+    space, has_channels = _space(moves_of(op, op.shapes[1], "unpoolingWindowShape"), op.shapes[1])
     pooled, x = channels_last(pooled, has_channels), channels_last(x, has_channels)
     lengths, (_, chosen) = fixed(x.shape[1:-1]), _maxima(x, space)
     target = cell_numbers(space, x.dtype).eq(chosen)

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from cntk_bridge.compiler.tensor import Tensor
+from cntk_bridge.compiler.ir.tensor import Tensor
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
+from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.values.types import DataType
 
 
-def _infer(site: Site) -> Signature:
-    return site.result(site["outputShape"], dtype=DataType(site["newDataType"]))
+def _infer(op: OpContext) -> Signature:
+    return op.result(op["outputShape"], dtype=DataType(op["newDataType"]))
 
 
-def _refuse(site: Site, context: Context, *operands: Tensor) -> Tensor:
+def _refuse(op: OpContext, context: LoweringContext, *operands: Tensor) -> Tensor:
     raise NotImplementedError(
-        f"Custom proxy operations are not supported: {site.node} only stands for {site['customOp']!r} "
+        f"Custom proxy operations are not supported: {op.node} only stands for {op['customOp']!r} "
         "in a saved model, and cannot be run."
     )
 

@@ -6,28 +6,28 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cntk_bridge.compiler.dtypes import FLOAT64
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.tensor import Tensor, apply, expand
-from cntk_bridge.compiler.views import in_stored_order
+from cntk_bridge.compiler.ir.dtypes import FLOAT64
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, expand
+from cntk_bridge.compiler.ir.views import in_stored_order
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
-from cntk_bridge.ops.generator import Generator, positions
+from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.ops.lowering_context import LoweringContext
+from cntk_bridge.ops.random_generator import Generator, positions
 from cntk_bridge.values.types import DataType, dtype_name
 
 
-def _infer_dropout(site: Site) -> Signature:
-    if not 0 <= site["dropoutRate"] < 1:
-        raise site.error(f"the rate must be at least 0 and below 1, not {site['dropoutRate']}")
-    return site.result(site.shapes[0])
+def _infer_dropout(op: OpContext) -> Signature:
+    if not 0 <= op["dropoutRate"] < 1:
+        raise op.error(f"the rate must be at least 0 and below 1, not {op['dropoutRate']}")
+    return op.result(op.shapes[0])
 
 
-def _dropout(site: Site, context: Context, x: Tensor) -> Tensor:
-    kept: float = 1 - site["dropoutRate"]
+def _dropout(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+    kept: float = 1 - op["dropoutRate"]
     if not context.training or kept == 1:
         return x
-    generator = Generator(site, context)
+    generator = Generator(op, context)
 
     def formula(x: Tensor, samples: Tensor, elements: Tensor) -> Tensor:
         return x * (generator.chance(kept, samples, elements, x.dtype) * (1 / kept))
@@ -71,27 +71,25 @@ _DISTRIBUTIONS = {
 }
 
 
-def _infer_distribution(site: Site) -> Signature:
-    name, given = site["randomDistributionType"], site["randomDistributionArgs"]
+def _infer_distribution(op: OpContext) -> Signature:
+    name, given = op["randomDistributionType"], op["randomDistributionArgs"]
     if (found := _DISTRIBUTIONS.get(name)) is None:
-        raise site.error(f"there is no distribution called {name!r}")
+        raise op.error(f"there is no distribution called {name!r}")
     if len(given) != found.arguments or not all(map(math.isfinite, given)) or not found.allows(*given):
-        raise site.error(f"a {name} distribution needs finite arguments, {found.condition}, not {given}")
-    if site.inputs:
-        return site.result(site.shapes[0])
-    shape, kind = site["newShape"], site["newDataType"]
+        raise op.error(f"a {name} distribution needs finite arguments, {found.condition}, not {given}")
+    if op.inputs:
+        return op.result(op.shapes[0])
+    shape, kind = op["newShape"], op["newDataType"]
     if shape.IsUnknown or min(shape, default=1) < 1 or kind not in (DataType.Float, DataType.Double):
-        raise site.error(f"it needs a definite shape and Float or Double, not {shape} and type {kind}")
-    return site.result(shape, (), DataType(kind))
+        raise op.error(f"it needs a definite shape and Float or Double, not {shape} and type {kind}")
+    return op.result(shape, (), DataType(kind))
 
 
-def _distribution(site: Site, context: Context, *like: Tensor) -> Tensor:
-    generator, output = Generator(site, context), site.outputs[0]
+def _distribution(op: OpContext, context: LoweringContext, *like: Tensor) -> Tensor:
+    generator, output = Generator(op, context), op.outputs[0]
     shape, dtype = like[0].shape if like else context.shape(output), dtype_name(output.dtype)
-    formula = _DISTRIBUTIONS[site["randomDistributionType"]].formula
-    return expand(
-        formula(lambda i: generator.uniform(shape, dtype, i), *site["randomDistributionArgs"]), shape
-    )
+    formula = _DISTRIBUTIONS[op["randomDistributionType"]].formula
+    return expand(formula(lambda i: generator.uniform(shape, dtype, i), *op["randomDistributionArgs"]), shape)
 
 
 DROPOUT = Op("Dropout", 15, _infer_dropout, _dropout)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import INT32
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.routines import GroupRanks, LambdaGradients, TopGains
-from cntk_bridge.compiler.tensor import Tensor, apply, cast, reshape, where, zeros_like
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import INT32
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.routines import GroupRanks, LambdaGradients, TopGains
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, cast, reshape, where, zeros_like
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops.columns import samples_by_column
-from cntk_bridge.ops.context import Context, Derived
 from cntk_bridge.ops.elementwise import reciprocal
+from cntk_bridge.ops.lowering_context import Derived, LoweringContext
 from cntk_bridge.values.layout import Layout, Numbers
 
 
-def _infer(site: Site) -> Signature:
-    site.result(())  # refuses unrelated dynamic axes
-    if any(not x.axes or max((1, *x.shape)) > 1 for x in site.inputs):
-        raise site.error("each operand must have dynamic axes, and one number for each sample")
-    return site.result((), ())
+def _infer(op: OpContext) -> Signature:
+    op.result(())  # refuses unrelated dynamic axes
+    if any(not x.axes or max((1, *x.shape)) > 1 for x in op.inputs):
+        raise op.error("each operand must have dynamic axes, and one number for each sample")
+    return op.result((), ())
 
 
 def _across_sequences(layout: Layout) -> Numbers:
@@ -27,16 +27,18 @@ def _across_sequences(layout: Layout) -> Numbers:
     return samples[samples >= 0]
 
 
-def _operands(site: Site, context: Context, scores: Tensor, gains: Tensor, ids: Tensor) -> list[Tensor]:
+def _operands(
+    op: OpContext, context: LoweringContext, scores: Tensor, gains: Tensor, ids: Tensor
+) -> list[Tensor]:
     """In the order that the routines take them, with each group's samples together.
 
     CNTK reads across the sequences and then along time, which tears apart a group that is one sequence.
     So they are read one after another if that gives fewer groups.
     """
-    if len({x.axes for x in site.inputs}) > 1 or any(p.row_width(x) > 1 for x in (scores, gains, ids)):
-        raise site.error("the operands must have the same dynamic axes, and one number for each sample")
+    if len({x.axes for x in op.inputs}) > 1 or any(p.row_width(x) > 1 for x in (scores, gains, ids)):
+        raise op.error("the operands must have the same dynamic axes, and one number for each sample")
     operands = [reshape(x, x.shape[:1]) for x in (apply(Opcode.FLOOR, ids), scores, gains)]
-    if len(axes := site.inputs[0].axes) < 2:
+    if len(axes := op.inputs[0].axes) < 2:
         return operands
     groups = operands[0]
     across = context.derived(Derived(_across_sequences, axes), groups.shape)
@@ -60,26 +62,26 @@ def _as_criterion(share: Tensor, samples: Tensor) -> Tensor:
     return reshape(share * 100 * p.length(samples.shape[0], share.dtype), (1,))
 
 
-def _lambda_rank(site: Site, context: Context, *inputs: Tensor) -> Tensor:
-    groups, scores, gains = operands = _operands(site, context, *inputs)
-    ranks = p.call(GroupRanks(extras=((groups.shape, INT32),) * 2), operands, groups.shape, INT32)
+def _lambda_rank(op: OpContext, context: LoweringContext, *inputs: Tensor) -> Tensor:
+    groups, scores, gains = operands = _operands(op, context, *inputs)
+    ranks = p.custom_call(GroupRanks(extras=((groups.shape, INT32),) * 2), operands, groups.shape, INT32)
     discounts, best_discounts = (
-        1 / apply(Opcode.LOG, cast(x, gains.dtype) + 2) for x in (ranks, p.extra(ranks, 0))
+        1 / apply(Opcode.LOG, cast(x, gains.dtype) + 2) for x in (ranks, p.extra_result(ranks, 0))
     )
-    firsts = p.extra(ranks, 1)
+    firsts = p.extra_result(ranks, 1)
     scale = reciprocal(p.gather(p.scatter_add(zeros_like(gains), (firsts, gains * best_discounts)), firsts))
 
     def gradient(g: Tensor, y: Tensor, scores: Tensor) -> list[Tensor]:
-        pulls = p.call(LambdaGradients(), [*operands, discounts], scores.shape, scores.dtype)
+        pulls = p.custom_call(LambdaGradients(), [*operands, discounts], scores.shape, scores.dtype)
         return [g * pulls * apply(Opcode.ABS, scale)]
 
     loss = _as_criterion(1 - _mean_over_groups(gains * discounts * scale, groups), groups)
     return p.with_gradient(loss, [scores], gradient)
 
 
-def _ndcg(site: Site, context: Context, *inputs: Tensor) -> Tensor:
-    groups, _, gains = operands = _operands(site, context, *inputs)
-    tops = p.call(TopGains(), operands, gains.shape, gains.dtype)
+def _ndcg(op: OpContext, context: LoweringContext, *inputs: Tensor) -> Tensor:
+    groups, _, gains = operands = _operands(op, context, *inputs)
+    tops = p.custom_call(TopGains(), operands, gains.shape, gains.dtype)
     return p.detach(_as_criterion(_mean_over_groups(tops, groups), groups))
 
 

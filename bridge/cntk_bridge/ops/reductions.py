@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.extents import factor, volume
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.tensor import Tensor, apply, const, reshape, where
-from cntk_bridge.graph.axis import ALL, ALL_STATIC, BATCH, OPERAND_SEQUENCE, UNKNOWN_AXES
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.extents import factor, volume
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, const, reshape, where
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
+from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.ops.sequence_axes import without_sequence_axis
 from cntk_bridge.ops.sequence_reductions import sequence_sum
+from cntk_bridge.values.axis import ALL, ALL_STATIC, BATCH, OPERAND_SEQUENCE, UNKNOWN_AXES
 
 
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -64,49 +64,49 @@ _FORMULAS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
 }
 
 
-def reduced_axes(site: Site) -> tuple[set[int], bool]:
+def reduced_axes(op: OpContext) -> tuple[set[int], bool]:
     """The static axes that are reduced, and whether the dynamic ones are."""
-    (x,), static = site.inputs, set[int]()
-    axes = site["axisVec"] if "axisVec" in site.node.attributes else [site["axis"]]
+    (x,), static = op.inputs, set[int]()
+    axes = op["axisVec"] if "axisVec" in op.node.attributes else [op["axis"]]
     for axis in axes:
         if axis in (ALL, ALL_STATIC):
             static.update(range(len(x.shape)))
         elif axis != BATCH:
-            static.add(site.axis(axis, max(len(x.shape), 1)))
+            static.add(op.axis(axis, max(len(x.shape), 1)))
         elif x.axes not in ((BATCH,), UNKNOWN_AXES):
-            raise site.error(
+            raise op.error(
                 "only an operand with a batch axis and no sequence axis can be reduced over the batch"
             )
     return static if x.shape else set(), ALL in axes or BATCH in axes
 
 
-def _over_sequence(site: Site) -> bool:
+def _over_sequence(op: OpContext) -> bool:
     """Whether this sums each sequence, which is the one thing that the primitive does along them."""
-    return site.node.attributes.get("axis") == OPERAND_SEQUENCE and site["reductionOpName"] == "Sum"
+    return op.node.attributes.get("axis") == OPERAND_SEQUENCE and op["reductionOpName"] == "Sum"
 
 
-def _infer(site: Site) -> Signature:
-    if _over_sequence(site):
-        return site.result(site.shapes[0], without_sequence_axis(site))
-    if site["reductionOpName"] not in _FORMULAS:
-        raise site.error(f"{site['reductionOpName']!r} is not a reduction")
-    (static, dynamic), keep = reduced_axes(site), site.node.attributes.get("reductionKeepDimensions", True)
-    shape = [1 if i in static else n for i, n in enumerate(site.shapes[0]) if keep or i not in static]
-    return site.result(shape, () if dynamic else None)
+def _infer(op: OpContext) -> Signature:
+    if _over_sequence(op):
+        return op.result(op.shapes[0], without_sequence_axis(op))
+    if op["reductionOpName"] not in _FORMULAS:
+        raise op.error(f"{op['reductionOpName']!r} is not a reduction")
+    (static, dynamic), keep = reduced_axes(op), op.node.attributes.get("reductionKeepDimensions", True)
+    shape = [1 if i in static else n for i, n in enumerate(op.shapes[0]) if keep or i not in static]
+    return op.result(shape, () if dynamic else None)
 
 
-def _reduce(site: Site, context: Context, x: Tensor) -> Tensor:
-    if _over_sequence(site):
-        return sequence_sum(context, x, site.inputs[0].axes)
-    static, dynamic = reduced_axes(site)
+def _reduce(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+    if _over_sequence(op):
+        return sequence_sum(context, x, op.inputs[0].axes)
+    static, dynamic = reduced_axes(op)
     axes = [0] * dynamic + sorted(len(x.shape) - 1 - axis for axis in static)
-    return reshape(_FORMULAS[site["reductionOpName"]](x, axes), context.shape(site.outputs[0]))
+    return reshape(_FORMULAS[op["reductionOpName"]](x, axes), context.shape(op.outputs[0]))
 
 
-def one_number(site: Site) -> Signature:
+def one_number(op: OpContext) -> Signature:
     """The result of reducing a whole minibatch."""
-    return site.result((), ())
+    return op.result((), ())
 
 
-SUM_ALL = Op("SumAll", 18, one_number, lambda site, context, x: reshape(p.total(x), (1,)))
+SUM_ALL = Op("SumAll", 18, one_number, lambda op, context, x: reshape(p.total(x), (1,)))
 REDUCE_ELEMENTS = Op("ReduceElements", 39, _infer, _reduce)

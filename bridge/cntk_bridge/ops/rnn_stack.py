@@ -11,18 +11,18 @@ from functools import partial
 from math import prod
 from typing import NamedTuple
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.extents import factor
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.tensor import Tensor, apply, reshape
-from cntk_bridge.compiler.views import narrow
-from cntk_bridge.graph.axis import UNKNOWN_AXES
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.extents import factor
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, reshape
+from cntk_bridge.compiler.ir.views import narrow
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops import delay
-from cntk_bridge.ops.context import Context
 from cntk_bridge.ops.elementwise import relu, sigmoid
+from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.ops.sequence_axes import sequence_axes
+from cntk_bridge.values.axis import UNKNOWN_AXES
 from cntk_bridge.values.shape import FREE
 
 _MOST_LAYERS, _MOST_WEIGHTS = 1024, 2**31 - 1
@@ -53,54 +53,54 @@ def _gru(x: Tensor, h: Tensor, biases: Sequence[Tensor], states: Sequence[Tensor
     return [candidate + sigmoid(given[1] + own[1]) * (states[0] - candidate)]
 
 
-class Cell(NamedTuple):
+class CellKind(NamedTuple):
     gates: int
     states: int
     step: Step
 
 
 _CELLS = {
-    "lstm": Cell(4, 2, _lstm),
-    "gru": Cell(3, 1, _gru),
-    "rnnTanh": Cell(1, 1, lambda x, h, biases, states: [_tanh(_summed(x, h, biases))]),
-    "rnnReLU": Cell(1, 1, lambda x, h, biases, states: [relu(_summed(x, h, biases))]),
+    "lstm": CellKind(4, 2, _lstm),
+    "gru": CellKind(3, 1, _gru),
+    "rnnTanh": CellKind(1, 1, lambda x, h, biases, states: [_tanh(_summed(x, h, biases))]),
+    "rnnReLU": CellKind(1, 1, lambda x, h, biases, states: [relu(_summed(x, h, biases))]),
 }
 
 
-def _shifts(site: Site) -> tuple[int, ...]:
+def _shifts(op: OpContext) -> tuple[int, ...]:
     """For each direction, where a step finds the one that it follows."""
-    return (-1, 1) if site["bidirectional"] else (-1,)
+    return (-1, 1) if op["bidirectional"] else (-1,)
 
 
-def layer_widths(site: Site) -> list[int]:
+def layer_widths(op: OpContext) -> list[int]:
     """For each matrix, in order, the size of what it multiplies."""
-    hidden, ways = site["hiddenSize"], len(_shifts(site))
-    inputs = [site.shapes[0][0], *[hidden * ways] * (site["numLayers"] - 1)]
+    hidden, ways = op["hiddenSize"], len(_shifts(op))
+    inputs = [op.shapes[0][0], *[hidden * ways] * (op["numLayers"] - 1)]
     return [width for size in inputs for width in (size, hidden) * ways]
 
 
-def _infer(site: Site) -> Signature:
-    (x, weights), hidden, axes = site.shapes, site["hiddenSize"], sequence_axes(site)
-    if site["recurrentOp"] not in _CELLS:
-        raise site.error(f"recurrentOp must be one of {', '.join(_CELLS)}, not {site['recurrentOp']!r}")
-    if hidden < 1 or not 1 <= site["numLayers"] <= _MOST_LAYERS:
-        raise site.error(f"there must be hidden units, and from 1 to {_MOST_LAYERS} layers")
-    if len(x) != 1 or x[0] == FREE or site.inputs[1].axes not in ((), UNKNOWN_AXES):
-        raise site.error("the operand must be a vector of fixed size, and the weights have no dynamic axes")
+def _infer(op: OpContext) -> Signature:
+    (x, weights), hidden, axes = op.shapes, op["hiddenSize"], sequence_axes(op)
+    if op["recurrentOp"] not in _CELLS:
+        raise op.error(f"recurrentOp must be one of {', '.join(_CELLS)}, not {op['recurrentOp']!r}")
+    if hidden < 1 or not 1 <= op["numLayers"] <= _MOST_LAYERS:
+        raise op.error(f"there must be hidden units, and from 1 to {_MOST_LAYERS} layers")
+    if len(x) != 1 or x[0] == FREE or op.inputs[1].axes not in ((), UNKNOWN_AXES):
+        raise op.error("the operand must be a vector of fixed size, and the weights have no dynamic axes")
     if x[0] > 0:
-        columns = _CELLS[site["recurrentOp"]].gates * sum(width + 1 for width in layer_widths(site))
+        columns = _CELLS[op["recurrentOp"]].gates * sum(width + 1 for width in layer_widths(op))
         if hidden * columns > _MOST_WEIGHTS:
-            raise site.error(f"{hidden * columns} weights are too many")
+            raise op.error(f"{hidden * columns} weights are too many")
         if weights.IsUnknown or weights.HasInferredDimension:
-            site.settle(1, (hidden * columns,) if weights == (-1,) else (hidden, columns))
+            op.settle(1, (hidden * columns,) if weights == (-1,) else (hidden, columns))
         elif prod(weights) != hidden * columns:
-            raise site.error(f"the weights must have the shape [{hidden} x {columns}], or that size")
-    return site.result((hidden * len(_shifts(site)),), axes)
+            raise op.error(f"the weights must have the shape [{hidden} x {columns}], or that size")
+    return op.result((hidden * len(_shifts(op)),), axes)
 
 
-def _pieces(site: Site, weights: Tensor, rows: int) -> list[tuple[Tensor, Tensor]]:
+def _pieces(op: OpContext, weights: Tensor, rows: int) -> list[tuple[Tensor, Tensor]]:
     """Each matrix with its bias."""
-    widths, flat = layer_widths(site), reshape(weights, (weights.size,))
+    widths, flat = layer_widths(op), reshape(weights, (weights.size,))
     pieces, start = [], 0
     for shape in [*((rows, width) for width in widths), *[(1, rows)] * len(widths)]:
         pieces.append(reshape(narrow(flat, 0, start, prod(shape)), shape))
@@ -108,22 +108,22 @@ def _pieces(site: Site, weights: Tensor, rows: int) -> list[tuple[Tensor, Tensor
     return list(zip(pieces[: len(widths)], pieces[len(widths) :], strict=True))
 
 
-def _lower(site: Site, context: Context, x: Tensor, weights: Tensor) -> Tensor:
-    cell, hidden, axes = _CELLS[site["recurrentOp"]], site["hiddenSize"], site.inputs[0].axes
-    pieces, shape = iter(_pieces(site, weights, cell.gates * hidden)), (x.shape[0], hidden)
+def _lower(op: OpContext, context: LoweringContext, x: Tensor, weights: Tensor) -> Tensor:
+    cell, hidden, axes = _CELLS[op["recurrentOp"]], op["hiddenSize"], op.inputs[0].axes
+    pieces, shape = iter(_pieces(op, weights, cell.gates * hidden)), (x.shape[0], hidden)
     # The forward states lie side by side in what is carried to the next minibatch.
-    opening = delay.opening_states(context, site.node, (site["numLayers"] * cell.states * hidden,), x.dtype)
+    opening = delay.opening_states(context, op.node, (op["numLayers"] * cell.states * hidden,), x.dtype)
     forward: list[Tensor] = []
 
     def previous(key: Hashable, shift: int, slot: int) -> Tensor:
         state = delay.delayed(context, key, axes, shape, x.dtype, shift)
         return state + narrow(opening, 1, slot * hidden, hidden) if opening and shift < 0 else state
 
-    for layer in range(site["numLayers"]):
+    for layer in range(op["numLayers"]):
         outputs = []
-        for shift in _shifts(site):
+        for shift in _shifts(op):
             (w, w_bias), (u, u_bias) = next(pieces), next(pieces)
-            keys = [(site.node, layer, shift, i) for i in range(cell.states)]
+            keys = [(op.node, layer, shift, i) for i in range(cell.states)]
             before = [previous(key, shift, len(forward) + i) for i, key in enumerate(keys)]
             products = p.matmul(x, w, False, True), p.matmul(before[0], u, False, True)
             after = cell.step(*products, (w_bias, u_bias), before)
@@ -131,7 +131,7 @@ def _lower(site: Site, context: Context, x: Tensor, weights: Tensor) -> Tensor:
             forward += after if shift < 0 else []
             outputs.append(after[0])
         x = p.concat(outputs, 1)
-    context.carried[site.node] = p.concat([delay.last_rows(context, state, axes) for state in forward], 1)
+    context.carried[op.node] = p.concat([delay.last_rows(context, state, axes) for state in forward], 1)
     return x
 
 

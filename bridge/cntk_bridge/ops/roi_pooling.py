@@ -4,31 +4,31 @@ from __future__ import annotations
 
 from math import inf
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import INT32
-from cntk_bridge.compiler.extents import fixed
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.tensor import Tensor, apply, cast, expand, maximum, reshape, where, zeros_like
-from cntk_bridge.compiler.views import narrow, permute
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import INT32
+from cntk_bridge.compiler.ir.extents import fixed
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, cast, expand, maximum, reshape, where, zeros_like
+from cntk_bridge.compiler.ir.views import narrow, permute
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops.geometry import channels_last
+from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.ops.pooling import PoolingType
 
 # The axes that the formula works in; the bins' two are where their rows and columns are reduced to.
 _SAMPLE, _REGION, _BIN_ROW, _ROW, _BIN_COLUMN, _COLUMN, _CHANNEL = range(7)
 
 
-def _infer(site: Site) -> Signature:
-    (image, regions), bins = site.shapes, list(site["roiOutputShape"])
-    if site["poolingType"] != PoolingType.Max:
-        raise site.error("regions can only be max pooled")
+def _infer(op: OpContext) -> Signature:
+    (image, regions), bins = op.shapes, list(op["roiOutputShape"])
+    if op["poolingType"] != PoolingType.Max:
+        raise op.error("regions can only be max pooled")
     if len(image) != 3 or len(regions) < 2 or regions[0] != 4 or any(n != 1 for n in regions[2:]):
-        raise site.error("the operands must be [width x height x channels] and [4 x regions]")
+        raise op.error("the operands must be [width x height x channels] and [4 x regions]")
     if len(bins) != 2 or min(bins) < 1:
-        raise site.error(f"the output shape must be a positive width and height, not {bins}")
-    return site.result((*bins, image[2], regions[1]))
+        raise op.error(f"the output shape must be a positive width and height, not {bins}")
+    return op.result((*bins, image[2], regions[1]))
 
 
 def _positions(length: int, axis: int, like: Tensor) -> Tensor:
@@ -43,12 +43,12 @@ def _inside(corners: Tensor, which: int, bins: int, length: int, axis: int) -> T
     return (position >= apply(Opcode.FLOOR, number * width)) * (position < (number + 1) * width)
 
 
-def _lower(site: Site, context: Context, x: Tensor, regions: Tensor) -> Tensor:
-    (across, down), rows = site["roiOutputShape"], context.rows(site.outputs[0].axes)
+def _lower(op: OpContext, context: LoweringContext, x: Tensor, regions: Tensor) -> Tensor:
+    (across, down), rows = op["roiOutputShape"], context.rows(op.outputs[0].axes)
     x = channels_last(expand(x, (rows, *x.shape[1:])))
     height, width, channels = fixed(x.shape[1:])
     regions = reshape(regions, (regions.shape[0], *regions.shape[-2:]))
-    scaled = reshape(regions, (*regions.shape[:2], 1, 1, 1, 1, 4)) * site["spatialScale"]
+    scaled = reshape(regions, (*regions.shape[:2], 1, 1, 1, 1, 4)) * op["spatialScale"]
     corners = where(scaled < 0, -1, 1) * apply(Opcode.FLOOR, apply(Opcode.ABS, scaled) + 0.5)
     in_column, in_row = _inside(corners, 0, across, width, _COLUMN), _inside(corners, 1, down, height, _ROW)
     image = reshape(x, (rows, 1, 1, height, 1, width, channels))

@@ -4,32 +4,32 @@ from __future__ import annotations
 
 import math
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import FLOAT64, INT32
-from cntk_bridge.compiler.extents import factor
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.routines import TopK
-from cntk_bridge.compiler.tensor import Tensor, apply, cast, const, maximum, minimum, reshape, where
-from cntk_bridge.compiler.views import narrow
-from cntk_bridge.graph.axis import UNKNOWN_AXES
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import FLOAT64, INT32
+from cntk_bridge.compiler.ir.extents import factor
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.routines import TopK
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, cast, const, maximum, minimum, reshape, where
+from cntk_bridge.compiler.ir.views import narrow
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
-from cntk_bridge.ops.generator import Generator
+from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.ops.lowering_context import LoweringContext
+from cntk_bridge.ops.random_generator import Generator
+from cntk_bridge.values.axis import UNKNOWN_AXES
 
 _BRANCHES = 16
 # The search for a number of tries: two rounds on a grid of its logarithm, then Newton's steps.
 _GRID, _GRID_STEPS, _NEWTON_STEPS = 8, (4.0, 0.5), 4
 
 
-def _classes(site: Site) -> int:
-    shape, count = site.shapes[0], site["numSamples"]
-    if not shape or any(n != 1 for n in shape[1:]) or site.inputs[0].axes not in ((), UNKNOWN_AXES):
-        raise site.error("the weights must be a vector without dynamic axes")
+def _classes(op: OpContext) -> int:
+    shape, count = op.shapes[0], op["numSamples"]
+    if not shape or any(n != 1 for n in shape[1:]) or op.inputs[0].axes not in ((), UNKNOWN_AXES):
+        raise op.error("the weights must be a vector without dynamic axes")
     if count < 1:
-        raise site.error("at least one sample is needed")
-    if not site["allowDuplicates"] and 0 <= shape[0] <= count:
-        raise site.error(f"without duplicates there must be fewer samples than classes, not {count}")
+        raise op.error("at least one sample is needed")
+    if not op["allowDuplicates"] and 0 <= shape[0] <= count:
+        raise op.error(f"without duplicates there must be fewer samples than classes, not {count}")
     return shape[0]
 
 
@@ -40,7 +40,7 @@ def _weights(x: Tensor) -> Tensor:
 def _race(weights: Tensor, count: int, generator: Generator, draw: int) -> Tensor:
     """The first `count` of each row to finish, if each takes an exponential time at its weight's rate."""
     times = -apply(Opcode.LOG, generator.uniform(weights.shape, weights.dtype, draw))
-    return p.call(TopK(), [weights / times], (weights.shape[0], count), INT32)
+    return p.custom_call(TopK(), [weights / times], (weights.shape[0], count), INT32)
 
 
 def _with_duplicates(weights: Tensor, count: int, generator: Generator) -> Tensor:
@@ -56,17 +56,17 @@ def _with_duplicates(weights: Tensor, count: int, generator: Generator) -> Tenso
     return chosen
 
 
-def _infer_sample(site: Site) -> Signature:
-    return site.result((_classes(site), site["numSamples"]), sparse=True)
+def _infer_sample(op: OpContext) -> Signature:
+    return op.result((_classes(op), op["numSamples"]), sparse=True)
 
 
-def _sample(site: Site, context: Context, x: Tensor) -> Tensor:
-    count, weights, generator = site["numSamples"], _weights(x), Generator(site, context)
-    if site["allowDuplicates"]:
+def _sample(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+    count, weights, generator = op["numSamples"], _weights(x), Generator(op, context)
+    if op["allowDuplicates"]:
         chosen = _with_duplicates(weights, count, generator)
     else:
         chosen = reshape(_race(weights, count, generator, 0), (count,))
-    return reshape(p.one_hot(chosen, _classes(site), x.dtype), context.shape(site.outputs[0]))
+    return reshape(p.one_hot(chosen, _classes(op), x.dtype), context.shape(op.outputs[0]))
 
 
 def _inclusion(shares: Tensor, count: int) -> Tensor:
@@ -87,17 +87,17 @@ def _inclusion(shares: Tensor, count: int) -> Tensor:
     return included(tries)
 
 
-def _frequency(site: Site, context: Context, x: Tensor) -> Tensor:
-    weights, count = cast(_weights(x), FLOAT64), site["numSamples"]
+def _frequency(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+    weights, count = cast(_weights(x), FLOAT64), op["numSamples"]
     shares = weights / p.total(weights)
     return reshape(
-        cast(shares * count if site["allowDuplicates"] else _inclusion(shares, count), x.dtype), x.shape
+        cast(shares * count if op["allowDuplicates"] else _inclusion(shares, count), x.dtype), x.shape
     )
 
 
-def _infer_frequency(site: Site) -> Signature:
-    _classes(site)
-    return site.result(site.shapes[0])
+def _infer_frequency(op: OpContext) -> Signature:
+    _classes(op)
+    return op.result(op.shapes[0])
 
 
 RANDOM_SAMPLE = Op("RandomSample", 45, _infer_sample, _sample)

@@ -8,15 +8,15 @@ from math import prod
 
 import numpy as np
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import INT32
-from cntk_bridge.compiler.extents import factor
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.tensor import Tensor, cast, expand, reshape, unshaped
-from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import INT32
+from cntk_bridge.compiler.ir.extents import factor
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.tensor import Tensor, cast, expand, reshape, unshaped
 from cntk_bridge.graph.nodes import Op, Signature, VariableKind
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Axes, Context, Derived, Together
+from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.ops.lowering_context import Axes, Derived, LoweringContext, Together
+from cntk_bridge.values.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.values.layout import Layout, Numbers
 from cntk_bridge.values.types import dtype_name
 
@@ -24,50 +24,50 @@ from cntk_bridge.values.types import dtype_name
 sequence_op = partial(Op, same_type=False, same_axes=False, own_axes=True)
 
 
-def sequence_axes(site: Site, position: int = 0) -> Axes:
+def sequence_axes(op: OpContext, position: int = 0) -> Axes:
     """An input's dynamic axes, which must include a sequence axis if they are known."""
-    axes = site.inputs[position].axes
+    axes = op.inputs[position].axes
     if axes != UNKNOWN_AXES and len(axes) < 2:
-        raise site.error(f"{site.operands[position]} has no sequence axis")
+        raise op.error(f"{op.operands[position]} has no sequence axis")
     return axes
 
 
-def without_sequence_axis(site: Site, position: int = 0) -> Axes:
-    axes = sequence_axes(site, position)
+def without_sequence_axis(op: OpContext, position: int = 0) -> Axes:
+    axes = sequence_axes(op, position)
     return axes if axes == UNKNOWN_AXES else (BATCH,)
 
 
-def made_axes(site: Site, make: Callable[[], Axes]) -> Axes:
+def made_axes(op: OpContext, make: Callable[[], Axes]) -> Axes:
     """New dynamic axes. As in CNTK, the node records them once the operand's are known, and keeps them."""
-    attributes = site.node.attributes
+    attributes = op.node.attributes
     if "newDynamicAxes" not in attributes:
-        if site.inputs[0].axes == UNKNOWN_AXES:
+        if op.inputs[0].axes == UNKNOWN_AXES:
             return UNKNOWN_AXES
         attributes["newDynamicAxes"] = list(make())
     axes = tuple(attributes["newDynamicAxes"])
     if axes[-1:] != (BATCH,) or len(axes) > 2 or not all(x.IsSequenceAxis() for x in axes[:-1]):
-        raise site.error(f"{list(axes)} cannot be the new dynamic axes")
+        raise op.error(f"{list(axes)} cannot be the new dynamic axes")
     return axes
 
 
-def result_like(site: Site, position: int, axes: Axes) -> Signature:
+def result_like(op: OpContext, position: int, axes: Axes) -> Signature:
     """An output with one input's shape and element type, where the others give only a layout."""
-    x = site.inputs[position]
+    x = op.inputs[position]
     return Signature(x.shape, x.dtype, axes)
 
 
-def check_paired(site: Site) -> None:
+def check_paired(op: OpContext) -> None:
     """Refuse two operands unless they are sequences on the same axes, with samples of one size."""
-    axes, (first, second) = {sequence_axes(site, 0), sequence_axes(site, 1)}, site.shapes
+    axes, (first, second) = {sequence_axes(op, 0), sequence_axes(op, 1)}, op.shapes
     if len(axes - {UNKNOWN_AXES}) > 1 or (min((1, *first, *second)) > 0 and prod(first) != prod(second)):
-        raise site.error("the operands must have the same dynamic axes and the same size")
+        raise op.error("the operands must have the same dynamic axes and the same size")
 
 
 def _spans(layout: Layout) -> Numbers:
     return np.stack([layout.starts, layout.lengths], 1).ravel()
 
 
-def spans(context: Context, subject: Hashable) -> Tensor:
+def spans(context: LoweringContext, subject: Hashable) -> Tensor:
     """A row for each sequence of a layout: its first sample and its length."""
     return context.derived(Derived(_spans, subject), (context.rows((BATCH,)), 2))
 
@@ -90,7 +90,7 @@ def _check_lengths(have: Layout, want: Layout, problem: str) -> None:
         raise ValueError(f"{problem} One has {have}, the other {want}.")
 
 
-def reconciled(site: Site, context: Context, x: Tensor, have: Axes, want: Axes) -> Tensor:
+def reconciled(op: OpContext, context: LoweringContext, x: Tensor, have: Axes, want: Axes) -> Tensor:
     """`x` on other dynamic axes: repeated along those that it lacks, or else with the same lengths."""
     if have == want:
         return x
@@ -98,22 +98,22 @@ def reconciled(site: Site, context: Context, x: Tensor, have: Axes, want: Axes) 
         return expand(x, (context.rows(want), *x.shape[1:]))
     if len(have) < len(want):
         return take_rows(x, context.owners(want))
-    problem = str(site.error("the operands' sequences must have the same lengths"))
+    problem = str(op.error("the operands' sequences must have the same lengths"))
     context.fixed(Derived(_check_lengths, Together((have, want)), (problem,)))
     return take_rows(x, p.coordinate((context.rows(want),), 0, INT32))
 
 
-def _infer(site: Site) -> Signature:
-    if not site.inputs[1].axes:
-        raise site.error("the second operand has no dynamic axes")
-    x, like = site.inputs
-    dtype = like.dtype if site.operands[0].kind == VariableKind.Constant else x.dtype
+def _infer(op: OpContext) -> Signature:
+    if not op.inputs[1].axes:
+        raise op.error("the second operand has no dynamic axes")
+    x, like = op.inputs
+    dtype = like.dtype if op.operands[0].kind == VariableKind.Constant else x.dtype
     return Signature(x.shape, dtype, like.axes)
 
 
-def _reconcile(site: Site, context: Context, x: Tensor, like: Tensor) -> Tensor:
-    x = cast(x, dtype_name(site.outputs[0].dtype))
-    return reconciled(site, context, x, site.inputs[0].axes, site.inputs[1].axes)
+def _reconcile(op: OpContext, context: LoweringContext, x: Tensor, like: Tensor) -> Tensor:
+    x = cast(x, dtype_name(op.outputs[0].dtype))
+    return reconciled(op, context, x, op.inputs[0].axes, op.inputs[1].axes)
 
 
 RECONCILE = sequence_op("ReconcileDynamicAxis", 50, _infer, _reconcile)

@@ -7,35 +7,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from cntk_bridge.compiler.tensor import Tensor, cast
+from cntk_bridge.compiler.ir.tensor import Tensor, cast
 from cntk_bridge.graph.nodes import Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context, Derived
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops.convolution import arrangement
 from cntk_bridge.ops.geometry import Slide
+from cntk_bridge.ops.lowering_context import Derived, LoweringContext
 from cntk_bridge.ops.sequence_axes import sequence_op, without_sequence_axis
 from cntk_bridge.values.layout import Layout, Numbers
 from cntk_bridge.values.shape import FREE, NDShape
 from cntk_bridge.values.types import dtype_name
 
 
-def sequence_slide(site: Site) -> Slide:
+def sequence_slide(op: OpContext) -> Slide:
     """How the kernel moves along the sequence, which counts as the axis before the channels."""
-    (kernel, x), unpacked = site.shapes, copy(site)
-    if site["transpose"] or not 1 <= len(x) < len(kernel) <= 2 * len(x) + 2:
-        raise site.error(
-            "the kernel must have an axis for the sequence before the channels, and no transpose"
-        )
-    unpacked.inputs = [site.inputs[0], replace(site.inputs[1], shape=NDShape((*x[:-1], FREE, x[-1])))]
+    (kernel, x), unpacked = op.shapes, copy(op)
+    if op["transpose"] or not 1 <= len(x) < len(kernel) <= 2 * len(x) + 2:
+        raise op.error("the kernel must have an axis for the sequence before the channels, and no transpose")
+    unpacked.inputs = [op.inputs[0], replace(op.inputs[1], shape=NDShape((*x[:-1], FREE, x[-1])))]
     slide = arrangement(unpacked).moves[-2]
-    site.settle(0, unpacked.shapes[0])
+    op.settle(0, unpacked.shapes[0])
     return slide
 
 
-def _infer(site: Site) -> Signature:
-    if not any(x.IsUnknown for x in site.shapes) and min(site.shapes[1][-1:], default=1) > 0:
-        sequence_slide(site)
-    return site.result((1,), without_sequence_axis(site, 1))
+def _infer(op: OpContext) -> Signature:
+    if not any(x.IsUnknown for x in op.shapes) and min(op.shapes[1][-1:], default=1) > 0:
+        sequence_slide(op)
+    return op.result((1,), without_sequence_axis(op, 1))
 
 
 def _lengths(layout: Layout, slide: Slide) -> Numbers:
@@ -43,8 +41,8 @@ def _lengths(layout: Layout, slide: Slide) -> Numbers:
     return np.array([max(slide.count(int(n)), 0) for n in distinct], np.int32)[places]
 
 
-def _lower(site: Site, context: Context, kernel: Tensor, x: Tensor) -> Tensor:
-    lengths, output = Derived(_lengths, site.inputs[1].axes, (sequence_slide(site),)), site.outputs[0]
+def _lower(op: OpContext, context: LoweringContext, kernel: Tensor, x: Tensor) -> Tensor:
+    lengths, output = Derived(_lengths, op.inputs[1].axes, (sequence_slide(op),)), op.outputs[0]
     return cast(context.derived(lengths, context.shape(output)), dtype_name(output.dtype))
 
 

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.compiler.dtypes import INT32
-from cntk_bridge.compiler.extents import factor, volume
-from cntk_bridge.compiler.tensor import Tensor, cast, const, reshape
-from cntk_bridge.graph.axis import BATCH, UNKNOWN_AXES, Axis
+from cntk_bridge.compiler.ir.dtypes import INT32
+from cntk_bridge.compiler.ir.extents import factor, volume
+from cntk_bridge.compiler.ir.tensor import Tensor, cast, const, reshape
 from cntk_bridge.graph.nodes import LayOut, Node, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Axes, Context, Derived, Facts
+from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.ops.lowering_context import Axes, BatchMetadata, Derived, LoweringContext
 from cntk_bridge.ops.sequence_axes import (
     made_axes,
     sequence_axes,
@@ -22,6 +21,7 @@ from cntk_bridge.ops.sequence_axes import (
     take_rows,
     without_sequence_axis,
 )
+from cntk_bridge.values.axis import BATCH, UNKNOWN_AXES, Axis
 from cntk_bridge.values.layout import Layout, Numbers
 from cntk_bridge.values.shape import FREE, NDShape
 
@@ -29,10 +29,10 @@ PADDING, NO_MASK = "sequenceUnpackPaddingValue", "sequenceUnpackSuppressMaskOutp
 _STEPS = attrgetter("longest")
 
 
-def _infer_unpack(site: Site) -> list[Signature]:
-    (x,), axes = site.inputs, without_sequence_axis(site)
+def _infer_unpack(op: OpContext) -> list[Signature]:
+    (x,), axes = op.inputs, without_sequence_axis(op)
     shapes = [x.shape if x.shape.IsUnknown else (*x.shape, FREE), (FREE,)]
-    return [site.result(shape, axes) for shape in shapes[: 1 if site[NO_MASK] else 2]]
+    return [op.result(shape, axes) for shape in shapes[: 1 if op[NO_MASK] else 2]]
 
 
 def _padded_rows(layout: Layout) -> Numbers:
@@ -40,29 +40,29 @@ def _padded_rows(layout: Layout) -> Numbers:
     return np.where(steps < layout.lengths[:, None], layout.starts[:, None] + steps, np.int32(-1)).ravel()
 
 
-def _unpack(site: Site, context: Context, x: Tensor) -> list[Tensor]:
-    axes = site.inputs[0].axes
+def _unpack(op: OpContext, context: LoweringContext, x: Tensor) -> list[Tensor]:
+    axes = op.inputs[0].axes
     cells = (context.rows((BATCH,)), context.fixed(Derived(_STEPS, axes)))
     index = context.derived(Derived(_padded_rows, axes), (volume(cells),))
-    padded = reshape(take_rows(x, index, site[PADDING]), (*cells, *x.shape[1:]))
-    return [padded, reshape(cast(index >= 0, x.dtype), cells)][: len(site.outputs)]
+    padded = reshape(take_rows(x, index, op[PADDING]), (*cells, *x.shape[1:]))
+    return [padded, reshape(cast(index >= 0, x.dtype), cells)][: len(op.outputs)]
 
 
-def _packed(site: Site, axes: Axes) -> Signature:
-    x = site.inputs[0]
+def _packed(op: OpContext, axes: Axes) -> Signature:
+    x = op.inputs[0]
     if x.axes not in ((BATCH,), UNKNOWN_AXES) or not x.shape:
-        raise site.error("the operand must have a static axis, a batch axis and no sequence axis")
+        raise op.error("the operand must have a static axis, a batch axis and no sequence axis")
     return Signature(x.shape if x.shape.IsUnknown else NDShape(x.shape[:-1]), x.dtype, axes)
 
 
-def _infer_to_sequence(site: Site) -> Signature:
-    if any(x.axes not in ((BATCH,), UNKNOWN_AXES) or max((1, *x.shape)) > 1 for x in site.inputs[1:]):
-        raise site.error("the lengths must be one number for each sequence")
-    return _packed(site, made_axes(site, lambda: (Axis(site["sequenceAxis"] + site.operands[0].uid), BATCH)))
+def _infer_to_sequence(op: OpContext) -> Signature:
+    if any(x.axes not in ((BATCH,), UNKNOWN_AXES) or max((1, *x.shape)) > 1 for x in op.inputs[1:]):
+        raise op.error("the lengths must be one number for each sequence")
+    return _packed(op, made_axes(op, lambda: (Axis(op["sequenceAxis"] + op.operands[0].uid), BATCH)))
 
 
-def _infer_to_sequence_like(site: Site) -> Signature:
-    return _packed(site, sequence_axes(site, 1))
+def _infer_to_sequence_like(op: OpContext) -> Signature:
+    return _packed(op, sequence_axes(op, 1))
 
 
 def _needs(node: Node) -> tuple[int, ...]:
@@ -76,8 +76,8 @@ def _probe(position: int, x: Tensor) -> Tensor:
     return x if position else const(factor(x.shape[1]), x.shape[:1], INT32)
 
 
-def _lay_out(node: Node, facts: Facts, lengths: NDArray[Any] | None = None) -> Layout:
-    sequences = facts[BATCH,].sequences
+def _lay_out(node: Node, metadata: BatchMetadata, lengths: NDArray[Any] | None = None) -> Layout:
+    sequences = metadata[BATCH,].sequences
     if lengths is None:
         return Layout.uniform(sequences, node.inputs[0].signature.shape[-1])
     if len(lengths) != sequences or not (lengths >= 1).all() or lengths.sum(dtype=np.float64) >= 2**31:
@@ -91,9 +91,9 @@ def _real_cells(layout: Layout, steps: int, problem: str) -> Numbers:
     return layout.owners * steps + layout.positions
 
 
-def _to_sequence(site: Site, context: Context, x: Tensor, *others: Tensor) -> Tensor:
-    axes, steps = site.outputs[0].axes, factor(x.shape[1])
-    problem = str(site.error("the operand's last axis is too short"))
+def _to_sequence(op: OpContext, context: LoweringContext, x: Tensor, *others: Tensor) -> Tensor:
+    axes, steps = op.outputs[0].axes, factor(x.shape[1])
+    problem = str(op.error("the operand's last axis is too short"))
     index = context.derived(Derived(_real_cells, axes, (steps, problem)), (context.rows(axes),))
     return take_rows(reshape(x, (volume(x.shape[:2]), *x.shape[2:])), index)
 

@@ -5,44 +5,44 @@ from __future__ import annotations
 from functools import cache, partial
 from math import inf
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.routines import SequenceMax
-from cntk_bridge.compiler.tensor import Tensor, const, where
-from cntk_bridge.graph.axis import BATCH, Axis
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.routines import SequenceMax
+from cntk_bridge.compiler.ir.tensor import Tensor, const, where
 from cntk_bridge.graph.nodes import Block, Node, Op, Signature
-from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.graph.walk import SHORTCUTS
-from cntk_bridge.ops.context import Axes, Context
+from cntk_bridge.ops.lowering_context import Axes, LoweringContext
 from cntk_bridge.ops.sequence_axes import as_rows, sequence_op, spans, without_sequence_axis
 from cntk_bridge.ops.sequence_padding import PADDING, UNPACK
+from cntk_bridge.values.axis import BATCH, Axis
 
 BLOCK_NAME = "Sequence::ReduceElements"
 NEUTRAL = {"Sum": 0.0, "Max": -inf, "Min": inf, "Prod": 1.0, "LogSum": -inf}
 
 
-def sequence_sum(context: Context, x: Tensor, axes: Axes) -> Tensor:
+def sequence_sum(context: LoweringContext, x: Tensor, axes: Axes) -> Tensor:
     zeros = const(0, (context.rows((BATCH,)), *x.shape[1:]), x.dtype)
     return p.scatter_add(zeros, (context.owners(axes), x))
 
 
-def _sequence_max(context: Context, x: Tensor, axes: Axes) -> Tensor:
+def _sequence_max(context: LoweringContext, x: Tensor, axes: Axes) -> Tensor:
     def gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
         return [where(x.eq(context.along_sequences(y, axes)), context.along_sequences(g, axes), 0)]
 
     shape = (context.rows((BATCH,)), *x.shape[1:])
-    largest = p.call(SequenceMax(), [spans(context, axes), as_rows(x)], shape, x.dtype)
+    largest = p.custom_call(SequenceMax(), [spans(context, axes), as_rows(x)], shape, x.dtype)
     return p.with_gradient(largest, [x], gradient)
 
 
 _FORMULAS = {"Sum": sequence_sum, "Max": _sequence_max}
 
 
-def _infer(site: Site) -> Signature:
-    return site.result(site.shapes[0], without_sequence_axis(site))
+def _infer(op: OpContext) -> Signature:
+    return op.result(op.shapes[0], without_sequence_axis(op))
 
 
-def _lower(kind: str, site: Site, context: Context, x: Tensor) -> Tensor:
-    return _FORMULAS[kind](context, x, site.inputs[0].axes)
+def _lower(kind: str, op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+    return _FORMULAS[kind](context, x, op.inputs[0].axes)
 
 
 @cache

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.tensor import Tensor, cast, const
-from cntk_bridge.graph.axis import BATCH, Axis
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.tensor import Tensor, cast, const
 from cntk_bridge.graph.nodes import LayOut, Node, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Axes, Context, Derived, Facts, Together
+from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.ops.lowering_context import Axes, BatchMetadata, Derived, LoweringContext, Together
 from cntk_bridge.ops.sequence_axes import (
     made_axes,
     reconciled,
@@ -22,6 +21,7 @@ from cntk_bridge.ops.sequence_axes import (
     sequence_op,
     take_rows,
 )
+from cntk_bridge.values.axis import BATCH, Axis
 from cntk_bridge.values.layout import Layout, Numbers
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import dtype_name
@@ -50,12 +50,12 @@ def check_counts(node: Node, counts: NDArray[Any]) -> None:
         raise ValueError(f"{where} selects no step of any sequence, and a minibatch cannot be empty.")
 
 
-def _derived_axes(site: Site) -> Axes:
-    if SCALING not in site.node.attributes:
-        return Axis(f"whereNodeDynamicAxis_conditionVar_{site.operands[0].uid}"), BATCH
-    source, scaling, additive = site.inputs[0].axes[0], site[SCALING], site[ADDITIVE]
+def _derived_axes(op: OpContext) -> Axes:
+    if SCALING not in op.node.attributes:
+        return Axis(f"whereNodeDynamicAxis_conditionVar_{op.operands[0].uid}"), BATCH
+    source, scaling, additive = op.inputs[0].axes[0], op[SCALING], op[ADDITIVE]
     if scaling < 0 or (scaling == 0 and additive <= 0):
-        raise site.error(f"no sequence has {scaling} times another's length plus {additive}")
+        raise op.error(f"no sequence has {scaling} times another's length plus {additive}")
     if (scaling, additive) in ((0, 1), (1, 0)):
         return (source, BATCH)[additive:]
     change = f"plus_{additive}" if additive > 0 else f"minus_{-additive}"
@@ -63,11 +63,11 @@ def _derived_axes(site: Site) -> Axes:
     return Axis(f"{source.Name}_{suffix}"), BATCH
 
 
-def _infer_where(site: Site) -> Signature:
-    sequence_axes(site)
-    if any(n > 1 for n in site.shapes[0]):
-        raise site.error("the condition must have one number for each step")
-    return Signature(NDShape(), site.inputs[0].dtype, made_axes(site, lambda: _derived_axes(site)))
+def _infer_where(op: OpContext) -> Signature:
+    sequence_axes(op)
+    if any(n > 1 for n in op.shapes[0]):
+        raise op.error("the condition must have one number for each step")
+    return Signature(NDShape(), op.inputs[0].dtype, made_axes(op, lambda: _derived_axes(op)))
 
 
 def _running_sums(values: NDArray[np.float64], layout: Layout) -> NDArray[np.float64]:
@@ -77,9 +77,9 @@ def _running_sums(values: NDArray[np.float64], layout: Layout) -> NDArray[np.flo
     return restarted
 
 
-def _select(node: Node, facts: Facts, condition: NDArray[Any]) -> Selection:
+def _select(node: Node, metadata: BatchMetadata, condition: NDArray[Any]) -> Selection:
     """A step comes as often as it takes to keep up with the running sum of the condition."""
-    source: Layout = facts[node.inputs[0].signature.axes]
+    source: Layout = metadata[node.inputs[0].signature.axes]
     weights = condition.astype(np.float64)
     if len(weights) != source.samples or not np.abs(weights).sum() <= _MOST_SAMPLES:
         raise ValueError(
@@ -100,14 +100,14 @@ def _select(node: Node, facts: Facts, condition: NDArray[Any]) -> Selection:
     return selection
 
 
-def _where(site: Site, context: Context, condition: Tensor) -> Tensor:
-    output = site.outputs[0]
-    return cast(context.derived(Derived(_CHOSEN, site.node), context.shape(output)), dtype_name(output.dtype))
+def _where(op: OpContext, context: LoweringContext, condition: Tensor) -> Tensor:
+    output = op.outputs[0]
+    return cast(context.derived(Derived(_CHOSEN, op.node), context.shape(output)), dtype_name(output.dtype))
 
 
-def _infer_index(site: Site) -> Signature:
-    sequence_axes(site)
-    return result_like(site, 1, site.inputs[1].axes)
+def _infer_index(op: OpContext) -> Signature:
+    sequence_axes(op)
+    return result_like(op, 1, op.inputs[1].axes)
 
 
 def _packed_rows(selection: Selection, source: Layout, problem: str) -> Numbers:
@@ -116,38 +116,38 @@ def _packed_rows(selection: Selection, source: Layout, problem: str) -> Numbers:
     return source.starts.repeat(selection.lengths) + selection.chosen
 
 
-def _packed_index(site: Site, context: Context, x: Tensor, steps: Tensor) -> Tensor:
-    if (maker := site.operands[1].owner) is None or maker.op is not WHERE:
-        raise site.error("the second operand must be the result of Where")
-    problem = str(site.error("the condition selects a step beyond the end of a sequence"))
-    rows = Derived(_packed_rows, Together((maker, site.inputs[0].axes)), (problem,))
+def _packed_index(op: OpContext, context: LoweringContext, x: Tensor, steps: Tensor) -> Tensor:
+    if (maker := op.operands[1].owner) is None or maker.op is not WHERE:
+        raise op.error("the second operand must be the result of Where")
+    problem = str(op.error("the condition selects a step beyond the end of a sequence"))
+    rows = Derived(_packed_rows, Together((maker, op.inputs[0].axes)), (problem,))
     return cast(context.derived(rows, steps.shape), steps.dtype)
 
 
-def _rows(site: Site, index: Tensor) -> Tensor:
+def _rows(op: OpContext, index: Tensor) -> Tensor:
     """The whole numbers behind a PackedIndex, of which floats would lose the large ones."""
-    if (maker := site.operands[1].owner) is None or maker.op is not PACKED_INDEX:
-        raise site.error("the second operand must be the result of PackedIndex")
+    if (maker := op.operands[1].owner) is None or maker.op is not PACKED_INDEX:
+        raise op.error("the second operand must be the result of PackedIndex")
     return index.sources[0]
 
 
-def _infer_gather(site: Site) -> Signature:
-    return result_like(site, 0, site.inputs[1].axes)
+def _infer_gather(op: OpContext) -> Signature:
+    return result_like(op, 0, op.inputs[1].axes)
 
 
-def _gather(site: Site, context: Context, x: Tensor, index: Tensor) -> Tensor:
-    return take_rows(x, _rows(site, index))
+def _gather(op: OpContext, context: LoweringContext, x: Tensor, index: Tensor) -> Tensor:
+    return take_rows(x, _rows(op, index))
 
 
-def _infer_scatter(site: Site) -> Signature:
-    if not site.inputs[0].axes:
-        raise site.error("the operand has no dynamic axes")
-    return result_like(site, 0, sequence_axes(site, 2))
+def _infer_scatter(op: OpContext) -> Signature:
+    if not op.inputs[0].axes:
+        raise op.error("the operand has no dynamic axes")
+    return result_like(op, 0, sequence_axes(op, 2))
 
 
-def _scatter(site: Site, context: Context, x: Tensor, index: Tensor, condition: Tensor) -> Tensor:
-    x = reconciled(site, context, x, site.inputs[0].axes, site.inputs[1].axes)
-    return p.scatter_add(const(0, context.shape(site.outputs[0]), x.dtype), (_rows(site, index), x))
+def _scatter(op: OpContext, context: LoweringContext, x: Tensor, index: Tensor, condition: Tensor) -> Tensor:
+    x = reconciled(op, context, x, op.inputs[0].axes, op.inputs[1].axes)
+    return p.scatter_add(const(0, context.shape(op.outputs[0]), x.dtype), (_rows(op, index), x))
 
 
 WHERE = sequence_op("Where", 13, _infer_where, _where, lay_out=LayOut(_select, lambda node: (0,)))

@@ -6,13 +6,13 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from cntk_bridge.compiler.tensor import Tensor
+from cntk_bridge.compiler.ir.tensor import Tensor
 from cntk_bridge.graph.nodes import Block, LayOut, Node, Op, Signature, Var, VariableKind
-from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.graph.walk import SHORTCUTS
-from cntk_bridge.ops.context import Context, Derived, Facts, Together
 from cntk_bridge.ops.delay import FUTURE_VALUE, PAST_VALUE
 from cntk_bridge.ops.elementwise import ELEMENT_TIMES, MINUS
+from cntk_bridge.ops.lowering_context import BatchMetadata, Derived, LoweringContext, Together
 from cntk_bridge.ops.sequence_axes import RECONCILE, result_like, sequence_op, take_rows
 from cntk_bridge.ops.sequence_selection import GATHER_PACKED, PACKED_INDEX, WHERE, check_counts
 from cntk_bridge.values.layout import Layout, Numbers
@@ -66,8 +66,8 @@ def _place(index: int, lengths: Numbers) -> Numbers:
     return np.minimum(lengths, index) if index >= 0 else np.maximum(lengths + index, 0)
 
 
-def _lay_out(begin: int, end: int, node: Node, facts: Facts) -> Layout:
-    lengths = facts[node.inputs[-1].signature.axes].lengths
+def _lay_out(begin: int, end: int, node: Node, metadata: BatchMetadata) -> Layout:
+    lengths = metadata[node.inputs[-1].signature.axes].lengths
     counts = np.maximum((_place(end, lengths) if end else lengths) - _place(begin, lengths), 0)
     check_counts(node, counts)
     return Layout(counts) if len(node.outputs[0].signature.axes) == 2 else Layout.uniform(len(counts), 1)
@@ -78,13 +78,13 @@ def _rows(sliced: Layout, source: Layout, begin: int) -> Numbers:
     return firsts.repeat(sliced.lengths) + sliced.positions
 
 
-def _infer(site: Site) -> Signature:
-    return result_like(site, -1, site.node.outputs[0].signature.axes)
+def _infer(op: OpContext) -> Signature:
+    return result_like(op, -1, op.node.outputs[0].signature.axes)
 
 
-def _lower(begin: int, site: Site, context: Context, *inputs: Tensor) -> Tensor:
-    rows = Derived(_rows, Together((site.node, site.inputs[-1].axes)), (begin,))
-    return take_rows(inputs[-1], context.derived(rows, (context.rows(site.outputs[0].axes),)))
+def _lower(begin: int, op: OpContext, context: LoweringContext, *inputs: Tensor) -> Tensor:
+    rows = Derived(_rows, Together((op.node, op.inputs[-1].axes)), (begin,))
+    return take_rows(inputs[-1], context.derived(rows, (context.rows(op.outputs[0].axes),)))
 
 
 @lru_cache(maxsize=256)

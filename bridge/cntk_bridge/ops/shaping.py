@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from math import prod
 
-from cntk_bridge.compiler.tensor import Tensor, reshape
-from cntk_bridge.compiler.views import permute
-from cntk_bridge.graph.axis import END_STATIC, Axis
+from cntk_bridge.compiler.ir.tensor import Tensor, reshape
+from cntk_bridge.compiler.ir.views import permute
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops.elementwise import aligned
+from cntk_bridge.ops.lowering_context import LoweringContext
+from cntk_bridge.values.axis import END_STATIC, Axis
 from cntk_bridge.values.shape import NDShape
 
 # How many axes an operand can be extended to by naming an axis that it lacks. CNTK's tensors end there.
 _MOST_AXES = 12
 
 
-def position(site: Site, axis: Axis, rank: int) -> int:
+def position(op: OpContext, axis: Axis, rank: int) -> int:
     """The index of a static axis that may lie beyond the last."""
     if axis == END_STATIC:
-        site.resolved[axis] = Axis(rank)
+        op.resolved[axis] = Axis(rank)
         return rank
     beyond = isinstance(axis, Axis) and axis.IsStatic and axis.StaticAxisIndex() >= rank
-    return site.axis(axis, max(rank + 1, _MOST_AXES) if beyond else rank)
+    return op.axis(axis, max(rank + 1, _MOST_AXES) if beyond else rank)
 
 
 def extended(shape: NDShape, rank: int) -> tuple[int, ...]:
@@ -31,60 +31,60 @@ def extended(shape: NDShape, rank: int) -> tuple[int, ...]:
     return (*shape, *(1,) * (rank - len(shape)))
 
 
-def _infer_reshape(site: Site) -> Signature:
-    (shape,), new, settings = site.shapes, NDShape(site["newShape"]), site.node.attributes
-    begin = position(site, settings.get("beginAxis", Axis(0)), len(shape))
-    end = position(site, settings.get("endAxis", END_STATIC), len(shape))
+def _infer_reshape(op: OpContext) -> Signature:
+    (shape,), new, settings = op.shapes, NDShape(op["newShape"]), op.node.attributes
+    begin = position(op, settings.get("beginAxis", Axis(0)), len(shape))
+    end = position(op, settings.get("endAxis", END_STATIC), len(shape))
     if not begin <= end <= len(shape):
-        raise site.error(f"axes {begin} to {end} are not a range among the operand's {len(shape)}")
+        raise op.error(f"axes {begin} to {end} are not a range among the operand's {len(shape)}")
     if new.IsUnknown or 0 in new or sum(n < 0 for n in new) > 1:
-        raise site.error(f"the new shape {new} must have positive dimensions, and at most one to be inferred")
+        raise op.error(f"the new shape {new} must have positive dimensions, and at most one to be inferred")
     old = NDShape(shape[begin:end])
     if old.HasUnboundDimension:
         rest = max(n for n in old if n < 0)
     else:
         rest, left_over = divmod(prod(old), prod(n for n in new if n > 0))
         if left_over or (rest != 1 and not new.HasUnboundDimension):
-            raise site.error(f"the {prod(old)} elements of {old} do not fill {new}")
+            raise op.error(f"the {prod(old)} elements of {old} do not fill {new}")
     lengths = (*shape[:begin], *(rest if n < 0 else n for n in new), *shape[end:])
-    return site.result(lengths, sparse=site.inputs[0].sparse)
+    return op.result(lengths, sparse=op.inputs[0].sparse)
 
 
-def _infer_squeeze(site: Site) -> Signature:
-    (shape,) = site.shapes
-    if "axisVec" not in site.node.attributes and "axis" not in site.node.attributes:
-        return site.result(n for n in shape if n != 1)
-    axes = site["axisVec"] if "axisVec" in site.node.attributes else [site["axis"]]
-    dropped = {site.axis(axis, len(shape)) for axis in axes}
+def _infer_squeeze(op: OpContext) -> Signature:
+    (shape,) = op.shapes
+    if "axisVec" not in op.node.attributes and "axis" not in op.node.attributes:
+        return op.result(n for n in shape if n != 1)
+    axes = op["axisVec"] if "axisVec" in op.node.attributes else [op["axis"]]
+    dropped = {op.axis(axis, len(shape)) for axis in axes}
     if long := [axis for axis in dropped if shape[axis] > 1]:
-        raise site.error(f"axis {long[0]} has length {shape[long[0]]}, not 1")
-    return site.result(n for axis, n in enumerate(shape) if axis not in dropped)
+        raise op.error(f"axis {long[0]} has length {shape[long[0]]}, not 1")
+    return op.result(n for axis, n in enumerate(shape) if axis not in dropped)
 
 
-def _reshape(site: Site, context: Context, x: Tensor) -> Tensor:
-    return reshape(x, context.shape(site.outputs[0]))
+def _reshape(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+    return reshape(x, context.shape(op.outputs[0]))
 
 
-def axis_order(site: Site) -> list[int]:
+def axis_order(op: OpContext) -> list[int]:
     """The operand's axis for each axis of the result."""
-    rank = len(site.shapes[0])
-    if "axisVec" in site.node.attributes:
-        order = [site.axis(axis, rank) for axis in site["axisVec"]]
+    rank = len(op.shapes[0])
+    if "axisVec" in op.node.attributes:
+        order = [op.axis(axis, rank) for axis in op["axisVec"]]
         if sorted(order) != [*range(rank)]:
-            raise site.error(f"{order} is not a permutation of the axes")
+            raise op.error(f"{order} is not a permutation of the axes")
         return order
-    a, b = (position(site, site[name], rank) for name in ("axis1", "axis2"))
+    a, b = (position(op, op[name], rank) for name in ("axis1", "axis2"))
     return [{a: b, b: a}.get(axis, axis) for axis in range(max(rank, a + 1, b + 1))]
 
 
-def _infer_transpose(site: Site) -> Signature:
-    order = axis_order(site)
-    shape = extended(site.shapes[0], len(order))
-    return site.result(shape[axis] for axis in order)
+def _infer_transpose(op: OpContext) -> Signature:
+    order = axis_order(op)
+    shape = extended(op.shapes[0], len(order))
+    return op.result(shape[axis] for axis in order)
 
 
-def _transpose(site: Site, context: Context, x: Tensor) -> Tensor:
-    order = axis_order(site)
+def _transpose(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+    order = axis_order(op)
     return permute(aligned(x, len(order)), [0, *(len(order) - axis for axis in reversed(order))])
 
 

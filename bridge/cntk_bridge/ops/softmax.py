@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.tensor import Tensor, apply
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.tensor import Tensor, apply
 from cntk_bridge.graph.nodes import Op
-from cntk_bridge.graph.site import Site
-from cntk_bridge.ops.context import Context
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops.elementwise import broadcast
+from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.ops.reductions import exponentials, first_extreme, numbering
 
 
-def column_axes(site: Site, x: Tensor) -> Sequence[int]:
+def column_axes(op: OpContext, x: Tensor) -> Sequence[int]:
     """The axes that make up one column of the matrix that CNTK keeps the first operand in."""
     static = range(1, len(x.shape))
-    return static if site.inputs[0].axes else static[-1:]
+    return static if op.inputs[0].axes else static[-1:]
 
 
 def _softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -38,8 +38,8 @@ def hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _over_columns(name: str, code: int, formula: Callable[[Tensor, Sequence[int]], Tensor]) -> Op:
-    def lower(site: Site, context: Context, x: Tensor) -> Tensor:
-        return formula(x, column_axes(site, x))
+    def lower(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
+        return formula(x, column_axes(op, x))
 
     return Op(name, code, broadcast, lower)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.chunks import Chunk, Deserializer
 from cntk_bridge.readers.datasets import data_set
 from cntk_bridge.readers.samples import Data, compact, stored
@@ -15,7 +14,7 @@ from cntk_bridge.readers.shuffle import Randomization
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column
-from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.arguments import checked, whole_number
 from cntk_bridge.values.arrays import host_array
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.packing import columns_of

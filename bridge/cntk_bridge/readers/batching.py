@@ -10,7 +10,7 @@ import numpy as np
 from cntk_bridge.readers.chance import Draws
 from cntk_bridge.readers.samples import Data, join, stored
 from cntk_bridge.readers.timeline import Position, Request, Run, Timeline
-from cntk_bridge.readers.window import Column, Decoder, Window
+from cntk_bridge.readers.window import Column, SampleDecoder, SequenceWindow
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.mblayout import MBLayout
 
@@ -21,7 +21,7 @@ class Rest(NamedTuple):
     origin: Position  # from where a worker of this rank finds it next
     workers: int
     rank: int
-    window: Window
+    window: SequenceWindow
     offset: int
     length: int
     ends_sweep: bool
@@ -40,7 +40,7 @@ class State(NamedTuple):
     draws: Mapping[int, Draws] = {}  # by stream
 
 
-class Batch(NamedTuple):
+class PackedBatch(NamedTuple):
     """A minibatch before it is made into Values, with the source's state after it."""
 
     streams: list[tuple[Data, Layout | MBLayout]]  # none once the limit is reached
@@ -48,7 +48,7 @@ class Batch(NamedTuple):
     state: State
 
 
-def whole_sequences(timeline: Timeline, at: Position, request: Request) -> Batch:
+def whole_sequences(timeline: Timeline, at: Position, request: Request) -> PackedBatch:
     """The next minibatch of uncut sequences."""
     runs, after = timeline.take(at, request)
     streams: list[tuple[Data, Layout | MBLayout]] = []
@@ -60,10 +60,12 @@ def whole_sequences(timeline: Timeline, at: Position, request: Request) -> Batch
             streams.append((column.samples.read(slice(starts[first], starts[stop])), layout))
     elif runs:
         streams = [_across_windows(runs, stream) for stream in range(len(timeline.data.streams))]
-    return Batch(streams, after.sweep > at.sweep, State(after))
+    return PackedBatch(streams, after.sweep > at.sweep, State(after))
 
 
-def decoded(batch: Batch, decoders: Mapping[int, Decoder], before: Mapping[int, Draws]) -> Batch:
+def decoded(
+    batch: PackedBatch, decoders: Mapping[int, SampleDecoder], before: Mapping[int, Draws]
+) -> PackedBatch:
     """The minibatch with images in place of their numbers, less the sequences whose images are skipped."""
     streams, draws = list(batch.streams), dict(before)
     for stream, decoder in decoders.items():
@@ -74,7 +76,7 @@ def decoded(batch: Batch, decoders: Mapping[int, Decoder], before: Mapping[int, 
                 streams = [_only(kept, *x) for x in streams if kept]
             if kept:
                 streams[stream] = images, streams[stream][1]
-    return Batch(streams, batch.sweep_end, batch.state._replace(draws=draws))
+    return PackedBatch(streams, batch.sweep_end, batch.state._replace(draws=draws))
 
 
 def _only(kept: list[int], data: Data, layout: Layout | MBLayout) -> tuple[Data, Layout]:

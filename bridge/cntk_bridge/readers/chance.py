@@ -8,12 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from cntk_bridge.backends.cpu.ziggurat import layers
+from cntk_bridge.values.random.ziggurat import layers
 
 _RANGE, _BLOCK = 2**32, 256
 
 
-class _Block:
+class _WordBlock:
     """A run of a generator's words. Runs form a chain, so an earlier state of a source stays usable."""
 
     def __init__(self, generator: np.random.RandomState, first: int) -> None:
@@ -21,8 +21,8 @@ class _Block:
         self.words = _words(generator, _BLOCK)
 
     @cached_property
-    def following(self) -> _Block:
-        return _Block(self._generator, self.first + _BLOCK)
+    def following(self) -> _WordBlock:
+        return _WordBlock(self._generator, self.first + _BLOCK)
 
 
 def _words(generator: np.random.RandomState, count: int) -> memoryview:
@@ -34,7 +34,7 @@ class Chance:
 
     __slots__ = ("_block", "seed", "used")
 
-    def __init__(self, seed: int, used: int = 0, block: _Block | None = None) -> None:
+    def __init__(self, seed: int, used: int = 0, block: _WordBlock | None = None) -> None:
         self.seed, self.used, self._block = seed, used, block
 
     def copy(self) -> Chance:
@@ -47,7 +47,7 @@ class Chance:
             )  # unlike NumPy's newer ones, seeded as in C++
             for done in range(0, self.used, 2**20):
                 _words(generator, min(self.used - done, 2**20))
-            self._block = _Block(generator, self.used)
+            self._block = _WordBlock(generator, self.used)
         elif self.used == self._block.first + _BLOCK:
             self._block = self._block.following
         self.used += 1

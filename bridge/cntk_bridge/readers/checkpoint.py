@@ -12,7 +12,7 @@ from cntk_bridge.readers.migration import Version1Order
 from cntk_bridge.readers.timeline import ANY, Position, Request, Timeline
 from cntk_bridge.readers.truncation import next_sequence
 from cntk_bridge.readers.window import DataSet
-from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, copied, entry
+from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT, copied, entry
 
 _SAMPLES = "minibatchSourcePosition"  # CNTK's only entry
 # Set by whoever also restores the recurrent state. Without that, the rest of a cut sequence starts afresh.

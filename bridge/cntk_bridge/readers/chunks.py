@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from cntk_bridge.readers.samples import Indices, offsets_of
 from cntk_bridge.readers.shuffle import Census
 from cntk_bridge.readers.streams import StreamInformation
-from cntk_bridge.readers.window import Column, Decoder
+from cntk_bridge.readers.window import Column, SampleDecoder
 
 CHUNK_BYTES = 32 * 2**20
 
@@ -38,7 +38,7 @@ class Deserializer(Protocol):
     group: int = 1  # how many chunks are worth loading together
 
     @property
-    def decoders(self) -> Mapping[int, Decoder]:
+    def decoders(self) -> Mapping[int, SampleDecoder]:
         """For each stream whose column holds only numbers, what makes the samples."""
         return {}
 
@@ -100,7 +100,7 @@ def counts_among(kept: Indices, counts: Indices) -> Indices:
     return np.diff(kept.searchsorted(offsets_of(counts)))
 
 
-class Joined(Deserializer):
+class JoinedDeserializer(Deserializer):
     """The first file's sequences whose keys are in all the others, loaded as one chunk."""
 
     def __init__(self, files: Sequence[Deserializer]) -> None:
@@ -108,7 +108,7 @@ class Joined(Deserializer):
         self.streams = [x for file in files for x in file.streams]
 
     @property
-    def decoders(self) -> Mapping[int, Decoder]:
+    def decoders(self) -> Mapping[int, SampleDecoder]:
         places = [(file, stream) for file in self._files for stream in range(len(file.streams))]
         return {
             i: file.decoders[stream] for i, (file, stream) in enumerate(places) if stream in file.decoders

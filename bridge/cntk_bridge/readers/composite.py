@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.cbf import settings as cbf
-from cntk_bridge.readers.chunks import Deserializer, Errors, Joined
+from cntk_bridge.readers.chunks import Deserializer, Errors, JoinedDeserializer
 from cntk_bridge.readers.config import MinibatchSourceConfig
 from cntk_bridge.readers.ctf import settings as ctf
 from cntk_bridge.readers.datasets import data_set
@@ -14,7 +13,8 @@ from cntk_bridge.readers.images import settings as images
 from cntk_bridge.readers.settings import Settings
 from cntk_bridge.readers.shuffle import Randomization
 from cntk_bridge.readers.window import DataSet
-from cntk_bridge.values.dictionary import plain
+from cntk_bridge.values.arguments import whole_number
+from cntk_bridge.values.dictionary.types import plain
 
 _OPENERS: dict[str, Callable[[Settings, Errors], Deserializer]] = {
     ctf.TYPE: ctf.open_text,
@@ -42,7 +42,7 @@ def open_files(config: MinibatchSourceConfig) -> DataSet:
     files = [_open(settings, errors) for settings in config.deserializers]
     if not files:
         raise ValueError("A MinibatchSourceConfig needs at least one deserializer.")
-    file = files[0] if len(files) == 1 else Joined(files)
+    file = files[0] if len(files) == 1 else JoinedDeserializer(files)
     return data_set(file, Randomization(seed, chunks, samples), config.isFrameModeEnabled)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cntk_bridge.model.library.utilities import GetTraceLevel
+from cntk_bridge.api.functions.utilities import GetTraceLevel
 from cntk_bridge.values.arguments import checked
-from cntk_bridge.values.dictionary import copied
+from cntk_bridge.values.dictionary.types import copied
 
 FULL_DATA_SWEEP = 2**64 - 2
 INFINITELY_REPEAT = 2**64 - 1

@@ -13,7 +13,7 @@ from cntk_bridge.readers.chunks import Deserializer
 from cntk_bridge.readers.config import DEFAULT_WINDOW
 from cntk_bridge.readers.samples import Indices, members, offsets_of
 from cntk_bridge.readers.shuffle import Census, Randomization, Shuffle, shuffled
-from cntk_bridge.readers.window import DataSet, Origins, Window, gathered, sizing_stream
+from cntk_bridge.readers.window import DataSet, Origins, SequenceWindow, gathered, sizing_stream
 
 
 def data_set(file: Deserializer, randomization: Randomization, frames: bool = False) -> FileData:
@@ -35,7 +35,7 @@ class FileData(DataSet):
         self._sizing = sizing_stream(self.streams)
         self.windows = len(range(0, file.chunks, file.group))
 
-    def load(self, chunks: Sequence[int]) -> tuple[Window, Indices]:
+    def load(self, chunks: Sequence[int]) -> tuple[SequenceWindow, Indices]:
         """The sequences of some chunks, and the count in each."""
         keys, columns, counts, sizes = self.file.load(chunks)
         for stream, column in zip(self.streams, columns, strict=True):
@@ -44,9 +44,9 @@ class FileData(DataSet):
                     f"Frame mode needs sequences of one sample, but {self.file.name} has one of "
                     f"{column.lengths.max()} in stream '{stream.m_name}'."
                 )
-        return Window(len(keys), columns, self._sizing, sizes), counts
+        return SequenceWindow(len(keys), columns, self._sizing, sizes), counts
 
-    def _group(self, order: Sequence[int], index: int) -> Window:
+    def _group(self, order: Sequence[int], index: int) -> SequenceWindow:
         return self.load(order[index * self.file.group : (index + 1) * self.file.group])[0]
 
 
@@ -55,9 +55,9 @@ class _InOrder(FileData):
 
     def __init__(self, file: Deserializer, randomization: Randomization, frames: bool) -> None:
         super().__init__(file, randomization, frames)
-        self._kept: dict[int, Window] = {}
+        self._kept: dict[int, SequenceWindow] = {}
 
-    def window(self, sweep: int, index: int) -> Window:
+    def window(self, sweep: int, index: int) -> SequenceWindow:
         window = self._kept.get(index) or self._group(range(self.file.chunks), index)
         if self.windows <= DEFAULT_WINDOW:
             self._kept[index] = window
@@ -72,12 +72,12 @@ class _Resident(FileData):
         self.windows = 1
 
     @cached_property
-    def _whole(self) -> tuple[Window, Census]:
+    def _whole(self) -> tuple[SequenceWindow, Census]:
         window, counts = self.load(range(self.file.chunks))
         counts = counts[counts > 0]
         return window, Census(counts, np.diff([window.starts[x] for x in offsets_of(counts).tolist()]))
 
-    def window(self, sweep: int, index: int) -> Window:
+    def window(self, sweep: int, index: int) -> SequenceWindow:
         window, census = self._whole
         if len(census.sequences) < 2:
             return window.reordered(shuffled(window.count, self.randomization.seed + sweep))
@@ -96,9 +96,9 @@ class _Rolling(FileData):
         super().__init__(file, randomization, frames)
         self._lock = Lock()
         self._next: tuple[int, int, Shuffle] | None = None
-        self._loaded: dict[int, Window] = {}
+        self._loaded: dict[int, SequenceWindow] = {}
 
-    def window(self, sweep: int, index: int) -> Window:
+    def window(self, sweep: int, index: int) -> SequenceWindow:
         with self._lock:
             shuffle, positions = self._positions(sweep, index)
             group, order = self.file.group, shuffle.chunks.tolist()

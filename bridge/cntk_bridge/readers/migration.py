@@ -9,7 +9,7 @@ from cntk_bridge.readers.config import DEFAULT_WINDOW
 from cntk_bridge.readers.ctf.file import TextFile
 from cntk_bridge.readers.datasets import FileData
 from cntk_bridge.readers.shuffle import shuffled
-from cntk_bridge.readers.window import Window
+from cntk_bridge.readers.window import SequenceWindow
 
 
 class Version1Order(FileData):
@@ -26,9 +26,9 @@ class Version1Order(FileData):
         self._fits = file.chunks <= (room or DEFAULT_WINDOW)
         self._step = 1 if not self._shuffles else file.chunks if self._fits else max(room // 2, 1)
         self.windows = len(range(0, file.chunks, self._step))
-        self._kept: dict[int, Window] = {}
+        self._kept: dict[int, SequenceWindow] = {}
 
-    def window(self, sweep: int, index: int) -> Window:
+    def window(self, sweep: int, index: int) -> SequenceWindow:
         seed, order = self.randomization.seed + sweep, list(range(self.file.chunks))
         if self._shuffles and not self._fits:
             order = shuffled(len(order), seed).tolist()

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from cntk_bridge.readers.arguments import one_of, whole_number
-from cntk_bridge.values.dictionary import plain
+from cntk_bridge.values.arguments import one_of, whole_number
+from cntk_bridge.values.dictionary.types import plain
 
 LARGEST_SIZE = 2**64 - 1
 _REQUIRED: Any = object()

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntk_bridge.backends.cpu.calling import compiled
-from cntk_bridge.backends.cpu.ir import Function, Memory, Val
-from cntk_bridge.backends.cpu.twister import Twister
-from cntk_bridge.compiler.dtypes import INT64, PTR
+from cntk_bridge.compiler.ir.dtypes import INT64, PTR
+from cntk_bridge.jit.llvm import LlvmFunction, Memory, Val
+from cntk_bridge.jit.loader import compiled
 from cntk_bridge.readers.samples import Indices, offsets_of
+from cntk_bridge.values.random.mersenne_twister import Twister
 
 
 class Randomization(NamedTuple):
@@ -85,7 +85,7 @@ def _swaps() -> Callable[..., None]:
     The cursor is the next position and its chunk. A draw is spent in vain if its swap would take either
     sequence out of its window.
     """
-    f = Function(PTR, INT64, *[PTR] * 4, INT64, PTR)
+    f = LlvmFunction(PTR, INT64, *[PTR] * 4, INT64, PTR)
     first, count = f.parameters[1], f.parameters[6]
     order, starts, begins, ends, draws, cursor = (Memory(x, INT64) for x in f.parameters if x.dtype == PTR)
     order = order.offset(0 - first)

@@ -8,11 +8,9 @@ from functools import lru_cache, partial
 from threading import Lock
 from typing import Any
 
-from cntk_bridge.model.variable import Variable
+from cntk_bridge.api.variable import Variable
 from cntk_bridge.readers import checkpoint
-from cntk_bridge.readers.ahead import Ahead
-from cntk_bridge.readers.arguments import whole_number
-from cntk_bridge.readers.batching import Batch, State, decoded, whole_sequences
+from cntk_bridge.readers.batching import PackedBatch, State, decoded, whole_sequences
 from cntk_bridge.readers.composite import open_files
 from cntk_bridge.readers.config import (
     DEFAULT_WINDOW,
@@ -24,13 +22,14 @@ from cntk_bridge.readers.config import (
 from cntk_bridge.readers.ctf.settings import CTFDeserializer
 from cntk_bridge.readers.datasets import FileData
 from cntk_bridge.readers.moments import Moments
+from cntk_bridge.readers.prefetch import Ahead
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
 from cntk_bridge.readers.timeline import ANY, Request, Timeline
 from cntk_bridge.readers.truncation import cut_sequences
-from cntk_bridge.readers.window import DataSet, Decoder
-from cntk_bridge.values.arguments import checked
+from cntk_bridge.readers.window import DataSet, SampleDecoder
+from cntk_bridge.values.arguments import checked, whole_number
 from cntk_bridge.values.device import CPU, DeviceDescriptor, or_default
-from cntk_bridge.values.dictionary import CNTKDictionary
+from cntk_bridge.values.dictionary.types import CNTKDictionary
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.types import StorageFormat
@@ -172,7 +171,7 @@ class MinibatchSource:
             minibatch[stream] = MinibatchData.unchecked(value, counts.sequences, counts.samples, sweep_end)
         return minibatch
 
-    def _next(self, request: Request) -> Batch:
+    def _next(self, request: Request) -> PackedBatch:
         with self._lock:
             before = self._state.position.samples
             batch = self._batches.get(self._timeline, self._state, request)
@@ -219,8 +218,8 @@ def CreateCompositeMinibatchSource(configuration: MinibatchSourceConfig) -> Mini
 
 
 def _pack(
-    steps: int, decoders: Mapping[int, Decoder], timeline: Timeline, state: State, request: Request
-) -> Batch:
+    steps: int, decoders: Mapping[int, SampleDecoder], timeline: Timeline, state: State, request: Request
+) -> PackedBatch:
     first_sweep = state.position.sweep
     while True:
         at, lanes, draws = state
@@ -233,7 +232,7 @@ def _pack(
             return batch
         streams, _, state = decoded(batch, decoders, draws)
         if streams or not batch.streams:
-            return Batch(streams, batch.sweep_end or at.sweep > first_sweep, state)
+            return PackedBatch(streams, batch.sweep_end or at.sweep > first_sweep, state)
         # Every image of this minibatch was skipped, and an empty one would mean the end.
         if at.sweep > first_sweep + 1:
             raise ValueError("The MinibatchSource has no images that can be read.")

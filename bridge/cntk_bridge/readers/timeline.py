@@ -6,8 +6,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cntk_bridge.readers.ahead import Ahead
-from cntk_bridge.readers.window import DataSet, Window
+from cntk_bridge.readers.prefetch import Ahead
+from cntk_bridge.readers.window import DataSet, SequenceWindow
 
 ANY = 2**62  # a size that sets no limit
 # A smaller window is shuffled sooner than a thread is started.
@@ -37,7 +37,7 @@ class Request(NamedTuple):
         return (total + self.workers - 1 - self.rank) // self.workers
 
 
-Run = tuple[Window, int, int]  # the sequences from one place in a window up to another
+Run = tuple[SequenceWindow, int, int]  # the sequences from one place in a window up to another
 
 
 class Timeline:
@@ -46,9 +46,9 @@ class Timeline:
     def __init__(self, data: DataSet, max_sweeps: int, max_samples: int) -> None:
         self.data, self.max_sweeps, self.max_samples = data, max_sweeps, max_samples
         self._loader = Ahead(data.window)
-        self._current: tuple[int, int, Window] | None = None
+        self._current: tuple[int, int, SequenceWindow] | None = None
 
-    def window(self, sweep: int, index: int) -> Window:
+    def window(self, sweep: int, index: int) -> SequenceWindow:
         """A window, while the one after it begins to load."""
         if self._current is None or self._current[:2] != (sweep, index):
             self._current = None

@@ -6,10 +6,10 @@ from itertools import groupby
 
 import numpy as np
 
-from cntk_bridge.readers.batching import Batch, Lanes, Rest, State
+from cntk_bridge.readers.batching import Lanes, PackedBatch, Rest, State
 from cntk_bridge.readers.samples import Indices, join, runs_from
 from cntk_bridge.readers.timeline import ANY, Position, Request, Timeline
-from cntk_bridge.readers.window import Window
+from cntk_bridge.readers.window import SequenceWindow
 from cntk_bridge.values.mblayout import MBLayout
 
 
@@ -26,7 +26,7 @@ def next_sequence(timeline: Timeline, at: Position, request: Request) -> tuple[R
     return Rest(at, request.workers, request.rank, window, offset, lengths[0], after.sweep > at.sweep), after
 
 
-def cut_sequences(timeline: Timeline, at: Position, held: Lanes, request: Request, steps: int) -> Batch:
+def cut_sequences(timeline: Timeline, at: Position, held: Lanes, request: Request, steps: int) -> PackedBatch:
     """The next `steps` steps of every lane. `held` is what each lane has taken but not yet dealt out."""
     total = min(request.sequences, max(request.samples // steps, 1))
     if total < request.workers:
@@ -35,7 +35,7 @@ def cut_sequences(timeline: Timeline, at: Position, held: Lanes, request: Reques
     # If there are fewer lanes than before, what the others held is dealt out first.
     waiting = [rest._replace(begun=rest.done) for lane in held[count:] for rest in lane]
     lanes = [list(lane) for lane in (*held, *[()] * count)[:count]]
-    pieces: list[tuple[Window, int, int]] = []
+    pieces: list[tuple[SequenceWindow, int, int]] = []
     places, sweep_end = [], False
     for number, lane in enumerate(lanes):
         # As in CNTK, a lane takes sequences until it has more than it needs.
@@ -57,12 +57,14 @@ def cut_sequences(timeline: Timeline, at: Position, held: Lanes, request: Reques
             sweep_end |= rest.ends_sweep and end <= steps
             step = end
     if not pieces:
-        return Batch([], False, State(at))
+        return PackedBatch([], False, State(at))
     layout = MBLayout.from_arrays(count, steps, *np.array(places).T)
     rows = [(window, _rows([x[1:] for x in group])) for window, group in groupby(pieces, lambda x: x[0])]
     streams = range(len(timeline.data.streams))
     data = [join([window.columns[stream].samples.read(own) for window, own in rows]) for stream in streams]
-    return Batch([(x, layout) for x in data], sweep_end, State(at, tuple(map(tuple, [*lanes, waiting]))))
+    return PackedBatch(
+        [(x, layout) for x in data], sweep_end, State(at, tuple(map(tuple, [*lanes, waiting])))
+    )
 
 
 def _rows(pieces: list[tuple[int, int]]) -> Indices:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from cntk_bridge.readers.config import INFINITELY_REPEAT
 from cntk_bridge.values.arguments import checked
-from cntk_bridge.values.dictionary import CNTKDictionary
+from cntk_bridge.values.dictionary.types import CNTKDictionary
 
 
 def _unsupported(format: str) -> NotImplementedError:

@@ -50,11 +50,11 @@ class Share(NamedTuple):
     """One worker's sequences of a window."""
 
     places: Sequence[int]
-    window: Window
+    window: SequenceWindow
     by_chunk: bool
 
 
-class Window:
+class SequenceWindow:
     """A run of sequences with a column for each stream.
 
     A sequence counts as its entry in `sizes`, or else as the stream `sizing`, or else as its longest stream.
@@ -78,10 +78,12 @@ class Window:
             return ragged[0].starts if ragged else range(self.count + 1)
         return offsets_of(np.max([x.lengths for x in ragged if x.lengths is not None], axis=0)).data
 
-    def reordered(self, order: Indices) -> Window:
+    def reordered(self, order: Indices) -> SequenceWindow:
         """Some of the sequences, in another order."""
         sizes = None if self._sizes is None else self._sizes.take(order)
-        return Window(len(order), [column.reordered(order) for column in self.columns], self._sizing, sizes)
+        return SequenceWindow(
+            len(order), [column.reordered(order) for column in self.columns], self._sizing, sizes
+        )
 
     def share(self, workers: int, rank: int, first: int) -> Share:
         """Workers are dealt shuffled chunks in turn, if each can have one, or else sequences from `first`.
@@ -99,7 +101,7 @@ class Window:
         return self._share[1]
 
 
-def gathered(windows: Mapping[int, Window], owners: Indices, offsets: Indices) -> Window:
+def gathered(windows: Mapping[int, SequenceWindow], owners: Indices, offsets: Indices) -> SequenceWindow:
     """A copy of sequences from several windows. Each is given by its window's number and its offset there."""
     # NumPy sorts narrow numbers in linear time.
     by_owner = owners.astype(np.min_scalar_type(max(windows))).argsort(kind="stable")
@@ -114,12 +116,12 @@ def gathered(windows: Mapping[int, Window], owners: Indices, offsets: Indices) -
     sizes = [window._sizes[own] for window, own in parts if window._sizes is not None]
     order = np.empty_like(by_owner)
     order[by_owner] = np.arange(len(order))
-    return Window(len(order), columns, first._sizing, np.concatenate(sizes) if sizes else None).reordered(
-        order
-    )
+    return SequenceWindow(
+        len(order), columns, first._sizing, np.concatenate(sizes) if sizes else None
+    ).reordered(order)
 
 
-class Decoder(Protocol):
+class SampleDecoder(Protocol):
     """Makes the samples of a stream whose column holds only their numbers, as each minibatch needs them."""
 
     def decode(self, numbers: Sequence[int], draws: Draws) -> tuple[NDArray[Any], list[int], Draws]:
@@ -135,7 +137,7 @@ class DataSet(Protocol):
     streams: Sequence[StreamInformation]
     windows: int
 
-    def window(self, sweep: int, index: int) -> Window:
+    def window(self, sweep: int, index: int) -> SequenceWindow:
         """The same sequences in the same order, whenever it is asked."""
 
 

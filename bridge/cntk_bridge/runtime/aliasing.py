@@ -10,12 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.program import Program
-from cntk_bridge.compiler.rewrites import rewrite
-from cntk_bridge.compiler.tensor import Tensor, const, reshape, where
-from cntk_bridge.compiler.views import narrow
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.program import Program, rewrite
+from cntk_bridge.compiler.ir.tensor import Tensor, const, reshape, where
+from cntk_bridge.compiler.ir.views import narrow
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.view import NDArrayView

@@ -7,16 +7,16 @@ from collections.abc import Hashable
 from typing import Any
 
 from cntk_bridge.compiler.dag import postorder
-from cntk_bridge.graph.axis import BATCH
 from cntk_bridge.graph.nodes import Node, Var
 from cntk_bridge.graph.walk import Flat
 from cntk_bridge.ops.batching import TO_BATCH
-from cntk_bridge.ops.context import Facts, OtherBatch
+from cntk_bridge.ops.lowering_context import BatchMetadata, OtherBatch
+from cntk_bridge.values.axis import BATCH
 from cntk_bridge.values.layout import Layout
 
 
 class Batches:
-    """Batches of one length are the same batch. Each other length has facts of its own."""
+    """Batches of one length are the same batch. Each other length has metadata of its own."""
 
     def __init__(self, graph: Flat) -> None:
         self._graph = graph
@@ -29,21 +29,21 @@ class Batches:
             for node in reversed(makers):  # the earliest is the one whose length is known first
                 self._origins.update(dict.fromkeys(postorder(node.outputs, users.__getitem__), node))
 
-    def of(self, var: Var, facts: Facts) -> OtherBatch | None:
+    def of(self, var: Var, metadata: BatchMetadata) -> OtherBatch | None:
         """A variable's batch; None for that of the inputs."""
         if not self._origins or not (origin := self._origins.get(self._graph.resolve(var))):
             return None
-        length = facts[origin].sequences
-        return None if length == facts[BATCH,].sequences else OtherBatch(length)
+        length = metadata[origin].sequences
+        return None if length == metadata[BATCH,].sequences else OtherBatch(length)
 
-    def facts_of(self, var: Var, facts: dict[Hashable, Any]) -> dict[Hashable, Any]:
-        """The facts about that batch."""
-        batch = self.of(var, facts)
-        own: dict[Hashable, Any] = facts[batch] if batch else facts
+    def metadata_of(self, var: Var, metadata: dict[Hashable, Any]) -> dict[Hashable, Any]:
+        """The metadata about that batch."""
+        batch = self.of(var, metadata)
+        own: dict[Hashable, Any] = metadata[batch] if batch else metadata
         return own
 
     @staticmethod
-    def add(layout: Layout, facts: dict[Hashable, Any]) -> None:
-        """Begin the facts about a batch that ToBatch makes. It stands for the inputs' if they have none."""
-        if facts.setdefault((BATCH,), layout).sequences != layout.sequences:
-            facts.setdefault(OtherBatch(layout.sequences), {(): facts[()], (BATCH,): layout})
+    def add(layout: Layout, metadata: dict[Hashable, Any]) -> None:
+        """Begin the metadata of a batch that ToBatch makes. It stands for the inputs' if they have none."""
+        if metadata.setdefault((BATCH,), layout).sequences != layout.sequences:
+            metadata.setdefault(OtherBatch(layout.sequences), {(): metadata[()], (BATCH,): layout})

@@ -6,10 +6,10 @@ from math import inf
 
 import numpy as np
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import FLOAT64
-from cntk_bridge.compiler.tensor import cast, maximum, reshape
-from cntk_bridge.ops.context import Context
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import FLOAT64
+from cntk_bridge.compiler.ir.tensor import cast, maximum, reshape
+from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.view import NDArrayView
 
@@ -17,7 +17,7 @@ from cntk_bridge.values.view import NDArrayView
 class ErrorRecords:
     """A number for each of a program's checks. Once one has failed, runs update nothing until `report`."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: LoweringContext) -> None:
         self._errors = [check.error for check in context.checks]
         clean = np.full(len(self._errors), -inf)
         self._view, self._clean = NDArrayView([clean.size], clean.copy(), CPU), clean.tobytes()

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntk_bridge.backends.base import Array
-from cntk_bridge.graph.axis import BATCH
 from cntk_bridge.graph.nodes import Signature, Var
-from cntk_bridge.ops.context import Axes
+from cntk_bridge.ops.lowering_context import Axes
+from cntk_bridge.values.axis import BATCH
 from cntk_bridge.values.device import DeviceDescriptor, checked
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.sparse import SparseData
@@ -31,6 +31,9 @@ class Encoding(Enum):
 class Fed(NamedTuple):
     signature: Signature
     encoding: Encoding
+
+    def __str__(self) -> str:
+        return f"{self.signature.shape} {self.encoding.name.lower()}"
 
 
 def take(
@@ -79,9 +82,9 @@ def _bad_argument(var: Var, arguments: Sequence[Var], values: Mapping[Var, Value
 def describe(
     arguments: Sequence[Var], values: Mapping[Var, Value]
 ) -> tuple[tuple[Fed, ...], dict[Hashable, Any]]:
-    """What each argument is given, and the minibatch's facts: layouts, and the entries of sparse data."""
+    """What each argument is given, and the minibatch's metadata: layouts, and the entries of sparse data."""
     fed: list[Fed] = []
-    facts: dict[Hashable, Any] = {(): Layout.uniform(1, 1)}
+    metadata: dict[Hashable, Any] = {(): Layout.uniform(1, 1)}
     for var in arguments:
         own, value = var.signature, values.get(var)
         if not isinstance(value, Value):
@@ -94,18 +97,18 @@ def describe(
         encoding = Encoding.DENSE
         if isinstance(data, SparseData):
             encoding = Encoding.ONE_HOT if data.owners is None else Encoding.SPARSE
-            facts[var] = data.indices.size
+            metadata[var] = data.indices.size
         fed.append(Fed(replace(own, shape=shape), encoding))
-        add_layout(facts, own.axes, layout, var)
-    return tuple(fed), facts
+        add_layout(metadata, own.axes, layout, var)
+    return tuple(fed), metadata
 
 
-def add_layout(facts: dict[Hashable, Any], axes: Axes, layout: Layout, var: Var) -> None:
+def add_layout(metadata: dict[Hashable, Any], axes: Axes, layout: Layout, var: Var) -> None:
     """Everything on the same dynamic axes must have the same lengths."""
     for key, part in [((BATCH,), Layout.uniform(layout.sequences, 1)), (axes, layout)][: len(axes)]:
-        known, other = facts.setdefault(key, part), facts.setdefault(("first on", key), var)
+        known, other = metadata.setdefault(key, part), metadata.setdefault(("first on", key), var)
         if not known.same_lengths(part):
             mine, theirs = (x if len(key) == 2 else f"{x.sequences} sequence(s)" for x in (part, known))
             raise ValueError(f"{var} has {mine}, but {other}, on the same axes, has {theirs}.")
         if known.continued is None:  # start flags on any one of them count
-            facts[key] = part if part.continued is not None else known
+            metadata[key] = part if part.continued is not None else known

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cntk_bridge.backends.base import Array
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import FLOAT64
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.tensor import Tensor, cast, reshape, unshaped
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import FLOAT64
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.tensor import Tensor, cast, reshape, unshaped
 from cntk_bridge.graph.nodes import Signature, Var
 from cntk_bridge.runtime.feeding import Encoding
 from cntk_bridge.runtime.lowering import Lowered

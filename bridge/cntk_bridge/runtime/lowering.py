@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 
-from cntk_bridge.compiler import primitives as p
-from cntk_bridge.compiler.dtypes import INT32, DType
-from cntk_bridge.compiler.extents import Shape, fixed, volume
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.compiler.tensor import Tensor, cast, reshape, unshaped
-from cntk_bridge.graph.axis import BATCH
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import INT32, DType
+from cntk_bridge.compiler.ir.extents import Shape, fixed, volume
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.tensor import Tensor, cast, reshape, unshaped
 from cntk_bridge.graph.nodes import Node, Op, Signature, Var
-from cntk_bridge.graph.site import Site
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.graph.walk import Flat, primitive_op
-from cntk_bridge.ops.context import Context, Derived
+from cntk_bridge.ops.lowering_context import Derived, LoweringContext
 from cntk_bridge.runtime.batches import Batches
 from cntk_bridge.runtime.feeding import Encoding, Fed
+from cntk_bridge.values.axis import BATCH
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import dtype_name
 
@@ -25,7 +25,7 @@ from cntk_bridge.values.types import dtype_name
 class Lowered:
     """A tensor and a definite signature for each variable, given what the arguments are fed."""
 
-    def __init__(self, graph: Flat, arguments: Mapping[Var, Fed], context: Context) -> None:
+    def __init__(self, graph: Flat, arguments: Mapping[Var, Fed], context: LoweringContext) -> None:
         self.graph, self.context, self._batches = graph, context, Batches(graph)
         self._signatures = {var: fed.signature for var, fed in arguments.items()}
         self._tensors = {var: self._argument(var, *fed) for var, fed in arguments.items()}
@@ -34,7 +34,7 @@ class Lowered:
         for var in graph.variables:
             if var.stored:
                 self._tensors[var], self._signatures[var] = context.stored(var.stored_value()), var.signature
-                context.program.watched.add(self._tensors[var])
+                context.program.prepackable.add(self._tensors[var])
             elif var not in self._tensors and var.owner and (op := primitive_op(var.owner)):
                 self._lower(var, var.owner, op)
         for node, finish in context.waiting.items():
@@ -79,13 +79,15 @@ class Lowered:
     def _lower(self, wanted: Var, node: Node, op: Op) -> None:
         operands = self.graph.operands(wanted)
         # In a loop, a delay's first operand may have yet to be lowered.
-        site = Site(node, op, [self._signatures.get(var, var.signature) for var in operands], operands)
+        op_context = OpContext(
+            node, op, [self._signatures.get(var, var.signature) for var in operands], operands
+        )
         later = [None] * (op.delays and node.outputs[0] in self.graph.looped)
-        context = self._context_of(site, wanted)
-        tensors = (self._operand(site, context, op, var) for var in operands[len(later) :])
-        results = op.lower(site, context, *later, *tensors)
+        context = self._context_of(op_context, wanted)
+        tensors = (self._operand(op_context, context, op, var) for var in operands[len(later) :])
+        results = op.lower(op_context, context, *later, *tensors)
         results = [results] if isinstance(results, Tensor) else results
-        for var, signature, tensor in zip(node.outputs, site.outputs, results, strict=True):
+        for var, signature, tensor in zip(node.outputs, op_context.outputs, results, strict=True):
             self._tensors[var] = tensor
             self._signatures[var] = signature
             if signature.shape.HasUnboundDimension:  # it depends on the layout, so only the formula knows
@@ -93,18 +95,18 @@ class Lowered:
             if signature.sparse or not self._sparse.isdisjoint(operands):
                 self._note_if_sparse(var)
 
-    def _context_of(self, site: Site, output: Var) -> Context:
+    def _context_of(self, op_context: OpContext, output: Var) -> LoweringContext:
         """The context for the one batch that a node's operands and results lie on."""
-        facts = self.context.facts
-        dynamic = [var for var in (*site.operands, output) if var.signature.axes]
-        batches = {self._batches.of(var, facts) for var in dynamic}
+        metadata = self.context.metadata
+        dynamic = [var for var in (*op_context.operands, output) if var.signature.axes]
+        batches = {self._batches.of(var, metadata) for var in dynamic}
         if len(batches) > 1:
-            lengths = sorted(x.length if x else facts[BATCH,].sequences for x in batches)
-            raise site.error(f"the operands have batches of different lengths, {lengths}")
+            lengths = sorted(x.length if x else metadata[BATCH,].sequences for x in batches)
+            raise op_context.error(f"the operands have batches of different lengths, {lengths}")
         return self.context.on(batches.pop()) if batches else self.context
 
-    def _operand(self, site: Site, context: Context, op: Op, var: Var) -> Tensor:
-        x, output = self._tensors[var], site.outputs[0]
+    def _operand(self, op_context: OpContext, context: LoweringContext, op: Op, var: Var) -> Tensor:
+        x, output = self._tensors[var], op_context.outputs[0]
         if op.same_type:
             x = cast(x, dtype_name(output.dtype))
         if op.same_axes and 0 < len(self._signatures[var].axes) < len(output.axes):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, cast
 
-from cntk_bridge.backends.base import Array, Backend
-from cntk_bridge.backends.cpu.pool import thread_count
-from cntk_bridge.compiler.memory import plan_arena
-from cntk_bridge.compiler.opcodes import Opcode
-from cntk_bridge.ops.context import Context, Derived, Facts
+from cntk_bridge.backends.base import Array
+from cntk_bridge.backends.settings import settings
+from cntk_bridge.compiler import debug
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.schedule.memory import plan_arena
+from cntk_bridge.ops.lowering_context import BatchMetadata, Derived, LoweringContext
 from cntk_bridge.runtime.aliasing import without_aliases
 from cntk_bridge.runtime.checks import ErrorRecords
 from cntk_bridge.runtime.fetching import Fetched
@@ -30,17 +32,23 @@ class Plan:
     """
 
     def __init__(
-        self, context: Context, outputs: Sequence[Fetched], device: DeviceDescriptor, extension: Any = None
+        self,
+        context: LoweringContext,
+        outputs: Sequence[Fetched],
+        device: DeviceDescriptor,
+        reason: str,
+        extension: Any = None,
     ) -> None:
+        """`reason` says what is being compiled and why, for CNTK_BRIDGE_DEBUG."""
+        start = time.perf_counter()
         program, self.extension, device = context.program, extension, device.hardware
         self.outputs, self.carriers = outputs, list(context.carried)
         program.outputs += context.carried.values()
-        self.constant = all(
-            x.op is Opcode.CONST for x in program.outputs
-        )  # whether no output depends on data
+        # Whether no output depends on data.
+        self.constant = all(x.op is Opcode.CONST for x in program.outputs)
         self._records = ErrorRecords(context) if context.checks else None
         # A whole training step gives the host nothing, so there is no reason for it to wait.
-        self._reports_later = context.training and not context.divided and not outputs
+        self._reports_later = context.training and not context.accumulating and not outputs
         program = without_aliases(program)
         self._assumed = context.assumed
         self._counts = [cast(Derived, count.key) for count in program.counts]
@@ -60,26 +68,33 @@ class Plan:
                     view.storage.settle(device)
                     view.storage.resident = True
                     self._resident.append((view.storage, view.storage.array))
-        self._settings = _settings()
+        self._settings = settings.key
         if device is not CPU:  # a GPU replays its whole graph
-            program.watched.clear()
+            program.prepackable.clear()
         self._executable = device.backend.compile(program, _flat)
-        self._watched = _storages(x.key for x in self._executable.schedule.prepared)
+        self._prepacked_from = _storages(x.key for x in self._executable.schedule.prepacked)
         self._written = _storages(x.attr for x in program.updates)
         self._version = 0
+        milliseconds, steps = 1000 * (time.perf_counter() - start), len(self._executable.schedule.all_steps)
+        debug.show("compile", lambda: f"{reason}: {steps} steps for {device} in {milliseconds:.0f} ms")
 
     @property
     def stale(self) -> bool:
         """Whether stored data has since moved to another device, or a setting has changed."""
         moved = any(storage.array is not array for storage, array in self._resident)
-        return moved or self._settings != _settings()
+        return moved or self._settings != settings.key
 
-    def fits(self, facts: Facts) -> bool:
-        return all(what(facts) == value for what, value in self._assumed.items())
+    def fits(self, metadata: BatchMetadata) -> bool:
+        return all(what(metadata) == value for what, value in self._assumed.items())
 
-    def derive(self, facts: Facts) -> tuple[list[float], list[Array]]:
-        """The counts, and the fed arrays that follow from the facts."""
-        return [count(facts) for count in self._counts], [array(facts) for array in self._derived]
+    def misfit(self, metadata: BatchMetadata) -> str:
+        """For a minibatch that does not fit, the first thing that differs. Later ones may depend on it."""
+        pairs = ((value, what(metadata)) for what, value in self._assumed.items())
+        return next(f"{old} is now {new}" for old, new in pairs if old != new)
+
+    def derive(self, metadata: BatchMetadata) -> tuple[list[float], list[Array]]:
+        """The counts, and the fed arrays that follow from the metadata."""
+        return [count(metadata) for count in self._counts], [array(metadata) for array in self._derived]
 
     def scratch_bytes(self, counts: Sequence[int]) -> int:
         """The memory that a run with these counts needs for its temporaries."""
@@ -90,10 +105,10 @@ class Plan:
         """`arrays` are the arguments' data, then the derived ones."""
         for view in self._sent:
             arrays.append(view.flat)
-        if watched := self._watched:
-            lent, version = any(map(_LOANS, watched)), sum(map(_VERSION, watched))
+        if prepacked_from := self._prepacked_from:
+            lent, version = any(map(_LOANS, prepacked_from)), sum(map(_VERSION, prepacked_from))
             if lent or version != self._version:
-                self._version, self._executable.prepared = version, False
+                self._version, self._executable.prepacked = version, False
         try:
             results = self._executable.run(scalars, arrays)
         finally:
@@ -108,10 +123,6 @@ class Plan:
 
 def _storages(keys: Iterable[Hashable]) -> list[Storage]:
     return [key.storage for key in keys if isinstance(key, NDArrayView)]
-
-
-def _settings() -> Hashable:
-    return Backend.repeatable, thread_count()
 
 
 def _flat(key: Hashable) -> Array:

@@ -8,13 +8,14 @@ from dataclasses import replace
 from operator import call
 from typing import Any, NamedTuple
 
-from cntk_bridge.backends.base import Array, Backend
+from cntk_bridge.backends.base import Array
+from cntk_bridge.backends.settings import settings
 from cntk_bridge.graph.build import infer_below
 from cntk_bridge.graph.nodes import Node, Var, VariableKind
 from cntk_bridge.graph.walk import Flat, primitive_op
 from cntk_bridge.ops.batching import TO_BATCH
-from cntk_bridge.ops.context import Axes, Context
 from cntk_bridge.ops.delay import Carry, carry_key
+from cntk_bridge.ops.lowering_context import Axes, LoweringContext
 from cntk_bridge.runtime.batches import Batches
 from cntk_bridge.runtime.feeding import Fed, add_layout, describe, take
 from cntk_bridge.runtime.fetching import fetch
@@ -25,14 +26,14 @@ from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.shape import INFERRED, NDShape
 from cntk_bridge.values.value import Value
 
-_MAX_FORMS = 32
+_MAX_KEYS = 32
 _MAX_PLANS = 64
 # What each PastValue or recurrent stack left after the last run, and that run's layout.
 Memory = dict[Node, tuple[Array, Layout]]
 
 
 class Bound(NamedTuple):
-    """A plan, and all that follows from a form for its runs."""
+    """A plan, and all that follows from a key for its runs."""
 
     plan: Plan
     counts: list[float]
@@ -40,26 +41,26 @@ class Bound(NamedTuple):
     wrappers: list[Callable[[Array], Value]]  # for its outputs
 
 
-class Form(NamedTuple):
+class PlanKey(NamedTuple):
     """All about a minibatch but its data."""
 
     fed: tuple[Fed, ...]
-    facts: dict[Hashable, Any]
+    metadata: dict[Hashable, Any]
     batches: Batches
     runs: dict[Hashable, Bound]
 
     def layout(self, var: Var) -> Layout:
         """That of any variable of the graph."""
-        found: Layout = self.batches.facts_of(var, self.facts)[var.signature.axes]
+        found: Layout = self.batches.metadata_of(var, self.metadata)[var.signature.axes]
         return found
 
     def samples(self, axes: Axes) -> int:
-        count: int = self.facts[axes].samples
+        count: int = self.metadata[axes].samples
         return count
 
 
-class Batch(NamedTuple):
-    form: Form
+class FedBatch(NamedTuple):
+    key: PlanKey
     device: DeviceDescriptor
     arrays: list[Array]
 
@@ -69,7 +70,7 @@ class Runner:
 
     `extend` adds to a lowered graph whatever the run does besides fetching. It is told the variant, and what
     it gives is the plan's `extension`. Runners that share a `memory` carry on each other's sequences.
-    `divided` says that each run is on a part of a minibatch.
+    `accumulating` says that each run is on a part of a minibatch.
     """
 
     def __init__(
@@ -79,11 +80,11 @@ class Runner:
         extend: Callable[[Lowered, Hashable], object] | None = None,
         training: bool = False,
         memory: Memory | None = None,
-        divided: bool = False,
+        accumulating: bool = False,
     ) -> None:
         self.lock = threading.RLock()  # a progress writer may call back into its trainer
         self._fetched, self._extend, self._training = list(fetched), extend, training
-        self._divided = divided
+        self._accumulating = accumulating
         self._memory = {} if memory is None else memory
         self._roots = [*fetched, *others]
         self.graph = Flat(self._roots)
@@ -95,24 +96,27 @@ class Runner:
         self.carriers = [node for node, op in ops.items() if op and op.carries]
         self.makers = {node: op.lay_out for node, op in ops.items() if op and op.lay_out}
         self._batches = Batches(self.graph)
-        self._forms: dict[Hashable, Form] = {}
-        self._plans: list[tuple[Hashable, Plan]] = []
-        self._epoch = Backend.epoch
+        self._keys: dict[Hashable, PlanKey] = {}
+        self._plans: list[tuple[tuple[tuple[Fed, ...], DeviceDescriptor, Hashable], Plan]] = []
+        self._epoch = settings.epoch
+        self._has_compiled = False
 
-    def prepare(self, values: Mapping[Var, Value], device: DeviceDescriptor) -> Batch:
-        arrays, key = take(self.arguments, values, device)
-        if self._epoch != Backend.epoch:
-            self._epoch, self._forms = Backend.epoch, {}
+    def prepare(self, values: Mapping[Var, Value], device: DeviceDescriptor) -> FedBatch:
+        arrays, cache_key = take(self.arguments, values, device)
+        if self._epoch != settings.epoch:
+            self._epoch, self._keys = settings.epoch, {}
             self._plans = [entry for entry in self._plans if not entry[1].stale]
-        if form := self._forms.get(key):
-            return tuple.__new__(Batch, (form, device, arrays))  # half the cost of Batch(...)
-        batch = Batch(Form(*describe(self.arguments, values), self._batches, {}), checked(device), arrays)
+        if key := self._keys.get(cache_key):
+            return tuple.__new__(FedBatch, (key, device, arrays))  # half the cost of FedBatch(...)
+        batch = FedBatch(
+            PlanKey(*describe(self.arguments, values), self._batches, {}), checked(device), arrays
+        )
         if any(var.signature.shape.HasInferredDimension for var in self.arguments):
-            self._fix_inferred(batch.form.fed)
+            self._fix_inferred(batch.key.fed)
         if self._complete(batch):
-            if len(self._forms) >= _MAX_FORMS:
-                del self._forms[next(iter(self._forms))]
-            self._forms[key] = batch.form
+            if len(self._keys) >= _MAX_KEYS:
+                del self._keys[next(iter(self._keys))]
+            self._keys[cache_key] = batch.key
         return batch
 
     def _fix_inferred(self, fed: Sequence[Fed]) -> None:
@@ -129,12 +133,12 @@ class Runner:
             infer_below(self._roots)
             raise
 
-    def _complete(self, batch: Batch) -> bool:
-        """Add the facts that the graph itself makes, and say whether they hold whatever the data.
+    def _complete(self, batch: FedBatch) -> bool:
+        """Add the metadata that the graph itself makes, and say whether they hold whatever the data.
 
         Where a layout depends on data, the part of the graph that decides it is run first.
         """
-        facts, lasting = batch.form.facts, self._recall(batch.form.facts)
+        metadata, lasting = batch.key.metadata, self._recall(batch.key.metadata)
         for node, maker in self.makers.items():
             output, data = node.outputs[0], []
             if needs := maker.needs(node):
@@ -142,72 +146,76 @@ class Runner:
                 data = [*map(batch.device.backend.to_host, results[: len(needs)])]
                 lasting &= plan.constant
             if node.op is TO_BATCH:  # its length decides which batch it is on
-                facts[node] = maker.compute(node, facts, *data)
-                self._batches.add(facts[node], facts)
+                metadata[node] = maker.compute(node, metadata, *data)
+                self._batches.add(metadata[node], metadata)
             else:
-                own = self._batches.facts_of(output, facts)
+                own = self._batches.metadata_of(output, metadata)
                 own[node] = maker.compute(node, own, *data)
                 add_layout(own, output.signature.axes, own[node], output)
-            lasting &= self._recall(facts)
+            lasting &= self._recall(metadata)
         return lasting
 
-    def _recall(self, facts: dict[Hashable, Any]) -> bool:
+    def _recall(self, metadata: dict[Hashable, Any]) -> bool:
         """Add what continuing sequences need from the previous run; true if there are none."""
         fresh = True
         for node in self.carriers:
-            layout = facts.get(node.outputs[0].signature.axes)
+            layout = metadata.get(node.outputs[0].signature.axes)
             if layout and layout.continued is not None:
                 if node not in self._memory:
                     raise ValueError(
                         f"{node}: a sequence is marked as continuing, but there was no previous call."
                     )
-                facts[carry_key(node)], fresh = Carry(*self._memory[node], layout), False
+                metadata[carry_key(node)], fresh = Carry(*self._memory[node], layout), False
         return fresh
 
-    def run(self, batch: Batch, scalars: Sequence[float] = (), variant: Hashable = None) -> list[Value]:
-        form, device, arrays = batch
-        plan, counts, derived, wrappers = form.runs.get((device, variant)) or self.bound(batch, variant)
+    def run(self, batch: FedBatch, scalars: Sequence[float] = (), variant: Hashable = None) -> list[Value]:
+        key, device, arrays = batch
+        plan, counts, derived, wrappers = key.runs.get((device, variant)) or self.bound(batch, variant)
         results = plan.run([*counts, *scalars], arrays + derived)
         if plan.carriers:
             for node in reversed(plan.carriers):
-                self._memory[node] = results.pop(), form.layout(node.outputs[0])
+                self._memory[node] = results.pop(), key.layout(node.outputs[0])
         return [*map(call, wrappers, results)]
 
-    def execute(self, batch: Batch, variant: Hashable, scalars: Sequence[float]) -> tuple[Plan, list[Array]]:
+    def execute(
+        self, batch: FedBatch, variant: Hashable, scalars: Sequence[float]
+    ) -> tuple[Plan, list[Array]]:
         """A run's bare results. Unlike `run`, it does not remember what sequences carry."""
         plan, counts, derived, _ = self.bound(batch, variant)
         return plan, plan.run([*counts, *scalars], batch.arrays + derived)
 
-    def bound(self, batch: Batch, variant: Hashable) -> Bound:
-        (_, facts, _, runs), device, _ = batch
+    def bound(self, batch: FedBatch, variant: Hashable) -> Bound:
+        (_, metadata, _, runs), device, _ = batch
         if (device, variant) not in runs:
-            plan = self._plan(batch.form, checked(device).hardware, variant)
-            layouts = map(batch.form.layout, self._fetched)
+            plan = self._plan(batch.key, checked(device).hardware, variant)
+            layouts = map(batch.key.layout, self._fetched)
             wrappers = [x.wrapper(layout, device) for x, layout in zip(plan.outputs, layouts, strict=False)]
-            runs[device, variant] = Bound(plan, *plan.derive(facts), wrappers)
+            runs[device, variant] = Bound(plan, *plan.derive(metadata), wrappers)
         return runs[device, variant]
 
-    def lower(self, form: Form, graph: Flat | None = None, device: DeviceDescriptor | None = None) -> Lowered:
-        context = Context(self._training, form.facts, divided=self._divided)
+    def lower(
+        self, key: PlanKey, graph: Flat | None = None, device: DeviceDescriptor | None = None
+    ) -> Lowered:
+        context = LoweringContext(self._training, key.metadata, accumulating=self._accumulating)
         # cuBLAS is given the most rows that there can be, and parts must not look as if they mixed samples.
-        context.counts_on_device = device is CPU and not self._divided
-        return Lowered(graph or self.graph, dict(zip(self.arguments, form.fed, strict=True)), context)
+        context.counts_on_device = device is CPU and not self._accumulating
+        return Lowered(graph or self.graph, dict(zip(self.arguments, key.fed, strict=True)), context)
 
     def forget(self) -> None:
         """Drop the plans, and the memory that they hold."""
-        self._forms, self._plans = {}, []
+        self._keys, self._plans = {}, []
 
-    def _plan(self, form: Form, device: DeviceDescriptor, variant: Hashable) -> Plan:
-        key = (form.fed, device, variant)
+    def _plan(self, key: PlanKey, device: DeviceDescriptor, variant: Hashable) -> Plan:
+        cache_key = (key.fed, device, variant)
         for known, plan in self._plans:
-            if known == key and plan.fits(form.facts):
+            if known == cache_key and plan.fits(key.metadata):
                 return plan
         graph, fetched = self.graph, self._fetched
         if isinstance(variant, Node):  # only what that node's layout depends on
             maker = self.makers[variant]
             fetched = [graph.resolve(variant.inputs[i]) for i in maker.needs(variant)]
             graph = graph.below(fetched)
-        lowered, extension = self.lower(form, graph, device), None
+        lowered, extension = self.lower(key, graph, device), None
         program = lowered.context.program
         outputs = []
         if isinstance(variant, Node):
@@ -217,9 +225,34 @@ class Runner:
         else:
             outputs = [fetch(lowered, var) for var in fetched]
             extension = self._extend(lowered, variant) if self._extend else None
+        reason = f"{self._job(variant)}, {self._why_compile(key, device, variant)}"
         if len(self._plans) >= _MAX_PLANS:
             del self._plans[0]
-            self._forms = {}  # they would keep the dropped plan's memory
-        plan = Plan(lowered.context, outputs, device, extension)
-        self._plans.append((key, plan))
+            self._keys = {}  # they would keep the dropped plan's memory
+        plan = Plan(lowered.context, outputs, device, reason, extension)
+        self._plans.append((cache_key, plan))
+        self._has_compiled = True
         return plan
+
+    def _job(self, variant: Hashable) -> str:
+        if isinstance(variant, Node):
+            return f"the layout of {variant}"
+        roots = ", ".join(var.name or var.uid for var in self._roots)
+        return f"a training step of {roots}" if self._training else f"an evaluation of {roots}"
+
+    def _why_compile(self, key: PlanKey, device: DeviceDescriptor, variant: Hashable) -> str:
+        """How a minibatch differs from that of the latest plan for the same job."""
+        probe = variant if isinstance(variant, Node) else None
+        earlier = [x for x in self._plans if (x[0][2] if isinstance(x[0][2], Node) else None) is probe]
+        if not earlier:
+            dropped = self._has_compiled and not self._plans
+            return "as a setting has changed or a parameter has moved" if dropped else "for its first run"
+        (fed, old_device, old_variant), plan = earlier[-1]
+        for var, old, new in zip(self.arguments, fed, key.fed, strict=True):
+            if old != new:
+                return f"as {var.name or var.uid} is now {new}, and was {old}"
+        if old_device is not device:
+            return f"as it last ran on {old_device}"
+        if old_variant != variant:
+            return "as other learners have a rate of 0"
+        return f"as a length that it is compiled for has changed ({plan.misfit(key.metadata)})"

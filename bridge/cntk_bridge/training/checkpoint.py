@@ -13,19 +13,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cntk_bridge.formats import models
-from cntk_bridge.formats.files import FilePath, draft_of, reading
-from cntk_bridge.formats.reader import items
-from cntk_bridge.formats.writer import Model, model_dictionary
-from cntk_bridge.graph.axis import ALL
+from cntk_bridge.api.function import Function, operation
+from cntk_bridge.api.variable import handle
+from cntk_bridge.files import FilePath, draft_of, reading
 from cntk_bridge.graph.nodes import Var
 from cntk_bridge.graph.walk import preorder
-from cntk_bridge.model.function import Function, operation
-from cntk_bridge.model.variable import handle
 from cntk_bridge.ops.reductions import REDUCE_ELEMENTS
-from cntk_bridge.training.learner import Learner
-from cntk_bridge.training.parameter_order import reordering_restorer
-from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, entry
+from cntk_bridge.serialization import models
+from cntk_bridge.serialization.reader import items
+from cntk_bridge.serialization.writer import Model, model_dictionary
+from cntk_bridge.training.learners.base import Learner
+from cntk_bridge.training.learners.parameter_order import reordering_restorer
+from cntk_bridge.values.axis import ALL
+from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT, entry
 
 _VERSION = 1
 _MARK = "CheckpointId"  # CNTK neither writes nor reads it
@@ -59,7 +59,7 @@ def _state_paths(path: FilePath) -> tuple[Path, Path]:
 
 
 def save(path: FilePath, graph: Function, learners: Sequence[Learner], external: Mapping[str, Any]) -> None:
-    from cntk_bridge.formats.container import encode
+    from cntk_bridge.values.dictionary.codec import encode
 
     mark = {_MARK: uuid.uuid4().hex}
     model = mark | model_dictionary(Model(graph.node, graph.Name, graph.Uid))

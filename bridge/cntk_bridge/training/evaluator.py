@@ -6,19 +6,19 @@ import threading
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
-from cntk_bridge.compiler.dtypes import FLOAT64
-from cntk_bridge.compiler.primitives import total
-from cntk_bridge.compiler.tensor import cast
+from cntk_bridge.api.function import Function, as_function, by_var, check_outputs, deliver
+from cntk_bridge.api.variable import Operand, var_of
+from cntk_bridge.compiler.ir.dtypes import FLOAT64
+from cntk_bridge.compiler.ir.primitives import total
+from cntk_bridge.compiler.ir.tensor import cast
 from cntk_bridge.graph.nodes import Var
 from cntk_bridge.graph.walk import Flat
-from cntk_bridge.model.function import Function, as_function, by_var, check_outputs, deliver
-from cntk_bridge.model.variable import Operand, var_of
 from cntk_bridge.readers.streams import MinibatchData
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.runner import Memory, Runner
-from cntk_bridge.training.communicator import MPICommunicator
-from cntk_bridge.training.sums import Sums
-from cntk_bridge.training.writers import ProgressWriter, Writers
+from cntk_bridge.training.criterion_sums import Sums
+from cntk_bridge.training.distributed.communicator import MPICommunicator
+from cntk_bridge.training.progress.writers import ProgressWriter, Writers
 from cntk_bridge.values.device import DeviceDescriptor, or_default
 from cntk_bridge.values.types import as_flag
 from cntk_bridge.values.value import Value
@@ -149,7 +149,7 @@ class Evaluator:
         runner = self._tests[wanted]
         batch = runner.prepare(unpack(arguments)[0], device)
         deliver(runner.run(batch), outputs)
-        return metric.sum(), batch.form.layout(metric.counted_in_tests).samples
+        return metric.sum(), batch.key.layout(metric.counted_in_tests).samples
 
     def SummarizeTestProgress(self) -> None:
         """Give the progress writers the totals of TestMinibatch since the last summary."""

@@ -10,8 +10,8 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any, ClassVar, overload
 
-from cntk_bridge.readers.arguments import whole_number
-from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, entry
+from cntk_bridge.values.arguments import whole_number
+from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT, entry
 from cntk_bridge.values.types import is_list
 
 __all__ = ["MomentumAsTimeConstantSchedule", "MomentumFromTimeConstant"]

@@ -8,30 +8,29 @@ from enum import IntEnum
 from functools import partial
 from typing import Any, cast
 
-from cntk_bridge.compiler.gradients import gradients
-from cntk_bridge.formats.files import FilePath
+from cntk_bridge.api.function import Function, as_function
+from cntk_bridge.api.variable import Operand
+from cntk_bridge.compiler.autodiff import gradients
+from cntk_bridge.files import FilePath
 from cntk_bridge.graph.nodes import Var
 from cntk_bridge.graph.walk import leaves
-from cntk_bridge.model.function import Function, as_function
-from cntk_bridge.model.variable import Operand
-from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.streams import MinibatchData
 from cntk_bridge.runtime.interrupts import uninterrupted
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.runner import Memory, Runner
 from cntk_bridge.training import checkpoint
-from cntk_bridge.training.carried import CarriedState
-from cntk_bridge.training.distributed import team_of
-from cntk_bridge.training.divided import DividedStep
+from cntk_bridge.training.accumulation.out_of_memory import out_of_memory
+from cntk_bridge.training.accumulation.recurrent_state import CarriedState
+from cntk_bridge.training.accumulation.step import AccumulatedStep
+from cntk_bridge.training.criterion_sums import Tally
+from cntk_bridge.training.distributed.learner import team_of
+from cntk_bridge.training.distributed.replicas import Replicas
 from cntk_bridge.training.evaluator import Criterion, Evaluator, unpack
-from cntk_bridge.training.learner import Learner
-from cntk_bridge.training.replicas import Replicas
-from cntk_bridge.training.room import out_of_memory
-from cntk_bridge.training.sums import Tally
-from cntk_bridge.training.writers import ProgressWriter
-from cntk_bridge.values.arguments import checked
+from cntk_bridge.training.learners.base import Learner
+from cntk_bridge.training.progress.writers import ProgressWriter
+from cntk_bridge.values.arguments import checked, whole_number
 from cntk_bridge.values.device import DeviceDescriptor, or_default
-from cntk_bridge.values.dictionary import CNTKDictionary
+from cntk_bridge.values.dictionary.types import CNTKDictionary
 from cntk_bridge.values.types import as_flag, is_list
 from cntk_bridge.values.value import Value
 
@@ -73,7 +72,7 @@ class Trainer(Evaluator):
         memory = self._carried.memory
         self._runner = Runner((), [x.var for x in criteria], partial(_add_step, criteria), True, memory)
         self._declared_sparse = [var for var in self._runner.arguments if var.signature.sparse]
-        self._make_divided = partial(DividedStep, criteria, self._carried)
+        self._make_divided = partial(AccumulatedStep, criteria, self._carried)
         # A test's sequences go on from the last call of either kind, and training's only from training.
         self._left_by_tests: Memory = {}
         self._test_memory = cast(Memory, ChainMap(self._left_by_tests, memory))
@@ -184,9 +183,9 @@ class Trainer(Evaluator):
         runner, batch = self._runner, None
         try:
             batch = runner.prepare(values, device)
-            samples = batch.form.layout(self._loss.counted).samples
+            samples = batch.key.layout(self._loss.counted).samples
             active, scalars = _updating(self._learners, samples)
-            if not batch.form.runs:  # compiling can take long, and Ctrl+C must not wait for it
+            if not batch.key.runs:  # compiling can take long, and Ctrl+C must not wait for it
                 runner.bound(batch, active)
             self._commit(runner.run, (batch, scalars, active), active, samples, sweep_end, on_update)
         except MemoryError as error:
@@ -195,7 +194,7 @@ class Trainer(Evaluator):
 
     def _step_in_parts(
         self,
-        step: DividedStep,
+        step: AccumulatedStep,
         values: Mapping[Var, Any],
         sweep_end: bool,
         device: DeviceDescriptor,

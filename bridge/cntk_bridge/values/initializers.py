@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.values import random
 from cntk_bridge.values.device import DeviceDescriptor
-from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, plain
+from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT, plain
+from cntk_bridge.values.random import streams
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.types import DataType, dtype_name
@@ -136,7 +136,7 @@ def _random(kind: str, scale: float, seed: int | None, **ranks: int) -> CNTKDict
         {key: operator.index(rank) for key, rank in ranks.items()},
         initializerType=kind,
         scale=float(scale),
-        randomSeed=SizeT(_AUTOMATIC if seed is None else random.checked_seed(seed)),
+        randomSeed=SizeT(_AUTOMATIC if seed is None else streams.checked_seed(seed)),
     )
 
 
@@ -155,7 +155,7 @@ def seeded(initializer: CNTKDictionary) -> CNTKDictionary:
     """The recipe for one parameter: a random one without a seed takes the next."""
     recipe = _checked(initializer)
     if recipe.get("randomSeed") == _AUTOMATIC:
-        recipe["randomSeed"] = SizeT(random.next_seed())
+        recipe["randomSeed"] = SizeT(streams.next_seed())
     return recipe
 
 
@@ -193,8 +193,8 @@ def _drawn(recipe: CNTKDictionary, shape: NDShape, data_type: DataType) -> NDArr
     # Both factors are rounded before they are multiplied, as in CNTK.
     size = rounded(math.sqrt((_UNIFORM | _NORMAL)[kind](*_fans(recipe, shape)))) * rounded(recipe["scale"])
     if kind in _UNIFORM:
-        return random.uniform(shape.TotalSize, -size, size, seed, data_type)
-    return random.normal(shape.TotalSize, 0, size, seed, data_type, 2 if kind == "TruncNormal" else math.inf)
+        return streams.uniform(shape.TotalSize, -size, size, seed, data_type)
+    return streams.normal(shape.TotalSize, 0, size, seed, data_type, 2 if kind == "TruncNormal" else math.inf)
 
 
 def initial_value(

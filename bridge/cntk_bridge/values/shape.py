@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from enum import Enum
 from typing import ClassVar, SupportsIndex
 
@@ -138,3 +138,13 @@ def _dimension(value: SupportsIndex) -> int:
 
 
 UNKNOWN_SHAPE = NDShape([_UNKNOWN])
+
+
+_MOST_AXES = 32
+
+
+def checked_shape(dimensions: Sequence[int]) -> NDShape:
+    """A shape from a file."""
+    if len(dimensions) > _MOST_AXES:
+        raise ValueError(f"it has a shape of {len(dimensions)} axes")
+    return NDShape(dimensions)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.backends.base import Array, Backend
+from cntk_bridge.backends.settings import settings
 from cntk_bridge.values.arrays import real_numbers
 from cntk_bridge.values.device import CPU, DeviceDescriptor
 from cntk_bridge.values.sparse import SparseData
@@ -96,7 +97,8 @@ class Storage:
         array = device.backend.empty(self.array.size, self.array.dtype)
         device.backend.assign(array, self.array)
         self.array = array
-        Backend.epoch += self.resident
+        if self.resident:
+            settings.note_moved_array()
         if self.borrowed:
             self.borrowed = False
             self._take_back()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64, DType
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64, DType
 
 
 class DataType(IntEnum):

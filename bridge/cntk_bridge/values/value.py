@@ -28,7 +28,7 @@ _FLOAT, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 _READY = {None: _FLOAT, DataType.Float: _FLOAT, DataType.Double: _DOUBLE}
 
 
-class _Variable(Protocol):
+class _HasAxes(Protocol):
     @property
     def Shape(self) -> NDShape: ...
 
@@ -311,7 +311,7 @@ class Value:
         if self.packed_axes:
             self.packed_axes, self._was_packed = 0, True
 
-    def _variable(self, output: _Variable, data_type: DataType | None) -> tuple[NDShape, int, object]:
+    def _variable(self, output: _HasAxes, data_type: DataType | None) -> tuple[NDShape, int, object]:
         """What dividing the data into sequences needs to know of a variable."""
         if data_type is not None and data_type != self.DataType:
             raise TypeError(f"The Value holds {self.DataType.name} data, not {DataType(data_type).name}.")
@@ -320,7 +320,7 @@ class Value:
             raise TypeError(f"Expected a Variable or a Function, not {type(variable).__name__}.")
         return variable.Shape, len(axes), variable
 
-    def _split(self, output: _Variable, data_type: DataType | None = None) -> packing.Split:
+    def _split(self, output: _HasAxes, data_type: DataType | None = None) -> packing.Split:
         self._unpack()
         return self._divided(*self._variable(output, data_type))
 
@@ -383,7 +383,7 @@ class Value:
         """Whether writing is refused."""
         return self._held.view.IsReadOnly
 
-    def joined_dense(self, output: _Variable, *, dataType: DataType | None = None) -> Joined:
+    def joined_dense(self, output: _HasAxes, *, dataType: DataType | None = None) -> Joined:
         """GetDenseData in one block, which may be the Value's own memory."""
         if (bare := self.bare) and (dataType is None or bare[0].dtype is _READY.get(dataType)):
             sample, axes, _ = self._variable(output, None)
@@ -393,28 +393,28 @@ class Value:
         sample, layout, view = self._split(output, dataType)
         return extraction.dense(sample, layout, view.host)
 
-    def joined_one_hot(self, output: _Variable) -> Joined:
+    def joined_one_hot(self, output: _HasAxes) -> Joined:
         """GetOneHotData in one block, which may be the Value's own memory."""
         return extraction.one_hot(*self._split(output))
 
     def GetDenseData(
-        self, outputVariable: _Variable, *, dataType: DataType | None = None
+        self, outputVariable: _HasAxes, *, dataType: DataType | None = None
     ) -> list[NDArray[Any]]:
         """A new, flat array for each sequence, as the variable's axes divide the data."""
         return self.joined_dense(outputVariable, dataType=dataType).copy_apart()
 
-    def GetOneHotData(self, outputVariable: _Variable) -> list[NDArray[Any]]:
+    def GetOneHotData(self, outputVariable: _HasAxes) -> list[NDArray[Any]]:
         """For each sequence, where the 1 is in each sample; -1 for a sample of zeros."""
         return self.joined_one_hot(outputVariable).copy_apart()
 
     def GetSparseData(
-        self, outputVariable: _Variable, *, dataType: DataType | None = None
+        self, outputVariable: _HasAxes, *, dataType: DataType | None = None
     ) -> tuple[int, Numbers, Numbers, NDArray[Any], int]:
         """The only sequence: its length, colStarts, rowIndices, nonZeroValues and the number of those."""
         return extraction.csc(*self._split(outputVariable, dataType)[1:])
 
     def CopyVariableValueTo(
-        self, outputVariable: _Variable, sequences: list[Any], *, dataType: DataType | None = None
+        self, outputVariable: _HasAxes, sequences: list[Any], *, dataType: DataType | None = None
     ) -> None:
         """Refill a list with the result of GetDenseData or, given no element type, of GetOneHotData."""
         if not isinstance(sequences, list):

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.base import Array
-from cntk_bridge.values import arguments, random
+from cntk_bridge.values import arguments
 from cntk_bridge.values.arguments import check
 from cntk_bridge.values.arrays import whole_numbers
 from cntk_bridge.values.device import CPU, DeviceDescriptor, checked, or_default
 from cntk_bridge.values.half import float16
+from cntk_bridge.values.random import streams
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
@@ -84,7 +85,7 @@ class NDArrayView:
     ) -> NDArrayView:
         """The uniform values that CNTK draws for this seed."""
         shape = NDShape(shape)
-        values = random.uniform(shape.TotalSize, rangeBegin, rangeEnd, seed, dataType)
+        values = streams.uniform(shape.TotalSize, rangeBegin, rangeEnd, seed, dataType)
         return NDArrayView.over(Storage(values, or_default(device)), shape)
 
     @staticmethod
@@ -100,7 +101,7 @@ class NDArrayView:
     ) -> NDArrayView:
         """The normally distributed values that CNTK draws for this seed."""
         shape = NDShape(shape)
-        values = random.normal(shape.TotalSize, mean, stdDev, seed, dataType)
+        values = streams.normal(shape.TotalSize, mean, stdDev, seed, dataType)
         return NDArrayView.over(Storage(values, or_default(device)), shape)
 
     @property

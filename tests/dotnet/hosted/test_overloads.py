@@ -13,7 +13,7 @@ import pytest
 
 import cntk_bridge as api
 from cntk_bridge import CNTKLib, DataType
-from cntk_bridge.values.dictionary import plain
+from cntk_bridge.values.dictionary.types import plain
 from tests.dotnet.hosted.examples import CPU, Examples, argument, variable, view
 from tools.csharp import introspection, support, surface
 from tools.csharp.forms import Form, form_of
@@ -127,7 +127,7 @@ def folders(tmp_path_factory):
 def prepare(monkeypatch, folders):
     """Gives the object and the arguments of a call, in a process that looks the same each time."""
     monkeypatch.setenv("CNTK_BRIDGE_DEVICE", "cpu")
-    monkeypatch.setattr("cntk_bridge.backends.base.Backend.repeatable", False)
+    monkeypatch.setattr("cntk_bridge.backends.settings.settings.deterministic", False)
 
     for delay in CNTKLib.PastValue, CNTKLib.FutureValue:
         delay(variable(1))  # the first call in a process makes the default state, which takes a uid
@@ -137,7 +137,7 @@ def prepare(monkeypatch, folders):
         folder.mkdir()
         monkeypatch.chdir(folder)
         monkeypatch.setattr("cntk_bridge.graph.nodes._uids", itertools.count(10**6))
-        monkeypatch.setattr("cntk_bridge.graph.axis._names_in_use", set())
+        monkeypatch.setattr("cntk_bridge.values.axis._names_in_use", set())
         monkeypatch.setattr("uuid.uuid4", lambda: uuid.UUID(int=0))
         CNTKLib.ResetRandomSeed(0)
         examples, wanted = Examples(), [(p.name, p.type) for p in member.inputs]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cntk_bridge.backends.cache import cached, digest
+from cntk_bridge.jit.cache import cached, digest
 from tests.support.simulated_gpu.streams import CUDARuntimeError, get_current_stream
 
 COMPILER = shutil.which("g++") or shutil.which("clang++")

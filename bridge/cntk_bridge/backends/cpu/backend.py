@@ -12,21 +12,23 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.base import Array, Backend, Executable
-from cntk_bridge.backends.cpu import address_space, blas, indexing, jit, pool, products, winograd
-from cntk_bridge.backends.cpu.ir import Function
-from cntk_bridge.backends.cpu.printer import kernel_cost, print_kernel
-from cntk_bridge.backends.cpu.serial import serial
+from cntk_bridge.backends.cpu import blas, indexing, matmul, threadpool, winograd
+from cntk_bridge.backends.cpu.codegen import generate_kernel, kernel_cost
+from cntk_bridge.backends.cpu.portable import serial
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
-from cntk_bridge.backends.sequences import SERIAL
-from cntk_bridge.compiler import routines, target
-from cntk_bridge.compiler.extents import Count
-from cntk_bridge.compiler.fusion import schedule
-from cntk_bridge.compiler.kernel import Buffer, Call, Kernel, Schedule
-from cntk_bridge.compiler.program import Program
+from cntk_bridge.backends.portable.table import PORTABLE
+from cntk_bridge.compiler import debug, target
+from cntk_bridge.compiler.ir import routines
+from cntk_bridge.compiler.ir.extents import Count
+from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Schedule
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.schedule.scheduler import schedule
+from cntk_bridge.jit import address_space, loader
+from cntk_bridge.jit.llvm import LlvmFunction
 
 ROUTINES: dict[type[routines.Routine], Callable[[Call], Native]] = {
-    routines.Matmul: products.matmul,
-    routines.AddMatmul: products.matmul,
+    routines.Matmul: matmul.matmul,
+    routines.AddMatmul: matmul.matmul,
     routines.WinogradWeights: winograd.kernel_points,
     routines.WinogradConvolution: winograd.convolve,
     routines.WinogradGradient: winograd.gradient_points,
@@ -34,7 +36,7 @@ ROUTINES: dict[type[routines.Routine], Callable[[Call], Native]] = {
     routines.Unique: indexing.distinct,
     routines.OccursOnce: indexing.once,
     routines.CountingSort: indexing.buckets,
-    **dict.fromkeys(SERIAL, serial),
+    **dict.fromkeys(PORTABLE, serial),
     routines.Scan: indexing.next_wave,
 }
 # Less work than this, a few microseconds, is not worth handing to another thread.
@@ -42,14 +44,14 @@ _TASK_WORK = 16384
 _Part = tuple[Kernel | Call, int, int]  # a step, which of its tasks, and how many it has
 
 
-def generate(step: Kernel | Call) -> Function:
+def generate(step: Kernel | Call) -> LlvmFunction:
     """A step's LLVM code."""
-    return print_kernel(step) if isinstance(step, Kernel) else ROUTINES[type(step.routine)](step).function
+    return generate_kernel(step) if isinstance(step, Kernel) else ROUTINES[type(step.routine)](step).function
 
 
 class CpuBackend(Backend):
     def empty(self, size: int, dtype: DTypeLike) -> Array:
-        return pool.aligned(size * np.dtype(dtype).itemsize).view(dtype)
+        return threadpool.aligned(size * np.dtype(dtype).itemsize).view(dtype)
 
     def assign(self, target: Array, source: Array | float) -> None:
         target[...] = source.get() if hasattr(source, "__cuda_array_interface__") else source  # type: ignore[union-attr]
@@ -64,36 +66,38 @@ class CpuBackend(Backend):
         return CpuExecutable(self, schedule(program, target.CPU), resident)
 
 
-class _Binding(NamedTuple):
-    preparation: pool.Job
-    job: pool.Job
+class _JobBinding(NamedTuple):
+    prepacking: threadpool.Job
+    job: threadpool.Job
     cells: Any  # the address of each buffer that is not fed
     arguments: NDArray[np.int64]
 
 
-class CpuExecutable(Executable[_Binding]):
+class CpuExecutable(Executable[_JobBinding]):
     def __init__(self, backend: Backend, schedule: Schedule, resident: Callable[[Hashable], Array]) -> None:
         super().__init__(backend, schedule, resident)
         self._code: dict[Kernel | Call, tuple[int, Cost]] = {}
         printed: dict[Hashable, tuple[int, Cost]] = {}
         for step in schedule.all_steps:
             if isinstance(step, Kernel):
-                self._code[step] = jit.load_kernel(step, print_kernel), kernel_cost(step)
+                address = loader.load_cached(step.describe(), partial(generate_kernel, step))
+                self._code[step] = address, kernel_cost(step)
             else:
                 if (form := step.describe()) not in printed:
                     native = ROUTINES[type(step.routine)](step)
-                    printed[form] = jit.load(native.function), native.cost
+                    printed[form] = loader.load(native.function), native.cost
                 self._code[step] = printed[form]
+        debug.show("code", lambda: "\n".join(["LLVM", *(generate(x).text() for x in schedule.all_steps)]))
         # Each run writes its scalars here, followed by the address of each fed array.
         layout = struct.Struct(f"{len(schedule.scalars)}d{len(schedule.fed)}q")
         self._inputs = ctypes.create_string_buffer(layout.size)
         self._set_inputs = partial(layout.pack_into, self._inputs, 0)
-        self._scratch = pool.aligned(SCRATCH_BYTES)
+        self._scratch = threadpool.aligned(SCRATCH_BYTES)
         calls = (step for step in schedule.all_steps if isinstance(step, Call))
         multiplies = any(isinstance(call.routine, routines.Gemm) for call in calls)
         self._blas_may_run_short = multiplies and address_space.is_limited()
 
-    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _Binding:
+    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _JobBinding:
         inputs, scalars = ctypes.addressof(self._inputs), self.schedule.scalars
         addresses = {x: inputs + 8 * i for i, x in enumerate(scalars)}
         addresses |= {x: array.ctypes.data for x, array in self.resident.items()}
@@ -107,11 +111,11 @@ class CpuExecutable(Executable[_Binding]):
         for step in self._code:
             starts[step] = start
             start += 8 * len(step.buffers)
-        phases, split = self.schedule.phases, self.schedule.preparing
-        preparation, job = (
+        phases, split = self.schedule.phases, self.schedule.prepacking_phases
+        prepacking, job = (
             self._job(x, capacities, addresses, starts) for x in (phases[:split], phases[split:])
         )
-        return _Binding(preparation, job, cells, arguments)
+        return _JobBinding(prepacking, job, cells, arguments)
 
     def _job(
         self,
@@ -119,7 +123,7 @@ class CpuExecutable(Executable[_Binding]):
         capacities: Mapping[Count, int],
         addresses: Mapping[Buffer, int],
         starts: Mapping[Kernel | Call, int],
-    ) -> pool.Job:
+    ) -> threadpool.Job:
         """`starts` has the address of each step's arguments."""
         tasks: list[tuple[int, ...]] = []
         phases: list[tuple[int, ...]] = []
@@ -138,14 +142,14 @@ class CpuExecutable(Executable[_Binding]):
                 for inner in body.phases:
                     add(*self._divide(inner, capacities))
                 add([(scan, 1, 1)], False, addresses[body.cursor] + 8, first)
-        return pool.Job(tasks, phases, self._scratch)
+        return threadpool.Job(tasks, phases, self._scratch)
 
     def _divide(
         self, phase: Sequence[Kernel | Call], capacities: Mapping[Count, int]
     ) -> tuple[list[_Part], bool]:
         """A phase's tasks, and whether threads should share them."""
         costs = {step: self._code[step][1](capacities) for step in phase}
-        threads = pool.thread_count()
+        threads = threadpool.thread_count()
         whole: list[_Part] = []
         parts: list[_Part] = []
         for step in sorted(phase, key=lambda step: -costs[step][0]):
@@ -160,16 +164,16 @@ class CpuExecutable(Executable[_Binding]):
         return tasks, bool(parts) or total - costs[tasks[0][0]][0] >= _TASK_WORK
 
     def _launch(
-        self, binding: _Binding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
+        self, binding: _JobBinding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
     ) -> list[Array]:
         self._set_inputs(*scalars, *map(_address, map(_first_byte, arrays)))
         if self._blas_may_run_short:
-            helpers = max(binding.preparation.helpers, binding.job.helpers)
-            pool.start_helpers(helpers)  # first, as a new thread takes memory too
+            helpers = max(binding.prepacking.helpers, binding.job.helpers)
+            threadpool.start_helpers(helpers)  # first, as a new thread takes memory too
             blas.require_buffers(1 + helpers)
-        if not self.prepared:
-            binding.preparation.run()
-            self.prepared = True
+        if not self.prepacked:
+            binding.prepacking.run()
+            self.prepacked = True
         binding.job.run()
         return [*map(_copy, outputs)]
 

@@ -10,9 +10,9 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-from cntk_bridge.backends.cpu import address_space, jit
-from cntk_bridge.backends.cpu.ir import Function, Val
-from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from cntk_bridge.jit import address_space, loader
+from cntk_bridge.jit.llvm import LlvmFunction, Val
 
 _ROW_MAJOR, PLAIN, TRANSPOSED = 101, 111, 112
 _PREFIXES = {FLOAT32: "s", FLOAT64: "d"}
@@ -41,7 +41,7 @@ def _load() -> ctypes.CDLL:
     library.scipy_openblas_set_num_threads(1)
     for name, dtype in product(("gemm", "gemv"), _PREFIXES):
         function = library[f"scipy_cblas_{_PREFIXES[dtype]}{name}"]
-        jit.export(_symbol(name, dtype), ctypes.cast(function, ctypes.c_void_p).value or 0)
+        loader.export(_symbol(name, dtype), ctypes.cast(function, ctypes.c_void_p).value or 0)
     return library
 
 
@@ -54,7 +54,7 @@ def _symbol(name: str, dtype: DType) -> str:
     return f"bridge_{name}_{dtype}"
 
 
-def call(f: Function, name: str, dtype: DType, *arguments: Val | int) -> None:
+def call(f: LlvmFunction, name: str, dtype: DType, *arguments: Val | int) -> None:
     """Print a call of gemm or gemv on row-major matrices."""
     with _loading:
         _load()

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import cast
 
 from cntk_bridge.backends.cpu.task import Native, Task
-from cntk_bridge.compiler.dtypes import BOOL, FLOAT64, INT32, INT64
-from cntk_bridge.compiler.extents import factor, resolve
-from cntk_bridge.compiler.kernel import Call, Repeat
-from cntk_bridge.compiler.routines import OccursOnce, Unique
+from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT32, INT64
+from cntk_bridge.compiler.ir.extents import factor, resolve
+from cntk_bridge.compiler.ir.kernel import Call, Repeat
+from cntk_bridge.compiler.ir.routines import OccursOnce, Unique
 
 # Each index costs about as much as this many elements of a simple loop.
 _INDEX_COST = 16

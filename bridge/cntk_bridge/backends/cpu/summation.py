@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 
-from cntk_bridge.backends.cpu.ir import Cell, Memory
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Task
-from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64, INT64
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64, INT64
+from cntk_bridge.jit.llvm import Cell, Memory
 
 
 class _LongSums:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from cntk_bridge.backends.cpu.ir import Function, Memory, Val
-from cntk_bridge.compiler.dtypes import INT64, PTR
-from cntk_bridge.compiler.extents import Count, Dim, Extent
-from cntk_bridge.compiler.kernel import Buffer
+from cntk_bridge.compiler.ir.dtypes import INT64, PTR
+from cntk_bridge.compiler.ir.extents import Count, Dim, Extent
+from cntk_bridge.compiler.ir.kernel import Buffer
+from cntk_bridge.jit.llvm import LlvmFunction, Memory, Val
 
 # Each thread lends its tasks this much memory.
 SCRATCH_BYTES = 1 << 20
@@ -16,7 +16,7 @@ SCRATCH_BYTES = 1 << 20
 Cost = Callable[[Mapping[Count, int]], tuple[int, int]]
 
 
-class Task(Function):
+class Task(LlvmFunction):
     """void(arguments, task, tasks, scratch). Each argument points to a cell with a buffer's address."""
 
     def __init__(self, buffers: Sequence[Buffer]) -> None:

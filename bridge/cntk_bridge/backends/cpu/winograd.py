@@ -12,13 +12,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 
-from cntk_bridge.backends.cpu.blocks import Columns, Strip, multiply, write
-from cntk_bridge.backends.cpu.ir import Memory, Number, Val
+from cntk_bridge.backends.cpu.microkernel import Strip, VectorTiling, multiply, write
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native, Task
-from cntk_bridge.compiler.dtypes import INT64
-from cntk_bridge.compiler.extents import fixed, resolve
-from cntk_bridge.compiler.kernel import Call
-from cntk_bridge.compiler.routines import WinogradTiles
+from cntk_bridge.compiler.ir.dtypes import INT64
+from cntk_bridge.compiler.ir.extents import fixed, resolve
+from cntk_bridge.compiler.ir.kernel import Call
+from cntk_bridge.compiler.ir.routines import WinogradTiles
+from cntk_bridge.jit.llvm import Memory, Number, Val
 
 Transform = Callable[..., list[Val]]
 
@@ -65,7 +65,7 @@ class _Image:
     def __init__(self, f: Task, memory: Memory, shape: Sequence[int], before: Sequence[int] = (0, 0)) -> None:
         self._f, self.memory, self._before = f, memory, before
         self.height, self.width, self.channels = shape
-        self.columns = Columns(f, self.channels, memory.dtype)
+        self.columns = VectorTiling(f, self.channels, memory.dtype)
 
     def pixels(self, tile: Sequence[Val], side: int, outside: Val) -> list[Memory]:
         """The channels of each pixel of a square; `outside` stands for those beyond the edge."""
@@ -86,7 +86,7 @@ class _Image:
 
 
 def _transform(
-    columns: Columns, how: Transform, sources: Sequence[Memory], targets: Sequence[Memory]
+    columns: VectorTiling, how: Transform, sources: Sequence[Memory], targets: Sequence[Memory]
 ) -> None:
     for start in columns.each_vector():
         values = _both_ways(how, [x.load(start, columns.lanes) for x in sources])
@@ -139,7 +139,7 @@ class _Tiles:
         return Native(f, lambda counts: (resolve(self._extent, counts) * work, shares))
 
 
-def _weights(points: Memory, channels: int, columns: Columns, point: Number) -> Memory:
+def _weights(points: Memory, channels: int, columns: VectorTiling, point: Number) -> Memory:
     return points.offset(point * (channels * columns.vectors * columns.lanes))
 
 
@@ -147,7 +147,7 @@ def kernel_points(call: Call) -> Native:
     """From a kernel of (3, 3, channels, maps) to its points, each a matrix that is packed strip by strip."""
     f, (channels, maps) = Task(call.buffers), fixed(call.shapes[0][2:])
     kernel, points = f.memory[call.operands[0]], f.memory[call.results[0]]
-    columns = Columns(f, maps, points.dtype)
+    columns = VectorTiling(f, maps, points.dtype)
     for strip in columns.strips():
         with f.loop(*f.share(f.const(channels, INT64))) as channel:
             row, offsets = strip.packed(points, channels, channel)
@@ -248,7 +248,7 @@ def gradient_taps(call: Call) -> Native:
     """From the parts of `gradient_points` to the gradient of the kernel."""
     f, (most, _, size) = Task(call.buffers), fixed(call.shapes[0])
     points, taps = f.memory[call.operands[0]], f.memory[call.results[0]]
-    lanes = Columns(f, size, taps.dtype).lanes
+    lanes = VectorTiling(f, size, taps.dtype).lanes
     with f.loop(*f.share(f.const(size, INT64), lanes), lanes) as at:
         at = at.min(size - lanes)
         sums = [f.cell(f.const(0, taps.dtype, lanes)) for _ in range(9)]

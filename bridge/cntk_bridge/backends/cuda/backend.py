@@ -21,13 +21,14 @@ from numpy.typing import DTypeLike, NDArray
 from cntk_bridge.backends.base import Array, Backend, Executable
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.backends.cuda.cublas import WORKSPACE_BYTES, Cublas
-from cntk_bridge.backends.cuda.launch import Launch, Product, Waves
-from cntk_bridge.compiler import target
-from cntk_bridge.compiler.extents import Count, resolve
-from cntk_bridge.compiler.fusion import schedule
-from cntk_bridge.compiler.kernel import Buffer, Schedule
-from cntk_bridge.compiler.memory import ALIGNMENT, pack
-from cntk_bridge.compiler.program import Program
+from cntk_bridge.backends.cuda.launch import CublasCall, Launch, TimeLoop
+from cntk_bridge.backends.settings import settings
+from cntk_bridge.compiler import debug, target
+from cntk_bridge.compiler.ir.extents import Count, resolve
+from cntk_bridge.compiler.ir.kernel import Buffer, Schedule
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.schedule.memory import ALIGNMENT, pack
+from cntk_bridge.compiler.schedule.scheduler import schedule
 
 runtime = cupy.cuda.runtime
 # How many steps the host may run ahead of the device.
@@ -109,7 +110,9 @@ class CudaBackend(Backend):
     def compile(self, program: Program, resident: Callable[[Hashable], Array]) -> CudaExecutable:
         with self.active():
             return CudaExecutable(
-                self, schedule(program, target.REPEATABLE_GPU if Backend.repeatable else target.GPU), resident
+                self,
+                schedule(program, target.DETERMINISTIC_GPU if settings.deterministic else target.GPU),
+                resident,
             )
 
 
@@ -139,14 +142,14 @@ class _Replay(NamedTuple):
     fed: list[NDArray[Any]]
 
 
-class _Binding(NamedTuple):
+class _GraphBinding(NamedTuple):
     capacities: dict[Count, int]
     addresses: dict[Buffer, int]
     staged: list[int]  # where each fed array starts in a slot
     replays: dict[_Slot, _Replay]
 
 
-class CudaExecutable(Executable[_Binding]):
+class CudaExecutable(Executable[_GraphBinding]):
     backend: CudaBackend
 
     def __init__(
@@ -155,10 +158,12 @@ class CudaExecutable(Executable[_Binding]):
         super().__init__(backend, schedule, resident)
         self._work = nvrtc.launches(schedule)
         self._module = cupy.cuda.Module()
-        self._module.load(nvrtc.compile_module(nvrtc.module_source(self._work), backend.capability))
+        source = nvrtc.module_source(self._work)
+        debug.show("code", lambda: f"CUDA\n{source}")
+        self._module.load(nvrtc.compile_module(source, backend.capability))
         work = nvrtc.unnested(self._work)
         self._kernels = {x.name: self._module.get_function(x.name) for x in work if isinstance(x, Launch)}
-        self._cublas = backend.cublas if any(isinstance(x, Product) for x in work) else None
+        self._cublas = backend.cublas if any(isinstance(x, CublasCall) for x in work) else None
         self._slots: list[_Slot] = []
         self._turn = 0
 
@@ -169,7 +174,7 @@ class CudaExecutable(Executable[_Binding]):
         with self.backend.active():
             return super().run(scalars, arrays)
 
-    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _Binding:
+    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _GraphBinding:
         head = (8 * len(self.schedule.scalars) // ALIGNMENT + 1) * ALIGNMENT
         staged, size = pack(self.schedule.fed, capacities, head)
         if not self._slots or size > self._slots[0].host.size:
@@ -177,9 +182,9 @@ class CudaExecutable(Executable[_Binding]):
             self._slots = [_Slot(size, self._module) for _ in range(_SLOTS)]
         addresses = {x: array.data.ptr for x, array in self.resident.items()}
         addresses |= {x: self.arena.data.ptr + offset for x, offset in offsets.items()}
-        return _Binding(capacities, addresses, [*staged.values()], {})
+        return _GraphBinding(capacities, addresses, [*staged.values()], {})
 
-    def _capture(self, binding: _Binding, slot: _Slot) -> _Replay:
+    def _capture(self, binding: _GraphBinding, slot: _Slot) -> _Replay:
         schedule, capacities, stream = self.schedule, binding.capacities, self.backend.capture_stream
         places = {x: 8 * i for i, x in enumerate(schedule.scalars)} | dict(
             zip(schedule.fed, binding.staged, strict=True)
@@ -201,7 +206,7 @@ class CudaExecutable(Executable[_Binding]):
 
     def _enqueue(
         self,
-        work: Sequence[Launch | Product | Waves],
+        work: Sequence[Launch | CublasCall | TimeLoop],
         addresses: dict[Buffer, int],
         capacities: dict[Count, int],
     ) -> None:
@@ -212,7 +217,7 @@ class CudaExecutable(Executable[_Binding]):
                 limits = [np.int64(resolve(x, capacities)) for x in item.limits]
                 kernel, stream = self._kernels[item.name], self.backend.capture_stream
                 kernel((blocks,), (item.threads,), (*arguments, *limits), stream=stream)
-            elif isinstance(item, Waves):
+            elif isinstance(item, TimeLoop):
                 addresses |= {
                     x: addresses[x.alias] for step in item.body.steps for x in step.buffers if x.alias
                 }
@@ -225,7 +230,7 @@ class CudaExecutable(Executable[_Binding]):
                 self._cublas.multiply(item.call, addresses, capacities)
 
     def _launch(
-        self, binding: _Binding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
+        self, binding: _GraphBinding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
     ) -> list[Array]:
         self._turn = (self._turn + 1) % _SLOTS
         slot, stream, upload = self._slots[self._turn], self.backend.stream, self.backend.upload_stream

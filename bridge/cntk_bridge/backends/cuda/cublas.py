@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from cntk_bridge.backends.cuda.nvrtc import library
-from cntk_bridge.compiler.dtypes import FLOAT32, FLOAT64
-from cntk_bridge.compiler.extents import Count, resolve
-from cntk_bridge.compiler.kernel import Buffer, Call
-from cntk_bridge.compiler.routines import Matmul
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
+from cntk_bridge.compiler.ir.extents import Count, resolve
+from cntk_bridge.compiler.ir.kernel import Buffer, Call
+from cntk_bridge.compiler.ir.routines import Matmul
 
 WORKSPACE_BYTES = 32 << 20
 # cuBLAS may add all the terms of a result in one chain, whose rounding error grows with its length.

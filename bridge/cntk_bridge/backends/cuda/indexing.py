@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from cntk_bridge.backends.cuda.launch import THREADS, Launch, Product, each, real_length
-from cntk_bridge.compiler.extents import factor
-from cntk_bridge.compiler.kernel import Call
-from cntk_bridge.compiler.routines import Unique
+from cntk_bridge.backends.cuda.launch import THREADS, CublasCall, Launch, each, real_length
+from cntk_bridge.compiler.ir.extents import factor
+from cntk_bridge.compiler.ir.kernel import Call
+from cntk_bridge.compiler.ir.routines import Unique
 
 _MARK = """
 const int index = i < LENGTH ? indices[i] : -1;
@@ -62,9 +62,9 @@ for (i64 first = 0; first < LENGTH; first += 32) {{
 }}"""
 
 
-def distinct(call: Call[Unique]) -> list[Launch | Product]:
+def distinct(call: Call[Unique]) -> list[Launch | CublasCall]:
     limit, (found, places, marks) = call.routine.limit, call.results
-    launches: list[Launch | Product] = [
+    launches: list[Launch | CublasCall] = [
         each(marks.size, {"marks": marks}, f"if (i < {marks.size}) marks[i] = 0;")
     ]
     for indices in call.operands:
@@ -75,7 +75,7 @@ def distinct(call: Call[Unique]) -> list[Launch | Product]:
     return [*launches, each(THREADS, buffers, _READ_MARKS.replace("WORDS", str(factor(marks.size))))]
 
 
-def buckets(call: Call) -> list[Launch | Product]:
+def buckets(call: Call) -> list[Launch | CublasCall]:
     """A stable counting sort: the positions in order of index, and where each index's run begins and ends."""
     (indices,), (order, begins, ends) = call.operands, call.results
     length, count = real_length(indices.size, call)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cntk_bridge.backends.cache import digest
-from cntk_bridge.compiler.extents import Dim, Extent
-from cntk_bridge.compiler.kernel import Buffer, Call, Repeat
+from cntk_bridge.compiler.ir.extents import Dim, Extent
+from cntk_bridge.compiler.ir.kernel import Buffer, Call, Repeat
+from cntk_bridge.jit.cache import digest
 
 THREADS = 256
 
@@ -27,18 +27,18 @@ class Launch(NamedTuple):
     limits: Sequence[Extent] = ()
 
 
-class Product(NamedTuple):
+class CublasCall(NamedTuple):
     """A matmul, done by cuBLAS at the capacity of the counts."""
 
     call: Call
 
 
-class Waves(NamedTuple):
+class TimeLoop(NamedTuple):
     """A scan: its body's work, once for each wave that its table has room for."""
 
     table: Buffer
     body: Repeat
-    work: Sequence[Launch | Product | Waves]
+    work: Sequence[Launch | CublasCall | TimeLoop]
 
 
 def define(parameters: Sequence[str], body: str, threads: int) -> tuple[str, str]:

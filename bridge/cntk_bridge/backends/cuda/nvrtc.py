@@ -9,30 +9,30 @@ from importlib.resources import files
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from cntk_bridge.backends.cache import cached, digest
-from cntk_bridge.backends.cuda.launch import Launch, Product, Waves
-from cntk_bridge.backends.cuda.printer import print_kernel
+from cntk_bridge.backends.cuda.codegen import generate_kernel
+from cntk_bridge.backends.cuda.launch import CublasCall, Launch, TimeLoop
 from cntk_bridge.backends.cuda.routines import ROUTINES
-from cntk_bridge.compiler.kernel import Kernel, Repeat, Schedule
+from cntk_bridge.compiler.ir.kernel import Kernel, Repeat, Schedule
+from cntk_bridge.jit.cache import cached, digest
 
 
-def launches(schedule: Schedule | Repeat) -> list[Launch | Product | Waves]:
-    work: list[Launch | Product | Waves] = []
+def launches(schedule: Schedule | Repeat) -> list[Launch | CublasCall | TimeLoop]:
+    work: list[Launch | CublasCall | TimeLoop] = []
     for step in schedule.steps:
         if isinstance(step, Kernel):
-            work.append(print_kernel(step))
+            work.append(generate_kernel(step))
         elif step.body:
-            work.append(Waves(step.operands[0], step.body, launches(step.body)))
+            work.append(TimeLoop(step.operands[0], step.body, launches(step.body)))
         else:
             work += ROUTINES[type(step.routine)](step)
     return work
 
 
-def unnested(work: Iterable[Launch | Product | Waves]) -> list[Launch | Product]:
-    return [y for x in work for y in (unnested(x.work) if isinstance(x, Waves) else [x])]
+def unnested(work: Iterable[Launch | CublasCall | TimeLoop]) -> list[Launch | CublasCall]:
+    return [y for x in work for y in (unnested(x.work) if isinstance(x, TimeLoop) else [x])]
 
 
-def module_source(work: Iterable[Launch | Product | Waves]) -> str:
+def module_source(work: Iterable[Launch | CublasCall | TimeLoop]) -> str:
     prelude = files(__package__).joinpath("prelude.cuh").read_text("utf-8")
     return "\n".join([prelude, *dict.fromkeys(x.source for x in unnested(work) if isinstance(x, Launch))])
 

@@ -4,30 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cntk_bridge.backends.cuda import indexing, windows
-from cntk_bridge.backends.cuda.launch import THREADS, Launch, Product, each, real_length
-from cntk_bridge.backends.cuda.serial import serial
-from cntk_bridge.backends.sequences import SERIAL
-from cntk_bridge.compiler import routines
-from cntk_bridge.compiler.extents import Dim
-from cntk_bridge.compiler.kernel import Call
+from cntk_bridge.backends.cuda import implicit_gemm, indexing
+from cntk_bridge.backends.cuda.launch import THREADS, CublasCall, Launch, each, real_length
+from cntk_bridge.backends.cuda.portable import serial
+from cntk_bridge.backends.portable.table import PORTABLE
+from cntk_bridge.compiler.ir import routines
+from cntk_bridge.compiler.ir.extents import Dim
+from cntk_bridge.compiler.ir.kernel import Call
 
 
-def _matmul(call: Call[routines.Matmul]) -> list[Launch | Product]:
+def _matmul(call: Call[routines.Matmul]) -> list[Launch | CublasCall]:
     """A graph freezes cuBLAS's sizes, so unused rows are zeroed before they are summed over."""
-    launches: list[Launch | Product] = []
+    launches: list[Launch | CublasCall] = []
     if call.routine.transpose_a and isinstance(call.shapes[0][0], Dim):
         for operand in call.operands:
             length, count = real_length(operand.size, call)
             body = f"for (i64 j = {length} + i; j < end; j += {64 * THREADS}) data[j] = 0;"
             launches.append(each(64 * THREADS, {"data": operand, **count}, body, {"end": operand.size}))
-    return [*launches, Product(call)]
+    return [*launches, CublasCall(call)]
 
 
-ROUTINES: dict[type[routines.Routine], Callable[[Call], list[Launch | Product]]] = {
+ROUTINES: dict[type[routines.Routine], Callable[[Call], list[Launch | CublasCall]]] = {
     routines.Unique: indexing.distinct,
     routines.CountingSort: indexing.buckets,
     routines.Matmul: _matmul,
-    routines.ImplicitGemm: windows.window_product,
-    **dict.fromkeys(SERIAL, serial),
+    routines.ImplicitGemm: implicit_gemm.window_product,
+    **dict.fromkeys(PORTABLE, serial),
 }

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from cntk_bridge.compiler.ir.dtypes import DType
 from cntk_bridge.readers.cbf import kernels
-from cntk_bridge.readers.cbf.header import Stream, read_header
+from cntk_bridge.readers.cbf.header import StreamHeader, read_header
 from cntk_bridge.readers.chunks import CHUNK_BYTES, Chunk, DataFile, Deserializer
 from cntk_bridge.readers.samples import (
     Dense,
@@ -89,7 +90,7 @@ class _Damage(Exception):
     """Holds the number of a sequence among those being loaded, and what is wrong with it."""
 
 
-def _column(stream: Stream, words: Words, cursors: Indices, ends: Indices, counts: Indices) -> Column:
+def _column(stream: StreamHeader, words: Words, cursors: Indices, ends: Indices, counts: Indices) -> Column:
     """The stream at each chunk's cursor. The cursors move on to the next stream."""
     width = stream.dimension * stream.value_words
     places = np.empty(counts.sum(), np.int64)
@@ -108,10 +109,10 @@ def _column(stream: Stream, words: Words, cursors: Indices, ends: Indices, count
     return Column(rows if 2 * len(begins) * width > len(words) else Dense(rows.read(slice(0, None))), lengths)
 
 
-def _sparse(stream: Stream, words: Words, places: Indices, samples: int) -> SparseData:
+def _sparse(stream: StreamHeader, words: Words, places: Indices, samples: int) -> SparseData:
     entries, result = int(words[places + 1].sum()), np.full(3, len(places))
     values, rows, columns = (np.empty(entries, x) for x in (stream.dtype, np.int32, np.int32))
-    kernels.read_sparse(stream.dtype.name)(
+    kernels.read_sparse(DType(stream.dtype.name))(
         words, len(places), places, stream.dimension, values, rows, columns, result
     )
     miscounted, out_of_range, unsorted = result

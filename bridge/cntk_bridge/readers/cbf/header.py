@@ -20,7 +20,7 @@ _ROW = np.dtype([("position", "<i8"), ("sequences", "<u4"), ("samples", "<u4")])
 _LARGEST_DIMENSION = 2**31 - 1
 
 
-class Stream(NamedTuple):
+class StreamHeader(NamedTuple):
     """A stream as the file has it."""
 
     name: str
@@ -36,7 +36,7 @@ class Stream(NamedTuple):
 class Header(NamedTuple):
     """The streams, and for each chunk that is not empty its place in the file and what it holds."""
 
-    streams: list[Stream]
+    streams: list[StreamHeader]
     positions: Indices
     words: Indices
     sequences: Indices
@@ -81,11 +81,11 @@ def read_header(file: BinaryIO, size: int) -> Header:
     return Header(streams, *(x[sequences > 0] for x in (positions, words, sequences, np.maximum(samples, 1))))
 
 
-def _stream(name: str, sparse: int, double: int, dimension: int) -> Stream:
+def _stream(name: str, sparse: int, double: int, dimension: int) -> StreamHeader:
     if sparse > 1 or double > 1:
         raise ValueError(
             f"stream {name[:60]!r} has an unknown {'storage format' if sparse > 1 else 'element type'}"
         )
     if not 0 < dimension <= _LARGEST_DIMENSION:
         raise ValueError(f"stream {name[:60]!r} has the dimension {dimension}")
-    return Stream(name, bool(sparse), np.dtype(np.float64 if double else np.float32), dimension)
+    return StreamHeader(name, bool(sparse), np.dtype(np.float64 if double else np.float32), dimension)

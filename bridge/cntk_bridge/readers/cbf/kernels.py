@@ -8,9 +8,9 @@ indices, and each sample's count of entries.
 from collections.abc import Callable
 from functools import cache
 
-from cntk_bridge.backends.cpu.calling import compiled
-from cntk_bridge.backends.cpu.ir import Function, Memory, Val
-from cntk_bridge.compiler.dtypes import FLOAT64, INT32, INT64, PTR, DType
+from cntk_bridge.compiler.ir.dtypes import FLOAT64, INT32, INT64, PTR, DType
+from cntk_bridge.jit.llvm import LlvmFunction, Memory, Val
+from cntk_bridge.jit.loader import compiled
 
 
 def _count(words: Memory, at: Val) -> Val:
@@ -24,7 +24,7 @@ def find_sequences() -> Callable[..., None]:
     Notes where one stream's sequences begin, and moves the cursors past them. A dense stream has no words for
     an entry. The result is the first sequence that overruns its chunk.
     """
-    f = Function(PTR, INT64, PTR, PTR, PTR, INT64, INT64, PTR, PTR)
+    f = LlvmFunction(PTR, INT64, PTR, PTR, PTR, INT64, INT64, PTR, PTR)
     words, chunks = Memory(f.parameters[0], INT32), f.parameters[1]
     cursors, ends, counts, places, result = (Memory(f.parameters[i], INT64) for i in (2, 3, 4, 7, 8))
     per_sample, per_entry = f.parameters[5:7]
@@ -53,7 +53,7 @@ def read_sparse(dtype: DType) -> Callable[..., None]:
     The result is the first sequence whose counts do not add up, the first with an index out of range, and
     whether any sample's indices fail to rise.
     """
-    f = Function(PTR, INT64, PTR, INT64, *[PTR] * 4)
+    f = LlvmFunction(PTR, INT64, PTR, INT64, *[PTR] * 4)
     words, sequences, dimension = Memory(f.parameters[0], INT32), f.parameters[1], f.parameters[3]
     places, result = Memory(f.parameters[2], INT64), Memory(f.parameters[7], INT64)
     values, rows, columns = map(Memory, f.parameters[4:7], (dtype, INT32, INT32))

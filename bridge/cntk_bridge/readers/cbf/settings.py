@@ -10,7 +10,7 @@ from cntk_bridge.readers.chunks import Errors
 from cntk_bridge.readers.config import StreamConfiguration
 from cntk_bridge.readers.settings import Settings
 from cntk_bridge.values.arguments import checked
-from cntk_bridge.values.dictionary import CNTKDictionary
+from cntk_bridge.values.dictionary.types import CNTKDictionary
 
 TYPE = "CNTKBinaryFormatDeserializer"
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import cache
 
-from cntk_bridge.backends.cpu.calling import compiled
-from cntk_bridge.backends.cpu.ir import Memory, Val
-from cntk_bridge.compiler.dtypes import BOOL, FLOAT64, INT32, INT64, PTR, DType
+from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT32, INT64, PTR, DType
+from cntk_bridge.jit.llvm import Memory, Val
+from cntk_bridge.jit.loader import compiled
 from cntk_bridge.readers.ctf.scanner import BLANKS, FIELD_ENDS, NO_FAULT, WIDTH, Fault, Scanner
 
 ID_DIGITS = 20  # an id has 64 bits, and is kept as the int64 with the same bits

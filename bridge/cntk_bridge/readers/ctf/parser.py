@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cntk_bridge.compiler.ir.dtypes import DType
 from cntk_bridge.readers.ctf import kernels
 from cntk_bridge.readers.ctf.scanner import FAULTS, NO_FAULT, PADDING, POWERS, Fault
 from cntk_bridge.readers.samples import Data, Indices, compact, offsets_of
@@ -80,7 +81,7 @@ def count(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool) -> tu
     return int(np.count_nonzero(sizes)), int(sizes.sum())
 
 
-def parse(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool, dtype: str) -> Parsed:
+def parse(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool, dtype: DType) -> Parsed:
     """Parse whole lines, held in an array from `new_text`."""
     split = _split(text, fields, use_ids)
     faults, data, lengths, short_rows = split.faults, [], [], []
@@ -120,7 +121,7 @@ def _note_repeats(split: _Split, own: Indices, sizing: bool) -> None:
 
 
 def _values(
-    text: NDArray[np.uint8], field: Field, dtype: str, marks: int, begins: Indices, faults: Indices
+    text: NDArray[np.uint8], field: Field, dtype: DType, marks: int, begins: Indices, faults: Indices
 ) -> tuple[Data, int]:
     counts, samples = np.zeros(2, np.int64), len(begins)
     values = np.empty(marks if field.sparse else (samples, field.dimension), dtype)

@@ -12,8 +12,8 @@ from functools import reduce
 
 import numpy as np
 
-from cntk_bridge.backends.cpu.ir import Cell, Function, Memory, Val
-from cntk_bridge.compiler.dtypes import BOOL, FLOAT32, FLOAT64, INT64, PTR, DType
+from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, PTR, DType
+from cntk_bridge.jit.llvm import Cell, LlvmFunction, Memory, Val
 
 PADDING = 64
 FAULTS = 16
@@ -52,7 +52,7 @@ class Scanner:
     """Writes a function that moves through a text, which is its first parameter."""
 
     def __init__(self, *parameters: DType) -> None:
-        self.f = Function(PTR, *parameters)
+        self.f = LlvmFunction(PTR, *parameters)
         self.text, *self.parameters = self.f.parameters
         self.at = self.variable()
 

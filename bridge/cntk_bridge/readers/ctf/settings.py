@@ -6,14 +6,13 @@ import os
 import re
 from collections.abc import Iterable
 
-from cntk_bridge.readers.arguments import one_of, whole_number
 from cntk_bridge.readers.chunks import Errors
 from cntk_bridge.readers.config import StreamConfiguration
 from cntk_bridge.readers.ctf.file import TextFile
 from cntk_bridge.readers.settings import Settings
 from cntk_bridge.readers.streams import StreamInformation
-from cntk_bridge.values.arguments import checked
-from cntk_bridge.values.dictionary import CNTKDictionary, SizeT
+from cntk_bridge.values.arguments import checked, one_of, whole_number
+from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import DataType, StorageFormat, dtype_name
 

@@ -19,13 +19,13 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.readers.ahead import side_by_side
 from cntk_bridge.readers.chance import Chance, Draws
 from cntk_bridge.readers.chunks import CHUNK_BYTES, Chunk, Deserializer, Errors
 from cntk_bridge.readers.images.decoding import decode
 from cntk_bridge.readers.images.listing import Listing
 from cntk_bridge.readers.images.resampling import Pixels
 from cntk_bridge.readers.images.transforms import Transform, size_text
+from cntk_bridge.readers.prefetch import side_by_side
 from cntk_bridge.readers.samples import Dense, Indices, Sparse
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column

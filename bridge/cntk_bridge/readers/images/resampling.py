@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.backends.cpu.calling import compiled
-from cntk_bridge.backends.cpu.ir import Function, Memory, Val
-from cntk_bridge.compiler.dtypes import FLOAT32, INT32, INT64, PTR
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, INT32, INT64, PTR
+from cntk_bridge.jit.llvm import LlvmFunction, Memory, Val
+from cntk_bridge.jit.loader import compiled
 
 Pixels = NDArray[Any]  # rows, columns, channels
 INTERPOLATIONS = ("linear", "nearest", "cubic", "lanczos")
@@ -46,7 +46,7 @@ def _resizer(of_bytes: bool, channels: int, taps: int) -> Callable[..., None]:
 
     For each new row it blends old rows into the line, and then the line's pixels into new ones.
     """
-    f = Function(PTR, INT64, INT64, *[PTR] * 4, INT64, INT64)
+    f = LlvmFunction(PTR, INT64, INT64, *[PTR] * 4, INT64, INT64)
     image, stride, columns, down, across, room, planes, height, width = f.parameters
     line, length = Memory(room, FLOAT32), columns * channels
 
@@ -89,7 +89,7 @@ def _fixed_point_resizer(channels: int) -> Callable[..., None]:
 
     OpenCV's linear interpolation of bytes, which drops low bits on the way and so is followed step by step.
     """
-    f = Function(PTR, INT64, *[PTR] * 3, INT64, INT64)
+    f = LlvmFunction(PTR, INT64, *[PTR] * 3, INT64, INT64)
     image, stride, down, across, planes, height, width = f.parameters
 
     def taps_of(table: Val, new: Val) -> list[tuple[Val, Val]]:

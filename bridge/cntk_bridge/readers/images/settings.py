@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.chunks import Errors
 from cntk_bridge.readers.images.file import Description, ImageFile
 from cntk_bridge.readers.images.transforms import (
@@ -20,8 +19,8 @@ from cntk_bridge.readers.images.transforms import (
     Transform,
 )
 from cntk_bridge.readers.settings import Settings
-from cntk_bridge.values.arguments import checked
-from cntk_bridge.values.dictionary import CNTKDictionary, SizeT, copied
+from cntk_bridge.values.arguments import checked, whole_number
+from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT, copied
 
 MAP_TYPE, BASE64_TYPE = "ImageDeserializer", "Base64ImageDeserializer"
 _TRANSFORMS: dict[str, Callable[[Settings], Transform]] = {

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cntk_bridge.readers.arguments import whole_number
 from cntk_bridge.readers.chance import Chance
 from cntk_bridge.readers.images.resampling import INTERPOLATIONS, Pixels, resize
 from cntk_bridge.readers.settings import Settings
+from cntk_bridge.values.arguments import whole_number
 
 VIEWS = 10  # of "multiview10": four corners and the centre, and then those mirrored
 LARGEST = 2**31 - 1
@@ -165,7 +165,7 @@ class Intensity(Transform):
         super().__init__(settings)
         self._deviation, self._components = settings.number("intensityStdDev", 0), None
         if path := settings.text("intensityFile", ""):
-            stored = _Storage(path, "a file of principal components, with EigVal and EigVec")
+            stored = _OpenCvFile(path, "a file of principal components, with EigVal and EigVec")
             self._components = stored.matrix("EigVec", (3, 3)) * stored.matrix("EigVal", (3,))
 
     def __call__(self, image: Pixels, chance: Chance, view: int) -> Pixels:
@@ -183,7 +183,7 @@ class Mean(Transform):
         super().__init__(settings)
         self._path, self._mean, self._warned = settings.text("meanFile", ""), None, False
         if self._path:
-            stored = _Storage(self._path, "a mean image, with Channel, Row, Col and MeanImg")
+            stored = _OpenCvFile(self._path, "a mean image, with Channel, Row, Col and MeanImg")
             mean = stored.matrix(
                 "MeanImg", (stored.whole("Row"), stored.whole("Col"), stored.whole("Channel"))
             )
@@ -212,7 +212,7 @@ def size_text(shape: tuple[int, ...]) -> str:
     return f"{shape[1]} x {shape[0]} x {shape[2]}"
 
 
-class _Storage:
+class _OpenCvFile:
     """The named numbers and matrices of a file in OpenCV's XML or YAML."""
 
     def __init__(self, path: str, expected: str) -> None:

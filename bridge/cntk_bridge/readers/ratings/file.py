@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.formats.files import FilePath, reading
+from cntk_bridge.files import FilePath, reading
 from cntk_bridge.readers.tables import TOP_LINES, declared_separator, named_columns
 
 _SEPARATORS = ("\t", "::", ";", ",", " ")

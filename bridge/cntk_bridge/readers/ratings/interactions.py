@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.formats.files import FilePath
-from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.files import FilePath
 from cntk_bridge.readers.ratings.file import Events, read_events
 from cntk_bridge.readers.samples import stored
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import StreamInformation
-from cntk_bridge.readers.window import Column, Window
+from cntk_bridge.readers.window import Column, SequenceWindow
+from cntk_bridge.values.arguments import whole_number
 from cntk_bridge.values.shape import NDShape
 
 Numbers = NDArray[np.int64]
@@ -110,12 +110,12 @@ class _Training(_Triples):
         self._users, self._items = np.divmod(data._pairs[~data._held_out], data.ItemCount)
         self._askers = self._users[data._unrated[self._users] > 0].repeat(negatives)
 
-    def window(self, sweep: int, index: int) -> Window:
+    def window(self, sweep: int, index: int) -> SequenceWindow:
         random, askers = np.random.default_rng([self._seed, sweep, 1]), self._askers
         drawn = self._data._unrated_items(askers, random.integers(self._data._unrated[askers]))
         order = random.permutation(self._users.size + askers.size)
         users, items = np.concatenate([self._users, askers]), np.concatenate([self._items, drawn])
-        return Window(order.size, _columns([users[order], items[order], order < self._users.size]))
+        return SequenceWindow(order.size, _columns([users[order], items[order], order < self._users.size]))
 
 
 class _Groups(_Triples):
@@ -131,7 +131,9 @@ class _Groups(_Triples):
         labels[lengths.cumsum() - lengths] = True
         members = items.repeat(lengths)
         members[~labels] = data._unrated_items(owners[~labels], np.concatenate(places))
-        self._window = Window(users.size, _columns([owners, members, labels], lengths.astype(np.int32)))
+        self._window = SequenceWindow(
+            users.size, _columns([owners, members, labels], lengths.astype(np.int32))
+        )
 
-    def window(self, sweep: int, index: int) -> Window:
+    def window(self, sweep: int, index: int) -> SequenceWindow:
         return self._window

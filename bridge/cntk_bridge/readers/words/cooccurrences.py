@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.formats.files import FilePath
-from cntk_bridge.readers.ahead import side_by_side
-from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.files import FilePath
+from cntk_bridge.readers.prefetch import side_by_side
 from cntk_bridge.readers.samples import Data, Indices, Rows, Samples
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import StreamInformation
-from cntk_bridge.readers.window import Column, Window
+from cntk_bridge.readers.window import Column, SequenceWindow
 from cntk_bridge.readers.words.counting import WIDEST_WINDOW, count_pairs
 from cntk_bridge.readers.words.vocabulary import Vocabulary, read_indices
+from cntk_bridge.values.arguments import whole_number
 from cntk_bridge.values.shape import NDShape
 
 _STREAM_NAMES = ("row", "column", "count")
@@ -69,12 +69,12 @@ class _Pairs:
         self._count, self._seed = len(entries[0]), seed
         self._blocks = _shuffled_blocks(entries, np.random.default_rng(seed))
 
-    def window(self, sweep: int, index: int) -> Window:
+    def window(self, sweep: int, index: int) -> SequenceWindow:
         _, blocks, block_size = self._blocks.shape
         order = np.arange(blocks)
         # A last block that is not full stays last, where its padding is never reached.
         np.random.default_rng([self._seed, sweep, 1]).shuffle(order[: self._count // block_size])
-        return Window(self._count, [Column(_Blocks(stream, order)) for stream in self._blocks])
+        return SequenceWindow(self._count, [Column(_Blocks(stream, order)) for stream in self._blocks])
 
 
 class _Blocks(Samples):

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.backends.cpu.calling import compiled
-from cntk_bridge.backends.cpu.ir import Function, Memory
-from cntk_bridge.compiler.dtypes import FLOAT64, INT64, PTR
+from cntk_bridge.compiler.ir.dtypes import FLOAT64, INT64, PTR
+from cntk_bridge.jit.llvm import LlvmFunction, Memory
+from cntk_bridge.jit.loader import compiled
 from cntk_bridge.readers.words.vocabulary import INDEX_BITS, LINE_END_INDEX
 
 _DISTANCE_BITS = 63 - 2 * INDEX_BITS
@@ -78,7 +78,7 @@ def _written(loop: Callable[..., None], most: int, *arguments: object) -> _Run:
 
 @cache
 def _pairing() -> Callable[..., None]:
-    f = Function(PTR, INT64, INT64, PTR, PTR)
+    f = LlvmFunction(PTR, INT64, INT64, PTR, PTR)
     words, keys, count = (Memory(f.parameters[i], INT64) for i in (0, 3, 4))
     size, window = f.parameters[1:3]
     written, line = f.cell(f.const(0, INT64)), f.cell(f.const(0, INT64))
@@ -96,7 +96,7 @@ def _pairing() -> Callable[..., None]:
 @cache
 def _summing() -> Callable[..., None]:
     """Makes a run of sorted keys. Like the next loop it selects, as a branch would often be mispredicted."""
-    f = Function(*[PTR] * 4, INT64)
+    f = LlvmFunction(*[PTR] * 4, INT64)
     pairs, count, keys = (Memory(f.parameters[i], INT64) for i in (0, 2, 3))
     weights = Memory(f.parameters[1], FLOAT64)
     last, place = f.cell(f.const(-1, INT64)), f.cell(f.const(-1, INT64))
@@ -115,7 +115,7 @@ def _summing() -> Callable[..., None]:
 @cache
 def _merging() -> Callable[..., None]:
     """Makes a run of two others."""
-    f = Function(*[PTR] * 7, INT64, INT64)
+    f = LlvmFunction(*[PTR] * 7, INT64, INT64)
     pairs, count, *old_pairs = (Memory(f.parameters[i], INT64) for i in (0, 2, 3, 5))
     weights, *old_weights = (Memory(f.parameters[i], FLOAT64) for i in (1, 4, 6))
     sizes, (written, *places) = f.parameters[7:], (f.cell(f.const(0, INT64)) for _ in range(3))

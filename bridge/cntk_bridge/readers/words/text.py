@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from cntk_bridge.formats.files import FilePath
+from cntk_bridge.files import FilePath
 
 # Stands among the words for a line break. No word can equal it, because it is punctuation.
 LINE_END = "."

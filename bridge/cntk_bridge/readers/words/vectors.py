@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.formats import files
-from cntk_bridge.formats.files import FilePath
-from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge import files
+from cntk_bridge.files import FilePath
 from cntk_bridge.readers.words.vocabulary import Vocabulary
-from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.arguments import checked, whole_number
 from cntk_bridge.values.view import NDArrayView
 
 Table = NDArrayView | NDArray[np.floating]

@@ -7,10 +7,9 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.formats.files import FilePath
-from cntk_bridge.readers.arguments import whole_number
+from cntk_bridge.files import FilePath
 from cntk_bridge.readers.words.text import LINE_END, read_words
-from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.arguments import checked, whole_number
 
 # Indices travel as float32, which holds every whole number only up to 2**24.
 INDEX_BITS = 24

@@ -1,0 +1,59 @@
+"""Operations on indices."""
+
+from __future__ import annotations
+
+import operator
+
+from cntk_bridge.api.function import Function, block, operation
+from cntk_bridge.api.functions.overloads import name_may_come_early
+from cntk_bridge.api.functions.shaping import TransposeAxes
+from cntk_bridge.api.variable import Operand
+from cntk_bridge.ops import indexing as ops
+from cntk_bridge.ops.top_k import TOP_K
+from cntk_bridge.values.axis import Axis
+
+__all__ = ["EyeLike", "GatherOp", "OneHotOp", "TopK"]
+
+
+def OneHotOp(operand: Operand, numClass: int, outputSparse: bool, axis: Axis, name: str = "") -> Function:
+    """Inserts an axis of classes, with 1 at each index. An index out of range gives zeros."""
+    settings = {
+        "numClass": operator.index(numClass),
+        "oneHotOutputSparse": bool(outputSparse),
+        "onehotAxis": axis,
+    }
+    return operation(ops.ONE_HOT, [operand], name, **settings)
+
+
+@name_may_come_early
+def GatherOp(indices: Operand, reference: Operand, axis: Axis | None = None, name: str = "") -> Function:
+    """The slices at these indices along an axis, by default the last. One out of range is an error."""
+    if axis is None:
+        return operation(ops.GATHER, [indices, reference], name)
+    last = Axis(-1)
+    if axis == last:
+        return operation(ops.GATHER, [indices, reference], name, axis=axis)
+
+    def body(wanted: Operand, table: Operand) -> Function:
+        return TransposeAxes(GatherOp(wanted, TransposeAxes(table, last, axis), f"{name}_inner"), last, axis)
+
+    return block("GatherOp", [indices, reference], body, name, axis=axis)
+
+
+@name_may_come_early
+def TopK(operand: Operand, k: int, axis: Axis | None = None, name: str = "") -> Function:
+    """Two outputs: the k largest along an axis, by default 0, in descending order; and their indices."""
+    first, count = Axis(0), operator.index(k)
+    if axis is None or axis == first:
+        return operation(TOP_K, [operand], name, axis=first, numItems=count)
+
+    def body(x: Operand) -> Function:
+        found = TopK(TransposeAxes(x, first, axis), count, name)
+        return Function.Combine([TransposeAxes(output, first, axis) for output in found.Outputs])
+
+    return block("TopK", [operand], body, name, axis=axis, numItems=count)
+
+
+def EyeLike(operand: Operand, isOutputSparse: bool, name: str = "") -> Function:
+    """Ones on the diagonal of a matrix of the operand's shape. The batch can be one of its two axes."""
+    return operation(ops.EYE_LIKE, [operand], name, OutputSparse=bool(isOutputSparse))

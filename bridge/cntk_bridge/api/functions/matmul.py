@@ -1,0 +1,83 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import operator
+
+from cntk_bridge.api.function import Function, block, operation
+from cntk_bridge.api.functions.elementwise import ElementTimes, Plus
+from cntk_bridge.api.functions.operands import float_number, shape_of
+from cntk_bridge.api.functions.overloads import name_may_come_early
+from cntk_bridge.api.functions.reductions import ReduceSum
+from cntk_bridge.api.functions.shaping import ExpandDims, Squeeze, Transpose
+from cntk_bridge.api.variable import Operand, var_of
+from cntk_bridge.ops import matmul as ops
+from cntk_bridge.values.axis import Axis
+
+__all__ = ["Gemm", "MatMul", "Times", "TransposeTimes"]
+
+
+@name_may_come_early
+def Times(
+    leftOperand: Operand,
+    rightOperand: Operand,
+    outputRank: int = 1,
+    inferInputRankToMap: int = -1,
+    name: str = "",
+) -> Function:
+    """The left's first `outputRank` axes stay; its others are summed against the right's leading axes."""
+    operands = [leftOperand, rightOperand]
+    rank, kept = operator.index(outputRank), operator.index(inferInputRankToMap)
+    return operation(ops.TIMES, operands, name, outputRank=rank, inferInputRankToMap=kept)
+
+
+@name_may_come_early
+def TransposeTimes(
+    leftOperand: Operand, rightOperand: Operand, outputRank: int = 1, name: str = ""
+) -> Function:
+    """The product with the transpose of a matrix or a vector on the left."""
+    return operation(
+        ops.TRANSPOSE_TIMES, [leftOperand, rightOperand], name, outputRank=operator.index(outputRank)
+    )
+
+
+def MatMul(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
+    """ONNX's product, so Times(right, left), for each matrix in the first two axes. The others broadcast."""
+    operands = [leftOperand, rightOperand]
+    shapes = [*map(shape_of, operands)]
+    if max(map(len, shapes)) <= 2:
+        return block("MatMul", operands, lambda a, b: Times(b, a), name)
+    if min(map(len, shapes)) < 2 or (shapes[0][0] != shapes[1][1] and min(shapes[0][0], shapes[1][1]) > 0):
+        raise ValueError(
+            f"MatMul: axis 0 of {var_of(leftOperand)} must match axis 1 of {var_of(rightOperand)}."
+        )
+
+    def body(a: Operand, b: Operand) -> Function:
+        products = ElementTimes(ExpandDims(a, Axis(0)), ExpandDims(b, Axis(2)))
+        return Squeeze(ReduceSum(products, Axis(1)), [Axis(1)])
+
+    return block("MatMul", operands, body, name)
+
+
+def Gemm(
+    operandA: Operand,
+    operandB: Operand,
+    operandC: Operand,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: bool = False,
+    transB: bool = False,
+    name: str = "",
+) -> Function:
+    """alpha A B + beta C, for matrices A and B that may be transposed first."""
+    for matrix in (operandA, operandB):
+        if len(shape_of(matrix)) != 2 and not shape_of(matrix).IsUnknown:
+            raise ValueError(f"Gemm: {var_of(matrix)} is not a matrix.")
+
+    def body(a: Operand, b: Operand, c: Operand) -> Function:
+        a = ElementTimes(a, float_number(alpha, [1, 1]))
+        product = Times(Transpose(a) if transA else a, Transpose(b) if transB else b)
+        return Plus(ElementTimes(c, float_number(beta, [1, 1])), product)
+
+    settings = {"alpha": float(alpha), "beta": float(beta), "transA": bool(transA), "transB": bool(transB)}
+    return block("Gemm", [operandA, operandB, operandC], body, name, **settings)

@@ -1,0 +1,175 @@
+"""Normalisation of images, whose axes are [width, height, channels]."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any, overload
+
+from cntk_bridge.api.function import Function, block, operation
+from cntk_bridge.api.functions.convolution import Convolution
+from cntk_bridge.api.functions.elementwise import (
+    ElementDivide,
+    ElementTimes,
+    Exp,
+    Log,
+    Minus,
+    Plus,
+    Sqrt,
+    Square,
+)
+from cntk_bridge.api.functions.operands import number, shape_of
+from cntk_bridge.api.functions.overloads import name_may_come_early
+from cntk_bridge.api.functions.reductions import ReduceMean
+from cntk_bridge.api.functions.shaping import Reshape, Splice
+from cntk_bridge.api.parameter import Constant
+from cntk_bridge.api.variable import Operand, var_of
+from cntk_bridge.ops.batch_normalization import BATCH_NORMALIZATION
+from cntk_bridge.values.arguments import dispatched
+from cntk_bridge.values.axis import Axis
+from cntk_bridge.values.device import CPU
+from cntk_bridge.values.shape import INFERRED
+from cntk_bridge.values.types import DataType
+from cntk_bridge.values.view import NDArrayView
+
+__all__ = [
+    "BatchNormalization",
+    "ImageScaler",
+    "LocalResponseNormalization",
+    "MeanVarianceNormalization",
+    "PerDimMeanVarianceNormalize",
+]
+
+_EPSILON = 0.00001
+
+
+def _constant(like: Operand, value: float, shape: Iterable[int], name: str = "") -> Constant:
+    return Constant(shape, var_of(like).signature.dtype, value, CPU, name)
+
+
+@name_may_come_early
+def BatchNormalization(
+    operand: Operand,
+    scale: Operand,
+    bias: Operand,
+    runningMean: Operand,
+    runningInvStd: Operand,
+    runningCount: Operand,
+    spatial: bool,
+    normalizationTimeConstant: float = 0,
+    blendTimeConstant: float = 0,
+    epsilon: float = _EPSILON,
+    useCuDNNEngine: bool = True,
+    disableRegularization: bool = False,
+    name: str = "",
+) -> Function:
+    """Normalises by the minibatch's statistics in training, and by the running ones in evaluation.
+
+    `runningInvStd` holds a variance. Training overwrites the three running values.
+    """
+    return operation(
+        BATCH_NORMALIZATION,
+        [operand, scale, bias, runningMean, runningInvStd, runningCount],
+        name,
+        spatial=bool(spatial),
+        normalizationTimeConstant=float(normalizationTimeConstant),
+        blendTimeConstant=float(blendTimeConstant),
+        epsilon=float(epsilon),
+        useCuDNNEngine=bool(useCuDNNEngine),
+        disableRegularization=bool(disableRegularization),
+    )
+
+
+def LocalResponseNormalization(
+    operand: Operand, depthRadius: int, bias: float, alpha: float, beta: float, name: str = ""
+) -> Function:
+    """x / (bias + alpha * the mean of x² over the channels within `depthRadius`) ^ beta."""
+    depth = 2 * operator.index(depthRadius) + 1
+    if depth < 0:
+        raise ValueError(f"LocalResponseNormalization of {var_of(operand)}: depthRadius is {depthRadius}.")
+
+    # As in CNTK, a window of more than all the channels is cut to that many.
+    channels = (INFERRED, *shape_of(operand))[-1]
+    window = min(depth, channels) if channels > 0 else depth
+
+    def body(x: Operand) -> Function:
+        squares = Reshape(Square(x), [INFERRED, 1], Axis(2), Axis(3))
+        sums = Convolution(_constant(operand, alpha / depth, [1, 1, window, 1]), squares)
+        base = Plus(number(bias, operand), Reshape(sums, [INFERRED], Axis(2), Axis(4)))
+        return ElementDivide(x, Exp(ElementTimes(number(beta, operand), Log(base))))
+
+    settings = {"depthRadius": depth // 2, "bias": float(bias), "alpha": float(alpha), "beta": float(beta)}
+    return block("LocalResponseNormalization", [operand], body, name, **settings)
+
+
+def ImageScaler(operand: Operand, scaler: float, biases: Iterable[float], name: str = "") -> Function:
+    """scaler * x + the bias of each channel."""
+    shifts, shape = [*map(float, biases)], shape_of(operand)
+    if not shifts or not (shape.IsUnknown or (len(shape) == 3 and shape[2] in (len(shifts), INFERRED))):
+        raise ValueError(f"ImageScaler: {var_of(operand)} is not an image with {len(shifts)} channels.")
+
+    kind = var_of(operand).signature.dtype or DataType.Float
+
+    def body(x: Operand) -> Function:
+        scaled = ElementTimes(x, number(scaler, operand))
+        joined = Splice([Constant.Scalar(kind, shift) for shift in shifts], Axis(0))
+        return Plus(scaled, Reshape(joined, [1, 1, len(shifts)]), name)
+
+    return block("ImageScaler", [operand], body, name, Scaler=float(scaler), Biases=shifts)
+
+
+@overload
+def MeanVarianceNormalization(
+    operand: Operand, useStatsAcrossChannels: bool, doVarianceScaling: bool = True, name: str = ""
+) -> Function:
+    return MeanVarianceNormalization(operand, _EPSILON, useStatsAcrossChannels, doVarianceScaling, name)
+
+
+@overload
+def MeanVarianceNormalization(
+    operand: Operand,
+    epsilon: float = _EPSILON,
+    useStatsAcrossChannels: bool = False,
+    doVarianceScaling: bool = True,
+    name: str = "",
+) -> Function:
+    if not epsilon >= 0:
+        raise ValueError(f"MeanVarianceNormalization of {var_of(operand)}: epsilon is {epsilon}.")
+    shape = shape_of(operand)
+    if shape.IsUnknown or not shape:
+        raise ValueError(f"MeanVarianceNormalization: {var_of(operand)} has no axis to take statistics over.")
+    axes = [*map(Axis, range(len(shape) if useStatsAcrossChannels else max(len(shape) - 1, 1)))]
+
+    def body(x: Operand) -> Function:
+        centred = Minus(x, ReduceMean(x, axes))
+        if not doVarianceScaling:
+            return centred
+        deviation = Sqrt(ReduceMean(Square(centred), axes))
+        return ElementDivide(centred, Plus(deviation, _constant(operand, epsilon, (), "mvn_epsilon")))
+
+    return block(
+        "MeanVarianceNormalization",
+        [operand],
+        body,
+        name,
+        epsilon=float(epsilon),
+        useStatsAcrossChannels=bool(useStatsAcrossChannels),
+        doVarianceScaling=bool(doVarianceScaling),
+    )
+
+
+@name_may_come_early
+@dispatched
+def MeanVarianceNormalization(*arguments: Any, **named: Any) -> Any:
+    """(x - mean) / (deviation + epsilon), over each channel of each image or over all its channels.
+
+    MeanVarianceNormalization(operand, [epsilon,] useStatsAcrossChannels, doVarianceScaling, name)
+    """
+
+
+def PerDimMeanVarianceNormalize(
+    operand: Operand, mean: Operand | NDArrayView, invStdDev: Operand | NDArrayView, name: str = ""
+) -> Function:
+    """(x - mean) * invStdDev."""
+    operands = [Constant(x) if isinstance(x, NDArrayView) else x for x in (operand, mean, invStdDev)]
+    return block("PerDimMeanVarianceNormalize", operands, lambda x, m, s: ElementTimes(Minus(x, m), s), name)

@@ -1,0 +1,206 @@
+"""Operations along a sequence. Each is built as the block or primitive that CNTK's model files have."""
+
+from __future__ import annotations
+
+import operator
+from functools import reduce
+from typing import Any, overload
+
+from cntk_bridge.api.function import Function, as_function, block, operation
+from cntk_bridge.api.functions.delay import FutureValue, PastValue
+from cntk_bridge.api.functions.elementwise import ElementDivide, ElementTimes, Exp, Minus
+from cntk_bridge.api.functions.operands import float_number, whole_numbers
+from cntk_bridge.api.functions.overloads import name_may_come_early
+from cntk_bridge.api.variable import Operand
+from cntk_bridge.ops import sequence_padding as padding
+from cntk_bridge.ops import sequence_reductions, sequence_slice
+from cntk_bridge.ops import sequence_selection as selection
+from cntk_bridge.ops.reductions import REDUCE_ELEMENTS
+from cntk_bridge.ops.sequence_axes import RECONCILE
+from cntk_bridge.values.arguments import dispatched
+from cntk_bridge.values.axis import Axis
+
+__all__ = [
+    "ReconcileDynamicAxes",
+    "SequenceBroadcastAs",
+    "SequenceFirst",
+    "SequenceGather",
+    "SequenceIsFirst",
+    "SequenceIsLast",
+    "SequenceLast",
+    "SequenceReduceMax",
+    "SequenceReduceSum",
+    "SequenceScatter",
+    "SequenceSlice",
+    "SequenceSoftmax",
+    "SequenceUnpack",
+    "SequenceWhere",
+    "ToSequence",
+    "ToSequenceLike",
+]
+
+
+def ReconcileDynamicAxes(operand: Operand, axesAsOperand: Operand, name: str = "") -> Function:
+    """The operand on another's dynamic axes: repeated along those it lacks, else of the same lengths."""
+    return operation(RECONCILE, [operand, axesAsOperand], name)
+
+
+def SequenceBroadcastAs(operand: Operand, broadcastAs: Operand, name: str = "") -> Function:
+    """Each sequence's one sample of the operand, at every step of `broadcastAs`."""
+    return block("Sequence::BroadcastAs", [operand, broadcastAs], ReconcileDynamicAxes, name)
+
+
+def _within(x: Operand, steps: int) -> Function:
+    """1 at the first `steps` steps, or the last if that is negative, and 0 elsewhere."""
+    delay = PastValue if steps > 0 else FutureValue
+    return delay(ReconcileDynamicAxes(float_number(0), x), float_number(1), abs(steps))
+
+
+def SequenceIsFirst(operand: Operand, name: str = "") -> Function:
+    """1 at the first step of each sequence, and 0 elsewhere."""
+    return block("Sequence::IsFirst", [operand], lambda x: _within(x, 1), name)
+
+
+def SequenceIsLast(operand: Operand, name: str = "") -> Function:
+    """1 at the last step of each sequence, and 0 elsewhere."""
+    return block("Sequence::IsLast", [operand], lambda x: _within(x, -1), name)
+
+
+def SequenceWhere(condition: Operand, name: str = "") -> Function:
+    """The numbers of the steps where the condition is 1, as a new sequence. A 2 gives its step twice."""
+    return operation(selection.WHERE, [condition], name)
+
+
+def _index(x: Operand, condition: Operand, factors: tuple[int, int] | None) -> Function:
+    settings = {}
+    if factors is not None:
+        if len(pair := whole_numbers(factors)) != 2:
+            raise ValueError(f"A derived sequence axis takes a scaling and an additive factor, not {pair}.")
+        settings[selection.SCALING], settings[selection.ADDITIVE] = pair
+    return operation(selection.PACKED_INDEX, [x, operation(selection.WHERE, [condition], "", **settings)], "")
+
+
+def _gathered(x: Operand, condition: Operand, factors: tuple[int, int] | None) -> Function:
+    return operation(selection.GATHER_PACKED, [x, _index(x, condition, factors)], "")
+
+
+@name_may_come_early
+def SequenceGather(
+    operand: Operand,
+    condition: Operand,
+    newDerivedSequenceAxisScalingAndAdditiveFactor: tuple[int, int] | None = None,
+    name: str = "",
+) -> Function:
+    """The steps where the condition is 1. A pair (a, b) names the new axis: a times the length, plus b."""
+    factors = newDerivedSequenceAxisScalingAndAdditiveFactor
+    return block("Sequence::Gather", [operand, condition], lambda x, c: _gathered(x, c, factors), name)
+
+
+@name_may_come_early
+def SequenceScatter(
+    operand: Operand,
+    condition: Operand,
+    newDerivedSequenceAxisScalingAndAdditiveFactor: tuple[int, int] | None = None,
+    name: str = "",
+) -> Function:
+    """The operand's steps, put where the condition is 1, with zeros between: SequenceGather undone."""
+
+    def body(x: Operand, c: Operand) -> Function:
+        index = _index(c, c, newDerivedSequenceAxisScalingAndAdditiveFactor)
+        return operation(selection.SCATTER_PACKED, [x, index, c], "")
+
+    return block("Sequence::Scatter", [operand, condition], body, name)
+
+
+def SequenceSlice(operand: Operand, beginIndex: int, endIndex: int, name: str = "") -> Function:
+    """A range of steps; a single one loses the axis. Negative indices and an end of 0 count from the end."""
+    begin, end = operator.index(beginIndex), operator.index(endIndex)
+    if begin == end == 0:
+        return as_function(operand)
+
+    def body(x: Operand) -> Function:
+        flags = [
+            Minus(float_number(1), _within(x, index)) if outside else _within(x, index)
+            for index, outside in ((begin, begin > 0), (end, end < 0))
+            if index
+        ]
+        return _gathered(x, reduce(ElementTimes, flags), (int(end <= begin), end - begin))
+
+    return block(sequence_slice.BLOCK_NAME, [operand], body, name)
+
+
+def SequenceFirst(operand: Operand, name: str = "") -> Function:
+    """The first step of each sequence."""
+    return SequenceSlice(operand, 0, 1, name)
+
+
+def SequenceLast(operand: Operand, name: str = "") -> Function:
+    """The last step of each sequence."""
+    return SequenceSlice(operand, -1, 0, name)
+
+
+def SequenceUnpack(
+    operand: Operand, paddingValue: float, supressMaskOutput: bool, name: str = ""
+) -> Function:
+    """The steps as a last static axis, padded to the longest sequence; then a mask of the real ones."""
+    settings = {padding.PADDING: float(paddingValue), padding.NO_MASK: bool(supressMaskOutput)}
+    return operation(padding.UNPACK, [operand], name, **settings)
+
+
+def reduced_sequence(kind: str, operand: Operand, name: str = "") -> Function:
+    """A reduction over the steps of each sequence, for a kind that has a neutral value to pad with."""
+
+    def body(x: Operand) -> Function:
+        padded = SequenceUnpack(x, sequence_reductions.NEUTRAL[kind], True, name)
+        return operation(
+            REDUCE_ELEMENTS, [padded], "", axis=Axis(-1), reductionOpName=kind, reductionKeepDimensions=False
+        )
+
+    return block(sequence_reductions.BLOCK_NAME, [operand], body, name)
+
+
+def SequenceReduceSum(operand: Operand, name: str = "") -> Function:
+    """The sum over the steps of each sequence."""
+    return reduced_sequence("Sum", operand, name)
+
+
+def SequenceReduceMax(operand: Operand, name: str = "") -> Function:
+    """Each element's maximum over the steps of each sequence."""
+    return reduced_sequence("Max", operand, name)
+
+
+def SequenceSoftmax(operand: Operand, name: str = "") -> Function:
+    """Each element's softmax over the steps of each sequence."""
+
+    def body(x: Operand) -> Function:
+        powers = Exp(Minus(x, SequenceBroadcastAs(SequenceReduceMax(x), x)))
+        return ElementDivide(powers, SequenceBroadcastAs(SequenceReduceSum(powers), x))
+
+    return block("Sequence::Softmax", [operand], body, name)
+
+
+@overload
+def ToSequence(operand: Operand, sequenceAxisNamePrefix: str, name: str = "") -> Function:
+    return operation(padding.TO_SEQUENCE, [operand], name, sequenceAxis=sequenceAxisNamePrefix)
+
+
+@overload
+def ToSequence(
+    operand: Operand, sequenceLengths: Operand, sequenceAxisNamePrefix: str = "", name: str = ""
+) -> Function:
+    return operation(
+        padding.TO_SEQUENCE, [operand, sequenceLengths], name, sequenceAxis=sequenceAxisNamePrefix
+    )
+
+
+@dispatched
+def ToSequence(*arguments: Any, **named: Any) -> Any:
+    """The last static axis as a new sequence axis, cut to the lengths, which may be left out.
+
+    ToSequence(operand, [sequenceLengths,] sequenceAxisNamePrefix, name)
+    """
+
+
+def ToSequenceLike(operand: Operand, dynamicAxesLike: Operand, name: str = "") -> Function:
+    """The last static axis as another variable's sequence axis, cut to its lengths."""
+    return operation(padding.TO_SEQUENCE_LIKE, [operand, dynamicAxesLike], name)

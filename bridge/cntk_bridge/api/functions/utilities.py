@@ -1,0 +1,192 @@
+"""Process-wide settings, comparisons, and the names and sizes of enumerations' members."""
+
+from __future__ import annotations
+
+import operator
+from enum import IntEnum
+
+from cntk_bridge.api.variable import Operand, var_of
+from cntk_bridge.backends.cpu import threadpool
+from cntk_bridge.backends.settings import settings
+from cntk_bridge.graph.nodes import VariableKind
+from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.axis import Axis
+from cntk_bridge.values.device import DeviceDescriptor, DeviceKind
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.types import DataType, StorageFormat
+
+__all__ = [
+    "AreEqual",
+    "AreNotEqual",
+    "DataTypeName",
+    "DataTypeSize",
+    "DefaultUseMeanGradientValue",
+    "DeviceKindName",
+    "DisableCPUEvalOptimization",
+    "DisableNodeTimeing",
+    "EnableCPUEvalOptimization",
+    "ForceDeterministicAlgorithms",
+    "GetMaxNumCPUThreads",
+    "GetTraceLevel",
+    "IsSparseStorageFormat",
+    "SetDefaultUseMeanGradientValue",
+    "SetMathLibTraceLevel",
+    "SetMaxNumCPUThreads",
+    "SetTraceLevel",
+    "ShouldForceDeterministicAlgorithms",
+    "ShouldUseSparseGradientAggregationInDataParallelSGD",
+    "UseSparseGradientAggregationInDataParallelSGD",
+    "VariableKindName",
+]
+
+Comparable = NDShape | list[int] | tuple[int, ...] | DeviceDescriptor | Axis | Operand
+_SIZES = {DataType.Float: 4, DataType.Double: 8, DataType.Float16: 2, DataType.Int8: 1, DataType.Int16: 2}
+
+
+class TraceLevel(IntEnum):
+    """How much CNTK would log."""
+
+    Error = 0
+    Warning = 1
+    Info = 2
+
+
+_trace_level = TraceLevel.Warning
+_sparse_aggregation = True
+_mean_gradient = False
+
+
+@checked
+def SetTraceLevel(value: TraceLevel) -> None:
+    """Set what GetTraceLevel gives. This package logs nothing at any level."""
+    global _trace_level
+    _trace_level = value
+
+
+@checked
+def GetTraceLevel() -> TraceLevel:
+    """The level that was last set; at first, Warning."""
+    return _trace_level
+
+
+def SetMathLibTraceLevel(traceLevel: int) -> None:
+    """Has no effect: this package logs nothing at any level."""
+
+
+def DisableNodeTimeing() -> None:
+    """Has no effect: nodes are never timed, and CNTK's C# API cannot turn that on either."""
+
+
+def EnableCPUEvalOptimization() -> None:
+    """Has no effect: CNTK chooses MKL's kernels with it, and here every graph is compiled."""
+
+
+def DisableCPUEvalOptimization() -> None:
+    """Has no effect: CNTK avoids MKL's kernels with it, and here every graph is compiled."""
+
+
+def UseSparseGradientAggregationInDataParallelSGD(enable: bool) -> None:
+    """Has no effect but on what is read back: workers exchange a gradient in the form that it has."""
+    global _sparse_aggregation
+    _sparse_aggregation = bool(enable)
+
+
+def ShouldUseSparseGradientAggregationInDataParallelSGD() -> bool:
+    """The setting that was last made; at first, true."""
+    return _sparse_aggregation
+
+
+def SetDefaultUseMeanGradientValue(value: bool) -> None:
+    """Has no effect but on what is read back, as in CNTK 2.2, the last to have it."""
+    global _mean_gradient
+    _mean_gradient = bool(value)
+
+
+def DefaultUseMeanGradientValue() -> bool:
+    """The setting that was last made; at first, false."""
+    return _mean_gradient
+
+
+@checked
+def SetMaxNumCPUThreads(numCPUThreads: int) -> None:
+    """Compute on at most this many threads, and never more than there are cores. 0 changes nothing."""
+    if operator.index(numCPUThreads) < 0:
+        raise ValueError(f"The number of threads cannot be {numCPUThreads}.")
+    if numCPUThreads:
+        settings.set_thread_count(numCPUThreads)
+
+
+@checked
+def GetMaxNumCPUThreads() -> int:
+    """The number of threads that a computation on the CPU may use."""
+    return threadpool.thread_count()
+
+
+def ForceDeterministicAlgorithms() -> None:
+    """Make runs on a GPU repeat bit for bit, as those on the CPU always do. Lookups become slower."""
+    settings.force_deterministic()
+
+
+def ShouldForceDeterministicAlgorithms() -> bool:
+    """Whether ForceDeterministicAlgorithms has been called."""
+    return settings.deterministic
+
+
+def _identity(x: Comparable) -> object:
+    return var_of(x) if isinstance(x, Operand) else NDShape(x) if isinstance(x, list) else x
+
+
+def AreEqual(first: Comparable, second: Comparable) -> bool:
+    """Whether two shapes, devices, axes or variables are the same."""
+    return _identity(first) == _identity(second)
+
+
+def AreNotEqual(first: Comparable, second: Comparable) -> bool:
+    """Whether two shapes, devices, axes or variables differ."""
+    return not AreEqual(first, second)
+
+
+@checked
+def DataTypeName(dataType: DataType) -> str:
+    """Such as "Float"."""
+    return DataType(dataType).name
+
+
+@checked
+def DataTypeSize(dataType: DataType) -> int:
+    """The bytes in one element."""
+    if dataType not in _SIZES:
+        raise ValueError(f"DataType.{DataTypeName(dataType)} has no size.")
+    return _SIZES[dataType]
+
+
+@checked
+def DeviceKindName(deviceKind: DeviceKind) -> str:
+    """Either "CPU" or "GPU"."""
+    return DeviceKind(deviceKind).name
+
+
+@checked
+def VariableKindName(variableKind: VariableKind) -> str:
+    """Such as "Parameter"."""
+    return VariableKind(variableKind).name
+
+
+@checked
+def IsSparseStorageFormat(storageFormat: StorageFormat) -> bool:
+    """Whether it is any format but Dense."""
+    return StorageFormat(storageFormat) != StorageFormat.Dense
+
+
+class Utils:
+    """Those of CNTKLib's functions that C# also has under this name."""
+
+    DataTypeName = staticmethod(DataTypeName)
+    DataTypeSize = staticmethod(DataTypeSize)
+    DeviceKindName = staticmethod(DeviceKindName)
+    GetMaxNumCPUThreads = staticmethod(GetMaxNumCPUThreads)
+    GetTraceLevel = staticmethod(GetTraceLevel)
+    IsSparseStorageFormat = staticmethod(IsSparseStorageFormat)
+    SetMaxNumCPUThreads = staticmethod(SetMaxNumCPUThreads)
+    SetTraceLevel = staticmethod(SetTraceLevel)
+    VariableKindName = staticmethod(VariableKindName)

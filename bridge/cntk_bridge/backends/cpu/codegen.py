@@ -1,0 +1,272 @@
+"""Prints a kernel as vectorised LLVM code.
+
+A task takes its rows a tile at a time and runs each loop over the tile, so that what one loop leaves
+for the next is still in cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from math import prod
+
+from cntk_bridge.backends.cpu.loop_nests import Cut, LoopNests, cover, halves
+from cntk_bridge.backends.cpu.microkernel import Microkernel
+from cntk_bridge.backends.cpu.summation import in_runs
+from cntk_bridge.backends.cpu.task import Cost, Task
+from cntk_bridge.compiler.ir import expr as e
+from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT32
+from cntk_bridge.compiler.ir.expr import Expr
+from cntk_bridge.compiler.ir.extents import resolve
+from cntk_bridge.compiler.ir.kernel import IDENTITY, RUN_TERMS, Kernel, Loop, Range, Reduction, Store
+from cntk_bridge.compiler.ir.opcodes import FUNCTIONS, Opcode
+from cntk_bridge.jit.llvm import Cell, Memory, Val
+from cntk_bridge.jit.loader import accumulators, vector_bytes
+
+_TILE_ROWS = 256
+# A tile's private data fits the first-level cache; but a product across rows gains more from many rows.
+_TILE_BYTES, _PRODUCT_TILE_BYTES = 1 << 14, 1 << 17
+# A product across rows takes this many at a time.
+_BLOCK_ROWS = 4
+_SHORTEST_PART = 32
+# A product's terms cost so little that its runs must be longer, as those of BLAS are.
+_PRODUCT_RUN = 512
+
+
+def generate_kernel(kernel: Kernel) -> Task:
+    return _LlvmKernelWriter(kernel).f
+
+
+def kernel_cost(kernel: Kernel) -> Cost:
+    weight = int(sum(loop.work * _cost(loop, kernel) for loop in kernel.loops))
+    uneven = any(loop.reduction and loop.reduction.segmented for loop in kernel.loops)
+    # Each task of a sum over the batch reads the whole batch, so those are few.
+    # So are those of a product across rows, which each read all the weights.
+    streams = any(
+        x.reduction and (not x.reduction.ranges[0].fixed or _sharing_axis(x, kernel) is kernel.row)
+        for x in kernel.loops
+    )
+    shares = 0 if kernel.serial or kernel.rows == 1 else 16 if uneven else 1 if streams else 2
+    return lambda counts: (resolve(kernel.rows, counts) * weight, shares)
+
+
+def _cost(loop: Loop, kernel: Kernel) -> float:
+    if _sharing_axis(loop, kernel):
+        return 0.25
+    return 1 + sum(8 if node.op in FUNCTIONS else node.op is Opcode.LOAD for node in loop.parts) // 2
+
+
+def _ranges(loop: Loop, kernel: Kernel) -> list[Range]:
+    return [kernel.row] * (kernel.rows != 1) + [Range(x, e.number(0), e.number(x.extent)) for x in loop.axes]
+
+
+def _sharing_axis(loop: Loop, kernel: Kernel) -> Range | None:
+    """In a sum of scalar x vector, the innermost axis along which the vector stays the same."""
+    value, reduction = loop.stores[0].value, loop.reduction
+    if not reduction or reduction.reducer != "sum" or not reduction.vertical or reduction.segmented:
+        return None
+    vectors = [x for x in value.args if loop.axes and loop.axes[-1] in x.vars]
+    if value.op is not Opcode.MUL or len(vectors) != 1:
+        return None
+    return next(
+        (span for span in reversed(_ranges(loop, kernel)[:-1]) if span.var not in vectors[0].vars), None
+    )
+
+
+def _shifted(store: Store, var: Expr, distance: int, add: bool) -> Store:
+    moved = e.substitution({var: var + distance}, [store.index, store.value])
+    return Store(store.buffer, moved(store.index), moved(store.value), add=add)
+
+
+class _LlvmKernelWriter(LoopNests):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        f = self.f
+        blocked = any(_sharing_axis(loop, kernel) is kernel.row for loop in kernel.loops)
+        unit = _BLOCK_ROWS if blocked else 16 if all(loop.work < 16 for loop in kernel.loops) else 1
+        row_bytes = sum(width * x.dtype.itemsize for x, width in kernel.private.items())
+        tile = min(_TILE_ROWS, (_PRODUCT_TILE_BYTES if blocked else _TILE_BYTES) // max(row_bytes, 1))
+        tile -= tile % (16 if tile > 16 else unit if tile > unit else 1)
+        first, self.last = f.share(self.value(kernel.row.end), unit)
+        with f.loop(first, self.last, tile) as begin:
+            self.tile = begin, (begin + tile).min(self.last)
+            used = 0
+            for buffer, width in kernel.private.items():
+                start = Memory(f.scratch, INT32).at(used // 4)
+                self.memory[buffer] = Memory(start, buffer.dtype).offset(begin * -width)
+                used += -(-tile * width * buffer.dtype.itemsize // 64) * 64
+            for loop in kernel.loops:
+                with self.scope({}):
+                    self._print(loop)
+
+    def _print(self, loop: Loop) -> None:
+        self.roots = list(loop.roots())
+        wide = any(node.dtype == FLOAT64 and node.vars for node in loop.parts)
+        self.lanes = vector_bytes() // (8 if wide else 4)
+        ranges = _ranges(loop, self.kernel)
+        if loop.reduction and (shared := _sharing_axis(loop, self.kernel)):
+            self._product(ranges, shared, loop.reduction, loop.stores[0])
+        elif loop.reduction and loop.reduction.vertical and loop.axes:
+            self._vertical(ranges, loop.reduction, loop.stores[0])
+        elif loop.reduction:
+            with self._nest(ranges):
+                self._store(loop.stores[0], self._horizontal(loop.reduction, loop.stores[0].value))
+        elif not ranges or (self.kernel.serial and not loop.axes):
+            with self._nest(ranges):
+                self._stores(loop)
+        else:
+            with self._nest(ranges[:-1]), self._unless_idle(loop, ranges[-1].var):
+                self._across(ranges[-1], 2 * self.lanes, lambda: self._stores(loop), self._cut(loop))
+
+    def _cut(self, loop: Loop) -> Cut | None:
+        """Vectors of odd widths are slow, above all with masks. Most loops can repeat elements instead."""
+        read = {load.attr for load in loop.loads() if load.attr.kind == "array"}
+        if loop.axes and not any(store.add or store.buffer in read for store in loop.stores):
+            return partial(cover, lanes=self.lanes, extent=loop.axes[-1].extent)
+        return halves if any(len(load.args) > 1 for load in loop.loads()) else None
+
+    @contextmanager
+    def _unless_idle(self, loop: Loop, var: Expr) -> Iterator[None]:
+        """Skip the innermost loop where one guard rules out all that it stores."""
+        guard, *others = {x.guard for x in loop.stores if x.buffer not in self.kernel.unstored} or {None}
+        if others or guard is None or var in guard.vars:
+            yield
+        else:
+            with self.f.when(self.value(guard)), self.scope({guard: self.f.const(1, BOOL)}):
+                yield
+
+    def _stores(self, loop: Loop) -> None:
+        for store in loop.stores:
+            value = self.value(store.value)
+            if store.buffer not in self.kernel.unstored:
+                self._store(store, value)
+            self.forward(store, value)
+
+    def _horizontal(self, reduction: Reduction, value: Expr) -> Val:
+        """Each lane gathers its own total along the last range; the lanes are combined at the end."""
+        dtype, totals = value.dtype, dict[int, Cell]()
+        last = reduction.ranges[-1]
+        lanes = self.lanes * (4 if not last.fixed or last.end.attr >= 8 * self.lanes else 1)
+        left = [size for _, size in halves(last.end.attr % lanes)] if last.fixed else [1]
+        for size in [lanes] * (not last.fixed or last.end.attr >= lanes) + left:
+            totals[size] = self.f.cell(self.f.const(IDENTITY[reduction.reducer], dtype, size))
+
+        long = reduction.needs_runs(dtype, max(totals))
+        with in_runs(self.f, totals.values(), RUN_TERMS, long) as count, self._nest(reduction.ranges[:-1]):
+
+            def body() -> None:
+                total = totals[self.vector[2] if self.vector else 1]
+                total.set(_combine(reduction, total.get(), self.value(value)))
+                count()
+
+            self._across(last, lanes, body, halves)
+        return _fold(reduction, [total.get() for total in totals.values()])
+
+    def _vertical(
+        self, ranges: list[Range], reduction: Reduction, store: Store, run: int = RUN_TERMS
+    ) -> None:
+        """Neighbouring results are reduced together, as many at a time as fit in registers."""
+        across, dtype = ranges[-1], store.value.dtype
+        identity = IDENTITY[reduction.reducer]
+        with self._nest(ranges[:-1]):
+            for first, width in self._pieces(across, accumulators() * self.lanes):
+                totals = {
+                    (first + offset, size): self.f.cell(self.f.const(identity, dtype, size))
+                    for offset, size in cover(width, self.lanes, across.var.extent)
+                }
+                with (
+                    in_runs(self.f, totals.values(), run, reduction.needs_runs(dtype, run=run)) as count,
+                    self._nest(reduction.ranges, (first, width)),
+                ):
+                    self.hoist(self.roots)
+                    for piece, total in totals.items():
+                        with self._lanes(across.var, *piece):
+                            total.set(_combine(reduction, total.get(), self.value(store.value)))
+                    count()
+                for piece, total in totals.items():
+                    with self._lanes(across.var, *piece):
+                        self._store(store, total.get())
+
+    def _product(self, ranges: list[Range], down: Range, reduction: Reduction, store: Store) -> None:
+        """A sum of products, a block of registers at a time: each vector loaded serves several rows."""
+        if down is not self.kernel.row:
+            width = min(ranges[-1].var.extent, 2 * self.lanes)
+            most = accumulators() // len(cover(width, self.lanes, width, self.lanes))
+            # Somewhat fewer rows than fit are better if that leaves none over.
+            height = min(range(most, most * 2 // 3 - 1, -1), key=lambda n: down.var.extent % n > 0)
+            self._blocks(ranges, down, reduction, store, height, width)
+            return
+        begin, end = self.tile
+        middle = end - (end - begin) % _BLOCK_ROWS
+        self.tile = begin, middle
+        vectors = accumulators() // _BLOCK_ROWS
+        vectors -= -(-ranges[-1].var.extent // self.lanes) % vectors == 1  # no piece of one lone vector
+        self._blocks(ranges, down, reduction, store, _BLOCK_ROWS, vectors * self.lanes)
+        self.tile = middle, end
+        self._vertical(ranges, reduction, store, _PRODUCT_RUN)
+        self.tile = begin, end
+
+    def _blocks(
+        self, ranges: list[Range], down: Range, reduction: Reduction, store: Store, height: int, width: int
+    ) -> None:
+        across, spans = ranges[-1], list(reduction.ranges)
+        # A sum over the batch is taken in parts, each over data that fits the cache, and added up in memory.
+        outer: list[Range] = []
+        if not spans[0].fixed and len(spans) > 1:
+            outer.append(spans.pop(0))
+            while len(spans) > 1 and prod(span.var.extent for span in spans[1:]) >= _SHORTEST_PART:
+                outer.append(spans.pop(0))
+            with self._nest(ranges[:-1]):
+                self._across(across, width, lambda: self._store(store, self.f.const(0, store.buffer.dtype)))
+        with self._nest(outer + [span for span in ranges[:-1] if span.var is not down.var]):
+            for first, lanes in self._pieces(across, width):
+                found = cover(lanes, self.lanes, across.var.extent, self.lanes)
+                pieces = [(first + offset, size) for offset, size in found]
+                repeated = sum(size for _, size in found) - lanes
+                for top, rows in self._pieces(down, height, whole=down is self.kernel.row):
+                    with self.scope({down.var: top}):
+                        stores = [_shifted(store, down.var, i, bool(outer)) for i in range(rows)]
+                        self._block(stores, across.var, pieces, spans, repeated)
+
+    def _block(
+        self, stores: list[Store], var: Expr, pieces: list[tuple[Val, int]], spans: list[Range], repeated: int
+    ) -> None:
+        """`repeated` lanes of the last piece are those of the one before."""
+        dtype = stores[0].value.dtype
+        long = Reduction("sum", tuple(spans), True).needs_runs(dtype, run=_PRODUCT_RUN)
+        block = Microkernel(self.f, dtype, len(stores), [lanes for _, lanes in pieces])
+        roots, self.roots = self.roots, [store.value for store in stores]
+        with in_runs(self.f, block.cells, _PRODUCT_RUN, long) as count, self._nest(spans):
+            vectors = []
+            for piece in pieces:
+                with self._lanes(var, *piece):
+                    vectors.append(self.value(next(x for x in stores[0].value.args if var in x.vars)))
+            scalars = (next(x for x in store.value.args if var not in x.vars) for store in stores)
+            block.add_outer_product(map(self.value, scalars), vectors)
+            count()
+        self.roots = roots
+        for store, row in zip(stores, block.results(), strict=True):
+            for piece, value in zip(pieces, row, strict=True):
+                if store.add and repeated and piece is pieces[-1]:
+                    value = self.f.select(self.f.vector(range(piece[1]), INT32) < repeated, 0, value)
+                with self._lanes(var, *piece):
+                    self._store(store, value)
+
+
+def _combine(reduction: Reduction, total: Val, value: Val) -> Val:
+    if reduction.reducer in ("sum", "prod"):
+        return total + value if reduction.reducer == "sum" else total * value
+    return total.max(value) if reduction.reducer == "max" else total.min(value)
+
+
+def _fold(reduction: Reduction, vectors: list[Val]) -> Val:
+    """Combine all lanes of vectors whose widths are powers of two, widest first."""
+    total = vectors.pop(0)
+    while vectors or total.lanes > 1:
+        if vectors and vectors[0].lanes == total.lanes:
+            total = _combine(reduction, total, vectors.pop(0))
+        else:
+            half = total.lanes // 2
+            total = _combine(reduction, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+    return total

@@ -1,0 +1,183 @@
+"""Matrix products, divided among tasks.
+
+BLAS copies both operands into a layout of its own first. With few rows, or a small result, that is a good
+part of its time, so those products are generated code, which copies one operand while it multiplies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from cntk_bridge.backends.cpu.blas_gemm import LONG_RUN, BlasProduct, Matrix, run_length
+from cntk_bridge.backends.cpu.microkernel import Strip, VectorTiling, multiply, write
+from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native, Task
+from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT64
+from cntk_bridge.compiler.ir.extents import Count, Dim, factor, resolve
+from cntk_bridge.compiler.ir.kernel import Call
+from cntk_bridge.compiler.ir.routines import Gemm
+from cntk_bridge.jit.llvm import Memory, Number, Val
+from cntk_bridge.jit.loader import vector_bytes
+
+# A multiply-add in a product costs about this much less than an element of a simple loop.
+_SPEED_UP = 4
+# Beyond these, BLAS's blocking for the caches gains more than its copies cost.
+_FEW_ROWS, _WEIGHT_BYTES, _GRADIENT_BYTES = 128, 4 << 20, 16 << 10
+# So many terms are taken at a time, and their vectors are asked for so many terms ahead.
+_TERMS, _AHEAD = 512, 16
+# A weight gradient's runs are shorter, as it has any number of terms.
+_GRADIENT_RUN = 128
+
+
+class _Operands(NamedTuple):
+    """c = a b, or with a scale c += scale a b. `pitch` is the length of a row of a as it lies."""
+
+    a: Memory
+    b: Memory
+    c: Memory
+    rows: Val
+    columns: Val
+    terms: Val
+    pitch: Val
+    scale: Val | None
+
+
+def matmul(call: Call[Gemm]) -> Native:
+    """Each task takes a band of the result, cut across its longer side.
+
+    With a second result, each of the two has the product over half the rows of b, and half the tasks.
+    With a third operand, the whole product is multiplied by that and added to what the result holds, unless
+    the multiplier is 0.
+    """
+    f = Task(call.buffers)
+    transpose_a, transpose_b = call.routine.transpose_a, call.routine.transpose_b
+    a, b, c = (f.memory[x] for x in (*call.operands[:2], call.results[0]))
+    rows, terms = call.shapes[0][::-1] if transpose_a else call.shapes[0]
+    sizes = rows, call.shapes[1][0 if transpose_b else 1], terms
+    m, n, k = (f.length(extent, call.counts) for extent in sizes)
+    scale = f.memory[call.operands[2]][0] if call.operands[2:] else None
+    whole = _Operands(a, b, c, m, n, k, m if transpose_a else k, scale)
+    if len(call.results) == 1:
+        _band(f, call, whole)
+    else:
+        task, tasks = f.task, f.tasks
+        with f.loop(0, 2) as half:
+            # One task alone does both halves.
+            first, end = tasks * half // 2, (tasks * (half + 1) // 2).max(1)
+            with f.when((task >= first) & (task < end)):
+                f.task, f.tasks = task - first, end - first
+                start, stop = k * half // 2, k * (half + 1) // 2
+                c = Memory(f.select(half.eq(0), c.pointer, f.memory[call.results[1]].pointer), c.dtype)
+                _band(
+                    f, call, whole._replace(a=a.offset(start), b=b.offset(start * n), c=c, terms=stop - start)
+                )
+
+    def cost(counts: Mapping[Count, int]) -> tuple[int, int]:
+        """Fetching the weights takes as long as multiplying a few rows by them."""
+        rows, columns, terms = (resolve(extent, counts) for extent in sizes)
+        return max(rows, _SPEED_UP) * columns * terms // _SPEED_UP, 1
+
+    return Native(f, cost)
+
+
+def _may_be_generated(call: Call[Gemm]) -> bool:
+    transpose_a, transpose_b = call.routine.transpose_a, call.routine.transpose_b
+    width = call.shapes[1][1]
+    size, item = (call.results[0] if transpose_a else call.operands[1]).size, call.results[0].dtype.itemsize
+    if transpose_b or isinstance(size, Dim) or factor(width) * item < vector_bytes():
+        return False
+    return size * item <= (_GRADIENT_BYTES if transpose_a else _WEIGHT_BYTES)
+
+
+def _band(f: Task, call: Call[Gemm], x: _Operands) -> None:
+    transpose_a, transpose_b = call.routine.transpose_a, call.routine.transpose_b
+    by_rows = x.rows >= x.columns
+    begin, end = f.share(f.select(by_rows, x.rows, x.columns), 8)
+    run = run_length(x.rows, x.columns)
+    top, left = f.select(by_rows, begin, 0), f.select(by_rows, 0, begin)
+    x = x._replace(
+        a=x.a.offset(top if transpose_a else top * x.pitch),
+        c=x.c.offset(top * x.columns),
+        rows=f.select(by_rows, end - begin, x.rows),
+    )
+    right = f.select(by_rows, x.columns, end)
+    by_blas = (begin < end) & x.scale.ne(0) if x.scale else begin < end
+    if _may_be_generated(call):
+        own = by_blas & (x.rows > 1) & (x.terms > 0) & (transpose_a or x.rows <= _FEW_ROWS)
+        by_blas ^= own
+        with f.when(own):
+            columns = VectorTiling(f, factor(call.shapes[1][1]), x.c.dtype)
+            for strip in columns.strips():
+                with f.when((strip.starts[0] >= left) & (strip.starts[0] < right)):
+                    (_gradient_strip if transpose_a else _strip)(f, x, strip, columns.height)
+    with f.when(by_blas):
+        a = Matrix(x.a, x.pitch, transpose_a)
+        b = Matrix(x.b, x.terms if transpose_b else x.columns, transpose_b).from_(0, left)
+        gemm = BlasProduct(
+            a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale
+        )
+        terms = call.shapes[0][0 if transpose_a else 1]
+        if isinstance(terms, Dim) or terms > LONG_RUN:
+            gemm.in_runs(f, run)
+        else:
+            gemm.at_once(f)
+
+
+def _strip(f: Task, x: _Operands, strip: Strip, height: int) -> None:
+    def keep(rows: list[Val], sums: list[list[Val]], later: Val) -> None:
+        write([x.c.offset(row * x.columns) for row in rows], strip, sums, later)
+
+    _blocks(f, x, strip, height, (x.pitch, 1), _TERMS, keep)
+
+
+def _gradient_strip(f: Task, x: _Operands, strip: Strip, height: int) -> None:
+    """The sum is over the samples, so its runs are added up in double before they meet the result."""
+    totals = Memory(f.scratch, FLOAT64).offset(SCRATCH_BYTES // 16)
+
+    def keep(rows: list[Val], sums: list[list[Val]], later: Val) -> None:
+        wide = [[vector.to(FLOAT64) for vector in row] for row in sums]
+        write([totals.offset(row * x.columns) for row in rows], strip, wide, later)
+
+    _blocks(f, x, strip, height, (1, x.pitch), _GRADIENT_RUN, keep)
+    with f.loop(0, x.rows) as row:
+        sums = [vector.to(x.c.dtype) for vector in strip.read(totals.offset(row * x.columns))]
+        write([x.c.offset(row * x.columns)], strip, [sums], f.const(bool(x.scale), BOOL), x.scale or 1)
+
+
+def _blocks(
+    f: Task,
+    x: _Operands,
+    strip: Strip,
+    height: int,
+    steps: tuple[Number, Number],
+    run: int,
+    keep: Callable[[list[Val], list[list[Val]], Val], None],
+) -> None:
+    """Give `keep` each block's rows, their sums over a run of terms, and whether an earlier run has gone.
+
+    `steps` lead to the next row and the next term of a. The first block of rows leaves what it reads of b
+    side by side, for the others.
+    """
+    panel, width = Memory(f.scratch, x.b.dtype), len(strip.starts) * strip.lanes
+    row_step, term_step = steps
+    with f.loop(0, x.terms, run) as first:
+
+        def copying(term: Val) -> list[Val]:
+            row = x.b.offset((first + term) * x.columns)
+            row.offset(x.columns * _AHEAD).prefetch(strip.starts[0] + (width - 1))
+            vectors = strip.read(row)
+            for i, vector in enumerate(vectors):
+                panel.store(term * width + i * strip.lanes, vector)
+            return vectors
+
+        def copied(term: Val) -> list[Val]:
+            return [panel.load(term * width + at, strip.lanes) for at in range(0, width, strip.lanes)]
+
+        def block(top: Val, right: Callable[[Val], list[Val]]) -> None:
+            rows = [(top + i).min(x.rows - 1) for i in range(height)]
+            left = [x.a.offset(row * row_step + first * term_step) for row in rows]
+            keep(rows, multiply(left, term_step, right, (x.terms - first).min(run), strip), first > 0)
+
+        block(f.const(0, INT64), copying)
+        with f.loop(height, x.rows, height) as top:
+            block(top, copied)

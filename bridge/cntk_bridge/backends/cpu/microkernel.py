@@ -1,0 +1,113 @@
+"""The inside of a matrix product: a block of the result, kept in vector registers.
+
+A row is covered by whole vectors. The last one overlaps its neighbour if need be, and so do the last rows
+of a block, so that no remainder needs code of its own. What overlaps is computed twice, alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from cntk_bridge.compiler.ir.dtypes import INT64, DType
+from cntk_bridge.jit.llvm import LlvmFunction, Memory, Number, Val
+from cntk_bridge.jit.loader import accumulators, vector_bytes
+
+# The most vectors side by side in a block; a few more would save little, and lengthen the code.
+_WIDEST = 4
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Neighbouring vectors of a row: the number of the first, and the column at which each starts."""
+
+    first: Val
+    starts: list[Val]
+    lanes: int
+
+    def read(self, row: Memory) -> list[Val]:
+        return [row.load(start, self.lanes) for start in self.starts]
+
+    def packed(self, panels: Memory, terms: Number, term: Val) -> tuple[Memory, range]:
+        """A term's vectors, where each strip of a matrix lies in one piece."""
+        width = len(self.starts) * self.lanes
+        return panels.offset(self.first * terms * self.lanes + term * width), range(0, width, self.lanes)
+
+
+class VectorTiling:
+    """How a row of some width, at least one vector's, is cut up."""
+
+    def __init__(self, f: LlvmFunction, width: int, dtype: DType) -> None:
+        self._f, self._width = f, width
+        self.lanes = vector_bytes() // dtype.itemsize
+        self.vectors = -(-width // self.lanes)
+        # Eight sums must be under way to keep two multipliers busy.
+        self.height = 4 if self.vectors > 1 else 8
+
+    def each_vector(self) -> Iterator[Val]:
+        """Where each vector starts. What the caller prints is put in a loop, unless they are few."""
+        last = self._width - self.lanes
+        if self.vectors <= 2:
+            yield from (self._f.const(start, INT64) for start in sorted({0, last}))
+        else:
+            with self._f.loop(0, self._width, self.lanes) as start:
+                yield start.min(last) if self._width % self.lanes else start
+
+    def strips(self) -> Iterator[Strip]:
+        """Strips of nearly equal widths, so the last has both vectors that overlap. Also put in loops."""
+        count = -(-self.vectors // min(accumulators() // self.height, _WIDEST))
+        size, wider = divmod(self.vectors, count)
+        middle = wider * (size + 1)
+        for begin, end, step in ((0, middle, size + 1), (middle, self.vectors, size)):
+            if begin < end:
+                with self._f.loop(begin, end, step) as first:
+                    starts = [(first + i) * self.lanes for i in range(step)]
+                    if self._width % self.lanes:
+                        starts[-1] = starts[-1].min(self._width - self.lanes)
+                    yield Strip(first, starts, self.lanes)
+
+
+class Microkernel:
+    """A block of a product's result in registers: rows of vectors with these numbers of lanes."""
+
+    def __init__(self, f: LlvmFunction, dtype: DType, rows: int, lanes: Sequence[int]) -> None:
+        self._sums = [[f.cell(f.const(0, dtype, n)) for n in lanes] for _ in range(rows)]
+        self.cells = [cell for row in self._sums for cell in row]
+
+    def add_outer_product(self, scalars: Iterable[Val], vectors: Sequence[Val]) -> None:
+        """Add one term. Give the scalars lazily, so that only one at a time takes a register."""
+        for scalar, row in zip(scalars, self._sums, strict=True):
+            for total, vector in zip(row, vectors, strict=True):
+                total.set(total.get() + scalar * vector)
+
+    def results(self) -> list[list[Val]]:
+        return [[total.get() for total in row] for row in self._sums]
+
+
+def multiply(
+    left: Sequence[Memory], step: Number, right: Callable[[Val], list[Val]], terms: Number, strip: Strip
+) -> list[list[Val]]:
+    """For each row of `left`, whose terms are `step` apart, its sum of products with a strip's vectors."""
+    f = strip.first.f
+    block = Microkernel(f, left[0].dtype, len(left), [strip.lanes] * len(strip.starts))
+    with f.loop(0, terms) as term:
+        vectors, at = right(term), term * step
+        block.add_outer_product((row[at] for row in left), vectors)
+    return block.results()
+
+
+def write(
+    rows: Sequence[Memory], strip: Strip, block: list[list[Val]], add: Val | None = None, scale: Number = 1
+) -> None:
+    """Store a block; or, given `add`, its multiple, on top of what is there where `add` holds."""
+    if add:  # all is read before any is written, as parts may overlap
+        block = [
+            [
+                new * scale + row.load(start, strip.lanes, add)
+                for start, new in zip(strip.starts, sums, strict=True)
+            ]
+            for row, sums in zip(rows, block, strict=True)
+        ]
+    for row, sums in zip(rows, block, strict=True):
+        for start, vector in zip(strip.starts, sums, strict=True):
+            row.store(start, vector)

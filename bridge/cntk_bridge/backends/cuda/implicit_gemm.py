@@ -1,0 +1,126 @@
+"""A convolution's products, which read the windows of the image where they lie.
+
+cuBLAS would need them copied out, at nine times the image's size for a 3 x 3 kernel. A block computes a tile
+of the result from slices of both operands in shared memory, and fetches the next slices meanwhile.
+"""
+
+from __future__ import annotations
+
+from math import prod
+from string import Template
+
+from cntk_bridge.backends.cuda.launch import THREADS, CublasCall, Launch, define, power_of_two, real_length
+from cntk_bridge.compiler.ir.extents import factor, volume
+from cntk_bridge.compiler.ir.kernel import Call
+from cntk_bridge.compiler.ir.routines import ImplicitGemm, StridedAxes
+
+# The result is rows x $columns, and a block has $height rows of one of $parts parts of the sums.
+# A thread fetches every 16th element of one term of a slice, and computes $groups groups of 4 x 4 results.
+_BODY = Template("""
+const i64 rows = $rows, terms = $terms;
+const i64 top = (i64)(blockIdx.x / $parts) * $height, part = blockIdx.x % $parts;
+if (top >= rows) return;
+const i64 share = (terms + 16 * $parts - 1) / (16 * $parts) * 16;
+const i64 begin = part * share, end = begin + share < terms ? begin + share : terms;
+__shared__ Four<$T> left[16][$height / 4 + 1];
+__shared__ Four<$T> right[16][$width / 4];
+
+const int near = threadIdx.x % 16, far = threadIdx.x / 16, own_row = $own_row, own_term = $own_term;
+const $T* starts[$height / 16];
+#pragma unroll
+for (int j = 0; j < $height / 16; ++j) {
+    const i64 wanted = top + own_row + 16 * j, i = wanted < rows ? wanted : rows - 1;
+    starts[j] = image + ($offset + $row_place);
+}
+$T next_left[$height / 16], next_right[$width / 16];
+const auto fetch = [&](i64 first) {
+    const i64 i = first + own_term, place = $term_place;
+    #pragma unroll
+    for (int j = 0; j < $height / 16; ++j) next_left[j] = i < end ? starts[j][place] : 0;
+    #pragma unroll
+    for (int j = 0; j < $width / 16; ++j) {
+        const i64 term = first + far, column = near + 16 * j;
+        next_right[j] = term < end && column < $columns ? matrix[term * $columns + column] : 0;
+    }
+};
+
+const int across = threadIdx.x % ($width / 4), down = threadIdx.x / ($width / 4) * $groups;
+$T sums[4 * $groups][4] = {}, earlier[4 * $groups][4] = {};
+fetch(begin);
+for (i64 first = begin; first < end; first += 16) {
+    #pragma unroll
+    for (int j = 0; j < $height / 16; ++j) (($T*)left[own_term])[own_row + 16 * j] = next_left[j];
+    #pragma unroll
+    for (int j = 0; j < $width / 16; ++j) (($T*)right[far])[near + 16 * j] = next_right[j];
+    __syncthreads();
+    fetch(first + 16);
+    #pragma unroll
+    for (int k = 0; k < 16; ++k) {
+        const Four<$T> b = right[k][across];
+        #pragma unroll
+        for (int group = 0; group < $groups; ++group) {
+            const Four<$T> a = left[k][down + group];
+            #pragma unroll
+            for (int j = 0; j < 16; ++j) sums[4 * group + j / 4][j % 4] += a.at[j / 4] * b.at[j % 4];
+        }
+    }
+    __syncthreads();
+    if ($over_batch && (first - begin) % 256 == 240) {  // two short chains of additions round less than one
+        #pragma unroll
+        for (int j = 0; j < 16 * $groups; ++j) {
+            earlier[j / 4][j % 4] += sums[j / 4][j % 4];
+            sums[j / 4][j % 4] = 0;
+        }
+    }
+}
+#pragma unroll
+for (int j = 0; j < 16 * $groups; ++j) {
+    const i64 row = top + 4 * down + j / 4, column = 4 * across + j % 4;
+    const $T sum = $over_batch ? earlier[j / 4][j % 4] + sums[j / 4][j % 4] : sums[j / 4][j % 4];
+    if (row < rows && column < $columns) result[(part * rows + row) * $columns + column] = sum;
+}""")
+
+
+def _place(axes: StridedAxes) -> str:
+    """Where the element with the flat index `i` over these axes lies."""
+    places = []
+    for axis, (length, step) in enumerate(axes):
+        inner = prod(factor(n) for n, _ in axes[axis + 1 :])
+        places.append(f"(i64)((unsigned long long)i / {inner}{f' % {length}' if axis else ''}) * {step}")
+    return " + ".join(places)
+
+
+def window_product(call: Call[ImplicitGemm]) -> list[Launch | CublasCall]:
+    """Windows times a kernel or, with `parts`, their transpose times a gradient, in so many partial sums."""
+    routine = call.routine
+    offset, windows, cells, parts = routine.offset, routine.windows, routine.cells, routine.splits
+    (image, matrix), (result,), columns = call.operands, call.results, factor(call.shapes[1][1])
+    row_axes, term_axes = (cells, windows) if parts else (windows, cells)
+    sizes = [volume(length for length, _ in axes) for axes in (row_axes, term_axes)]
+    (rows, row_count), (terms, term_count) = (real_length(size, call) for size in sizes)
+    width = max(power_of_two(columns), 16)
+    groups = -(-width // 64)
+    height = 16 * groups * THREADS // width
+    # Neighbouring threads fetch neighbouring cells of a window.
+    own_row, own_term = ("near", "far") if parts else ("far", "near")
+    body = _BODY.substitute(
+        T=result.dtype.c,
+        rows=rows,
+        terms=terms,
+        columns=columns,
+        parts=parts or 1,
+        over_batch=int(parts > 0),
+        width=width,
+        height=height,
+        groups=groups,
+        own_row=own_row,
+        own_term=own_term,
+        offset=offset,
+        row_place=_place(row_axes),
+        term_place=_place(term_axes),
+    )
+    read = {"image": image, "matrix": matrix, **row_count, **term_count}
+    parameters = [f"const {x.dtype.c}* __restrict__ {name}" for name, x in read.items()]
+    name, source = define([*parameters, f"{result.dtype.c}* result"], body, THREADS)
+    items = -(-factor(sizes[0]) // height) * height * parts if parts else sizes[0]
+    return [Launch(name, source, [*read.values(), result], items, height, THREADS)]

@@ -1,0 +1,1 @@
+"""Routines that are written once, and generated for every back end."""

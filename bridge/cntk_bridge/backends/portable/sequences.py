@@ -1,0 +1,24 @@
+"""Routines over whole sequences. A span is two numbers: where a sequence begins, and its length."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import Any
+
+from cntk_bridge.backends.portable.writer import PortableWriter, whole
+from cntk_bridge.compiler.ir.extents import factor
+from cntk_bridge.compiler.ir.kernel import Call
+
+
+def span(spans: Any, item: Any) -> tuple[Any, Any]:
+    return whole(spans[item * 2]), whole(spans[item * 2 + 1])
+
+
+def sequence_max(w: PortableWriter, call: Call, item: Any) -> None:
+    (spans, x), (result,), width = w.operands, w.results, factor(call.shapes[1][1])
+    start, length = span(spans, item)
+    with w.spread(0, width) as i:
+        result[item * width + i] = -inf
+    with w.loop(start, start + length) as row, w.spread(0, width) as i:
+        new, best = x[row * width + i], result[item * width + i]
+        result[item * width + i] = w.select((new > best) | new.ne(new), new, best)

@@ -1,0 +1,58 @@
+"""A model's inputs, outputs, layers and parameters, as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from math import prod
+
+from cntk_bridge.cli.text import dynamic_axes, printable, shapes
+from cntk_bridge.graph.build import COMBINE
+from cntk_bridge.graph.nodes import Node, Var, VariableKind
+from cntk_bridge.graph.walk import leaves, nodes_below
+
+
+def _count(variables: Iterable[Var], kind: VariableKind) -> int:
+    return sum(prod(var.signature.shape) for var in variables if var.kind == kind)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Iterator[str]:
+    """Counts are in the last column, and aligned on the right."""
+    cells = [headings, *([printable(x) if isinstance(x, str) else f"{x:,}" for x in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = [">" if heading == "Parameters" else "<" for heading in headings]
+    for row in cells:
+        yield "  ".join(f"{x:{side}{n}}" for x, side, n in zip(row, sides, widths, strict=True)).rstrip()
+    yield ""
+
+
+def _ends(heading: str, variables: Iterable[Var]) -> Iterator[str]:
+    def row(var: Var) -> list[str]:
+        kind = var.signature.dtype.name + ", sparse" * var.signature.sparse
+        return [var.name or f"({var.uid})", shapes([var]), dynamic_axes(var), kind]
+
+    return _table([heading, "Shape", "Dynamic axes", "Type"], map(row, variables))
+
+
+def _layers(root: Node) -> Iterator[list[str | int]]:
+    """A shared parameter counts where it is first used, so that the column adds up."""
+    seen: set[Var] = set()
+    for node in nodes_below([root]):
+        if node.op is not COMBINE:
+            count = _count(set(node.inputs) - seen, VariableKind.Parameter)
+            seen.update(node.inputs)
+            yield [node.op_name, node.name, shapes(node.outputs), count or ""]
+
+
+def summary(root: Node) -> str:
+    variables = leaves(root)
+    parameters, constants = (_count(variables, x) for x in (VariableKind.Parameter, VariableKind.Constant))
+    tensors = sum(var.kind == VariableKind.Parameter for var in variables)
+    return "\n".join(
+        [
+            *_ends("Input", (var for var in variables if not var.stored)),
+            *_ends("Output", root.outputs),
+            *_table(["Layer", "Name", "Shape", "Parameters"], _layers(root)),
+            f"Parameters: {parameters:,} in {tensors:,} {'tensor' if tensors == 1 else 'tensors'}",
+            f"Constants: {constants:,}",
+        ]
+    )

@@ -1,0 +1,261 @@
+"""What the compiler gives the back ends: phases of kernels and routine calls over buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
+
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, INT64, DType
+from cntk_bridge.compiler.ir.expr import Expr, parts
+from cntk_bridge.compiler.ir.extents import Count, Extent, Shape, volume
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.primitives import Reducer
+from cntk_bridge.compiler.ir.routines import Routine
+
+if TYPE_CHECKING:  # Python's own TypeVar has a default only from 3.13 on.
+    from typing_extensions import TypeVar
+
+    R = TypeVar("R", bound=Routine, default=Any)
+else:
+    from typing import TypeVar
+
+    R = TypeVar("R", bound=Routine)
+
+# A row is at most this much work where the shape allows, so that it stays in the nearest cache.
+ROW_WORK = 4096
+# The work assumed for a loop whose length is found at run time.
+LONG = 1024
+# A long sum in float is taken in runs of so many terms, which are added up in double. Its error is then about
+# a pairwise sum's, whatever its length.
+RUN_TERMS = 32
+IDENTITY: dict[Reducer, float] = {"sum": 0, "prod": 1, "max": float("-inf"), "min": float("inf")}
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Contiguous memory: a `scalar` or an `array` from outside, named by `key`, or a `temporary`."""
+
+    shape: Shape
+    dtype: DType
+    kind: Literal["scalar", "array", "temporary"] = "temporary"
+    key: Hashable = None
+    alias: Buffer | None = None  # in a scan's body, the buffer outside that this one is
+
+    @property
+    def size(self) -> Extent:
+        return volume(self.shape)
+
+
+@dataclass(frozen=True)
+class Store:
+    """Write, or with `add` accumulate, a value where the guard holds."""
+
+    buffer: Buffer
+    index: Expr
+    value: Expr
+    guard: Expr | None = None
+    add: bool = False
+
+
+class Range(NamedTuple):
+    var: Expr
+    begin: Expr
+    end: Expr
+
+    @property
+    def fixed(self) -> bool:
+        return self.end.op is Opcode.CONST
+
+
+class Reduction(NamedTuple):
+    """Combine a loop's one value over the ranges before it is stored.
+
+    It is `vertical` when neighbours in memory belong to different results.
+    """
+
+    reducer: Reducer
+    ranges: tuple[Range, ...]
+    vertical: bool
+
+    @property
+    def segmented(self) -> bool:
+        """Whether each row has a range of its own."""
+        return bool(self.ranges[0].end.vars)
+
+    @property
+    def work(self) -> int:
+        return 4 if self.segmented else prod(r.var.extent if r.fixed else LONG for r in self.ranges)
+
+    def needs_runs(self, dtype: DType, accumulators: int = 1, run: int = RUN_TERMS) -> bool:
+        """Whether this is a sum in float that can give each of its accumulators several runs of terms."""
+        long = not self.ranges[0].fixed or self.work > 2 * run * accumulators
+        return long and dtype == FLOAT32 and self.reducer == "sum"
+
+
+@dataclass(eq=False)
+class Loop:
+    """The work on one row: the stores, in order, for each point of the axes.
+
+    A load of what an earlier store of the loop wrote takes that value, so stores to `unstored`
+    buffers are left out.
+    """
+
+    axes: tuple[Expr, ...]
+    stores: list[Store]
+    reduction: Reduction | None = None
+
+    @property
+    def size(self) -> int:
+        return prod(axis.extent for axis in self.axes)
+
+    @property
+    def work(self) -> int:
+        return self.size * (self.reduction.work if self.reduction else 1)
+
+    def roots(self) -> Iterator[Expr]:
+        for store in self.stores:
+            yield from filter(None, (store.index, store.value, store.guard))
+        for _, begin, end in self.reduction.ranges if self.reduction else ():
+            yield from (begin, end)
+
+    @cached_property
+    def parts(self) -> list[Expr]:
+        """Every expression of the finished loop."""
+        spans = self.reduction.ranges if self.reduction else ()
+        return parts([*self.roots(), *self.axes, *(span.var for span in spans)])
+
+    def loads(self) -> list[Expr]:
+        return [node for node in self.parts if node.op is Opcode.LOAD]
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Loops run in order on each row. Rows are independent, unless the kernel is `serial`."""
+
+    rows: Extent
+    row: Range
+    loops: list[Loop]
+    serial: bool = False
+    # Temporaries that never leave a row, with their elements per row; they need no memory of their own.
+    private: dict[Buffer, int] = field(default_factory=dict)
+    unstored: set[Buffer] = field(default_factory=set)
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        """The kernel's arguments."""
+        used = [node.attr for node in parts([self.row.end]) if node.op is Opcode.LOAD]
+        for loop in self.loops:
+            used += [node.attr for node in loop.loads()] + [store.buffer for store in loop.stores]
+        return [x for x in dict.fromkeys(used) if x not in self.private and x not in self.unstored]
+
+    def describe(self) -> str:
+        """A text that is the same for two kernels only if the same code will do for both."""
+        names: dict[Buffer, object] = {x: (i, x.dtype, x.kind) for i, x in enumerate(self.buffers)}
+        order = parts([*self.row, *(x for loop in self.loops for x in loop.parts)])
+        place: dict[Expr | None, int] = {node: i for i, node in enumerate(order)}
+
+        def name(x: Buffer) -> object:
+            return names.setdefault(x, (len(names), x.dtype, self.private.get(x)))
+
+        formulas = [
+            (x.op, x.dtype, name(x.attr) if x.op is Opcode.LOAD else x.attr, [place[y] for y in x.args])
+            for x in order
+        ]
+        loops = [
+            (
+                [place[x] for x in loop.axes],
+                [
+                    (name(x.buffer), place[x.index], place[x.value], place.get(x.guard), x.add)
+                    for x in loop.stores
+                ],
+                (how := loop.reduction)
+                and (how.reducer, how.vertical, [place[x] for r in how.ranges for x in r]),
+            )
+            for loop in self.loops
+        ]
+        return repr((self.serial, [place[x] for x in self.row], formulas, loops))
+
+
+@dataclass(eq=False)
+class Repeat:
+    """A scan's phases. For each (offset, rows) of its first operand, they run with those two scalars set."""
+
+    phases: list[list[Kernel | Call]]
+    offset: Buffer
+    rows: Buffer
+    cursor: Buffer = field(default_factory=lambda: Buffer((2,), INT64))  # the wave, and whether it exists
+
+    @cached_property
+    def steps(self) -> list[Kernel | Call]:
+        return [step for phase in self.phases for step in phase]
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        """The memory that it needs for itself."""
+        own = (x for step in self.steps for x in step.buffers if not x.alias)
+        return [self.offset, self.rows, self.cursor, *own]
+
+
+@dataclass(eq=False)
+class Call(Generic[R]):
+    """A routine. `counts` holds the run-time counts in its shapes, and the one that it finds."""
+
+    routine: R
+    operands: list[Buffer]
+    results: list[Buffer]
+    shapes: list[Shape]  # of the operands, as the routine sees them
+    counts: dict[Count, Buffer]
+    body: Repeat | None = None
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        inner = self.body.buffers if self.body else []
+        return list(dict.fromkeys([*self.operands, *self.results, *self.counts.values(), *inner]))
+
+    def describe(self) -> Hashable:
+        """The same for two calls only if the same code will do for both."""
+        place = {x: (i, x.shape, x.dtype) for i, x in enumerate(self.buffers)}
+        used = (*self.operands, *self.results, *self.counts.values())
+        return self.routine, *self.shapes, *self.counts, *map(place.__getitem__, used)
+
+    @property
+    def found(self) -> Buffer:
+        """Where the routine leaves the count that it finds."""
+        return next(x for count, x in self.counts.items() if count == self.routine.counts)
+
+
+@dataclass
+class Schedule:
+    """The steps of a phase may run at the same time; phases run in order."""
+
+    phases: list[list[Kernel | Call]]
+    prepacking_phases: int  # the first so many need to run only when a watched array has changed
+    counts: list[Count]
+    scalars: list[Buffer]  # the counts, then the program's scalars
+    fed: list[Buffer]
+    outputs: list[tuple[Buffer, Shape]]
+
+    @cached_property
+    def steps(self) -> list[Kernel | Call]:
+        return [step for phase in self.phases for step in phase]
+
+    @property
+    def all_steps(self) -> list[Kernel | Call]:
+        """The steps, and those inside scans."""
+        inner = (x for step in self.steps if isinstance(step, Call) and step.body for x in step.body.steps)
+        return [*self.steps, *inner]
+
+    @cached_property
+    def prepacked(self) -> list[Buffer]:
+        """What the preparing phases read and write."""
+        steps = (step for phase in self.phases[: self.prepacking_phases] for step in phase)
+        return list(dict.fromkeys(x for step in steps for x in step.buffers))
+
+    @cached_property
+    def resident(self) -> list[Buffer]:
+        """The arrays that stay in place between runs."""
+        used = dict.fromkeys(x for step in self.steps for x in step.buffers if x.kind == "array")
+        return [x for x in used if x not in self.fed]

@@ -1,0 +1,1 @@
+"""Rewrites of a whole program. None changes a result beyond rounding."""

@@ -1,0 +1,181 @@
+"""Rewrites that choose how each matrix product is done. All but `in_windows` are for the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import replace
+
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import INT64
+from cntk_bridge.compiler.ir.extents import Dim, factor, fixed, volume
+from cntk_bridge.compiler.ir.opcodes import ELEMENTWISE, Opcode
+from cntk_bridge.compiler.ir.primitives import materialize_once
+from cntk_bridge.compiler.ir.routines import (
+    AddMatmul,
+    ImplicitGemm,
+    Matmul,
+    WinogradConvolution,
+    WinogradGradient,
+    WinogradGradientSum,
+    WinogradWeights,
+)
+from cntk_bridge.compiler.ir.tensor import Tensor, reshape, unshaped
+from cntk_bridge.compiler.ir.views import permute, strides, without_padding
+from cntk_bridge.compiler.ir.windows import plain_padding
+from cntk_bridge.compiler.sparse_gradients import uniform
+
+# With more weights than this, in a convolution or in another product, BLAS's own blocking wins.
+_DIRECT_WEIGHTS, _SMALL_WEIGHTS = 1 << 17, 1 << 15
+# From this many rows of weights on, adding two partial results costs next to nothing.
+_TALL = 512
+# Winograd's transforms pay from this many channels and maps on. Beyond so many bytes of both together, a
+# thread has no room for a block of tiles.
+_FEWEST_CHANNELS, _MOST_PIXEL_BYTES = 16, 4096
+# A kernel's gradient is summed in parts, for threads to share, that take at most this many elements in all.
+_MOST_PARTS, _FEWEST_PARTS, _PART_ROOM = 16, 4, 1 << 22
+_MOST_GPU_PARTS, _GPU_PART_ROOM = 256, 1 << 20
+# With more maps than this, copying the windows out is cheap beside the product, at which cuBLAS is better.
+_MOST_MAPS = 128
+
+
+def added_product(old: Tensor, new: Tensor) -> Tensor | None:
+    if new.op is not Opcode.SUB or new.sources[0] is not old or new.sources[1].op is not Opcode.MUL:
+        return None
+    rate, gradient = uniform(new.sources[1].sources[0]), unshaped(new.sources[1].sources[1])
+    if rate is None or gradient.attr != Matmul(transpose_a=True):
+        return None
+    samples = gradient.sources[0]  # so neither operand is an array that is being updated
+    if not isinstance(samples.size, Dim) or unshaped(samples).op is Opcode.VIEW:
+        return None
+    routine = AddMatmul(transpose_a=True)
+    return reshape(
+        p.custom_call(
+            routine, (reshape(old, gradient.shape), *gradient.sources, -rate), gradient.shape, old.dtype
+        ),
+        old.shape,
+    )
+
+
+def halved(node: Tensor) -> Tensor:
+    """Multiply tall weights as two halves of their rows.
+
+    Their gradient and update are divided by rows too, so each row stays in one core's cache.
+    """
+    if node.attr != Matmul():
+        return node
+    terms, columns = node.sources[1].shape
+    if isinstance(terms, Dim) or terms < max(_TALL, factor(columns)):
+        return node
+    first = p.custom_call(
+        replace(node.attr, extras=((node.shape, node.dtype),)), node.sources, node.shape, node.dtype
+    )
+    return first + p.extra_result(first, 0)
+
+
+def _small(weights: Tensor) -> bool:
+    return isinstance(weights.size, int) and weights.size <= _SMALL_WEIGHTS
+
+
+def untransposed(looped: Container[Tensor], node: Tensor) -> Tensor:
+    """Transpose weights once, ahead of any loop, if they are small or a loop multiplies by them."""
+    if node.attr != Matmul(transpose_b=True):
+        return node
+    a, b = node.sources
+    return p.matmul(a, p.materialize(permute(b, (1, 0)))) if _small(b) or b in looped else node
+
+
+def _in_memory(x: Tensor) -> Tensor:
+    """Arithmetic that is read many times is stored anyway; views are not."""
+    return x if unshaped(x).op in ELEMENTWISE else materialize_once(x)
+
+
+def _read_in_place(matrix: Tensor) -> tuple[Tensor, int] | None:
+    """If a matrix is a view: that view, never outside its stored source, and how many axes make its rows."""
+    cut = unshaped(matrix)
+    split = next((i for i in range(len(cut.shape)) if volume(cut.shape[:i]) == matrix.shape[0]), None)
+    inside = without_padding(cut, _in_memory) if cut.op is Opcode.VIEW else None
+    return None if inside is None or split is None else (inside, split)
+
+
+def _by_plain_matrix(node: Tensor) -> bool:
+    """Whether this is a matrix product whose right operand is not transposed."""
+    return isinstance(node.attr, Matmul) and not node.attr.transpose_b
+
+
+def direct_product(node: Tensor) -> Tensor:
+    """Multiply in generated code if the weights stay in cache.
+
+    Unlike BLAS it repacks nothing, reads the windows of an image where they lie, and fuses with its users.
+    """
+    if not _by_plain_matrix(node):
+        return node
+    (a, b), transposed = node.sources, node.attr.transpose_a
+    columns = b.shape[1]
+    if isinstance(a.shape[1], Dim) or a.shape[1] * factor(columns) > _DIRECT_WEIGHTS:
+        return node
+    if found := _read_in_place(a):
+        cut, split = found
+    elif transposed or not _small(b):
+        return node
+    else:
+        cut, split = _in_memory(a), 1
+    rank = len(cut.shape)
+    if transposed:
+        shape, axes = (*cut.shape[:split], *(1,) * (rank - split), columns), range(split)
+    else:
+        shape, axes = (*cut.shape[split:], columns), range(split, rank)
+    return reshape(
+        p.reduce("sum", reshape(cut, (*cut.shape, 1)) * reshape(_in_memory(b), shape), axes), node.shape
+    )
+
+
+def winograd(node: Tensor) -> Tensor:
+    """A 3 x 3 convolution of stride 1, or its kernel's gradient, with fewer than half the multiplications."""
+    if not _by_plain_matrix(node):
+        return node
+    (a, b), cut = node.sources, unshaped(node.sources[0])
+    before = plain_padding(cut, (3, 3))
+    if before is None or a.shape[1] != volume(cut.shape[3:]):
+        return node
+    image, (height, width, channels, maps) = (
+        cut.sources[0],
+        fixed((*cut.shape[1:3], cut.shape[-1], b.shape[1])),
+    )
+    tiles = -(-height // 2) * -(-width // 2)
+    if (
+        min(channels, maps) < _FEWEST_CHANNELS
+        or (channels + maps) * node.dtype.itemsize > _MOST_PIXEL_BYTES
+        or 3 * height * width < 8 * tiles  # too much of the tiles hangs over the edge
+    ):
+        return node
+    settings = (before, (height, width, maps))
+    if not node.attr.transpose_a:
+        room = 16 * channels * -(-maps // _FEWEST_CHANNELS) * _FEWEST_CHANNELS  # for whole vectors
+        points = p.custom_call(WinogradWeights(), [reshape(b, (3, 3, channels, maps))], (room,), node.dtype)
+        return p.custom_call(WinogradConvolution(*settings), [image, points], node.shape, node.dtype)
+    parts = min(_PART_ROOM // (16 * channels * maps), _MOST_PARTS)
+    if parts < _FEWEST_PARTS:
+        return node
+    shape = (1 << parts.bit_length() - 1, 16, channels * maps)
+    routine = WinogradGradient(*settings, extras=(((1,), INT64), (shape, node.dtype)))
+    points = p.custom_call(routine, [image, b], shape, node.dtype)
+    return p.custom_call(WinogradGradientSum(), [points, p.extra_result(points, 0)], node.shape, node.dtype)
+
+
+def in_windows(node: Tensor) -> Tensor:
+    """On a GPU, a convolution with few maps, or its kernel's gradient, without a copy of the windows."""
+    if not _by_plain_matrix(node):
+        return node
+    (a, b), cut = node.sources, unshaped(node.sources[0])
+    overlapping = cut.op is Opcode.VIEW and any(len(read.terms) > 1 for read in cut.attr.reads)
+    found = _read_in_place(a) if overlapping and factor(b.shape[1]) <= _MOST_MAPS else None
+    if not found or found[0].op is not Opcode.VIEW or not found[1]:
+        return node
+    (cut, split), (offset, steps) = found, strides(found[0])
+    axes = tuple(zip(cut.shape, steps, strict=True))
+    parts = min(max(_GPU_PART_ROOM // factor(node.size), 1), _MOST_GPU_PARTS) if node.attr.transpose_a else 0
+    routine = ImplicitGemm(offset, axes[:split], axes[split:], parts)
+    result = p.custom_call(
+        routine, [cut.sources[0], b], (parts, *node.shape) if parts else node.shape, node.dtype
+    )
+    return reshape(p.reduce("sum", result, [0]), node.shape) if parts else result

@@ -1,0 +1,1 @@
+"""From a program to phases of fused kernels over buffers."""

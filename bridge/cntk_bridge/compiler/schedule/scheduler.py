@@ -1,0 +1,74 @@
+"""Compiles a program to a schedule: all but the generation of code."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+from cntk_bridge.compiler import debug
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.extents import Count
+from cntk_bridge.compiler.ir.kernel import Buffer, Call, Repeat, Schedule
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.routines import Scan
+from cntk_bridge.compiler.ir.text import program_text, schedule_text
+from cntk_bridge.compiler.passes.pipeline import optimize
+from cntk_bridge.compiler.schedule.dependencies import Step, reads, untangle, writes
+from cntk_bridge.compiler.schedule.fusion import fuse
+from cntk_bridge.compiler.schedule.stages import Lowering
+from cntk_bridge.compiler.target import Target
+
+
+def schedule(program: Program, target: Target) -> Schedule:
+    """Optimise a program, turn it into stages and fuse those into kernels."""
+    optimized = optimize(program, target)
+    lowering = Lowering(optimized)
+    buffer_of = lowering.inline.buffer
+    scalars = [buffer_of(x) for x in (*map(p.scalar, program.counts), *program.scalars)]
+    fed = [*map(buffer_of, program.fed)]
+    steps = _steps(lowering, target)
+    weights = {buffer_of(x) for x in program.prepackable - program.updates.keys()}
+    prepacking = _prepacking_steps(steps, weights)
+    others = [step for step in steps if step not in prepacking]
+    outputs = {x for x, _ in lowering.outputs}
+    read_later = {x for step in others for x in reads(step)} | outputs
+    first = fuse([step for step in steps if step in prepacking], read_later, target)
+    phases = first + fuse(others, outputs, target)
+    result = Schedule(phases, len(first), program.counts, scalars, fed, lowering.outputs)
+    debug.show("ir", lambda: program_text(optimized))
+    debug.show("schedule", lambda: schedule_text(result))
+    return result
+
+
+def _prepacking_steps(steps: list[Step], weights: set[Buffer]) -> set[Step]:
+    """The steps that follow from the weights alone, so need to run only when those have changed."""
+    if not weights:
+        return set()
+    found, known = set(), set(weights)
+    for written, group in groupby(steps, writes):  # A buffer may take several stages.
+        writers = list(group)
+        needed = {x for step in writers for x in reads(step)}
+        if needed <= known and all(x.kind == "temporary" for x in written):
+            found.update(writers)
+            known.update(written)
+    return found
+
+
+def _repeat(scan: Call[Scan], target: Target) -> Repeat:
+    body = scan.routine.body
+    lowering = Lowering(optimize(body.program, target))
+    offset, rows = (lowering.inline.buffer(p.scalar(count)) for count in (body.offset, body.rows))
+    repeat = Repeat(fuse(_steps(lowering, target), (), target), offset, rows)
+    for buffer in (x for step in repeat.steps for x in step.buffers):
+        match buffer.kind, buffer.key:
+            case _, Count() as count if buffer not in (offset, rows):
+                buffer.alias = scan.counts[count]
+            case "array", (role, int(i)):
+                buffer.alias = (scan.operands if role == "operand" else scan.results)[i]
+    return repeat
+
+
+def _steps(lowering: Lowering, target: Target) -> list[Step]:
+    for step in lowering.steps:
+        if isinstance(step, Call) and isinstance(step.routine, Scan):
+            step.body = _repeat(step, target)
+    return [*lowering.steps, *untangle(lowering.updates)]

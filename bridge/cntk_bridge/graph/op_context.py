@@ -1,0 +1,89 @@
+"""One use of an operation, as its shape rule and its lowering see it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from cntk_bridge.graph.nodes import Node, Op, Signature, Var, VariableKind
+from cntk_bridge.values.axis import END_STATIC, UNKNOWN_AXES, Axis
+from cntk_bridge.values.shape import UNKNOWN_SHAPE, NDShape
+from cntk_bridge.values.types import DataType
+
+
+class OpContext:
+    """A node with its inputs' signatures. When a graph is lowered, their shapes have no open dimension."""
+
+    def __init__(self, node: Node, op: Op, inputs: Sequence[Signature], operands: Sequence[Var]) -> None:
+        """`operands` are the node's inputs, or inside a block what those stand for."""
+        self.node, self.inputs, self.operands = node, list(inputs), operands
+        self.outputs: list[Signature] = []
+        # What the rule has taken settings for that depend on the operands, such as Axis(-1).
+        self.resolved: dict[Any, Any] = {}
+        unknown = [x.shape.IsUnknown and not var.stored for x, var in zip(inputs, operands, strict=True)]
+        # A guess is safe enough when it rests on an operand that comes from a sequence.
+        guided = op.delays or any(len(x.axes) == 2 and not x.shape.IsUnknown for x in inputs)
+        if any(unknown) and not (op.own_axes or (op.partial and guided)):
+            self.outputs = [self.result(UNKNOWN_SHAPE)] * max(len(node.outputs), op.outputs)
+        else:
+            found = op.infer(self)
+            self.outputs = [found] if isinstance(found, Signature) else list(found)
+
+    def __getitem__(self, attribute: str) -> Any:
+        if attribute not in self.node.attributes:
+            raise self.error(f"the attribute {attribute} is missing")
+        return self.node.attributes[attribute]
+
+    @property
+    def shapes(self) -> list[NDShape]:
+        return [x.shape for x in self.inputs]
+
+    def error(self, problem: str) -> ValueError:
+        """An exception that names the operation, its operands and their shapes."""
+        described = (replace(var, signature=x) for var, x in zip(self.operands, self.inputs, strict=True))
+        return ValueError(f"{self.node}: {problem}. Operands: {', '.join(map(str, described))}.")
+
+    def settle(self, position: int, shape: Iterable[int]) -> NDShape:
+        """Fill in an input's inferred dimensions. It lasts only for a parameter or a constant."""
+        self.inputs[position] = replace(self.inputs[position], shape=NDShape(shape))
+        return self.inputs[position].shape
+
+    def axis(self, axis: Axis, rank: int) -> int:
+        """The index of a static axis among `rank` axes."""
+        if not isinstance(axis, Axis) or not axis.IsStatic:
+            raise self.error(f"a static axis is needed, not {axis!r}")
+        index = rank if axis == END_STATIC else axis.StaticAxisIndex()
+        if not -rank <= index < rank:
+            raise self.error(f"axis {index} is not among the {rank} axes")
+        if index < 0:
+            self.resolved[axis] = Axis(index + rank)
+        return index % rank
+
+    def result(
+        self,
+        shape: Iterable[int],
+        axes: tuple[Axis, ...] | None = None,
+        dtype: DataType | None = None,
+        sparse: bool = False,
+    ) -> Signature:
+        """An output. By default it has the dynamic axes and the element type of the operands."""
+        return Signature(
+            NDShape(shape), dtype or self._dtype(), self._axes() if axes is None else axes, sparse
+        )
+
+    def _dtype(self) -> DataType:
+        # A constant takes the type of the other operands.
+        pairs = list(zip(self.operands, self.inputs, strict=True))
+        leading = [x for var, x in pairs if var.kind != VariableKind.Constant] or self.inputs[:1]
+        known = {x.dtype for x in leading} - {DataType.Unknown}
+        if len(known) > 1:
+            raise self.error(f"the operands mix {' and '.join(x.name for x in sorted(known))}")
+        return known.pop() if known else DataType.Unknown
+
+    def _axes(self) -> tuple[Axis, ...]:
+        known = [x.axes for x in self.inputs if x.axes != UNKNOWN_AXES]
+        longest = max(known, key=len, default=())
+        if any(axes != longest[len(longest) - len(axes) :] for axes in known):
+            raise self.error("the operands have different dynamic axes")
+        return UNKNOWN_AXES if len(known) < len(self.inputs) and len(longest) < 2 else longest

@@ -1,0 +1,219 @@
+"""Rules for convolution, pooling and batch normalisation. CNTK's padding is always written out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import inf, prod
+from typing import Any
+
+from cntk_bridge.compiler.ir.dtypes import INT64
+from cntk_bridge.compiler.ir.windows import Window
+from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.onnx.exporter.builder import Term, concat, where
+from cntk_bridge.onnx.exporter.context import ExportContext, Rule, as_output, refusal, reshaped, with_rows
+from cntk_bridge.onnx.exporter.shaping import END
+from cntk_bridge.ops import convolution, crop, pooling
+from cntk_bridge.ops.geometry import Slide
+from cntk_bridge.ops.pooling import PoolingType
+
+# The cells before and after the image, for each spatial axis. A negative number leaves cells out.
+Margins = Sequence[tuple[int, int]]
+
+
+def _margins(move: Slide, length: int) -> tuple[int, int]:
+    """From the start of the first window to the image, and from the image to the end of the last."""
+    if length < 0:
+        before = (move.span - 1) // 2 if move.auto else move.lower
+        return before, move.padding - before
+    window = move.window(length)
+    return window.before, (window.count - 1) * move.stride + move.span - length - window.before
+
+
+def _pads(margins: Margins, others: int = 0) -> list[int]:
+    """The positive margins, in ONNX's order, after so many other axes."""
+    return [n for side in zip(*margins, strict=True) for n in (*[0] * others, *(max(x, 0) for x in side))]
+
+
+def _padded(x: Term, margins: Margins) -> Term:
+    return x.op("Pad", pads) if any(pads := _pads(margins, 2)) else x
+
+
+def _trimmed(x: Term, moves: Sequence[Slide], margins: Margins) -> Term:
+    """Without the cells that the windows leave out. ONNX itself ignores less than a stride at the end."""
+    for axis, (move, (before, after)) in enumerate(zip(moves, margins, strict=True), 2):
+        if before < 0 or after <= -move.stride:
+            x = x.op("Slice", [max(-before, 0)], [after if after < 0 else END], [axis])
+    return x
+
+
+def _settings(moves: Sequence[Slide], margins: Margins) -> dict[str, Any]:
+    sizes, strides = [x.size for x in moves], [x.stride for x in moves]
+    return {"kernel_shape": sizes, "strides": strides, "pads": _pads(margins)}
+
+
+def _varies(move: Slide, length: int) -> bool:
+    """Whether the padding depends on a free dimension."""
+    return length < 0 and move.stride > 1 and (move.auto or move.round_up or move.upper >= move.size)
+
+
+def _space(moves: Sequence[Slide], image: Sequence[int], channels: bool) -> tuple[list[Slide], Margins]:
+    """The spatial axes, in ONNX's order. Padding that varies is left to `_fitted`."""
+    pairs = list(zip(moves, image, strict=True))[::-1][channels:]
+    return [move for move, _ in pairs], [(0, 0) if _varies(*pair) else _margins(*pair) for pair in pairs]
+
+
+def _fitted(x: Term, moves: Sequence[Slide], image: Sequence[int], fill: float = 0) -> Term:
+    """With the padding that varies, worked out from the image's size."""
+    for axis, (move, length) in enumerate(zip(moves, image, strict=True)):
+        if _varies(move, length):
+            travel = x.length(-1 - axis).unsqueeze([0]) + (move.padding - move.span)
+            overhang = (-travel).op("Mod", move.stride) if move.round_up else -travel.op("Mod", move.stride)
+            before = overhang / 2 + (move.span - 1) // 2 if move.auto else x.like([move.lower])
+            x = x.op("Pad", concat([before, overhang + move.padding - before]), fill, [-1 - axis])
+    return x
+
+
+def _convolution(op: OpContext, context: ExportContext, kernel: Term, x: Term) -> Term:
+    if op.shapes[1][-1] < 0:
+        raise refusal(op, "the number of its channels is not known")
+    moves, maps, groups, image, mapped = convolution.arrangement(op)
+    rank, total = len(image), prod(maps)
+    # Otherwise the windows slide along the channels too, as along one more axis of a grey image.
+    channels = rank > 1 and moves[-1].window(image[-1]) == Window(1, image[-1], image[-1])
+    # A transposed convolution gives the shortest image, whose padding is the same for any number of windows.
+    typical = [move.shortest(move.span + 1) if n < 0 else n for move, n in zip(moves, image, strict=True)]
+    space, margins = _space(moves, typical if op["transpose"] else image, channels)
+    weights = [total, image[-1] // groups if channels else 1, *(move.size for move in space)]
+    if tuple(weights) != op.shapes[0][::-1]:
+        kernel = kernel.op("Reshape", weights)
+    settings = _settings(space, margins) | {"dilations": [move.dilation for move in space], "group": groups}
+    # CNTK's result has each axis's maps just outside its windows; ONNX's has all maps first.
+    counts = [move.count(n) for move, n in zip(moves, image, strict=True)][::-1]
+    apart, order = [*maps[::-1], *counts], [axis for i in range(rank) for axis in (i, rank + i)]
+    usual, x = channels and total == maps[-1], with_rows(x, op.inputs[1])
+    if op["transpose"]:
+        if not usual:
+            x = reshaped(op, x, [apart[i] for i in order])
+            x = x.transpose([0, *(1 + order.index(i) for i in range(2 * rank))])
+            x = reshaped(op, x, [total, *counts[channels:]])
+        y = _padded(x.op("ConvTranspose", kernel, **settings), [(-a, -b) for a, b in margins])
+        return as_output(op, y if channels else y.op("Squeeze", [1]))
+    x = _fitted(x, moves, image)
+    y = _trimmed(x if channels else x.unsqueeze([1]), space, margins).op("Conv", kernel, **settings)
+    if total == 1 and not channels:
+        y = y.op("Squeeze", [1])
+    elif not usual:
+        y = reshaped(op, reshaped(op, y, apart).transpose([0, *(1 + i for i in order)]), mapped[::-1])
+    return as_output(op, y)
+
+
+class _PoolingInput:
+    """An image as ONNX's pooling operators need it, and their attributes."""
+
+    def __init__(self, op: OpContext, x: Term, operand: int, attribute: str, fill: float = 0) -> None:
+        shape = op.shapes[operand]
+        moves = pooling.moves_of(op, shape, attribute)
+        self.channels = len(shape) > 1 and (moves[-1].size, moves[-1].stride, moves[-1].padding) == (1, 1, 0)
+        self.moves, margins = _space(moves, shape, self.channels)
+        # ONNX has no window that is all padding. Those give 0, so they are padding of the result.
+        pairs = list(zip(self.moves, margins, strict=True))
+        self.empty = [(self._empty(move, a), self._empty(move, b)) for move, (a, b) in pairs]
+        self.margins = [
+            (a - first * move.stride, b - last * move.stride)
+            for (move, (a, b)), (first, last) in zip(pairs, self.empty, strict=True)
+        ]
+        self.varies = any(map(_varies, moves, shape))
+        image = _fitted(with_rows(x, op.inputs[operand]), moves, shape, fill)
+        self.inner = _trimmed(self.enter(image), self.moves, self.margins)
+        self.settings = _settings(self.moves, self.margins)
+
+    @staticmethod
+    def _empty(move: Slide, margin: int) -> int:
+        return max((margin - move.size) // move.stride + 1, 0)
+
+    def enter(self, x: Term) -> Term:
+        return x if self.channels else x.unsqueeze([1])
+
+    def leave(self, op: OpContext, x: Term) -> Term:
+        return as_output(op, x if self.channels else x.op("Squeeze", [1]))
+
+
+def _pooling(op: OpContext, context: ExportContext, x: Term) -> Term:
+    kind = "MaxPool" if op["poolingType"] == PoolingType.Max else "AveragePool"
+    if op["poolingWindowShape"].IsUnknown:
+        image = with_rows(x, op.inputs[0])
+        return as_output(op, image.op(f"Global{kind}")) if len(op.shapes[0]) > 1 else x
+    counts_padding = bool(op.node.attributes.get("includePad"))
+    settings = {} if kind == "MaxPool" else {"count_include_pad": int(counts_padding)}
+
+    def pooled(x: Term) -> tuple[Term, bool]:
+        pool = _PoolingInput(op, x, 0, "poolingWindowShape", -inf if kind == "MaxPool" else 0)
+        y = _padded(pool.inner.op(kind, **pool.settings, **settings), pool.empty)
+        return pool.leave(op, y), pool.varies
+
+    y, varies = pooled(x)
+    if not varies or (counts_padding and kind == "AveragePool"):
+        return y
+    # ONNX takes the padding that varies for real cells, so pooled ones show how much of a window is real.
+    share, _ = pooled(x.like(1).op("Expand", x.op("Shape")))
+    return where(share > 0, y / share, 0)
+
+
+def _unpooling(op: OpContext, context: ExportContext, pooled: Term, x: Term) -> Term:
+    if op.inputs[0].axes != op.inputs[1].axes and not (op.inputs[0].axes and op.inputs[1].axes):
+        raise refusal(op, "only one of its operands has dynamic axes")
+    pool = _PoolingInput(op, x, 1, "unpoolingWindowShape")
+    if pool.varies:
+        raise refusal(op, "its padding depends on a free dimension; give the input a fixed shape")
+    _, chosen = pool.inner.ops("MaxPool", [x.dtype, INT64], **pool.settings)
+    values, shape = pool.enter(with_rows(pooled, op.inputs[0])), pool.inner.op("Shape")
+    zeros = x.like(0).op("Expand", pool.inner.op("Size").unsqueeze([0]))
+    spread = zeros.op("ScatterElements", chosen.op("Reshape", [-1]), values.op("Reshape", [-1]))
+    left_out = [
+        (-a, -b * (a < 0 or b <= -move.stride)) for move, (a, b) in zip(pool.moves, pool.margins, strict=True)
+    ]
+    return pool.leave(op, _padded(spread.op("Reshape", shape), left_out))
+
+
+def _roi_pooling(op: OpContext, context: ExportContext, x: Term, regions: Term) -> Term:
+    (across, down), (image, boxes) = op["roiOutputShape"], op.inputs
+    if bool(image.axes) != bool(boxes.axes):
+        raise refusal(op, "only one of its operands has dynamic axes")
+    x, regions = with_rows(x, image), with_rows(regions, boxes)
+    samples = x.length(0).count_up().cast(x.dtype).unsqueeze([1, 2])
+    owners = samples.op("Expand", regions.op("Shape", end=2).op("Concat", [1], axis=0))
+    listed = owners.op("Concat", regions, axis=2).op("Reshape", [-1, 5])
+    y = x.op("MaxRoiPool", listed, pooled_shape=[down, across], spatial_scale=op["spatialScale"])
+    shape = regions.op("Shape", end=2).op("Concat", y.op("Shape", start=1), axis=0)
+    return as_output(op, y.op("Reshape", shape))
+
+
+def _batch_normalization(op: OpContext, context: ExportContext, x: Term, *operands: Term) -> Term:
+    given, dtype = op.inputs[0], x.dtype
+    rows = with_rows(x, given)
+    as_it_is = len(given.shape) == 1 or (op["spatial"] and given.shape)
+    vectors = [
+        (y if len(shape) == 1 else y.op("Reshape", [-1])).cast(dtype)
+        for y, shape in zip(operands[:4], op.shapes[1:], strict=False)
+    ]
+    y = (rows if as_it_is else rows.op("Flatten")).op("BatchNormalization", *vectors, epsilon=op["epsilon"])
+    return as_output(op, y if as_it_is else y.op("Reshape", rows.op("Shape")))
+
+
+def _crop(op: OpContext, context: ExportContext, x: Term, referent: Term, *_: Term) -> Term:
+    starts, lengths = [crop.crop_offset(op, axis) for axis in (1, 0)], op.shapes[1][1::-1]
+    ends = referent.op("Shape", start=-2) if min(lengths) < 0 else x.like(list(lengths))
+    y = x.op("Slice", starts, ends + x.like(starts), [-2, -1])
+    if op.outputs[0].axes and not op.inputs[0].axes:
+        return y.op("Expand", referent.op("Shape", end=1).op("Concat", [1] * len(op.shapes[0]), axis=0))
+    return y
+
+
+RULES: dict[str, Rule] = {
+    "BatchNormalization": _batch_normalization,
+    "Convolution": _convolution,
+    "Crop": _crop,
+    "Pooling": _pooling,
+    "ROIPooling": _roi_pooling,
+    "Unpooling": _unpooling,
+}

@@ -1,0 +1,167 @@
+"""What an operation's formula can ask of the graph being lowered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from math import inf
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import INT32, DType
+from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Shape
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, reshape, unshaped, where
+from cntk_bridge.graph.nodes import Node, Signature, Var
+from cntk_bridge.graph.walk import Flat
+from cntk_bridge.values.axis import Axis
+from cntk_bridge.values.types import dtype_name
+from cntk_bridge.values.view import NDArrayView
+
+Axes = tuple[Axis, ...]
+# What is known of a minibatch on the host. Each set of dynamic axes has its Layout here, and so has
+# each node that makes one.
+BatchMetadata = Mapping[Hashable, Any]
+_SAMPLES, _OWNERS = attrgetter("samples"), attrgetter("owners")
+
+
+class Together(tuple[Hashable, ...]):
+    """Several subjects of a Derived, whose metadata become that many arguments."""
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A number or an array that is worked out for each minibatch: compute(metadata[subject], *settings)."""
+
+    compute: Callable[..., Any]
+    subject: Hashable
+    settings: tuple[Hashable, ...] = ()
+
+    def __call__(self, metadata: BatchMetadata) -> Any:
+        if type(self.subject) is Together:
+            return self.compute(*map(metadata.__getitem__, self.subject), *self.settings)
+        return self.compute(metadata[self.subject], *self.settings)
+
+
+@dataclass(frozen=True)
+class OtherBatch:
+    """The key of the metadata about a batch that the graph makes, whose length is not that of the inputs'."""
+
+    length: int
+
+
+def _within(metadata: BatchMetadata, what: Derived) -> Any:
+    return what(metadata)
+
+
+class Check(NamedTuple):
+    """`worst` is a number that is not allowed, or -inf. `error` says what is wrong with it."""
+
+    worst: Tensor
+    error: Callable[[float], Exception]
+
+
+def before_key(rows: Extent) -> Hashable:
+    """The scalar that says how many of the minibatch's samples come before those of a part."""
+    return "before", rows
+
+
+@dataclass
+class LoweringContext:
+    """A variable becomes a row-major tensor: a row for each sample, then its static axes reversed.
+
+    The samples lie one sequence after another. A variable without dynamic axes has one row.
+    """
+
+    training: bool
+    metadata: BatchMetadata = field(default_factory=dict)  # of the first minibatch; read them through `fixed`
+    program: Program = field(default_factory=Program)
+    assumed: dict[Derived, Any] = field(default_factory=dict)
+    # Tables that are multiplied by a one-hot, and whether every such one-hot was declared sparse.
+    sparse_tables: dict[Tensor, bool] = field(default_factory=dict)
+    # For each node, what takes its first operand's tensor once the whole graph has been lowered.
+    waiting: dict[Node, Callable[[Tensor], None]] = field(default_factory=dict)
+    # What each node leaves for sequences that go on in the next minibatch.
+    carried: dict[Node, Tensor] = field(default_factory=dict)
+    # Whether the samples are only a part of the minibatch, and the results that are meant to differ for it.
+    accumulating: bool = False
+    per_micro_batch: set[Tensor] = field(default_factory=set)
+
+    # Whether work on fewer rows is quicker even if only the device finds out how many they are.
+    counts_on_device: bool = False
+    # The graph that is being lowered, and the definite signatures of the variables so far.
+    graph: Flat | None = None
+    signatures: Mapping[Var, Signature] = field(default_factory=dict)
+    checks: list[Check] = field(default_factory=list)
+    # The batch that dynamic axes refer to, if it is not that of the inputs.
+    batch: OtherBatch | None = None
+
+    def on(self, batch: OtherBatch | None) -> LoweringContext:
+        """The same context, for operations on this batch."""
+        return self if batch == self.batch else replace(self, batch=batch)
+
+    def _of_batch(self, what: Derived) -> Derived:
+        return Derived(_within, self.batch, (what,)) if self.batch else what
+
+    def length(self, number: Derived) -> Dim:
+        """An axis length that can change with every minibatch, at no cost."""
+        number = self._of_batch(number)
+        if Count(number) not in self.program.counts:
+            self.program.counts.append(Count(number))
+        return Dim(Count(number))
+
+    def rows(self, axes: Axes) -> Extent:
+        return self.length(Derived(_SAMPLES, axes)) if axes else 1
+
+    def shape(self, signature: Signature) -> Shape:
+        return (self.rows(signature.axes), *signature.shape[::-1])
+
+    def fixed(self, value: Derived) -> Any:
+        """Something that the formula is built on: a minibatch where it differs is compiled anew."""
+        value = self._of_batch(value)
+        return self.assumed.setdefault(value, value(self.metadata))
+
+    def fixed_rows(self, axes: Axes) -> int:
+        """The number of samples as a plain number. Tensors keep their run-time length all the same."""
+        return int(self.fixed(Derived(_SAMPLES, axes)))
+
+    def stored(self, view: NDArrayView) -> Tensor:
+        """Data that stays in place between runs; `program.updates` can replace it."""
+        return p.array(view, (1, *view.Shape[::-1]), dtype_name(view.DataType))
+
+    def derived(self, array: Derived, shape: Shape, dtype: DType = INT32) -> Tensor:
+        """A flat, contiguous array of that type, sent with each minibatch."""
+        tensor = p.array(self._of_batch(array), shape, dtype)
+        if tensor not in self.program.fed:
+            self.program.fed.append(tensor)
+        return tensor
+
+    def require(self, valid: Tensor, numbers: Tensor, error: Callable[[float], Exception]) -> None:
+        """Make a run fail, and change nothing, unless all the numbers are valid.
+
+        `error` is given one that is not, or infinity for one that is not finite.
+        """
+        flat = reshape(
+            where(valid, -inf, where(apply(Opcode.ABS, numbers) < inf, numbers, inf)), (numbers.size,)
+        )
+        self.checks.append(Check(p.reduce("max", flat, [0]), error))
+
+    def scalars(self, keys: Iterable[Hashable]) -> list[Tensor]:
+        """Further numbers that each run is given, in this order."""
+        tensors = [*map(p.scalar, keys)]
+        self.program.scalars += tensors
+        return tensors
+
+    def owners(self, axes: Axes) -> Tensor:
+        """Each sample's sequence."""
+        return self.derived(Derived(_OWNERS, axes), (self.rows(axes),))
+
+    def along_sequences(self, x: Tensor, axes: Axes) -> Tensor:
+        """Repeat each row of `x`, which has one for each sequence, at every step of its sequence."""
+        return p.gather(x, self.owners(axes))
+
+    def looked_up(self, table: Tensor, sparse: bool) -> None:
+        key = unshaped(table)
+        self.sparse_tables[key] = sparse and self.sparse_tables.get(key, True)

@@ -1,0 +1,1 @@
+"""Gradient accumulation: a step in micro-batches, on one worker or several."""

@@ -1,0 +1,1 @@
+"""Learners: their update rules, options and state."""

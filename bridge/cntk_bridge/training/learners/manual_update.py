@@ -1,0 +1,119 @@
+"""Runs a learner's rule by itself, on gradients that the caller supplies."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from cntk_bridge.api.function import by_var
+from cntk_bridge.api.parameter import Parameter
+from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.tensor import Tensor, const, reshape
+from cntk_bridge.graph.build import leaf
+from cntk_bridge.graph.nodes import Signature, Var, VariableKind
+from cntk_bridge.ops.lowering_context import LoweringContext
+from cntk_bridge.runtime.lowering import Lowered
+from cntk_bridge.runtime.runner import Runner
+from cntk_bridge.values.axis import BATCH, Axis
+from cntk_bridge.values.device import CPU
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.types import DataType
+from cntk_bridge.values.value import Value
+from cntk_bridge.values.view import NDArrayView
+
+Lower = Callable[[LoweringContext, Sequence[Tensor]], None]
+ReadyUpdate = Callable[[Sequence[float]], object]  # given the learner's scalars
+
+
+class SuppliedGradients:
+    """A dense gradient is one input. A sparse one is two: its columns that are not 0, and their places."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._runners: dict[tuple[bool, ...], tuple[Runner, list[Var]]] = {}
+
+    @staticmethod
+    def checked(parameters: Sequence[Parameter], given: Mapping[Parameter, NDArrayView]) -> list[NDArrayView]:
+        """The gradient of each parameter. Those of other parameters are ignored."""
+        if not isinstance(given, Mapping):
+            raise TypeError(
+                f"Gradients are a dictionary from Parameter to NDArrayView, not {type(given).__name__}."
+            )
+        views = by_var(given)
+        for parameter in parameters:
+            view, own = views.get(parameter.var), parameter.Value()
+            if view is None:
+                raise ValueError(f"No gradient is given for {parameter}.")
+            if not isinstance(view, NDArrayView):
+                raise TypeError(
+                    f"The gradient of {parameter} must be an NDArrayView, not {type(view).__name__}."
+                )
+            if view.Shape != own.Shape or view.DataType != own.DataType:
+                raise ValueError(
+                    f"{parameter} is {own.DataType.name}, "
+                    f"but its gradient is {view.DataType.name} of shape {view.Shape}."
+                )
+        return [views[x.var] for x in parameters]
+
+    def prepare(
+        self, parameters: Sequence[Parameter], gradients: Sequence[NDArrayView], lower: Lower
+    ) -> ReadyUpdate:
+        """Compile the update if need be, and change nothing yet."""
+        sparse = tuple(x.IsSparse for x in gradients)
+        if sparse not in self._runners:
+            self._runners[sparse] = _runner(parameters, sparse, lower)
+        runner, inputs = self._runners[sparse]
+        views = [part for x in gradients for part in (_columns(x) if x.IsSparse else [x])]
+        values = dict(zip(inputs, map(Value, views), strict=True))
+        batch = runner.prepare(values, parameters[0].Value().Device)
+        runner.bound(batch, None)
+        return partial(runner.run, batch)
+
+
+def _columns(gradient: NDArrayView) -> list[NDArrayView]:
+    table = np.asarray(gradient).reshape(-1, gradient.Shape[0])
+    places = np.append(np.flatnonzero(table.any(axis=1)), -1)  # -1 is dropped, and a Value cannot be empty
+    return [
+        NDArrayView([gradient.Shape[0], len(places), 1], table[places], CPU),
+        NDArrayView([1, len(places), 1], places.astype(np.float64), CPU),
+    ]
+
+
+def _inputs(parameter: Parameter, sparse: bool) -> list[Var]:
+    shape, dtype = parameter.Shape, parameter.DataType
+    signatures = [Signature(shape, dtype, ())]
+    if sparse:
+        axes = (Axis(f"columns of {parameter.Uid}"), BATCH)
+        signatures = [
+            Signature(NDShape(shape[:1]), dtype, axes),
+            Signature(NDShape([1]), DataType.Double, axes),
+        ]
+    return [leaf(VariableKind.Input, x) for x in signatures]
+
+
+def _gradient(
+    context: LoweringContext, parameter: Parameter, data: Tensor, places: Tensor | None = None
+) -> Tensor:
+    if places is None:
+        return data
+    table, width = context.stored(parameter.Value()), parameter.Shape[0]
+    height = parameter.Shape.TotalSize // width
+    context.looked_up(table, True)
+    summed = p.scatter_add(const(0, (height, width), data.dtype), (p.to_index(places, height), data))
+    return reshape(summed, table.shape)
+
+
+def _runner(
+    parameters: Sequence[Parameter], sparse: Sequence[bool], lower: Lower
+) -> tuple[Runner, list[Var]]:
+    inputs = [*map(_inputs, parameters, sparse)]
+
+    def extend(lowered: Lowered, _: object) -> None:
+        pairs = zip(parameters, inputs, strict=True)
+        lower(lowered.context, [_gradient(lowered.context, x, *map(lowered.tensor, own)) for x, own in pairs])
+
+    flat = [var for own in inputs for var in own]
+    return Runner((), flat, extend), flat

@@ -1,0 +1,1 @@
+"""TrainingSession: the training loop, with validation and checkpoints."""

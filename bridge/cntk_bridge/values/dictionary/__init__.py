@@ -1,0 +1,1 @@
+"""CNTKDictionary, and the protobuf files that hold one."""

@@ -1,0 +1,241 @@
+"""CNTKDictionary and DictionaryValue: named settings, and what every CNTK file consists of."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.axis import Axis
+from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.view import NDArrayView
+
+Held = TypeVar("Held")
+
+
+class SizeT(int):
+    """A whole number that files hold as CNTK's size_t. A plain int is held as a 32-bit int."""
+
+    __slots__ = ()
+
+    def __new__(cls, value: int) -> SizeT:
+        if not 0 <= operator.index(value) < 2**64:
+            raise ValueError(f"A size must be from 0 to 2^64 - 1, not {value}.")
+        return super().__new__(cls, value)
+
+
+class ValueType(IntEnum):
+    """What a DictionaryValue holds."""
+
+    None_ = 0
+    Bool = 1
+    Int = 2
+    SizeT = 3
+    Float = 4
+    Double = 5
+    String = 6
+    NDShape = 7
+    Axis = 8
+    Vector = 9
+    Dictionary = 10
+    NDArrayView = 11
+    TrainingParameterSchedule = 12
+
+
+# A subclass comes before its base.
+_CLASSES: dict[ValueType, tuple[type, ...]] = {
+    ValueType.String: (str,),
+    ValueType.None_: (type(None),),
+    ValueType.Bool: (bool, np.bool_),
+    ValueType.SizeT: (SizeT,),
+    ValueType.Int: (int, np.integer),
+    ValueType.Float: (np.float32,),
+    ValueType.Double: (float,),
+    ValueType.NDShape: (NDShape,),
+    ValueType.Axis: (Axis,),
+    ValueType.Vector: (list, tuple),
+    ValueType.Dictionary: (dict,),
+    ValueType.NDArrayView: (NDArrayView,),
+}
+_TYPES = {cls: kind for kind, classes in _CLASSES.items() for cls in classes}
+_NUMBERS = {ValueType.SizeT: SizeT, ValueType.Int: int, ValueType.Float: np.float32, ValueType.Double: float}
+
+
+def plain(value: Any) -> Any:
+    """What a DictionaryValue holds; anything else as it is."""
+    return value.value if isinstance(value, DictionaryValue) else value
+
+
+def value_type(value: object) -> ValueType:
+    """The type that a plain value has in a file."""
+    if type(value) in _TYPES:
+        return _TYPES[type(value)]
+    for kind, classes in _CLASSES.items():
+        if isinstance(value, classes):
+            return kind
+    raise TypeError(f"A CNTKDictionary cannot hold a value of type {type(value).__name__}.")
+
+
+def entry(dictionary: Mapping[str, Any], key: str, kind: type[Held]) -> Held:
+    """The value of a key that must be present, and of this class."""
+    if isinstance(found := dictionary.get(key), kind):
+        return found
+    if key not in dictionary:
+        raise ValueError(f"the entry '{key}' is missing")
+    found = plain(found)
+    if not isinstance(found, kind):
+        raise ValueError(f"the entry '{key}' is of type {type(found).__name__}, not {kind.__name__}")
+    return found
+
+
+def _same(first: Any, second: Any) -> bool:
+    first, second = plain(first), plain(second)
+    kind = value_type(first)
+    if kind != value_type(second):
+        return False
+    if kind == ValueType.Dictionary:
+        return first.keys() == second.keys() and all(_same(first[key], second[key]) for key in first)
+    if kind == ValueType.Vector:
+        return len(first) == len(second) and all(map(_same, first, second))
+    if kind == ValueType.NDArrayView:
+        return first.DataType == second.DataType and np.array_equal(first, second)
+    return bool(first == second)
+
+
+def copied(value: Any) -> Any:
+    """A plain value that shares nothing changeable with the original."""
+    value = plain(value)
+    kind = value_type(value)
+    if kind == ValueType.Dictionary:
+        return CNTKDictionary({key: copied(x) for key, x in value.items()})
+    if kind == ValueType.Vector:
+        return [*map(copied, value)]
+    return value.DeepClone() if kind == ValueType.NDArrayView else value
+
+
+class DictionaryValue:
+    """One value of a CNTKDictionary. `valueType` converts a number to Int, SizeT, Float or Double."""
+
+    __slots__ = ("value",)
+    Type: ClassVar[type[ValueType]] = ValueType
+
+    def __init__(self, value: Any = None, valueType: ValueType | None = None) -> None:
+        if valueType is not None and (type(valueType) is not ValueType or valueType not in _NUMBERS):
+            raise TypeError(f"valueType must be Int, SizeT, Float or Double, not {valueType!r}.")
+        self.value = copied(value) if valueType is None else _NUMBERS[valueType](value)
+
+    @staticmethod
+    @checked
+    def TypeName(type: ValueType) -> str:
+        """Such as "SizeT"."""
+        return ValueType(type).name.rstrip("_")
+
+    @staticmethod
+    @checked
+    def Load(filename: str | os.PathLike[str]) -> DictionaryValue:
+        """Read a file that Save wrote."""
+        from cntk_bridge.values.dictionary.codec import load
+
+        return DictionaryValue(load(filename, "DictionaryValue"))
+
+    @checked
+    def Save(self, filename: str | os.PathLike[str]) -> None:
+        """Write it to a file in CNTK's format."""
+        from cntk_bridge.values.dictionary.codec import save
+
+        save(self.value, filename, "DictionaryValue")
+
+    def HasValue(self) -> bool:
+        """Whether it holds anything."""
+        return self.value is not None
+
+    def AreEqual(self, other: DictionaryValue) -> bool:
+        """Whether both hold the same type and value."""
+        return _same(self, other)
+
+    def AreNotEqual(self, other: DictionaryValue) -> bool:
+        """Whether the types or the values differ."""
+        return not _same(self, other)
+
+    def __repr__(self) -> str:
+        return f"DictionaryValue({self.value!r})"
+
+    # Last, as from here on this name means the method.
+    def ValueType(self) -> ValueType:
+        """The type of what it holds."""
+        return value_type(self.value)
+
+
+class CNTKDictionary(dict[str, Any]):
+    """Settings by name, such as an initialiser's or a checkpoint's. It is a dict of plain values.
+
+    In a file, int and SizeT are CNTK's int and size_t; numpy.float32 and float are its float and double.
+    A value can also be None, a bool, str, NDShape, Axis or NDArrayView, or a list or dict of values.
+    """
+
+    def __init__(self, entries: Any = (), /, **named: Any) -> None:
+        if isinstance(entries, str):
+            raise TypeError(
+                f"A CNTKDictionary is made from a dictionary or from pairs, not from {entries!r}."
+            )
+        super().__init__(entries, **named)
+
+    @staticmethod
+    @checked
+    def Load(filename: str | os.PathLike[str]) -> CNTKDictionary:
+        """Read a file that holds a dictionary, as every model and checkpoint does."""
+        from cntk_bridge.values.dictionary.codec import load
+
+        loaded: CNTKDictionary = load(filename)
+        return loaded
+
+    @checked
+    def Save(self, filename: str | os.PathLike[str]) -> None:
+        """Write it to a file in CNTK's format."""
+        from cntk_bridge.values.dictionary.codec import save
+
+        save(self, filename)
+
+    @checked
+    def Add(self, key: str | Mapping[str, Any], value: Any = None) -> None:
+        """Add(key, value) sets one entry. Add(other) adds another's entries, whose keys must all be new."""
+        if isinstance(key, str):
+            self[key] = copied(value)
+        elif value is not None:
+            raise TypeError(f"Add takes a key and a value, or a dictionary alone, without {value!r}.")
+        elif repeated := self.keys() & key.keys():
+            raise ValueError(f"The dictionary already has the key '{min(repeated)}'.")
+        else:
+            self.update(copied(key))
+
+    @checked
+    def Equal(self, other: Mapping[str, Any]) -> CNTKDictionary:
+        """Replace its entries with copies of another's, and return it. AreEqual is what compares."""
+        entries = copied(other)
+        self.clear()
+        self.update(entries)
+        return self
+
+    @checked
+    def Contains(self, key: str) -> bool:
+        """Whether the key is present."""
+        return key in self
+
+    def Size(self) -> int:
+        """The number of keys."""
+        return len(self)
+
+    @checked
+    def AreEqual(self, other: Mapping[str, Any]) -> bool:
+        """Whether both have the same keys, with values of the same types and contents."""
+        return _same(self, other)
+
+    @checked
+    def AreNotEqual(self, other: Mapping[str, Any]) -> bool:
+        """Whether any key, type or value differs."""
+        return not _same(self, other)

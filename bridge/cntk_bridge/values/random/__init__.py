@@ -1,0 +1,1 @@
+"""CNTK's random streams, bit for bit."""
