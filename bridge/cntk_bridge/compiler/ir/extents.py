@@ -65,3 +65,7 @@ def resolve(extent: Extent, counts: Mapping[Count, int]) -> int:
     if count.among:
         return min(count.most, sum(resolve(part, counts) for part in count.among)) * extent.factor
     return counts[count] * extent.factor
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
