@@ -1,4 +1,4 @@
-"""What the ranks of tests/training/test_workers.py do: `python -m tests.support.ranks FOLDER NAME...`.
+"""What each rank of test_workers.py does: `python -m tests.support.ranks FOLDER NAME...`.
 
 Each rank leaves what the named functions returned in FOLDER.
 """

@@ -89,7 +89,7 @@ def test_the_back_end_passes_on_the_simulated_gpu(pytestconfig, monkeypatch):
     monkeypatch.delenv("CNTK_BRIDGE_DEVICE", raising=False)
     steps = "tests/compiler/test_random_programs.py::test_steps_match_the_reference"
     chosen = ["tests/backends", *(f"{steps}[{seed}-{plugin.NAME}]" for seed in range(16))]
-    chosen.append("tests/compiler/test_windows.py::test_convolutions_of_many_tiles")
+    chosen.append("tests/compiler/ir/test_windows.py::test_convolutions_of_many_tiles")
     command = [sys.executable, "-m", "pytest", "-q", "--simulate-gpu", "-k", plugin.NAME, *chosen]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
