@@ -139,7 +139,7 @@ def test_float16_says_that_it_is_not_supported():
 
 
 def test_the_porting_guides_example_gives_what_it_says():
-    guide = (ROOT / "docs" / "porting.md").read_text(encoding="utf-8")
+    guide = (ROOT / "docs" / "guide" / "porting.md").read_text(encoding="utf-8")
     names = {}
     exec(guide.partition("```python")[2].partition("```")[0], names)
     assert names["result"].tolist() == [2, 2, 2]

@@ -1,4 +1,4 @@
-"""`python -m tools.csharp.support` rewrites docs/api.md: which of CNTK's members work, and which do not."""
+"""`python -m tools.csharp.support` rewrites docs/reference/api.md: which of CNTK's members work."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,7 +7,7 @@ from pathlib import Path
 from . import introspection, table
 from .table import Member
 
-PAGE = Path(__file__).parents[2] / "docs" / "api.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "api.md"
 
 # These exist only for the sake of an unsupported feature, although calling them throws nothing.
 _IN_VAIN = {

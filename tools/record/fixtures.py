@@ -59,7 +59,7 @@ def from_cntk(request: pytest.FixtureRequest, real_cntk: Any) -> Callable[[Scena
         if key not in _read(path):
             pytest.fail(
                 f"No answer is recorded for {key}. Run pytest {request.path} --record-with=COMMAND, "
-                "where COMMAND runs a Python 3.6 script with CNTK 2.7 (see docs/testing.md).",
+                "where COMMAND runs a Python 3.6 script with CNTK 2.7 (see docs/internals/testing.md).",
                 pytrace=False,
             )
         return _read(path)[key]
