@@ -39,6 +39,8 @@ def test_an_update_must_fit_its_array():
 
 
 def test_the_pass_that_breaks_a_program_is_named(monkeypatch):
-    monkeypatch.setattr(pipeline, "split_reduction", lambda x: Tensor(x.op, x.sources, (5, 5), x.dtype, x.attr))
+    monkeypatch.setattr(
+        pipeline, "split_reduction", lambda x: Tensor(x.op, x.sources, (5, 5), x.dtype, x.attr)
+    )
     with pytest.raises(InvalidProgram, match="After _split_reductions"):
         pipeline.optimize(Program(outputs=[p.reduce("sum", X, [1])]), target.CPU)

@@ -57,7 +57,9 @@ def test_both_languages_evaluate_a_loaded_model_alike():
     workload = WORKLOADS["load-resnet20"]
     with steps.job_folder(workload) as (folder, graph):
         assert in_both_languages(workload, folder)[0] > 0
-    assert graph.parameters_read == 272_474  # ResNet-20 with projection shortcuts
+    assert (
+        sum(graph.data[x["name"]].size for x in graph.nodes if x["op"] == "parameter") == 272_474
+    )  # ResNet-20 with projection shortcuts
 
 
 @pytest.mark.parametrize(
@@ -143,7 +145,7 @@ def test_a_peer_that_never_answers_is_stopped_at_the_limit():
 
 def test_a_later_run_is_merged_shown_and_drawn(tmp_path):
     def row(summary, **seconds):
-        return Row(summary, 0.0005, {name: Outcome(name, [value]) for name, value in seconds.items()})
+        return Row(summary, {name: Outcome(name, [value]) for name, value in seconds.items()})
 
     path, chart = tmp_path / "results.json", tmp_path / "chart.svg"
     first = {name: row("small", Ours=0.004, CNTK=0.008, JAX=0.006) for name in ("kept", "rerun", "changed")}
@@ -154,7 +156,7 @@ def test_a_later_run_is_merged_shown_and_drawn(tmp_path):
     results.save(path)
     command = [sys.executable, "-m", "tools.bench", "--show", "--results", path, "--chart", chart]
     shown = subprocess.check_output(command, cwd=ROOT, text=True)
-    assert "| kept | 4.00 | 8.00 | 6.00 | 0.500 | 1.50 | 2.00 |" in shown
+    assert "| kept | 4.00 | 8.00 | 6.00 | 1.50 | 2.00 |" in shown
     assert "| rerun | 2.00 | 8.00 | 6.00 | 0.500 | 3.00 | 4.00 |" in shown
     assert "| changed | 2.00 |  |  | 0.500 |  |  |" in shown
     assert {"kept", "rerun", "CNTK", "JAX"} <= set(ElementTree.parse(chart).getroot().itertext())

@@ -20,9 +20,6 @@ class Graph:
         self.random = random
         self.nodes: list[dict[str, Any]] = []
         self.data: dict[str, np.ndarray] = {}
-        # The least work in one forward pass, for the floor.
-        self.multiply_adds = 0.0
-        self.parameters_read = 0.0
 
     def input(self, name: str, shape: list[int], batches: np.ndarray, kind: str = "dense") -> Argument:
         """Add an input. `batches` is (batch, sample, ...) in C order.
@@ -36,18 +33,7 @@ class Graph:
     def parameter(self, name: str, shape: list[int], scale: float, centre: float = 0) -> Argument:
         """Add a parameter that starts uniform within `scale` of `centre`."""
         self.data[name] = (self.random.random(shape[::-1], np.float32) - 0.5) * (2 * scale) + centre
-        self.parameters_read += self.data[name].size
         return self._add("parameter", name, shape=shape)
-
-    def table(
-        self, name: str, shape: list[int], scale: float, rows: int, indices: Argument | None
-    ) -> Argument:
-        """Add a parameter of which a step needs only the rows that an input picks, or all for None."""
-        table = self.parameter(name, shape, scale)
-        if indices:
-            picked = np.mean([np.unique(batch[batch >= 0]).size for batch in self.data[indices.value]])
-            self.parameters_read -= self.data[name].size * (1 - picked / rows)
-        return table
 
     def constant(self, shape: list[int], value: float) -> Argument:
         return self._add("constant", shape=shape, value=value)

@@ -22,7 +22,6 @@ class GraphLayers:
 
     def dense(self, name: str, x: Argument, inputs: int, outputs: int) -> Argument:
         g = self.g
-        g.multiply_adds += self._batch_size * inputs * outputs
         weights = g.parameter(f"{name}_weights", [outputs, inputs], math.sqrt(3 / inputs))
         return g.Plus(g.Times(weights, x), g.parameter(f"{name}_bias", [outputs], 0.1))
 
@@ -31,7 +30,6 @@ class GraphLayers:
     ) -> Argument:
         """A padded convolution whose result is `side` pixels wide."""
         g, fan_in = self.g, width * width * inputs
-        g.multiply_adds += self._batch_size * side * side * fan_in * maps
         kernel = g.parameter(f"{name}_kernel", [width, width, inputs, maps], math.sqrt(3 / fan_in))
         y = g.Convolution(kernel, x, shape(stride, stride, inputs), [True], [width > 1, width > 1, False])
         return g.Plus(y, g.parameter(f"{name}_bias", [1, 1, maps], 0.1)) if bias else y
@@ -56,8 +54,7 @@ class GraphLayers:
     ) -> Argument:
         """Embed tokens and run an LSTM. `by_gate` gives each gate its own products, as if hand-built."""
         g, scale = self.g, 1 / math.sqrt(units)
-        g.multiply_adds += (g.data[tokens.value] >= 0).sum((1, 2)).mean() * 4 * units * (width + units)
-        x = g.Times(g.table("embedding", [width, words], 1, words, tokens), tokens)
+        x = g.Times(g.parameter("embedding", [width, words], 1), tokens)
         last_h, last_c = g.PlaceholderVariable(shape(units)), g.PlaceholderVariable(shape(units))
 
         def project(rows: int, part: str) -> Argument:

@@ -24,7 +24,6 @@ class Outcome:
 @dataclass
 class Row:
     summary: str
-    floor: float | None = None
     outcomes: dict[str, Outcome] = field(default_factory=dict)
 
     def times(self) -> dict[str, float]:
@@ -60,7 +59,7 @@ class Results:
             results = cls(saved["machine"], saved["seed"])
             for name, row in saved["rows"].items():
                 outcomes = {who: Outcome(**outcome) for who, outcome in row["outcomes"].items()}
-                results.rows[name] = Row(row["summary"], row["floor"], outcomes)
+                results.rows[name] = Row(row["summary"], outcomes)
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} does not hold results of this benchmark: {error!r}") from error
         return results
@@ -71,5 +70,5 @@ class Results:
     def merge(self, name: str, row: Row) -> None:
         """Take a row's new outcomes. Its other contenders keep theirs, unless the workload has changed."""
         if (old := self.rows.get(name)) and old.summary == row.summary:
-            row = Row(row.summary, row.floor, old.outcomes | row.outcomes)
+            row = Row(row.summary, old.outcomes | row.outcomes)
         self.rows[name] = row

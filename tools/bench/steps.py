@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,7 +15,6 @@ import numpy as np
 import psutil
 
 from tools.bench.contenders import Contender, TooSlowError, Worker, WorkerError, started
-from tools.bench.graph import Graph
 from tools.bench.readings import Reading
 from tools.bench.report import Report
 from tools.bench.results import OURS, Outcome, Row
@@ -49,11 +47,10 @@ def step_times(workload: Workload, contenders: Sequence[Contender], method: Meth
     computes = workload.task in ("train", "evaluate")
     if not computes:  # the array libraries have no graph to build or keep
         contenders = [each for each in contenders if each.name.startswith((OURS, "CNTK"))]
-    with job_folder(workload) as (job, graph):
+    with job_folder(workload) as (job, _):
         summary = workload.summary + ", double" * (workload.sizes.dtype == "float64")
-        floor = _floor(workload, graph, method.device) if computes else None
         measure = _checked_timer(job, method, workload.tolerance, CHECKED_BATCHES, computes)
-        return Row(summary, floor, _outcomes(workload.name, _suited(workload, contenders), measure))
+        return Row(summary, _outcomes(workload.name, _suited(workload, contenders), measure))
 
 
 def sweep_times(reading: Reading, contenders: Sequence[Contender], method: Method) -> Row:
@@ -140,18 +137,6 @@ def _seconds_per_step(worker: Worker, seconds: float) -> list[float]:
     runs = max(min(round(2 * RUNS * seconds * count / taken), RUNS), 1)
     count = math.ceil(count * seconds / taken)
     return [worker.run(run * count, count)[0] / count for run in range(runs)]
-
-
-def _floor(workload: Workload, graph: Graph, device: str) -> float:
-    training = workload.task == "train"
-    # Training has two more products for each one. It writes each parameter, and Adam two averages as well.
-    operations = 2 * graph.multiply_adds * (3 if training else 1)
-    numbers = graph.parameters_read * ((6 if workload.learner == "adam" else 2) if training else 1)
-    numbers += sum(graph.data[node["name"]][0].size for node in graph.nodes if node["op"] == "input")
-    work = [workload.sizes.dtype, str(operations), str(numbers * np.dtype(workload.sizes.dtype).itemsize)]
-    return float(
-        subprocess.check_output([sys.executable, Path(__file__).with_name("floor.py"), device, *work])
-    )
 
 
 def start_up(workload: Workload, contenders: Sequence[Contender], device: str) -> Iterator[tuple[str, Row]]:

@@ -23,12 +23,11 @@ def families(results: Results) -> list[str]:
 def _times(results: Results) -> Iterator[str]:
     columns = families(results)
     yield "\n### Time\n\nMedian milliseconds. The ratios are to the slower of our two languages.\n"
-    yield heading(["", *columns, "floor", "best peer / ours", "CNTK / ours"])
+    yield heading(["", *columns, "best peer / ours", "CNTK / ours"])
     for name, row in results.rows.items():
         times = row.times()
         cells = [_milliseconds(times[family]) if family in times else _gap(row, family) for family in columns]
-        floor = _milliseconds(row.floor) if row.floor else ""
-        yield line([name, *cells, floor, _ratio(advantage(times)), _ratio(advantage(times, "CNTK"))])
+        yield line([name, *cells, _ratio(advantage(times)), _ratio(advantage(times, "CNTK"))])
 
 
 def _memory(results: Results) -> Iterator[str]:

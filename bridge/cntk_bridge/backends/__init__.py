@@ -1,1 +1,1 @@
-"""Prints and runs the compiler's kernels, on the CPU and on CUDA devices."""
+"""Generates code for the compiler's kernels and runs it, on the CPU and on CUDA devices."""

@@ -55,7 +55,7 @@ class Executable(ABC, Generic[Binding]):
         self.schedule = schedule
         self.resident = {buffer: resident(buffer.key) for buffer in schedule.resident}
         self.arena: Array = np.empty(0, np.uint8)
-        self.prepacked = False  # the caller clears it when a watched array changes
+        self.prepacked = False  # the caller clears it when a weight changes
         self._bindings: OrderedDict[tuple[int, ...], tuple[Binding, list[int]]] = OrderedDict()
         self._counts: Sequence[float] | None = None
         self._current: tuple[Binding, list[Array]]
@@ -70,14 +70,16 @@ class Executable(ABC, Generic[Binding]):
         return self._launch(binding, scalars, arrays, outputs)
 
     def _select(self, counts: list[int]) -> None:
-        schedule, key = self.schedule, tuple(map(capacity, counts))
+        schedule = self.schedule
+        key = tuple(map(capacity, counts))
         self._counts = None
         if key not in self._bindings:
             capacities = dict(zip(schedule.counts, key, strict=True))
             offsets, size = plan_arena(schedule, capacities)
             if size > self.arena.size:
                 self.forget_bindings()
-                self.arena, self.prepacked = self._allocate(size), False
+                self.arena = self._allocate(size)
+                self.prepacked = False
             places = [offsets[buffer] for buffer, _ in schedule.outputs]
             self._bindings[key] = self._bind(capacities, offsets), places
             if len(self._bindings) > _MAX_BINDINGS:

@@ -1,4 +1,4 @@
-"""The part of printing expressions that is the same in every language."""
+"""The part of generating code for expressions that is the same in every language."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ Value = TypeVar("Value")
 
 
 class Emitter(ABC, Generic[Value]):
-    """Prints each expression once, in the outermost scope that is asked for it."""
+    """Generates each expression once, in the outermost scope that is asked for it."""
 
     def __init__(self) -> None:
         self.known: ChainMap[Expr, Value] = ChainMap()
 
     @abstractmethod
     def emit(self, node: Expr) -> Value:
-        """Print one node; `self.value` gives its arguments."""
+        """Generate one node; `self.value` gives its arguments."""
 
     def value(self, node: Expr) -> Value:
         if node not in self.known:
@@ -38,7 +38,7 @@ class Emitter(ABC, Generic[Value]):
         self.known = self.known.parents
 
     def hoist(self, roots: Iterable[Expr]) -> None:
-        """Print now whatever under the roots needs only the variables that are already bound."""
+        """Generate now whatever under the roots needs only the variables that are already bound."""
         for node in postorder(roots, lambda node: () if node in self.known else node.args):
             if all(var in self.known for var in node.vars):
                 self.value(node)

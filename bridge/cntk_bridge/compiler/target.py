@@ -12,12 +12,12 @@ class Target:
     sorted_width: float
     # Whether threads can add to one address at once. If not, one thread adds all the unsorted rows.
     atomics: bool
-    # Whether small products are printed, tall ones halved, and weight gradients added in place.
-    direct_products: bool
+    # Whether small matmuls are generated code, tall ones are split, and weight gradients are added in place.
+    generates_matmul: bool
     # Samples that share no row with another update tables that are larger than this themselves.
     cache_bytes: float = math.inf
 
 
-CPU = Target(sorted_width=8, atomics=False, direct_products=True, cache_bytes=32 << 20)
-GPU = Target(sorted_width=math.inf, atomics=True, direct_products=False)
-DETERMINISTIC_GPU = Target(sorted_width=0, atomics=False, direct_products=False)
+CPU = Target(sorted_width=8, atomics=False, generates_matmul=True, cache_bytes=32 << 20)
+GPU = Target(sorted_width=math.inf, atomics=True, generates_matmul=False)
+DETERMINISTIC_GPU = Target(sorted_width=0, atomics=False, generates_matmul=False)

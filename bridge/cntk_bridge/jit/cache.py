@@ -13,6 +13,8 @@ from pathlib import Path
 
 import platformdirs
 
+from cntk_bridge.compiler.ir.extents import ceil_div
+
 LIMIT = 256 << 20
 _CHECKSUM = hashlib.sha256().digest_size
 _BLOCK = 4096
@@ -110,7 +112,7 @@ def _trim(folder: Path, size: int) -> None:
 
 
 def _space(size: int) -> int:
-    return -(-size // _BLOCK) * _BLOCK
+    return ceil_div(size, _BLOCK) * _BLOCK
 
 
 def _checksum(key: str, code: bytes) -> bytes:

@@ -24,7 +24,7 @@ def _type(dtype: DType, lanes: int = 1) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Val:
-    """A scalar or a vector. Operators print instructions; division and remainder of integers are unsigned."""
+    """A scalar or a vector. Operators emit instructions; division and remainder of integers are unsigned."""
 
     f: LlvmFunction
     text: str
@@ -169,7 +169,8 @@ class Memory:
 
     def load(self, index: Number, lanes: int, mask: Val | None = None) -> Val:
         """Consecutive elements, or those at a vector of indices. Lanes that the mask leaves out are 0."""
-        f, address = self.pointer.f, self.at(index)
+        f = self.pointer.f
+        address = self.at(index)
         if address.lanes == 1 and (mask is None or mask.lanes == 1):
             address = address if mask is None else f.select(mask, address, f.zeros(lanes))
             return f.define(f"load {_type(self.dtype, lanes)}, {address}, align 4", self.dtype, lanes)
@@ -184,7 +185,8 @@ class Memory:
         f.call("llvm.prefetch.p0", [self.at(index), *(f.const(n, INT32) for n in (0, 4 - level, 1))])
 
     def store(self, index: Number, value: Val, mask: Val | None = None) -> None:
-        f, address = self.pointer.f, self.at(index)
+        f = self.pointer.f
+        address = self.at(index)
         if mask is not None and mask.lanes == 1:
             with f.when(mask):
                 self.store(index, value)

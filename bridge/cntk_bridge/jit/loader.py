@@ -42,7 +42,8 @@ def accumulators() -> int:
 
 
 def _machine() -> llvm.TargetMachine:
-    features, triple = _features(), llvm.get_process_triple()
+    features = _features()
+    triple = llvm.get_process_triple()
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, reloc="default", jit=True)
 
@@ -71,9 +72,10 @@ class _Loader:
 
     def _compile(self, text: str) -> bytes:
         module = llvm.parse_assembly(text)
-        module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
+        module.triple = self._machine.triple
+        module.data_layout = str(self._machine.target_data)
         module.verify()
-        # The printer has already vectorised and hoisted, so a short pipeline is enough.
+        # The code generator has already vectorised and hoisted, so a short pipeline is enough.
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()

@@ -56,8 +56,10 @@ def exp(x: Val, terms: int = 0) -> Val:
 
 
 def log(x: Val, terms: int = 0) -> Val:
-    f, form = x.f, _FORMATS[x.dtype]
-    bits, tiny = form.fraction_bits, x < 2.0 ** (1 - form.bias)
+    f = x.f
+    form = _FORMATS[x.dtype]
+    bits = form.fraction_bits
+    tiny = x < 2.0 ** (1 - form.bias)
     raw = f.select(tiny, x * 2.0**bits, x).bits_as(form.integer)
     # x = 2^n m with m within a factor of the root of 2 from 1; then ln m = 2 atanh((m - 1) / (m + 1)).
     n = f.binary("ashr", raw - f.const(math.sqrt(0.5), x.dtype).bits_as(form.integer), bits)

@@ -28,11 +28,13 @@ def without_aliases(program: Program) -> Program:
     updates = dict(program.updates)
     slices: dict[Tensor, Tensor] = {}
     for group in groups:
-        begin, size = _span(group[0]).start, max(_span(x).stop for x in group) - _span(group[0]).start
+        begin = _span(group[0]).start
+        size = max(_span(x).stop for x in group) - _span(group[0]).start
         view = NDArrayView.over(group[0].attr.storage, NDShape([size]), offset=begin)
         whole = new = p.array(view, (size,), group[0].dtype)
         for x in group:
-            start, length = _span(x).start - begin, len(_span(x))
+            start = _span(x).start - begin
+            length = len(_span(x))
             slices[x] = reshape(narrow(whole, 0, start, length), x.shape)
             if x not in updates:
                 continue

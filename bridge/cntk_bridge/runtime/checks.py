@@ -20,7 +20,8 @@ class ErrorRecords:
     def __init__(self, context: LoweringContext) -> None:
         self._errors = [check.error for check in context.checks]
         clean = np.full(len(self._errors), -inf)
-        self._view, self._clean = NDArrayView([clean.size], clean.copy(), CPU), clean.tobytes()
+        self._view = NDArrayView([clean.size], clean.copy(), CPU)
+        self._clean = clean.tobytes()
         found = p.concat([reshape(cast(check.worst, FLOAT64), (1, 1)) for check in context.checks], 1)
         context.program.errors = records = context.stored(self._view)
         context.program.updates[records] = maximum(found, records)

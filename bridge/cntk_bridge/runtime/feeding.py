@@ -86,7 +86,8 @@ def describe(
     fed: list[Fed] = []
     metadata: dict[Hashable, Any] = {(): Layout.uniform(1, 1)}
     for var in arguments:
-        own, value = var.signature, values.get(var)
+        own = var.signature
+        value = values.get(var)
         if not isinstance(value, Value):
             raise _bad_argument(var, arguments, values)
         if value.DataType != own.dtype:

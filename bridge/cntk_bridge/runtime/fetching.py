@@ -38,7 +38,8 @@ class Fetched(NamedTuple):
         return lambda array: wrap(self._sparse(device.backend.to_host(array), columns))
 
     def _sparse(self, array: Array, columns: int) -> SparseData:
-        height, dtype = self.signature.shape[0], np.dtype(dtype_name(self.signature.dtype))
+        height = self.signature.shape[0]
+        dtype = np.dtype(dtype_name(self.signature.dtype))
         if self.encoding == Encoding.DENSE:
             return SparseData.from_dense(height, array)
         if self.encoding == Encoding.ONE_HOT:
@@ -52,7 +53,8 @@ class Fetched(NamedTuple):
 
 def fetch(lowered: Lowered, var: Var) -> Fetched:
     """Make a variable the next output of the lowered program."""
-    tensor, sparse = lowered.tensor(var), lowered.sparse(var)
+    tensor = lowered.tensor(var)
+    sparse = lowered.sparse(var)
     tensor, encoding = _encoded(tensor) if sparse else (tensor, Encoding.DENSE)
     lowered.context.program.outputs.append(tensor)
     return Fetched(lowered.signature(var), encoding, sparse)

@@ -34,7 +34,8 @@ def uninterrupted(action: Action) -> Action:
     @wraps(action)
     def call(*arguments: Any) -> Any:
         nonlocal known
-        current, (before, handlers) = [*map(getsignal, _SIGNALS)], known
+        current = [*map(getsignal, _SIGNALS)]
+        before, handlers = known
         if current != before:
             handlers = [(number, x) for number, x in zip(_SIGNALS, current, strict=True) if callable(x)]
             known = current, handlers

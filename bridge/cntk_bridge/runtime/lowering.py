@@ -26,7 +26,9 @@ class Lowered:
     """A tensor and a definite signature for each variable, given what the arguments are fed."""
 
     def __init__(self, graph: Flat, arguments: Mapping[Var, Fed], context: LoweringContext) -> None:
-        self.graph, self.context, self._batches = graph, context, Batches(graph)
+        self.graph = graph
+        self.context = context
+        self._batches = Batches(graph)
         self._signatures = {var: fed.signature for var, fed in arguments.items()}
         self._tensors = {var: self._argument(var, *fed) for var, fed in arguments.items()}
         context.graph, context.signatures = graph, self._signatures
@@ -51,7 +53,8 @@ class Lowered:
         return self.graph.resolve(var) in self._sparse
 
     def _note_if_sparse(self, var: Var) -> None:
-        matrix, shape = unshaped(self._tensors[var]), self._signatures[var].shape
+        matrix = unshaped(self._tensors[var])
+        shape = self._signatures[var].shape
         while (
             matrix.op is Opcode.GATHER and not matrix.attr
         ):  # some of the samples, or all with zeros between
@@ -60,7 +63,8 @@ class Lowered:
             self._sparse.add(var)
 
     def _argument(self, var: Var, signature: Signature, encoding: Encoding) -> Tensor:
-        context, dtype = self.context, dtype_name(signature.dtype)
+        context = self.context
+        dtype = dtype_name(signature.dtype)
         shape = context.shape(signature)
 
         def fed(shape: Shape, dtype: DType) -> Tensor:
@@ -69,7 +73,8 @@ class Lowered:
 
         if encoding == Encoding.DENSE:
             return fed(shape, dtype)
-        height, columns = prod(signature.shape[:1]), volume((shape[0], *signature.shape[1:]))
+        height = prod(signature.shape[:1])
+        columns = volume((shape[0], *signature.shape[1:]))
         if encoding == Encoding.ONE_HOT:
             return reshape(p.one_hot(fed((columns,), INT32), height, dtype), shape)
         entries = (context.length(Derived(int, var)),)
@@ -82,7 +87,7 @@ class Lowered:
         op_context = OpContext(
             node, op, [self._signatures.get(var, var.signature) for var in operands], operands
         )
-        later = [None] * (op.delays and node.outputs[0] in self.graph.looped)
+        later = [None] if op.delays and node.outputs[0] in self.graph.looped else []
         context = self._context_of(op_context, wanted)
         tensors = (self._operand(op_context, context, op, var) for var in operands[len(later) :])
         results = op.lower(op_context, context, *later, *tensors)
@@ -106,7 +111,8 @@ class Lowered:
         return self.context.on(batches.pop()) if batches else self.context
 
     def _operand(self, op_context: OpContext, context: LoweringContext, op: Op, var: Var) -> Tensor:
-        x, output = self._tensors[var], op_context.outputs[0]
+        x = self._tensors[var]
+        output = op_context.outputs[0]
         if op.same_type:
             x = cast(x, dtype_name(output.dtype))
         if op.same_axes and 0 < len(self._signatures[var].axes) < len(output.axes):

@@ -42,7 +42,8 @@ class Plan:
         """`reason` says what is being compiled and why, for CNTK_BRIDGE_DEBUG."""
         start = time.perf_counter()
         program, self.extension, device = context.program, extension, device.hardware
-        self.outputs, self.carriers = outputs, list(context.carried)
+        self.outputs = outputs
+        self.carriers = list(context.carried)
         program.outputs += context.carried.values()
         # Whether no output depends on data.
         self.constant = all(x.op is Opcode.CONST for x in program.outputs)
@@ -75,7 +76,8 @@ class Plan:
         self._prepacked_from = _storages(x.key for x in self._executable.schedule.prepacked)
         self._written = _storages(x.attr for x in program.updates)
         self._version = 0
-        milliseconds, steps = 1000 * (time.perf_counter() - start), len(self._executable.schedule.all_steps)
+        milliseconds = 1000 * (time.perf_counter() - start)
+        steps = len(self._executable.schedule.all_steps)
         debug.show("compile", lambda: f"{reason}: {steps} steps for {device} in {milliseconds:.0f} ms")
 
     @property
@@ -106,7 +108,8 @@ class Plan:
         for view in self._sent:
             arrays.append(view.flat)
         if prepacked_from := self._prepacked_from:
-            lent, version = any(map(_LOANS, prepacked_from)), sum(map(_VERSION, prepacked_from))
+            lent = any(map(_LOANS, prepacked_from))
+            version = sum(map(_VERSION, prepacked_from))
             if lent or version != self._version:
                 self._version, self._executable.prepacked = version, False
         try:

@@ -42,7 +42,7 @@ class Bound(NamedTuple):
 
 
 class PlanKey(NamedTuple):
-    """All about a minibatch but its data."""
+    """All about a minibatch but its data. `runs` has the plan that was chosen for each device and variant."""
 
     fed: tuple[Fed, ...]
     metadata: dict[Hashable, Any]
@@ -68,9 +68,10 @@ class FedBatch(NamedTuple):
 class Runner:
     """Hold `lock` from `prepare` to the end of `run`.
 
-    `extend` adds to a lowered graph whatever the run does besides fetching. It is told the variant, and what
-    it gives is the plan's `extension`. Runners that share a `memory` carry on each other's sequences.
-    `accumulating` says that each run is on a part of a minibatch.
+    `extend` adds to a lowered graph whatever the run does besides fetching, such as a learner's update. A
+    *variant* tells apart the plans that it makes for one graph, and what it returns is the plan's
+    `extension`. Runners that share a `memory` carry on each other's sequences.
+    `accumulating` says that each run is on a micro-batch.
     """
 
     def __init__(
@@ -83,7 +84,9 @@ class Runner:
         accumulating: bool = False,
     ) -> None:
         self.lock = threading.RLock()  # a progress writer may call back into its trainer
-        self._fetched, self._extend, self._training = list(fetched), extend, training
+        self._fetched = list(fetched)
+        self._extend = extend
+        self._training = training
         self._accumulating = accumulating
         self._memory = {} if memory is None else memory
         self._roots = [*fetched, *others]
@@ -104,7 +107,8 @@ class Runner:
     def prepare(self, values: Mapping[Var, Value], device: DeviceDescriptor) -> FedBatch:
         arrays, cache_key = take(self.arguments, values, device)
         if self._epoch != settings.epoch:
-            self._epoch, self._keys = settings.epoch, {}
+            self._epoch = settings.epoch
+            self._keys = {}
             self._plans = [entry for entry in self._plans if not entry[1].stale]
         if key := self._keys.get(cache_key):
             return tuple.__new__(FedBatch, (key, device, arrays))  # half the cost of FedBatch(...)
@@ -138,9 +142,11 @@ class Runner:
 
         Where a layout depends on data, the part of the graph that decides it is run first.
         """
-        metadata, lasting = batch.key.metadata, self._recall(batch.key.metadata)
+        metadata = batch.key.metadata
+        lasting = self._recall(batch.key.metadata)
         for node, maker in self.makers.items():
-            output, data = node.outputs[0], []
+            output = node.outputs[0]
+            data = []
             if needs := maker.needs(node):
                 plan, results = self.execute(batch, node, ())
                 data = [*map(batch.device.backend.to_host, results[: len(needs)])]
@@ -197,13 +203,14 @@ class Runner:
         self, key: PlanKey, graph: Flat | None = None, device: DeviceDescriptor | None = None
     ) -> Lowered:
         context = LoweringContext(self._training, key.metadata, accumulating=self._accumulating)
-        # cuBLAS is given the most rows that there can be, and parts must not look as if they mixed samples.
+        # cuBLAS is given the most rows that there can be, and a micro-batch must not seem to mix samples.
         context.counts_on_device = device is CPU and not self._accumulating
         return Lowered(graph or self.graph, dict(zip(self.arguments, key.fed, strict=True)), context)
 
     def forget(self) -> None:
         """Drop the plans, and the memory that they hold."""
-        self._keys, self._plans = {}, []
+        self._keys = {}
+        self._plans = []
 
     def _plan(self, key: PlanKey, device: DeviceDescriptor, variant: Hashable) -> Plan:
         cache_key = (key.fed, device, variant)
@@ -215,7 +222,8 @@ class Runner:
             maker = self.makers[variant]
             fetched = [graph.resolve(variant.inputs[i]) for i in maker.needs(variant)]
             graph = graph.below(fetched)
-        lowered, extension = self.lower(key, graph, device), None
+        lowered = self.lower(key, graph, device)
+        extension = None
         program = lowered.context.program
         outputs = []
         if isinstance(variant, Node):

@@ -18,12 +18,11 @@ def factorisation(name: str, seed: int | None, learner: str, rate: float, *stand
     def build(g: Graph, batches: tuple[int, int]) -> Argument:
         def vector(name: str, count: int) -> Argument:
             index = g.input(name, [1], zipf(g.random, count, (*batches, 1)), "index")
-            table = g.table(f"{name}s", [width, count], 0.3, count, index if sparse else None)
+            table = g.parameter(f"{name}s", [width, count], 0.3)
             return g.Times(table, g.OneHotOp(index, count, sparse, axis(0)))
 
         prediction = g.ReduceSum(g.ElementTimes(vector("user", users), vector("item", items)), axis(0))
         rating = g.input("rating", [1], g.random.integers(1, 6, (*batches, 1)).astype(np.float32))
-        g.multiply_adds += batches[1] * width
         return g.Square(g.Minus(prediction, rating))
 
     summary = f"{users:,} users, {items:,} items, width {width}, {batch_size:,} ratings, {learner}"

@@ -19,12 +19,11 @@ def glove(name: str, seed: int | None, *standard: int) -> Workload:
         count = g.input("count", [1, 1], columns.astype(np.float32))
         column = g.input("column", [1, 1], columns, "index")
         row = g.input("row", [1, 1], rows, "index")
-        column_vectors = g.table("column_vectors", [dimension, words], 0.1, words, column)
-        row_vectors = g.table("row_vectors", [dimension, words], 0.1, words, row)
-        column_biases = g.table("column_biases", [words, 1], 0.1, words, column)
-        row_biases = g.table("row_biases", [words, 1], 0.1, words, row)
+        column_vectors = g.parameter("column_vectors", [dimension, words], 0.1)
+        row_vectors = g.parameter("row_vectors", [dimension, words], 0.1)
+        column_biases = g.parameter("column_biases", [words, 1], 0.1)
+        row_biases = g.parameter("row_biases", [words, 1], 0.1)
         one, x_max, alpha = (g.constant([1, 1], value) for value in (1, 100, 0.75))
-        g.multiply_adds += batches[1] * dimension
 
         weight = g.ElementMin(one, g.Pow(g.ElementDivide(count, x_max), alpha), "min")
         column_hot = g.OneHotOp(column, words, False, axis(0))

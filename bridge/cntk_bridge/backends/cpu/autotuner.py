@@ -35,7 +35,8 @@ class Autotuner:
         self._spent += self._times[-1]
         if len(self._times) >= _RUNS and self._spent >= _SECONDS:
             self._conclude(max(sorted(self._times)[len(self._times) // 4], 1e-7))
-            self._times, self._spent = [], 0.0
+            self._times = []
+            self._spent = 0.0
 
     def _conclude(self, time: float) -> None:
         usual, self._usual = self._usual, None

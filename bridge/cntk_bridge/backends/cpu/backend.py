@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from cntk_bridge.backends.base import Array, Backend, Executable
 from cntk_bridge.backends.cpu import blas, indexing, matmul, threadpool, winograd
 from cntk_bridge.backends.cpu.codegen import generate_kernel, kernel_cost
-from cntk_bridge.backends.cpu.portable import serial
+from cntk_bridge.backends.cpu.portable import generate_portable
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
 from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler import debug, target
@@ -29,15 +29,15 @@ from cntk_bridge.jit.llvm import LlvmFunction
 ROUTINES: dict[type[routines.Routine], Callable[[Call], Native]] = {
     routines.Matmul: matmul.matmul,
     routines.AddMatmul: matmul.matmul,
-    routines.WinogradWeights: winograd.kernel_points,
+    routines.WinogradWeights: winograd.transform_weights,
     routines.WinogradConvolution: winograd.convolve,
-    routines.WinogradGradient: winograd.gradient_points,
-    routines.WinogradGradientSum: winograd.gradient_taps,
-    routines.Unique: indexing.distinct,
-    routines.OccursOnce: indexing.once,
-    routines.CountingSort: indexing.buckets,
-    **dict.fromkeys(PORTABLE, serial),
-    routines.Scan: indexing.next_wave,
+    routines.WinogradGradient: winograd.weight_gradient,
+    routines.WinogradGradientSum: winograd.sum_weight_gradient,
+    routines.Unique: indexing.unique,
+    routines.OccursOnce: indexing.occurs_once,
+    routines.CountingSort: indexing.counting_sort,
+    **dict.fromkeys(PORTABLE, generate_portable),
+    routines.Scan: indexing.next_time_step,
 }
 # Less work than this, a few microseconds, is not worth handing to another thread.
 _TASK_WORK = 16384
@@ -77,16 +77,16 @@ class CpuExecutable(Executable[_JobBinding]):
     def __init__(self, backend: Backend, schedule: Schedule, resident: Callable[[Hashable], Array]) -> None:
         super().__init__(backend, schedule, resident)
         self._code: dict[Kernel | Call, tuple[int, Cost]] = {}
-        printed: dict[Hashable, tuple[int, Cost]] = {}
+        loaded: dict[Hashable, tuple[int, Cost]] = {}
         for step in schedule.all_steps:
             if isinstance(step, Kernel):
                 address = loader.load_cached(step.describe(), partial(generate_kernel, step))
                 self._code[step] = address, kernel_cost(step)
             else:
-                if (form := step.describe()) not in printed:
+                if (form := step.describe()) not in loaded:
                     native = ROUTINES[type(step.routine)](step)
-                    printed[form] = loader.load(native.function), native.cost
-                self._code[step] = printed[form]
+                    loaded[form] = loader.load(native.function), native.cost
+                self._code[step] = loaded[form]
         debug.show("code", lambda: "\n".join(["LLVM", *(generate(x).text() for x in schedule.all_steps)]))
         # Each run writes its scalars here, followed by the address of each fed array.
         layout = struct.Struct(f"{len(schedule.scalars)}d{len(schedule.fed)}q")
@@ -98,7 +98,8 @@ class CpuExecutable(Executable[_JobBinding]):
         self._blas_may_run_short = multiplies and address_space.is_limited()
 
     def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _JobBinding:
-        inputs, scalars = ctypes.addressof(self._inputs), self.schedule.scalars
+        inputs = ctypes.addressof(self._inputs)
+        scalars = self.schedule.scalars
         addresses = {x: inputs + 8 * i for i, x in enumerate(scalars)}
         addresses |= {x: array.ctypes.data for x, array in self.resident.items()}
         arena = self.arena.ctypes.data
@@ -107,7 +108,8 @@ class CpuExecutable(Executable[_JobBinding]):
         cell_of = {x: ctypes.addressof(cells) + 8 * i for i, x in enumerate(addresses)}
         cell_of |= {x: inputs + 8 * i for i, x in enumerate(self.schedule.fed, len(scalars))}
         arguments = np.array([cell_of[x.alias or x] for step in self._code for x in step.buffers], np.int64)
-        start, starts = arguments.ctypes.data, {}
+        start = arguments.ctypes.data
+        starts = {}
         for step in self._code:
             starts[step] = start
             start += 8 * len(step.buffers)

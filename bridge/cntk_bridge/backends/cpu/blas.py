@@ -27,7 +27,7 @@ def _load() -> ctypes.CDLL:
     # Importing the package would make its symbols global, and SciPy would then share our thread limit.
     spec = importlib.util.find_spec("scipy_openblas32")
     if spec is None or spec.origin is None:
-        raise RuntimeError("matrix products need OpenBLAS: pip install scipy-openblas32")
+        raise RuntimeError("matmuls need OpenBLAS: pip install scipy-openblas32")
     files = (Path(spec.origin).parent / "lib").glob("*openblas*")
     address_space.require(_LIBRARY_BYTES + 2 * _BUFFER_BYTES, "Loading OpenBLAS")
     # On being loaded it would start a thread for each core, and map a buffer for each.
@@ -55,7 +55,7 @@ def _symbol(name: str, dtype: DType) -> str:
 
 
 def call(f: LlvmFunction, name: str, dtype: DType, *arguments: Val | int) -> None:
-    """Print a call of gemm or gemv on row-major matrices."""
+    """Generate a call of gemm or gemv on row-major matrices."""
     with _loading:
         _load()
     numbers = (f.const(x, INT32) if isinstance(x, int) else x for x in (_ROW_MAJOR, *arguments))

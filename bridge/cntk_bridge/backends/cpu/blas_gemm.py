@@ -1,4 +1,4 @@
-"""A product by BLAS, whose rounding error does not grow with the number of terms.
+"""A matmul by BLAS, whose rounding error does not grow with the number of terms.
 
 BLAS adds each of its partial sums straight to the result. That makes a long chain of additions out of a long
 sum, and lets a small step round away if the result is a weight.
@@ -42,7 +42,7 @@ class Matrix(NamedTuple):
         return self.memory.pointer, self.pitch
 
 
-class BlasProduct(NamedTuple):
+class BlasGemm(NamedTuple):
     """c = a b, or with a scale c += scale a b."""
 
     a: Matrix
@@ -56,7 +56,8 @@ class BlasProduct(NamedTuple):
     def at_once(self, f: Task) -> None:
         a, b, c, rows, columns, terms, scale = self
         dtype = c.memory.dtype
-        alpha, beta = scale or f.const(1, dtype), f.const(bool(scale), dtype)
+        alpha = scale or f.const(1, dtype)
+        beta = f.const(bool(scale), dtype)
         with f.when(rows.eq(1)):  # gemm would first copy all of b
             shape = (blas.PLAIN, columns, terms) if b.transposed else (blas.TRANSPOSED, terms, columns)
             vector = a.memory.pointer, a.pitch if a.transposed else 1
@@ -74,7 +75,8 @@ class BlasProduct(NamedTuple):
         with f.when(short):
             self.at_once(f)
         with f.when(short ^ 1):
-            item, several = self.c.memory.dtype.itemsize, self.terms > run
+            item = self.c.memory.dtype.itemsize
+            several = self.terms > run
             # Several runs need a double for each element too. Square tiles are the least work for BLAS.
             room = f.select(several, f.const(SCRATCH_BYTES // 16, INT64), SCRATCH_BYTES // item)
             side = f.select(several, f.const(256, INT64), 512)
@@ -95,8 +97,10 @@ class BlasProduct(NamedTuple):
         sums = Memory(f.scratch, self.c.memory.dtype)
         totals = Memory(f.scratch, FLOAT64).offset(SCRATCH_BYTES // 16)
         with f.loop(0, self.terms.max(1), run) as first:
-            a, b, terms = self.a.from_(0, first), self.b.from_(first, 0), (self.terms - first).min(run)
-            BlasProduct(a, b, Matrix(sums, self.columns), self.rows, self.columns, terms).at_once(f)
+            a = self.a.from_(0, first)
+            b = self.b.from_(first, 0)
+            terms = (self.terms - first).min(run)
+            BlasGemm(a, b, Matrix(sums, self.columns), self.rows, self.columns, terms).at_once(f)
             with f.when(self.terms > run), f.loop(0, self.rows * self.columns, _LANES) as at:
                 total = totals.load(at, _LANES, first > 0) + sums.load(at, _LANES).to(FLOAT64)
                 totals.store(at, total)

@@ -1,4 +1,4 @@
-"""Prints a kernel as vectorised LLVM code.
+"""Generates a kernel as LLVM code with explicit SIMD vectors.
 
 A task takes its rows a tile at a time and runs each loop over the tile, so that what one loop leaves
 for the next is still in cache.
@@ -18,20 +18,20 @@ from cntk_bridge.backends.cpu.task import Cost, Task
 from cntk_bridge.compiler.ir import expr as e
 from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT32
 from cntk_bridge.compiler.ir.expr import Expr
-from cntk_bridge.compiler.ir.extents import resolve
+from cntk_bridge.compiler.ir.extents import ceil_div, resolve
 from cntk_bridge.compiler.ir.kernel import IDENTITY, RUN_TERMS, Kernel, Loop, Range, Reduction, Store
 from cntk_bridge.compiler.ir.opcodes import FUNCTIONS, Opcode
 from cntk_bridge.jit.llvm import Cell, Memory, Val
 from cntk_bridge.jit.loader import accumulators, vector_bytes
 
 _TILE_ROWS = 256
-# A tile's private data fits the first-level cache; but a product across rows gains more from many rows.
-_TILE_BYTES, _PRODUCT_TILE_BYTES = 1 << 14, 1 << 17
-# A product across rows takes this many at a time.
+# A tile's private data fits the first-level cache; but a matmul across rows gains more from many rows.
+_TILE_BYTES, _MATMUL_TILE_BYTES = 1 << 14, 1 << 17
+# A matmul across rows takes this many at a time.
 _BLOCK_ROWS = 4
 _SHORTEST_PART = 32
-# A product's terms cost so little that its runs must be longer, as those of BLAS are.
-_PRODUCT_RUN = 512
+# A matmul's terms cost so little that its runs must be longer, as those of BLAS are.
+_MATMUL_RUN = 512
 
 
 def generate_kernel(kernel: Kernel) -> Task:
@@ -42,12 +42,17 @@ def kernel_cost(kernel: Kernel) -> Cost:
     weight = int(sum(loop.work * _cost(loop, kernel) for loop in kernel.loops))
     uneven = any(loop.reduction and loop.reduction.segmented for loop in kernel.loops)
     # Each task of a sum over the batch reads the whole batch, so those are few.
-    # So are those of a product across rows, which each read all the weights.
+    # So are those of a matmul across rows, which each read all the weights.
     streams = any(
         x.reduction and (not x.reduction.ranges[0].fixed or _sharing_axis(x, kernel) is kernel.row)
         for x in kernel.loops
     )
-    shares = 0 if kernel.serial or kernel.rows == 1 else 16 if uneven else 1 if streams else 2
+    if kernel.serial or kernel.rows == 1:
+        shares = 0
+    elif uneven:
+        shares = 16
+    else:
+        shares = 1 if streams else 2
     return lambda counts: (resolve(kernel.rows, counts) * weight, shares)
 
 
@@ -58,7 +63,8 @@ def _cost(loop: Loop, kernel: Kernel) -> float:
 
 
 def _ranges(loop: Loop, kernel: Kernel) -> list[Range]:
-    return [kernel.row] * (kernel.rows != 1) + [Range(x, e.number(0), e.number(x.extent)) for x in loop.axes]
+    axes = [Range(x, e.number(0), e.number(x.extent)) for x in loop.axes]
+    return axes if kernel.rows == 1 else [kernel.row, *axes]
 
 
 def _sharing_axis(loop: Loop, kernel: Kernel) -> Range | None:
@@ -84,9 +90,11 @@ class _LlvmKernelWriter(LoopNests):
         super().__init__(kernel)
         f = self.f
         blocked = any(_sharing_axis(loop, kernel) is kernel.row for loop in kernel.loops)
-        unit = _BLOCK_ROWS if blocked else 16 if all(loop.work < 16 for loop in kernel.loops) else 1
+        # Tasks take whole microkernel blocks, or whole SIMD vectors where those run across rows.
+        short_rows = all(loop.work < 16 for loop in kernel.loops)
+        unit = _BLOCK_ROWS if blocked else 16 if short_rows else 1
         row_bytes = sum(width * x.dtype.itemsize for x, width in kernel.private.items())
-        tile = min(_TILE_ROWS, (_PRODUCT_TILE_BYTES if blocked else _TILE_BYTES) // max(row_bytes, 1))
+        tile = min(_TILE_ROWS, (_MATMUL_TILE_BYTES if blocked else _TILE_BYTES) // max(row_bytes, 1))
         tile -= tile % (16 if tile > 16 else unit if tile > unit else 1)
         first, self.last = f.share(self.value(kernel.row.end), unit)
         with f.loop(first, self.last, tile) as begin:
@@ -95,7 +103,7 @@ class _LlvmKernelWriter(LoopNests):
             for buffer, width in kernel.private.items():
                 start = Memory(f.scratch, INT32).at(used // 4)
                 self.memory[buffer] = Memory(start, buffer.dtype).offset(begin * -width)
-                used += -(-tile * width * buffer.dtype.itemsize // 64) * 64
+                used += ceil_div(tile * width * buffer.dtype.itemsize, 64) * 64
             for loop in kernel.loops:
                 with self.scope({}):
                     self._print(loop)
@@ -106,7 +114,7 @@ class _LlvmKernelWriter(LoopNests):
         self.lanes = vector_bytes() // (8 if wide else 4)
         ranges = _ranges(loop, self.kernel)
         if loop.reduction and (shared := _sharing_axis(loop, self.kernel)):
-            self._product(ranges, shared, loop.reduction, loop.stores[0])
+            self._matmul(ranges, shared, loop.reduction, loop.stores[0])
         elif loop.reduction and loop.reduction.vertical and loop.axes:
             self._vertical(ranges, loop.reduction, loop.stores[0])
         elif loop.reduction:
@@ -145,11 +153,13 @@ class _LlvmKernelWriter(LoopNests):
 
     def _horizontal(self, reduction: Reduction, value: Expr) -> Val:
         """Each lane gathers its own total along the last range; the lanes are combined at the end."""
-        dtype, totals = value.dtype, dict[int, Cell]()
+        dtype = value.dtype
+        totals = dict[int, Cell]()
         last = reduction.ranges[-1]
         lanes = self.lanes * (4 if not last.fixed or last.end.attr >= 8 * self.lanes else 1)
         left = [size for _, size in halves(last.end.attr % lanes)] if last.fixed else [1]
-        for size in [lanes] * (not last.fixed or last.end.attr >= lanes) + left:
+        has_whole_vectors = not last.fixed or last.end.attr >= lanes
+        for size in [lanes, *left] if has_whole_vectors else left:
             totals[size] = self.f.cell(self.f.const(IDENTITY[reduction.reducer], dtype, size))
 
         long = reduction.needs_runs(dtype, max(totals))
@@ -167,7 +177,8 @@ class _LlvmKernelWriter(LoopNests):
         self, ranges: list[Range], reduction: Reduction, store: Store, run: int = RUN_TERMS
     ) -> None:
         """Neighbouring results are reduced together, as many at a time as fit in registers."""
-        across, dtype = ranges[-1], store.value.dtype
+        across = ranges[-1]
+        dtype = store.value.dtype
         identity = IDENTITY[reduction.reducer]
         with self._nest(ranges[:-1]):
             for first, width in self._pieces(across, accumulators() * self.lanes):
@@ -188,7 +199,7 @@ class _LlvmKernelWriter(LoopNests):
                     with self._lanes(across.var, *piece):
                         self._store(store, total.get())
 
-    def _product(self, ranges: list[Range], down: Range, reduction: Reduction, store: Store) -> None:
+    def _matmul(self, ranges: list[Range], down: Range, reduction: Reduction, store: Store) -> None:
         """A sum of products, a block of registers at a time: each vector loaded serves several rows."""
         if down is not self.kernel.row:
             width = min(ranges[-1].var.extent, 2 * self.lanes)
@@ -201,16 +212,18 @@ class _LlvmKernelWriter(LoopNests):
         middle = end - (end - begin) % _BLOCK_ROWS
         self.tile = begin, middle
         vectors = accumulators() // _BLOCK_ROWS
-        vectors -= -(-ranges[-1].var.extent // self.lanes) % vectors == 1  # no piece of one lone vector
+        if ceil_div(ranges[-1].var.extent, self.lanes) % vectors == 1:
+            vectors -= 1  # A last block of a single vector would leave the multipliers idle.
         self._blocks(ranges, down, reduction, store, _BLOCK_ROWS, vectors * self.lanes)
         self.tile = middle, end
-        self._vertical(ranges, reduction, store, _PRODUCT_RUN)
+        self._vertical(ranges, reduction, store, _MATMUL_RUN)
         self.tile = begin, end
 
     def _blocks(
         self, ranges: list[Range], down: Range, reduction: Reduction, store: Store, height: int, width: int
     ) -> None:
-        across, spans = ranges[-1], list(reduction.ranges)
+        across = ranges[-1]
+        spans = list(reduction.ranges)
         # A sum over the batch is taken in parts, each over data that fits the cache, and added up in memory.
         outer: list[Range] = []
         if not spans[0].fixed and len(spans) > 1:
@@ -234,10 +247,11 @@ class _LlvmKernelWriter(LoopNests):
     ) -> None:
         """`repeated` lanes of the last piece are those of the one before."""
         dtype = stores[0].value.dtype
-        long = Reduction("sum", tuple(spans), True).needs_runs(dtype, run=_PRODUCT_RUN)
+        long = Reduction("sum", tuple(spans), True).needs_runs(dtype, run=_MATMUL_RUN)
         block = Microkernel(self.f, dtype, len(stores), [lanes for _, lanes in pieces])
-        roots, self.roots = self.roots, [store.value for store in stores]
-        with in_runs(self.f, block.cells, _PRODUCT_RUN, long) as count, self._nest(spans):
+        roots = self.roots
+        self.roots = [store.value for store in stores]
+        with in_runs(self.f, block.cells, _MATMUL_RUN, long) as count, self._nest(spans):
             vectors = []
             for piece in pieces:
                 with self._lanes(var, *piece):

@@ -18,9 +18,10 @@ def _serial(call: Call, f: Task) -> Native:
     return Native(f, lambda counts: (_INDEX_COST * sum(resolve(x.size, counts) for x in call.operands), 0))
 
 
-def distinct(call: Call[Unique]) -> Native:
+def unique(call: Call[Unique]) -> Native:
     """Marks the indices in a bitmap and reads them off in order, which is also the best order to visit."""
-    f, limit = Task(call.buffers), call.routine.limit
+    f = Task(call.buffers)
+    limit = call.routine.limit
     found, places, marks = (f.memory[x] for x in call.results)
     words = factor(call.results[2].size)
     with f.loop(0, words) as word:
@@ -43,17 +44,20 @@ def distinct(call: Call[Unique]) -> Native:
     return _serial(call, f)
 
 
-def once(call: Call[OccursOnce]) -> Native:
+def occurs_once(call: Call[OccursOnce]) -> Native:
     """Keeps two bits for each index: whether it has been seen, and whether again."""
-    f, limit = Task(call.buffers), call.routine.limit
-    indices, (result, marks) = f.memory[call.operands[0]], (f.memory[x] for x in call.results)
+    f = Task(call.buffers)
+    limit = call.routine.limit
+    indices = f.memory[call.operands[0]]
+    result, marks = (f.memory[x] for x in call.results)
     with f.loop(0, factor(call.results[1].size)) as word:
         marks[word] = 0
     for counting in (True, False):
         with f.loop(0, f.length(call.operands[0].size, call.counts)) as i:
             index, result[i] = indices[i], 0
             with f.when((index >= 0) & (index < limit)):
-                word, seen = marks[index >> 4], f.const(1, INT32) << (index & 15) * 2
+                word = marks[index >> 4]
+                seen = f.const(1, INT32) << (index & 15) * 2
                 if counting:
                     marks[index >> 4] = word | seen | (word & seen) << 1
                 else:
@@ -61,10 +65,11 @@ def once(call: Call[OccursOnce]) -> Native:
     return _serial(call, f)
 
 
-def buckets(call: Call) -> Native:
+def counting_sort(call: Call) -> Native:
     """A stable counting sort: the positions in order of index, and where each index's run begins and ends."""
     f = Task(call.buffers)
-    indices, (order, begins, ends) = f.memory[call.operands[0]], (f.memory[x] for x in call.results)
+    indices = f.memory[call.operands[0]]
+    order, begins, ends = (f.memory[x] for x in call.results)
     count, limit = (f.length(x.size, call.counts) for x in (call.operands[0], call.results[1]))
     with f.loop(0, limit) as i:
         ends[i] = 0
@@ -85,13 +90,15 @@ def buckets(call: Call) -> Native:
     return _serial(call, f)
 
 
-def next_wave(call: Call) -> Native:
-    """Sets a scan's scalars: as task 0 for its first wave, and as task 1 for the next."""
-    f, body, table = Task(call.buffers), cast(Repeat, call.body), call.operands[0]
-    cursor, waves = f.memory[body.cursor], f.memory[table]
+def next_time_step(call: Call) -> Native:
+    """Sets a scan's scalars: as task 0 for its first time step, and as task 1 for the next."""
+    f = Task(call.buffers)
+    body = cast(Repeat, call.body)
+    table = call.operands[0]
+    cursor, time_steps = f.memory[body.cursor], f.memory[table]
     cursor[0] = at = f.select(f.task.eq(0), 0, cursor[0] + 2)
     cursor[1] = 0
     with f.when(at < f.length(table.size, call.counts)):
-        f.memory[body.offset][0], f.memory[body.rows][0] = waves[at], waves[at + 1]
-        cursor[1] = (waves[at + 1] > 0).to(INT64)
+        f.memory[body.offset][0], f.memory[body.rows][0] = time_steps[at], time_steps[at + 1]
+        cursor[1] = (time_steps[at + 1] > 0).to(INT64)
     return Native(f, lambda counts: (0, 0))

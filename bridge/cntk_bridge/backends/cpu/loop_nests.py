@@ -1,4 +1,4 @@
-"""Loop nests and expressions of one kernel, in scalars and in vectors."""
+"""Loop nests and expressions of one kernel, in scalars and in SIMD vectors."""
 
 from __future__ import annotations
 
@@ -91,8 +91,10 @@ class LoopNests(Emitter[Val]):
         if not rows or (span is not self.kernel.row and not span.end.vars):
             return
         if span is not self.kernel.row:  # segments lie end to end, up to that of the task's last row
-            outer, self.known = self.known, ChainMap({self.kernel.row.var: self.last - 1})
-            end, self.known = self.value(span.end), outer
+            outer = self.known
+            self.known = ChainMap({self.kernel.row.var: self.last - 1})
+            end = self.value(span.end)
+            self.known = outer
         else:  # indices that this kernel computes exist only up to the end of the tile
             written = {store.buffer for loop in self.kernel.loops for store in loop.stores}
             own = any(x.op is Opcode.LOAD and x.attr in written for x in e.parts(start for _, start in rows))
@@ -102,7 +104,8 @@ class LoopNests(Emitter[Val]):
             for (buffer, start), size in rows.items():
                 row = self.memory[buffer].offset(self.value(start))
                 if piece:
-                    row, size = row.offset(piece[0]), piece[1] * buffer.dtype.itemsize
+                    row = row.offset(piece[0])
+                    size = piece[1] * buffer.dtype.itemsize
                 words = Memory(row.pointer, INT32)
                 for offset in sorted({*range(0, size, _CACHE_LINE), size - 4}):
                     words.prefetch(offset // 4, level=2)
@@ -122,7 +125,7 @@ class LoopNests(Emitter[Val]):
                     body()
 
     def _pieces(self, span: Range, lanes: int, whole: bool = False) -> Iterator[tuple[Val, int]]:
-        """The first position and the width of each piece; what the caller prints is put in a loop.
+        """The first position and the width of each piece; what the caller generates is put in a loop.
 
         `whole` promises that a range of run-time length leaves nothing over.
         """
@@ -139,13 +142,15 @@ class LoopNests(Emitter[Val]):
                 yield self.f.const(count * lanes, INT64), left
         else:
             middle = end - (end - begin) % lanes
-            for start, stop, step in [(begin, middle, lanes), (middle, end, 1)][: 2 - whole]:
+            runs = [(begin, middle, lanes)] if whole else [(begin, middle, lanes), (middle, end, 1)]
+            for start, stop, step in runs:
                 with self.f.loop(start, stop, step) as position:
                     yield position, step
 
     def _store(self, store: Store, value: Val) -> None:
         index, lanes = self._address(store.index)
-        memory, mask = self.memory[store.buffer], self.value(store.guard) if store.guard else None
+        memory = self.memory[store.buffer]
+        mask = self.value(store.guard) if store.guard else None
         value = value.to(store.buffer.dtype).widen(lanes)
         memory.store(index, memory.load(index, lanes) + value if store.add else value, mask)
 
@@ -162,7 +167,8 @@ class LoopNests(Emitter[Val]):
         index, lanes = self._address(position)
         mask = self.value(guard) if guard else None
         if mask and mask.lanes > lanes:
-            index, lanes = index.widen(mask.lanes), mask.lanes
+            index = index.widen(mask.lanes)
+            lanes = mask.lanes
         return self.memory[buffer].load(index, lanes, mask)
 
     def emit(self, node: Expr) -> Val:

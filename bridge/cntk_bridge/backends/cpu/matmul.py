@@ -1,7 +1,7 @@
-"""Matrix products, divided among tasks.
+"""Matmuls, divided among tasks.
 
 BLAS copies both operands into a layout of its own first. With few rows, or a small result, that is a good
-part of its time, so those products are generated code, which copies one operand while it multiplies.
+part of its time, so those matmuls are generated code, which copies one operand while it multiplies.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from cntk_bridge.backends.cpu.blas_gemm import LONG_RUN, BlasProduct, Matrix, run_length
+from cntk_bridge.backends.cpu.blas_gemm import LONG_RUN, BlasGemm, Matrix, run_length
 from cntk_bridge.backends.cpu.microkernel import Strip, VectorTiling, multiply, write
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native, Task
 from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT64
@@ -19,7 +19,7 @@ from cntk_bridge.compiler.ir.routines import Gemm
 from cntk_bridge.jit.llvm import Memory, Number, Val
 from cntk_bridge.jit.loader import vector_bytes
 
-# A multiply-add in a product costs about this much less than an element of a simple loop.
+# A multiply-add in a matmul costs about this much less than an element of a simple loop.
 _SPEED_UP = 4
 # Beyond these, BLAS's blocking for the caches gains more than its copies cost.
 _FEW_ROWS, _WEIGHT_BYTES, _GRADIENT_BYTES = 128, 4 << 20, 16 << 10
@@ -63,9 +63,11 @@ def matmul(call: Call[Gemm]) -> Native:
         task, tasks = f.task, f.tasks
         with f.loop(0, 2) as half:
             # One task alone does both halves.
-            first, end = tasks * half // 2, (tasks * (half + 1) // 2).max(1)
+            first = tasks * half // 2
+            end = (tasks * (half + 1) // 2).max(1)
             with f.when((task >= first) & (task < end)):
-                f.task, f.tasks = task - first, end - first
+                f.task = task - first
+                f.tasks = end - first
                 start, stop = k * half // 2, k * (half + 1) // 2
                 c = Memory(f.select(half.eq(0), c.pointer, f.memory[call.results[1]].pointer), c.dtype)
                 _band(
@@ -113,9 +115,7 @@ def _band(f: Task, call: Call[Gemm], x: _Operands) -> None:
     with f.when(by_blas):
         a = Matrix(x.a, x.pitch, transpose_a)
         b = Matrix(x.b, x.terms if transpose_b else x.columns, transpose_b).from_(0, left)
-        gemm = BlasProduct(
-            a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale
-        )
+        gemm = BlasGemm(a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale)
         terms = call.shapes[0][0 if transpose_a else 1]
         if isinstance(terms, Dim) or terms > LONG_RUN:
             gemm.in_runs(f, run)
@@ -158,7 +158,8 @@ def _blocks(
     `steps` lead to the next row and the next term of a. The first block of rows leaves what it reads of b
     side by side, for the others.
     """
-    panel, width = Memory(f.scratch, x.b.dtype), len(strip.starts) * strip.lanes
+    panel = Memory(f.scratch, x.b.dtype)
+    width = len(strip.starts) * strip.lanes
     row_step, term_step = steps
     with f.loop(0, x.terms, run) as first:
 

@@ -1,4 +1,4 @@
-"""The inside of a matrix product: a block of the result, kept in vector registers.
+"""The GEMM microkernel: a block of a matmul's result, kept in SIMD registers.
 
 A row is covered by whole vectors. The last one overlaps its neighbour if need be, and so do the last rows
 of a block, so that no remainder needs code of its own. What overlaps is computed twice, alike.
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cntk_bridge.compiler.ir.dtypes import INT64, DType
+from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.jit.llvm import LlvmFunction, Memory, Number, Val
 from cntk_bridge.jit.loader import accumulators, vector_bytes
 
@@ -40,12 +41,12 @@ class VectorTiling:
     def __init__(self, f: LlvmFunction, width: int, dtype: DType) -> None:
         self._f, self._width = f, width
         self.lanes = vector_bytes() // dtype.itemsize
-        self.vectors = -(-width // self.lanes)
+        self.vectors = ceil_div(width, self.lanes)
         # Eight sums must be under way to keep two multipliers busy.
         self.height = 4 if self.vectors > 1 else 8
 
     def each_vector(self) -> Iterator[Val]:
-        """Where each vector starts. What the caller prints is put in a loop, unless they are few."""
+        """Where each vector starts. What the caller generates is put in a loop, unless they are few."""
         last = self._width - self.lanes
         if self.vectors <= 2:
             yield from (self._f.const(start, INT64) for start in sorted({0, last}))
@@ -55,7 +56,7 @@ class VectorTiling:
 
     def strips(self) -> Iterator[Strip]:
         """Strips of nearly equal widths, so the last has both vectors that overlap. Also put in loops."""
-        count = -(-self.vectors // min(accumulators() // self.height, _WIDEST))
+        count = ceil_div(self.vectors, min(accumulators() // self.height, _WIDEST))
         size, wider = divmod(self.vectors, count)
         middle = wider * (size + 1)
         for begin, end, step in ((0, middle, size + 1), (middle, self.vectors, size)):
@@ -68,7 +69,7 @@ class VectorTiling:
 
 
 class Microkernel:
-    """A block of a product's result in registers: rows of vectors with these numbers of lanes."""
+    """A block of a matmul's result in registers: rows of vectors with these numbers of lanes."""
 
     def __init__(self, f: LlvmFunction, dtype: DType, rows: int, lanes: Sequence[int]) -> None:
         self._sums = [[f.cell(f.const(0, dtype, n)) for n in lanes] for _ in range(rows)]
@@ -91,7 +92,8 @@ def multiply(
     f = strip.first.f
     block = Microkernel(f, left[0].dtype, len(left), [strip.lanes] * len(strip.starts))
     with f.loop(0, terms) as term:
-        vectors, at = right(term), term * step
+        vectors = right(term)
+        at = term * step
         block.add_outer_product((row[at] for row in left), vectors)
     return block.results()
 

@@ -1,4 +1,4 @@
-"""Prints a serial routine for the CPU, where one thread is an item's whole team."""
+"""Generates a portable routine for the CPU, where each item has one thread."""
 
 from __future__ import annotations
 
@@ -18,8 +18,11 @@ class _LlvmWriter:
     def __init__(self, f: Task, call: Call) -> None:
         self._f, self._counts = f, call.counts
         self.operands, self.results = ([f.memory[x] for x in part] for part in (call.operands, call.results))
-        self.const, self.cell, self.select, self.when = f.const, f.cell, f.select, f.when
-        self.while_, self.loop, self.spread = f.while_, f.loop, f.loop
+        self.const = f.const
+        self.cell = f.cell
+        self.select = f.select
+        self.when = f.when
+        self.while_, self.loop, self.parallel_loop = f.while_, f.loop, f.loop
 
     def length(self, extent: Extent) -> Val:
         return self._f.length(extent, self._counts)
@@ -27,12 +30,13 @@ class _LlvmWriter:
     def function(self, op: Opcode, x: Val) -> Val:
         return math_functions.evaluate(op, x)
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         pass
 
 
-def serial(call: Call) -> Native:
-    f, routine = Task(call.buffers), PORTABLE[type(call.routine)]
+def generate_portable(call: Call) -> Native:
+    f = Task(call.buffers)
+    routine = PORTABLE[type(call.routine)]
     with f.loop(*f.share(f.length(call.shapes[0][0], call.counts))) as item:
         routine.write(_LlvmWriter(f, call), call, item)
     sizes = [x.size for x in (*call.operands, *call.results)]

@@ -18,7 +18,9 @@ class _LongSums:
     """
 
     def __init__(self, f: Task, totals: Iterable[Cell], run: int) -> None:
-        self._f, self._run, self._totals = f, run, list(totals)
+        self._f = f
+        self._run = run
+        self._totals = list(totals)
         # A kernel's private buffers take the start of the scratch memory.
         memory = Memory(f.scratch, FLOAT64).offset(SCRATCH_BYTES // 16)
         starts = accumulate((total.like.lanes for total in self._totals), initial=0)

@@ -59,7 +59,8 @@ def _claim(board: Memory, scratch: Val, from_end: bool) -> Val:
 
     The caller takes from the front and helpers from the end, so data tends to stay with one core.
     """
-    f, word = scratch.f, _read(board, _UNCLAIMED)
+    f = scratch.f
+    word = _read(board, _UNCLAIMED)
     first, end = word & 0xFFFFFFFF, word >> 32
     with f.when(first < end):
         taken = word - (1 << 32) if from_end else word + 1
@@ -75,7 +76,9 @@ def _leader() -> Callable[[int, int], None]:
     f = LlvmFunction(PTR, PTR)
     job, board = (Memory(x, INT64) for x in f.parameters)
     pointers = Memory(job.pointer, PTR)
-    tasks, phases, scratch = pointers[0], Memory(pointers[1], INT64), pointers[3]
+    tasks = pointers[0]
+    phases = Memory(pointers[1], INT64)
+    scratch = pointers[3]
     helped = f.define(f"icmp ne {board.pointer}, null", BOOL)
     with f.when(helped):
         Memory(board.at(_TASKS), PTR)[0] = tasks
@@ -83,7 +86,9 @@ def _leader() -> Callable[[int, int], None]:
     current = f.cell(f.const(0, INT64))
     with f.while_(lambda: current.get() < job[2]):
         phase = phases.offset(current.get() * 5)
-        first, end, shared = phase[0], phase[1], helped & phase[2].ne(0)
+        first = phase[0]
+        end = phase[1]
+        shared = helped & phase[2].ne(0)
         with f.when(shared):
             _write(board, _FINISHED, first)
             _write(board, _UNCLAIMED, (end << 32) + first)
@@ -104,7 +109,8 @@ def _leader() -> Callable[[int, int], None]:
 @cache
 def _helper() -> Callable[[int, int], None]:
     f = LlvmFunction(PTR, PTR)
-    board, idle = Memory(f.parameters[0], INT64), f.cell(f.const(0, INT64))
+    board = Memory(f.parameters[0], INT64)
+    idle = f.cell(f.const(0, INT64))
     with f.while_(lambda: idle.get() < _IDLE_SPINS):
         worked = _claim(board, f.parameters[1], from_end=True)
         running = _read(board, _RUNNING).ne(0)  # then it is never idle long enough to sleep
@@ -143,15 +149,15 @@ class Job:
             self._lead(self._address, 0)
 
     def _run(self, helped: bool) -> None:
-        team = _pool
+        pool = _pool
         # The helpers serve one caller at a time; another one has a core of its own to use.
-        if helped and team.threads > 1 and team.owner.acquire(False):
+        if helped and pool.threads > 1 and pool.owner.acquire(False):
             try:
-                if team.asleep or team.started < self.helpers:
-                    team.wake(self.helpers)
-                self._lead(self._address, team.address)
+                if pool.asleep or pool.started < self.helpers:
+                    pool.wake(self.helpers)
+                self._lead(self._address, pool.address)
             finally:
-                team.owner.release()
+                pool.owner.release()
         else:
             self._lead(self._address, 0)
 
@@ -205,9 +211,9 @@ _pool = _ThreadPool(_cores())
 
 def start_helpers(count: int) -> None:
     """Start them now, and not when a run first needs them."""
-    if (team := _pool).started < count:
-        with team.owner:
-            team.wake(count)
+    if (pool := _pool).started < count:
+        with pool.owner:
+            pool.wake(count)
 
 
 def thread_count() -> int:

@@ -1,7 +1,7 @@
 """3 x 3 convolutions by Winograd's F(2 x 2, 3 x 3): 16 multiplications for a tile of four results, not 36.
 
 The 4 x 4 pixels under a tile, and the kernel, are each transformed into 16 *points*. At each point the
-channels are an ordinary matrix product, and a last transform gives the tile. The transforms only add,
+channels are an ordinary matmul, and a last transform gives the tile. The transforms only add,
 subtract and halve, so it rounds about as a plain sum does; larger tiles would not. A result still depends
 on nothing outside its own window.
 """
@@ -15,7 +15,7 @@ from itertools import product
 from cntk_bridge.backends.cpu.microkernel import Strip, VectorTiling, multiply, write
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native, Task
 from cntk_bridge.compiler.ir.dtypes import INT64
-from cntk_bridge.compiler.ir.extents import fixed, resolve
+from cntk_bridge.compiler.ir.extents import ceil_div, fixed, resolve
 from cntk_bridge.compiler.ir.kernel import Call
 from cntk_bridge.compiler.ir.routines import WinogradTiles
 from cntk_bridge.jit.llvm import Memory, Number, Val
@@ -69,7 +69,9 @@ class _Image:
 
     def pixels(self, tile: Sequence[Val], side: int, outside: Val) -> list[Memory]:
         """The channels of each pixel of a square; `outside` stands for those beyond the edge."""
-        sample, top, left = tile[0], tile[1] * 2 - self._before[0], tile[2] * 2 - self._before[1]
+        sample = tile[0]
+        top = tile[1] * 2 - self._before[0]
+        left = tile[2] * 2 - self._before[1]
         corner = self.memory.offset(((sample * self.height + top) * self.width + left) * self.channels)
         rows, columns = (
             [(start + i >= 0) & (start + i < length) for i in range(side)]
@@ -101,19 +103,19 @@ class _Tiles:
         before, shape = call.routine.padding, call.routine.result
         self.image = _Image(f, f.memory[call.operands[0]], fixed(call.shapes[0][1:]), before)
         self.results = _Image(f, results, shape)
-        self._grid = -(-shape[0] // 2), -(-shape[1] // 2)
+        self._grid = ceil_div(shape[0], 2), ceil_div(shape[1], 2)
         self._extent = call.shapes[0][0] * (self._grid[0] * self._grid[1])
         self.count = f.length(self._extent, call.counts)
-        self.channels, self.maps = self.image.channels, self.results.channels
+        self.channels, self.out_channels = self.image.channels, self.results.channels
         item = call.results[0].dtype.itemsize
-        each = 16 * (self.channels + self.maps) * item
+        each = 16 * (self.channels + self.out_channels) * item
         self.block = min(_BLOCK, (SCRATCH_BYTES - _RESERVE) // each // 8 * 8)
         self._scratch = Memory(f.scratch, results.dtype)
-        self.spare = self._scratch.at(self._plane(self.maps) * 16 + self._plane(self.channels) * 16)
+        self.spare = self._scratch.at(self._plane(self.out_channels) * 16 + self._plane(self.channels) * 16)
 
     def _plane(self, width: int) -> int:
         """An odd number of cache lines, or the planes would compete for the same sets of the cache."""
-        return (-(-self.block * width // _LINE) | 1) * _LINE
+        return (ceil_div(self.block * width, _LINE) | 1) * _LINE
 
     def place(self, number: Val) -> tuple[Val, Val, Val]:
         """A tile's sample, row and column."""
@@ -124,18 +126,21 @@ class _Tiles:
         return self._scratch.offset(point * self._plane(self.channels)).offset(tile * self.channels)
 
     def outputs(self, point: Number, tile: Number) -> Memory:
-        return self.inputs(16, 0).offset(point * self._plane(self.maps)).offset(tile * self.maps)
+        return (
+            self.inputs(16, 0).offset(point * self._plane(self.out_channels)).offset(tile * self.out_channels)
+        )
 
     def prefetch(self, image: _Image, first: Val, point: Val) -> None:
         """While a point is multiplied, ask for a sixteenth of the pixels near a block of tiles."""
-        size, tiles = image.height * image.width * image.channels, self._grid[0] * self._grid[1]
+        size = image.height * image.width * image.channels
+        tiles = self._grid[0] * self._grid[1]
         share = size * self.block // tiles // 16
         start = first * size // tiles + image.width * image.channels + point * share
         with first.f.loop(start, start + share, _LINE) as at:
             image.memory.prefetch(at, level=2)
 
     def native(self, f: Task, shares: int) -> Native:
-        work = 4 * self.channels * self.maps
+        work = 4 * self.channels * self.out_channels
         return Native(f, lambda counts: (resolve(self._extent, counts) * work, shares))
 
 
@@ -143,27 +148,31 @@ def _weights(points: Memory, channels: int, columns: VectorTiling, point: Number
     return points.offset(point * (channels * columns.vectors * columns.lanes))
 
 
-def kernel_points(call: Call) -> Native:
-    """From a kernel of (3, 3, channels, maps) to its points, each a matrix that is packed strip by strip."""
-    f, (channels, maps) = Task(call.buffers), fixed(call.shapes[0][2:])
+def transform_weights(call: Call) -> Native:
+    """From a kernel of (3, 3, in, out) to its points, each a matrix that is packed strip by strip."""
+    f = Task(call.buffers)
+    channels, out_channels = fixed(call.shapes[0][2:])
     kernel, points = f.memory[call.operands[0]], f.memory[call.results[0]]
-    columns = VectorTiling(f, maps, points.dtype)
+    columns = VectorTiling(f, out_channels, points.dtype)
     for strip in columns.strips():
         with f.loop(*f.share(f.const(channels, INT64))) as channel:
             row, offsets = strip.packed(points, channels, channel)
             with f.loop(0, len(offsets)) as i:
-                start = ((strip.first + i) * columns.lanes).min(maps - columns.lanes) + channel * maps
-                taps = [kernel.load(start + tap * channels * maps, columns.lanes) for tap in range(9)]
+                start = ((strip.first + i) * columns.lanes).min(
+                    out_channels - columns.lanes
+                ) + channel * out_channels
+                taps = [kernel.load(start + tap * channels * out_channels, columns.lanes) for tap in range(9)]
                 for point, value in enumerate(_both_ways(_taps, taps)):
                     _weights(row, channels, columns, point).store(i * columns.lanes, value)
-    return Native(f, lambda counts: (16 * channels * maps, 1))
+    return Native(f, lambda counts: (16 * channels * out_channels, 1))
 
 
 def convolve(call: Call) -> Native:
     """From an image and a kernel's points to the result."""
     f = Task(call.buffers)
     tiles = _Tiles(f, call, f.memory[call.results[0]])
-    columns, points = tiles.results.columns, f.memory[call.operands[1]]
+    columns = tiles.results.columns
+    points = f.memory[call.operands[1]]
 
     def weights(point: Val, strip: Strip, channel: Val) -> list[Val]:
         row, offsets = strip.packed(_weights(points, tiles.channels, columns, point), tiles.channels, channel)
@@ -181,7 +190,8 @@ def convolve(call: Call) -> Native:
                 with f.loop(0, count, columns.height) as top:
                     # Rows beyond the count hold leftovers, and their results are never read.
                     rows = [top + i for i in range(columns.height)]
-                    left, right = [tiles.inputs(point, i) for i in rows], partial(weights, point, strip)
+                    left = [tiles.inputs(point, i) for i in rows]
+                    right = partial(weights, point, strip)
                     block = multiply(left, 1, right, tiles.channels, strip)
                     write([tiles.outputs(point, i) for i in rows], strip, block)
         with f.loop(0, count) as i:
@@ -190,15 +200,17 @@ def convolve(call: Call) -> Native:
     return tiles.native(f, 2)
 
 
-def gradient_points(call: Call) -> Native:
+def weight_gradient(call: Call) -> Native:
     """From an image and the result's gradient to that of the kernel's points, for each part of the tiles.
 
     How many parts are used, which is the second result, follows from the number of tiles alone. So the sums
     do not depend on the number of threads. The third result is room for the sums of one group in each part.
     """
-    f, most = Task(call.buffers), fixed(call.results[0].shape)[0]
+    f = Task(call.buffers)
+    most = fixed(call.results[0].shape)[0]
     tiles = _Tiles(f, call, f.memory[call.operands[1]])
-    group, size = _GROUP_BLOCKS * tiles.block, tiles.channels * tiles.maps
+    group = _GROUP_BLOCKS * tiles.block
+    size = tiles.channels * tiles.out_channels
     parts = f.const(most, INT64)
     for _ in range(most.bit_length() - 1):
         parts = f.select(tiles.count < parts * _PART_TILES, (parts + 1) // 2, parts)
@@ -218,7 +230,7 @@ def gradient_points(call: Call) -> Native:
 
 
 def _sum_tiles(f: Task, tiles: _Tiles, begin: Val, end: Val, sums: Memory) -> None:
-    size = tiles.channels * tiles.maps
+    size = tiles.channels * tiles.out_channels
     with f.loop(begin, end.max(1), tiles.block) as first:
         count = (end - first).min(tiles.block)
         with f.loop(0, count) as i:
@@ -240,13 +252,14 @@ def _add_products(
         rows = [(top + i).min(channels - 1) if channels % height else top + i for i in range(height)]
         left = [tiles.inputs(point, 0).offset(i) for i in rows]
         block = multiply(left, channels, lambda i: strip.read(tiles.outputs(point, i)), count, strip)
-        targets = [sums.offset(i * tiles.maps) for i in rows]
+        targets = [sums.offset(i * tiles.out_channels) for i in rows]
         write(targets, strip, block, later)
 
 
-def gradient_taps(call: Call) -> Native:
-    """From the parts of `gradient_points` to the gradient of the kernel."""
-    f, (most, _, size) = Task(call.buffers), fixed(call.shapes[0])
+def sum_weight_gradient(call: Call) -> Native:
+    """From the parts of `weight_gradient` to the gradient of the kernel."""
+    f = Task(call.buffers)
+    most, _, size = fixed(call.shapes[0])
     points, taps = f.memory[call.operands[0]], f.memory[call.results[0]]
     lanes = VectorTiling(f, size, taps.dtype).lanes
     with f.loop(*f.share(f.const(size, INT64), lanes), lanes) as at:

@@ -24,7 +24,7 @@ from cntk_bridge.backends.cuda.cublas import WORKSPACE_BYTES, Cublas
 from cntk_bridge.backends.cuda.launch import CublasCall, Launch, TimeLoop
 from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler import debug, target
-from cntk_bridge.compiler.ir.extents import Count, resolve
+from cntk_bridge.compiler.ir.extents import Count, ceil_div, resolve
 from cntk_bridge.compiler.ir.kernel import Buffer, Schedule
 from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.schedule.memory import ALIGNMENT, pack
@@ -212,17 +212,18 @@ class CudaExecutable(Executable[_GraphBinding]):
     ) -> None:
         for item in work:
             if isinstance(item, Launch):
-                blocks = -(-resolve(item.items, capacities) // item.per_block)
+                blocks = ceil_div(resolve(item.items, capacities), item.per_block)
                 arguments = [np.uint64(addresses[x]) for x in item.buffers]
                 limits = [np.int64(resolve(x, capacities)) for x in item.limits]
-                kernel, stream = self._kernels[item.name], self.backend.capture_stream
+                kernel = self._kernels[item.name]
+                stream = self.backend.capture_stream
                 kernel((blocks,), (item.threads,), (*arguments, *limits), stream=stream)
             elif isinstance(item, TimeLoop):
                 addresses |= {
                     x: addresses[x.alias] for step in item.body.steps for x in step.buffers if x.alias
                 }
                 table = addresses[item.table]
-                # Each wave reads its two scalars straight from the table.
+                # Each time step reads its two scalars straight from the table.
                 for entry in range(table, table + 8 * resolve(item.table.size, capacities), 16):
                     addresses[item.body.offset], addresses[item.body.rows] = entry, entry + 8
                     self._enqueue(item.work, addresses, capacities)
@@ -233,11 +234,14 @@ class CudaExecutable(Executable[_GraphBinding]):
         self, binding: _GraphBinding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
     ) -> list[Array]:
         self._turn = (self._turn + 1) % _SLOTS
-        slot, stream, upload = self._slots[self._turn], self.backend.stream, self.backend.upload_stream
+        slot = self._slots[self._turn]
+        stream = self.backend.stream
+        upload = self.backend.upload_stream
         replay = binding.replays.get(slot) or self._capture(binding, slot)
         slot.used.synchronize()
         replay.scalars[:] = scalars
-        size, on_device = replay.scalars.nbytes, []
+        size = replay.scalars.nbytes
+        on_device = []
         for array, staging, place in zip(arrays, replay.fed, binding.staged, strict=True):
             if isinstance(array, np.ndarray):
                 staging[: array.size] = array

@@ -1,4 +1,4 @@
-"""Prints a kernel as CUDA C. A group of lanes takes each row and shares out each of its loops."""
+"""Generates a kernel as CUDA C. A group of lanes takes each row and shares out each of its loops."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from cntk_bridge.backends.emitter import Emitter, loaded
 from cntk_bridge.compiler.ir import expr as e
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
 from cntk_bridge.compiler.ir.expr import Expr
+from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.compiler.ir.kernel import IDENTITY, RUN_TERMS, Buffer, Kernel, Loop, Reduction, Store
 from cntk_bridge.compiler.ir.opcodes import FUNCTIONS, Opcode
 
@@ -70,15 +71,15 @@ def _lanes(kernel: Kernel) -> int:
 
 
 def generate_kernel(kernel: Kernel) -> Launch:
-    printer = _CudaKernelWriter(kernel)
+    writer = _CudaKernelWriter(kernel)
     written = {store.buffer for loop in kernel.loops for store in loop.stores}
     parameters = [
         f"{x.dtype.c}* b{i}" if x in written else f"const {x.dtype.c}* __restrict__ b{i}"
         for i, x in enumerate(kernel.buffers)
     ]
-    threads = printer.lanes * printer.rows_per_block
-    name, source = define(parameters, "\n".join(printer.lines), threads)
-    return Launch(name, source, kernel.buffers, kernel.rows, printer.rows_per_block, threads)
+    threads = writer.lanes * writer.rows_per_block
+    name, source = define(parameters, "\n".join(writer.lines), threads)
+    return Launch(name, source, kernel.buffers, kernel.rows, writer.rows_per_block, threads)
 
 
 class _CudaKernelWriter(Emitter[str]):
@@ -88,7 +89,7 @@ class _CudaKernelWriter(Emitter[str]):
         self.lines: list[str] = []
         self.names = {x: f"b{i}" for i, x in enumerate([*kernel.buffers, *kernel.private])}
         self.lanes = lanes = _lanes(kernel)
-        fours = {x: -(-width // 4) for x, width in kernel.private.items()}
+        fours = {x: ceil_div(width, 4) for x, width in kernel.private.items()}
         row_bytes = sum(4 * count * x.dtype.itemsize for x, count in fours.items())
         fitting = power_of_two(_SHARED_BYTES // max(row_bytes, 1) + 1) // 2
         self.rows_per_block = rows = 1 if lanes > _WARP else min(THREADS // 2 // lanes, fitting)
@@ -96,7 +97,8 @@ class _CudaKernelWriter(Emitter[str]):
         self.line(f"const i64 row = (i64)blockIdx.x * {rows} + slot;")
         self.line(f"if (row >= {self.value(kernel.row.end)}) return;")
         for buffer, count in fours.items():
-            name, kind = self.names[buffer], buffer.dtype.c
+            name = self.names[buffer]
+            kind = buffer.dtype.c
             self.line(f"__shared__ Four<{kind}> {name}_rows[{rows}][{count}];")
             self.line(f"{kind}* const {name} = ({kind}*){name}_rows[slot];")
         for i, loop in enumerate(kernel.loops):
@@ -136,7 +138,7 @@ class _CudaKernelWriter(Emitter[str]):
 
     @contextmanager
     def fours(self, loop: Loop, var: Expr | None) -> Iterator[None]:
-        """Repeat what is printed inside for four steps of `var`, whose loads are made four at a time."""
+        """Repeat what is generated inside for four steps of `var`, whose loads are made four at a time."""
         if var is None:
             yield
             return
@@ -146,10 +148,8 @@ class _CudaKernelWriter(Emitter[str]):
         steps = {var: f"({first} + j)"}
         for load in loop.loads():
             if len(load.args) == 1 and _in_fours(load.args[0], var) and load not in forwarded:
-                kind, start = (
-                    f"const Four<{load.dtype.c}>",
-                    self.element(load.attr, load.args[0] + var * -1),
-                )
+                kind = f"const Four<{load.dtype.c}>"
+                start = self.element(load.attr, load.args[0] + var * -1)
                 steps[load] = self.define(kind, f"*({kind}*)(&{start} + {first})") + ".at[j]"
         self.line("#pragma unroll")
         with self.block("for (int j = 0; j < 4; ++j)", steps):
@@ -190,19 +190,26 @@ class _CudaKernelWriter(Emitter[str]):
 
     def _reduce(self, loop: Loop, reduction: Reduction) -> None:
         """Lanes form a grid of results by terms, with neighbours in memory on neighbouring lanes."""
-        store, var, lanes = loop.stores[0], _vector_axis(loop), self.lanes
+        store = loop.stores[0]
+        var = _vector_axis(loop)
+        lanes = self.lanes
         step = 4 if var else 1
         if reduction.vertical:
             results = min(power_of_two(loop.size), lanes, _WARP)
-            terms, spacing = lanes // results, results
+            terms = lanes // results
+            spacing = results
             if lanes > _WARP and loop.size >= lanes:
                 results, terms, spacing = lanes, 1, 1
             result, term = f"lane % {results}", f"lane / {results}"
         else:
-            terms, spacing = min(power_of_two(reduction.work // step), lanes), 1
+            terms = min(power_of_two(reduction.work // step), lanes)
+            spacing = 1
             terms = terms if terms == lanes else min(terms, _WARP)
-            results, result, term = lanes // terms, f"lane / {terms}", f"lane % {terms}"
-        dtype, op = store.value.dtype, reduction.reducer.capitalize()
+            results = lanes // terms
+            result = f"lane / {terms}"
+            term = f"lane % {terms}"
+        dtype = store.value.dtype
+        op = reduction.reducer.capitalize()
         in_runs = reduction.needs_runs(dtype, terms)
         leading, *rest = reduction.ranges
         count = f"{self.value(leading.end)} * {math.prod(span.var.extent for span in rest)}"
@@ -253,7 +260,8 @@ class _CudaKernelWriter(Emitter[str]):
         if op is Opcode.NEG:
             return f"-{args[0]}"
         if op in FUNCTIONS:
-            name, suffix = "fabs" if op is Opcode.ABS else op, "f" if node.dtype is FLOAT32 else ""
+            name = "fabs" if op is Opcode.ABS else op
+            suffix = "f" if node.dtype is FLOAT32 else ""
             return f"{name}{suffix}({', '.join(args)})"
         if node.dtype == INT32:
             args = [f"(unsigned){x}" for x in args]  # so that overflow wraps around

@@ -1,4 +1,4 @@
-"""Matrix products through cuBLAS's C interface, which, unlike cupy.matmul, can be captured in a graph."""
+"""Matmuls through cuBLAS's C interface, which, unlike cupy.matmul, can be captured in a graph."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ class Cublas:
     """A handle on the current device, tied to one stream."""
 
     def __init__(self, stream: int, workspace: Any) -> None:
-        self._library, self._handle = library("cublas"), ctypes.c_void_p()
+        self._library = library("cublas")
+        self._handle = ctypes.c_void_p()
         self._workspace = workspace
         self._call("cublasCreate_v2", ctypes.byref(self._handle))
         self._call("cublasSetStream_v2", self._handle, ctypes.c_void_p(stream))

@@ -1,6 +1,6 @@
-"""A convolution's products, which read the windows of the image where they lie.
+"""Implicit GEMM: a convolution's matmuls, which read the windows of the image where they lie.
 
-cuBLAS would need them copied out, at nine times the image's size for a 3 x 3 kernel. A block computes a tile
+cuBLAS would need im2col, at nine times the image's size for a 3 x 3 kernel. A block computes a tile
 of the result from slices of both operands in shared memory, and fetches the next slices meanwhile.
 """
 
@@ -10,7 +10,7 @@ from math import prod
 from string import Template
 
 from cntk_bridge.backends.cuda.launch import THREADS, CublasCall, Launch, define, power_of_two, real_length
-from cntk_bridge.compiler.ir.extents import factor, volume
+from cntk_bridge.compiler.ir.extents import ceil_div, factor, volume
 from cntk_bridge.compiler.ir.kernel import Call
 from cntk_bridge.compiler.ir.routines import ImplicitGemm, StridedAxes
 
@@ -90,16 +90,21 @@ def _place(axes: StridedAxes) -> str:
     return " + ".join(places)
 
 
-def window_product(call: Call[ImplicitGemm]) -> list[Launch | CublasCall]:
+def implicit_gemm(call: Call[ImplicitGemm]) -> list[Launch | CublasCall]:
     """Windows times a kernel or, with `parts`, their transpose times a gradient, in so many partial sums."""
     routine = call.routine
-    offset, windows, cells, parts = routine.offset, routine.windows, routine.cells, routine.splits
-    (image, matrix), (result,), columns = call.operands, call.results, factor(call.shapes[1][1])
+    offset = routine.offset
+    windows = routine.windows
+    cells = routine.cells
+    parts = routine.splits
+    image, matrix = call.operands
+    (result,) = call.results
+    columns = factor(call.shapes[1][1])
     row_axes, term_axes = (cells, windows) if parts else (windows, cells)
     sizes = [volume(length for length, _ in axes) for axes in (row_axes, term_axes)]
     (rows, row_count), (terms, term_count) = (real_length(size, call) for size in sizes)
     width = max(power_of_two(columns), 16)
-    groups = -(-width // 64)
+    groups = ceil_div(width, 64)
     height = 16 * groups * THREADS // width
     # Neighbouring threads fetch neighbouring cells of a window.
     own_row, own_term = ("near", "far") if parts else ("far", "near")
@@ -122,5 +127,5 @@ def window_product(call: Call[ImplicitGemm]) -> list[Launch | CublasCall]:
     read = {"image": image, "matrix": matrix, **row_count, **term_count}
     parameters = [f"const {x.dtype.c}* __restrict__ {name}" for name, x in read.items()]
     name, source = define([*parameters, f"{result.dtype.c}* result"], body, THREADS)
-    items = -(-factor(sizes[0]) // height) * height * parts if parts else sizes[0]
+    items = ceil_div(factor(sizes[0]), height) * height * parts if parts else sizes[0]
     return [Launch(name, source, [*read.values(), result], items, height, THREADS)]

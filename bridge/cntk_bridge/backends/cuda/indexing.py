@@ -62,7 +62,7 @@ for (i64 first = 0; first < LENGTH; first += 32) {{
 }}"""
 
 
-def distinct(call: Call[Unique]) -> list[Launch | CublasCall]:
+def unique(call: Call[Unique]) -> list[Launch | CublasCall]:
     limit, (found, places, marks) = call.routine.limit, call.results
     launches: list[Launch | CublasCall] = [
         each(marks.size, {"marks": marks}, f"if (i < {marks.size}) marks[i] = 0;")
@@ -75,7 +75,7 @@ def distinct(call: Call[Unique]) -> list[Launch | CublasCall]:
     return [*launches, each(THREADS, buffers, _READ_MARKS.replace("WORDS", str(factor(marks.size))))]
 
 
-def buckets(call: Call) -> list[Launch | CublasCall]:
+def counting_sort(call: Call) -> list[Launch | CublasCall]:
     """A stable counting sort: the positions in order of index, and where each index's run begins and ends."""
     (indices,), (order, begins, ends) = call.operands, call.results
     length, count = real_length(indices.size, call)

@@ -34,7 +34,7 @@ class CublasCall(NamedTuple):
 
 
 class TimeLoop(NamedTuple):
-    """A scan: its body's work, once for each wave that its table has room for."""
+    """A scan: its body's work, once for each time step that its table has room for."""
 
     table: Buffer
     body: Repeat

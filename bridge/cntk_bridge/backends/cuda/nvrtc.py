@@ -45,7 +45,9 @@ def library(name: str) -> ctypes.CDLL:
 
 def compile_module(source: str, capability: str) -> bytes:
     """Machine code for a compute capability such as "90"; PTX if the GPU is newer than NVRTC."""
-    nvrtc, major, minor = library("nvrtc"), ctypes.c_int(), ctypes.c_int()
+    nvrtc = library("nvrtc")
+    major = ctypes.c_int()
+    minor = ctypes.c_int()
     nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
     key = "c" + digest(f"{major.value}.{minor.value}", capability, source)
     return cached(key, lambda: _compile(nvrtc, source, capability))
@@ -66,7 +68,8 @@ def _architecture(nvrtc: ctypes.CDLL, capability: int) -> str:
 
 
 def _compile(nvrtc: ctypes.CDLL, source: str, capability: str) -> bytes:
-    program, architecture = ctypes.c_void_p(), _architecture(nvrtc, int(capability))
+    program = ctypes.c_void_p()
+    architecture = _architecture(nvrtc, int(capability))
 
     def fetch(what: str) -> bytes:
         size = ctypes.c_size_t()

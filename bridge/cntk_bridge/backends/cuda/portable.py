@@ -1,4 +1,4 @@
-"""Prints a serial routine as a kernel, with a thread or a block of threads for each item."""
+"""Generates a portable routine as a kernel, with a thread or a block of threads for each item."""
 
 from __future__ import annotations
 
@@ -131,18 +131,22 @@ class _CudaWriter:
         i = self.define(first, INT64) + begin
         return self._block(f"for (; {i.text} < {self.like(i, end).text}; {i.text} += {step})", i)
 
-    def spread(self, begin: Any, end: Any) -> AbstractContextManager[_CudaValue]:
+    def parallel_loop(self, begin: Any, end: Any) -> AbstractContextManager[_CudaValue]:
         return self.loop(begin, end, "threadIdx.x", _THREADS)
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         self.lines.append("__syncthreads();")
 
 
-def serial(call: Call) -> list[Launch | CublasCall]:
-    w, routine, items = _CudaWriter(call), PORTABLE[type(call.routine)], call.shapes[0][0]
-    item = w.define("blockIdx.x" if routine.team else f"(i64)blockIdx.x * {_THREADS} + threadIdx.x", INT64)
+def generate_portable(call: Call) -> list[Launch | CublasCall]:
+    w = _CudaWriter(call)
+    routine = PORTABLE[type(call.routine)]
+    items = call.shapes[0][0]
+    item = w.define(
+        "blockIdx.x" if routine.per_block else f"(i64)blockIdx.x * {_THREADS} + threadIdx.x", INT64
+    )
     with w.when(item < w.length(items)):
         routine.write(w, call, item)
     parameters = [f"{x.dtype.c}* {x.text}" for x in w.arrays.values()]
     name, source = define(parameters, "\n".join(w.lines), _THREADS)
-    return [Launch(name, source, [*w.arrays], items, 1 if routine.team else _THREADS, _THREADS)]
+    return [Launch(name, source, [*w.arrays], items, 1 if routine.per_block else _THREADS, _THREADS)]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cntk_bridge.backends.cuda import implicit_gemm, indexing
 from cntk_bridge.backends.cuda.launch import THREADS, CublasCall, Launch, each, real_length
-from cntk_bridge.backends.cuda.portable import serial
+from cntk_bridge.backends.cuda.portable import generate_portable
 from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler.ir import routines
 from cntk_bridge.compiler.ir.extents import Dim
@@ -25,9 +25,9 @@ def _matmul(call: Call[routines.Matmul]) -> list[Launch | CublasCall]:
 
 
 ROUTINES: dict[type[routines.Routine], Callable[[Call], list[Launch | CublasCall]]] = {
-    routines.Unique: indexing.distinct,
-    routines.CountingSort: indexing.buckets,
+    routines.Unique: indexing.unique,
+    routines.CountingSort: indexing.counting_sort,
     routines.Matmul: _matmul,
-    routines.ImplicitGemm: implicit_gemm.window_product,
-    **dict.fromkeys(PORTABLE, serial),
+    routines.ImplicitGemm: implicit_gemm.implicit_gemm,
+    **dict.fromkeys(PORTABLE, generate_portable),
 }

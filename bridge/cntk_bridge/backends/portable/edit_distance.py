@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cntk_bridge.backends.portable.sequences import span
-from cntk_bridge.backends.portable.writer import PortableWriter, whole
+from cntk_bridge.backends.portable.writer import PortableWriter, as_index
 from cntk_bridge.compiler.ir import routines
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, INT32, INT64
 from cntk_bridge.compiler.ir.kernel import Call
@@ -23,7 +23,7 @@ def edit_distance(w: PortableWriter, call: Call[routines.EditDistance], item: An
         call.routine.insertion,
     )
     start, length = span(spans, item)
-    with w.spread(0, 1):
+    with w.parallel_loop(0, 1):
         for side, tokens in enumerate(given):
             count = w.cell(w.const(0, INT64))
             with w.loop(start, start + length) as i, w.when(tokens[i] >= 0):
@@ -31,8 +31,8 @@ def edit_distance(w: PortableWriter, call: Call[routines.EditDistance], item: An
                 count.set(count.get() + 1)
             result[item * 3 + 1 + side] = count.get().to(INT32)
         result[item * 3] = result[item * 3 + 1].max(result[item * 3 + 2])
-    w.meet()
-    m, n = whole(result[item * 3 + 1]), whole(result[item * 3 + 2])
+    w.barrier()
+    m, n = as_index(result[item * 3 + 1]), as_index(result[item * 3 + 2])
 
     def place(i: Any, j: Any) -> Any:
         return (start + (i - 1).max(0)) * 3 + (i + j) % 3
@@ -46,7 +46,7 @@ def edit_distance(w: PortableWriter, call: Call[routines.EditDistance], item: An
         return cost.get() + penalty, count.get()
 
     with w.loop(2, m + n + 1) as diagonal:
-        with w.spread((diagonal - n).max(1), (diagonal - 1).min(m) + 1) as i:
+        with w.parallel_loop((diagonal - n).max(1), (diagonal - 1).min(m) + 1) as i:
             j = diagonal - i
             same = kept[(start + i - 1) * 2].eq(kept[(start + j - 1) * 2 + 1])
             both = cell(i - 1, j - 1, w.select(same, w.const(0, FLOAT32), substitution))
@@ -60,4 +60,4 @@ def edit_distance(w: PortableWriter, call: Call[routines.EditDistance], item: An
             edits[place(i, j)] = count = w.select(same, count, count + 1)
             with w.when(i.eq(m) & j.eq(n)):
                 result[item * 3] = count
-        w.meet()
+        w.barrier()

@@ -12,7 +12,9 @@ from cntk_bridge.compiler.ir.opcodes import Opcode
 
 def _group_edge(w: PortableWriter, call: Call, item: Any, way: int) -> Any:
     """The first or the last sample of a run of equal numbers in the first operand."""
-    groups, last, edge = w.operands[0], w.length(call.shapes[0][0]) - 1, w.cell(item)
+    groups = w.operands[0]
+    last = w.length(call.shapes[0][0]) - 1
+    edge = w.cell(item)
 
     def goes_on() -> Any:
         neighbour = (edge.get() + way).max(0).min(last)
@@ -32,7 +34,8 @@ def _outranks(w: PortableWriter, i: Any, j: Any) -> Any:
 
 def group_ranks(w: PortableWriter, call: Call, item: Any) -> None:
     """A sample's rank in its group by score and by gain, and the group's first sample."""
-    gains, first = w.operands[2], _group_edge(w, call, item, -1)
+    gains = w.operands[2]
+    first = _group_edge(w, call, item, -1)
     by_score, by_gain = w.cell(w.const(0, INT32)), w.cell(w.const(0, INT32))
     with w.loop(first, _group_edge(w, call, item, 1) + 1) as j:
         better = (gains[j] > gains[item]) | (gains[j].eq(gains[item]) & (j < item))
@@ -47,7 +50,8 @@ def lambda_gradients(w: PortableWriter, call: Call, item: Any) -> None:
     _, scores, gains, discounts = w.operands
     total = w.cell(w.const(0, call.results[0].dtype))
     with w.loop(_group_edge(w, call, item, -1), _group_edge(w, call, item, 1) + 1) as j:
-        deficit, lead = gains[j] - gains[item], scores[item] - scores[j]
+        deficit = gains[j] - gains[item]
+        lead = scores[item] - scores[j]
         odds = w.function(Opcode.EXP, w.select(deficit < 0, lead, lead * -1))
         total.set(total.get() + deficit * w.function(Opcode.ABS, discounts[item] - discounts[j]) / (odds + 1))
     w.results[0][item] = total.get()

@@ -1,7 +1,4 @@
-"""The serial routines behind operations on whole sequences and on groups of samples.
-
-A span is a row of two numbers: where a sequence begins in an array, and its length.
-"""
+"""The portable routine for each kind of custom call."""
 
 from __future__ import annotations
 
@@ -15,10 +12,10 @@ from cntk_bridge.compiler.ir import routines
 
 PORTABLE: dict[type[routines.Routine], PortableRoutine] = {
     **top_k.ROUTINES,
-    routines.SequenceMax: PortableRoutine(sequence_max, 2, team=True),
-    routines.CtcPaths: PortableRoutine(ctc_paths, 64, team=True),
+    routines.SequenceMax: PortableRoutine(sequence_max, 2, per_block=True),
+    routines.CtcPaths: PortableRoutine(ctc_paths, 64, per_block=True),
     routines.CtcOccupancy: PortableRoutine(ctc_occupancy, 16),
-    routines.EditDistance: PortableRoutine(edit_distance, 64, team=True),
+    routines.EditDistance: PortableRoutine(edit_distance, 64, per_block=True),
     routines.GroupRanks: PortableRoutine(group_ranks, 64),
     routines.LambdaGradients: PortableRoutine(lambda_gradients, 256),
     routines.TopGains: PortableRoutine(top_gains, 8),

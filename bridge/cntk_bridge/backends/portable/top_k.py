@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from cntk_bridge.backends.portable.writer import PortableRoutine, PortableWriter, whole
+from cntk_bridge.backends.portable.writer import PortableRoutine, PortableWriter, as_index
 from cntk_bridge.compiler.ir import routines
 from cntk_bridge.compiler.ir.dtypes import INT32, INT64
 from cntk_bridge.compiler.ir.extents import factor
@@ -18,7 +18,7 @@ class _Heap:
         self._w, self._data_start, self._start = w, data_start, heap_start
 
     def __getitem__(self, place: Any) -> Any:
-        return whole(self._w.results[0][self._start + place])
+        return as_index(self._w.results[0][self._start + place])
 
     def __setitem__(self, place: Any, index: Any) -> None:
         self._w.results[0][self._start + place] = index.to(INT32)
@@ -49,7 +49,9 @@ class _Heap:
 def _top_k(w: PortableWriter, call: Call, row: Any) -> None:
     """The indices of a row's k largest, in order; the first of equals ranks higher. O(n log k)."""
     n, k = factor(call.shapes[0][1]), factor(call.results[0].shape[1])
-    heap, size, top = _Heap(w, row * n, row * k), w.const(k, INT64), w.const(0, INT64)
+    heap = _Heap(w, row * n, row * k)
+    size = w.const(k, INT64)
+    top = w.const(0, INT64)
     with w.loop(0, k) as i:
         last = size - 1 - i
         heap.sift_down(last, size, last)
@@ -65,23 +67,23 @@ def _take_along(w: PortableWriter, call: Call, row: Any) -> None:
     """The elements of a row at that row's indices."""
     (data, indices), (result,) = w.operands, w.results
     n, k = (factor(shape[1]) for shape in call.shapes)
-    with w.spread(row * k, (row + 1) * k) as i:
-        result[i] = data[row * n + whole(indices[i])]
+    with w.parallel_loop(row * k, (row + 1) * k) as i:
+        result[i] = data[row * n + as_index(indices[i])]
 
 
 def _put_along(w: PortableWriter, call: Call, row: Any) -> None:
     """A row of zeros, but for the given elements at their distinct indices."""
     (data, indices), (result,) = w.operands, w.results
     n, k = factor(call.results[0].shape[1]), factor(call.shapes[1][1])
-    with w.spread(row * n, (row + 1) * n) as i:
+    with w.parallel_loop(row * n, (row + 1) * n) as i:
         result[i] = 0
-    w.meet()
-    with w.spread(row * k, (row + 1) * k) as i:
-        result[row * n + whole(indices[i])] = data[i]
+    w.barrier()
+    with w.parallel_loop(row * k, (row + 1) * k) as i:
+        result[row * n + as_index(indices[i])] = data[i]
 
 
 ROUTINES: dict[type[routines.Routine], PortableRoutine] = {
     routines.TopK: PortableRoutine(_top_k, 4),
-    routines.TakeAlong: PortableRoutine(_take_along, 1, team=True),
-    routines.PutAlong: PortableRoutine(_put_along, 1, team=True),
+    routines.TakeAlong: PortableRoutine(_take_along, 1, per_block=True),
+    routines.PutAlong: PortableRoutine(_put_along, 1, per_block=True),
 }

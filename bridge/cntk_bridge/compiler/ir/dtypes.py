@@ -14,7 +14,10 @@ class DType(StrEnum):
 
     def __new__(cls, name: str, bits: int = 0, llvm: str = "", c: str = "") -> DType:
         member = str.__new__(cls, name)
-        member._value_, member.bits, member.llvm, member.c = name, bits, llvm, c
+        member._value_ = name
+        member.bits = bits
+        member.llvm = llvm
+        member.c = c
         return member
 
     FLOAT32 = "float32", 32, "float", "float"

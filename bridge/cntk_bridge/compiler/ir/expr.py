@@ -33,7 +33,10 @@ class Expr:
         node = _nodes.get(key)
         if node is None:
             node = object.__new__(cls)
-            node.op, node.args, node.dtype, node.attr = op, args, dtype, attr
+            node.op = op
+            node.args = args
+            node.dtype = dtype
+            node.attr = attr
             node.vars = frozenset([node]) if op is Opcode.VAR else frozenset().union(*(x.vars for x in args))
             node.low, node.high = _bounds(node)
             _nodes[key] = node
@@ -159,7 +162,8 @@ def _divide(index: Expr, divisor: int) -> tuple[Expr, Expr]:
 
 def flatten(coords: Sequence[Expr], shape: Shape) -> Expr:
     """The row-major position of the coordinates."""
-    parts, step = [], 1
+    parts = []
+    step = 1
     for coord, extent in zip(reversed(coords), reversed(shape), strict=True):
         parts.append((coord, step))
         step *= factor(extent)

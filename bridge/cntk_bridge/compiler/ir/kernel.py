@@ -186,7 +186,9 @@ class Repeat:
     phases: list[list[Kernel | Call]]
     offset: Buffer
     rows: Buffer
-    cursor: Buffer = field(default_factory=lambda: Buffer((2,), INT64))  # the wave, and whether it exists
+    cursor: Buffer = field(
+        default_factory=lambda: Buffer((2,), INT64)
+    )  # the time step, and whether it exists
 
     @cached_property
     def steps(self) -> list[Kernel | Call]:
@@ -232,7 +234,7 @@ class Schedule:
     """The steps of a phase may run at the same time; phases run in order."""
 
     phases: list[list[Kernel | Call]]
-    prepacking_phases: int  # the first so many need to run only when a watched array has changed
+    prepacking_phases: int  # the first so many need to run only when a weight has changed
     counts: list[Count]
     scalars: list[Buffer]  # the counts, then the program's scalars
     fed: list[Buffer]

@@ -1,4 +1,4 @@
-"""The primitives beyond elementwise arithmetic: inputs, reductions, gathers, products."""
+"""The primitives beyond elementwise arithmetic: inputs, reductions, gathers, matmuls."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import FLOAT64, INT32, DType
-from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Shape, factor, fixed, volume
+from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Shape, ceil_div, factor, fixed, volume
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.routines import Matmul, Routine, Unique
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, const, expand, reshape, unshaped, where
@@ -28,7 +28,7 @@ class Reduce(NamedTuple):
 
 @dataclass(frozen=True)
 class Delay:
-    """`key` names a delay's definition in the program. No wave has more rows than `widest`."""
+    """`key` names a delay's definition in the program. No time step has more rows than `widest`."""
 
     key: Hashable
     widest: Extent
@@ -87,7 +87,7 @@ def total(x: Tensor) -> Tensor:
     return reshape(reduce("sum", x, range(len(x.shape))), ())
 
 
-def is_product(node: Tensor) -> bool:
+def is_matmul(node: Tensor) -> bool:
     """Whether a node is a sum of products in which both factors are used for several results."""
     source = node.sources[0]
     return (
@@ -139,15 +139,15 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def delay(
-    what: Delay, shape: Shape, dtype: DType, links: Sequence[Tensor], waves: Sequence[Tensor]
+    what: Delay, shape: Shape, dtype: DType, links: Sequence[Tensor], time_steps: Sequence[Tensor]
 ) -> Tensor:
     """Rows of a tensor that is defined later, and may itself depend on this one.
 
     `links` are the row that each row reads, or -1, and the row that reads each row, or -1.
-    `waves` are a list of all rows and two tables of (offset in that list, count), padded with zeros to
+    `time_steps` are a list of all rows and two tables of (offset in that list, count), padded with zeros to
     a `memory.capacity`. The first puts each row after the one it reads; the second is the first reversed.
     """
-    return Tensor(Opcode.DELAY, (*links, *waves), shape, dtype, what)
+    return Tensor(Opcode.DELAY, (*links, *time_steps), shape, dtype, what)
 
 
 def sparse(rows: Tensor, columns: Tensor, values: Tensor, shape: Shape) -> Tensor:
@@ -156,7 +156,8 @@ def sparse(rows: Tensor, columns: Tensor, values: Tensor, shape: Shape) -> Tenso
 
 
 def densified(matrix: Tensor) -> Tensor:
-    (rows, columns, values), width = matrix.sources, factor(matrix.shape[1])
+    rows, columns, values = matrix.sources
+    width = factor(matrix.shape[1])
     places = rows * width + columns
     return reshape(put(const(0, (matrix.size,), matrix.dtype), places, values), matrix.shape)
 
@@ -177,7 +178,7 @@ def unique(indices: Sequence[Tensor], limit: int) -> tuple[Tensor, Tensor]:
     The table is undefined at indices that do not occur.
     """
     count = Count((tuple(indices), limit), tuple(index.shape[0] for index in indices), limit)
-    marks: Shape = (-(-limit // 32),)
+    marks: Shape = (ceil_div(limit, 32),)
     routine = Unique(limit, extras=(((limit,), INT32), (marks, INT32)), counts=count)
     found = custom_call(routine, indices, (Dim(count),), INT32)
     return found, extra_result(found, 0)

@@ -30,7 +30,11 @@ class Tensor:
         node = _nodes.get(key)
         if node is None:
             node = object.__new__(cls)
-            node.op, node.sources, node.shape, node.dtype, node.attr = op, sources, shape, dtype, attr
+            node.op = op
+            node.sources = sources
+            node.shape = shape
+            node.dtype = dtype
+            node.attr = attr
             _nodes[key] = node
         return node
 
@@ -147,7 +151,8 @@ def expand(x: Tensor, shape: Shape) -> Tensor:
 def apply(op: Opcode, *operands: Operand) -> Tensor:
     """An elementwise primitive, with NumPy's broadcasting. `pow` needs a positive base."""
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    dtype, rank = tensors[-1].dtype, max(len(x.shape) for x in tensors)
+    dtype = tensors[-1].dtype
+    rank = max(len(x.shape) for x in tensors)
     if any(x.dtype != dtype for x in tensors):
         raise TypeError(f"{op} mixes {' and '.join(x.dtype for x in tensors)}")
     padded = [(1,) * (rank - len(x.shape)) + x.shape for x in tensors]

@@ -65,7 +65,8 @@ def restoring_order(x: Tensor) -> list[int] | None:
 def permute(x: Tensor, order: Sequence[int]) -> Tensor:
     """Axis i of the result is axis order[i] of `x`."""
     if restoring := restoring_order(x):
-        x, order = x.sources[0], [restoring.index(axis) for axis in order]
+        x = x.sources[0]
+        order = [restoring.index(axis) for axis in order]
     shape = tuple(x.shape[axis] for axis in order)
     return view(x, shape, [along(order.index(axis)) for axis in range(len(order))])
 
@@ -117,7 +118,9 @@ def without_padding(node: Tensor, store: Callable[[Tensor], Tensor]) -> Tensor |
 
 def strides(node: Tensor) -> tuple[int, list[int]]:
     """Where a view with no padding starts in its source's memory, and how far each axis steps there."""
-    offset, steps, shape = 0, [0] * len(node.shape), node.sources[0].shape
+    offset = 0
+    steps = [0] * len(node.shape)
+    shape = node.sources[0].shape
     for i, read in enumerate(node.attr.reads):
         size = factor(volume(shape[i + 1 :]))
         offset += read.offset * size
@@ -131,7 +134,8 @@ def inverse(node: Tensor, values: Tensor) -> tuple[Tensor, range]:
 
     A place may be read more than once, so the result has further axes, to be summed; they are returned.
     """
-    source, (reads, _) = node.sources[0], node.attr
+    source = node.sources[0]
+    reads, _ = node.attr
     leading = {read.terms[0][0]: axis for axis, read in enumerate(reads)}
     others = [axis for axis in range(len(node.shape)) if axis not in leading]
     # The further axes go right after the first, so that the last ones stay contiguous.

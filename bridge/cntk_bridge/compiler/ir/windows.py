@@ -1,4 +1,4 @@
-"""Sliding windows and convolution, as views and products.
+"""Sliding windows and convolution, as views and matmuls.
 
 Images are channels-last here, (samples, *space, channels), so that vectors run along the channels.
 """
@@ -110,7 +110,8 @@ def _interleave(x: Tensor, phases: Sequence[_Phases], lengths: Sequence[int]) ->
 
 def _spread(values: Tensor, phases: Sequence[_Phases]) -> Tensor:
     """The cells of windows, by where they came from: (samples, q and r of each axis, *taps, channels)."""
-    back, taps = [a.over_windows for a in phases], 1 + 2 * len(phases)
+    back = [a.over_windows for a in phases]
+    taps = 1 + 2 * len(phases)
     places = (n for a in phases for n in (a.over_windows.count, a.forward.stride))
     which = [Read(((1 + 2 * i, 1), (taps + i, w.dilation)), -w.before) for i, w in enumerate(back)]
     cells = [a.cell(taps + i, 2 + 2 * i) for i, a in enumerate(phases)]
@@ -144,9 +145,11 @@ def send_back(
 
     Each place looks at the choices of the windows over it, so that no whole window is ever stored.
     """
-    rank, phases = len(geometry), [*map(_Phases.of, geometry, lengths)]
+    rank = len(geometry)
+    phases = [*map(_Phases.of, geometry, lengths)]
     back = [a.over_windows for a in phases]
-    taps, channels = [w.size for w in back], chosen.shape[-1]
+    taps = [w.size for w in back]
+    channels = chosen.shape[-1]
     pooled = (*chosen.shape[: 1 + rank], channels)
     shape = (pooled[0], *(n for w in back for n in (w.count, 1)), *taps, channels)
 
@@ -167,7 +170,7 @@ def send_back(
 
 
 def convolve(x: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:
-    """Correlate with a kernel of shape (*sizes, groups, channels in a group, maps in a group)."""
+    """Correlate with a kernel of shape (*sizes, groups, channels in a group, output channels in a group)."""
 
     def gradient(g: Tensor, y: Tensor, x: Tensor, kernel: Tensor) -> list[Tensor]:
         return [
@@ -196,32 +199,35 @@ def _patches(x: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:
 
 
 def _convolved(x: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:
-    patches, rank = _patches(x, kernel, geometry), len(geometry)
-    groups, _, maps = fixed(kernel.shape[-3:])
+    patches = _patches(x, kernel, geometry)
+    rank = len(geometry)
+    groups, _, out_channels = fixed(kernel.shape[-3:])
     if groups == 1:
-        result = p.matmul(patches, reshape(kernel, (patches.shape[1], maps)))
+        result = p.matmul(patches, reshape(kernel, (patches.shape[1], out_channels)))
     else:
         result = p.reduce("sum", patches * p.materialize(kernel), [*range(1 + rank, 1 + 2 * rank), -2])
-    return reshape(result, (x.shape[0], *(w.count for w in geometry), groups * maps))
+    return reshape(result, (x.shape[0], *(w.count for w in geometry), groups * out_channels))
 
 
 def _kernel_gradient(x: Tensor, g: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:
-    patches, rank = _patches(x, kernel, geometry), len(geometry)
-    groups, _, maps = fixed(kernel.shape[-3:])
+    patches = _patches(x, kernel, geometry)
+    rank = len(geometry)
+    groups, _, out_channels = fixed(kernel.shape[-3:])
     if groups == 1:
-        return reshape(p.matmul(patches, reshape(g, (patches.shape[0], maps)), True), kernel.shape)
-    spread: tuple[Extent, ...] = (*g.shape[:-1], *(1,) * rank, groups, 1, maps)
+        return reshape(p.matmul(patches, reshape(g, (patches.shape[0], out_channels)), True), kernel.shape)
+    spread: tuple[Extent, ...] = (*g.shape[:-1], *(1,) * rank, groups, 1, out_channels)
     return reshape(p.reduce("sum", patches * reshape(g, spread), range(1 + rank)), kernel.shape)
 
 
 def _transposed(y: Tensor, kernel: Tensor, geometry: Geometry, lengths: Sequence[int]) -> Tensor:
-    """A convolution too: the flipped kernel, with each phase as further maps."""
-    rank, phases = len(geometry), [*map(_Phases.of, geometry, lengths)]
+    """A convolution too: the flipped kernel, with each phase as further output channels."""
+    rank = len(geometry)
+    phases = [*map(_Phases.of, geometry, lengths)]
     back, strides = [a.over_windows for a in phases], [w.stride for w in geometry]
-    groups, channels, maps = fixed(kernel.shape[-3:])
+    groups, channels, out_channels = fixed(kernel.shape[-3:])
     taps = tuple(w.size for w in back)
     cells = [a.cell(i, 2 + rank + i) for i, a in enumerate(phases)]
     reads = [*cells, along(rank), along(2 + 2 * rank), along(1 + rank)]
-    flipped = view(kernel, (*taps, groups, maps, *strides, channels), reads)
-    result = _convolved(y, reshape(flipped, (*taps, groups, maps, prod(strides) * channels)), back)
+    flipped = view(kernel, (*taps, groups, out_channels, *strides, channels), reads)
+    result = _convolved(y, reshape(flipped, (*taps, groups, out_channels, prod(strides) * channels)), back)
     return _interleave(reshape(result, (*result.shape[:-1], groups, *strides, channels)), phases, lengths)

@@ -12,11 +12,11 @@ from cntk_bridge.compiler.target import Target
 
 
 def update_in_place(old: Tensor, new: Tensor, target: Target) -> Tensor:
-    """Turn `old - rate * gradient` into an update of the touched rows, or the addition of a product.
+    """Turn `old - rate * gradient` into an update of the touched rows, or the addition of a matmul.
 
     A row's terms are summed before they meet it, because each alone may be too small to change a weight.
     """
-    if target.direct_products and (added := matmul.added_product(old, new)):
+    if target.generates_matmul and (added := matmul.fuse_weight_update(old, new)):
         return added
     part = added_in_place(old, new)
     if part is None or isinstance(part.height, Dim):

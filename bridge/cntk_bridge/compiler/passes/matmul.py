@@ -1,4 +1,4 @@
-"""Rewrites that choose how each matrix product is done. All but `in_windows` are for the CPU."""
+"""Rewrites that choose how each matmul is done. All but `implicit_gemm` are for the CPU."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT64
-from cntk_bridge.compiler.ir.extents import Dim, factor, fixed, volume
+from cntk_bridge.compiler.ir.extents import Dim, ceil_div, factor, fixed, volume
 from cntk_bridge.compiler.ir.opcodes import ELEMENTWISE, Opcode
 from cntk_bridge.compiler.ir.primitives import materialize_once
 from cntk_bridge.compiler.ir.routines import (
@@ -24,24 +24,26 @@ from cntk_bridge.compiler.ir.views import permute, strides, without_padding
 from cntk_bridge.compiler.ir.windows import plain_padding
 from cntk_bridge.compiler.sparse_gradients import uniform
 
-# With more weights than this, in a convolution or in another product, BLAS's own blocking wins.
+# With more weights than this, in a convolution or in another matmul, BLAS's own blocking wins.
 _DIRECT_WEIGHTS, _SMALL_WEIGHTS = 1 << 17, 1 << 15
 # From this many rows of weights on, adding two partial results costs next to nothing.
 _TALL = 512
-# Winograd's transforms pay from this many channels and maps on. Beyond so many bytes of both together, a
-# thread has no room for a block of tiles.
+# Winograd's transforms pay from this many input and output channels on. Beyond so many bytes of both
+# together, a thread has no room for a block of tiles.
 _FEWEST_CHANNELS, _MOST_PIXEL_BYTES = 16, 4096
 # A kernel's gradient is summed in parts, for threads to share, that take at most this many elements in all.
 _MOST_PARTS, _FEWEST_PARTS, _PART_ROOM = 16, 4, 1 << 22
 _MOST_GPU_PARTS, _GPU_PART_ROOM = 256, 1 << 20
-# With more maps than this, copying the windows out is cheap beside the product, at which cuBLAS is better.
-_MOST_MAPS = 128
+# With more output channels than this, im2col is cheap beside the matmul, at which cuBLAS is better.
+_MOST_OUT_CHANNELS = 128
 
 
-def added_product(old: Tensor, new: Tensor) -> Tensor | None:
+def fuse_weight_update(old: Tensor, new: Tensor) -> Tensor | None:
+    """`old - rate * gradient` as one GEMM that adds to the weights, if the gradient is a dense matmul."""
     if new.op is not Opcode.SUB or new.sources[0] is not old or new.sources[1].op is not Opcode.MUL:
         return None
-    rate, gradient = uniform(new.sources[1].sources[0]), unshaped(new.sources[1].sources[1])
+    rate = uniform(new.sources[1].sources[0])
+    gradient = unshaped(new.sources[1].sources[1])
     if rate is None or gradient.attr != Matmul(transpose_a=True):
         return None
     samples = gradient.sources[0]  # so neither operand is an array that is being updated
@@ -56,8 +58,8 @@ def added_product(old: Tensor, new: Tensor) -> Tensor | None:
     )
 
 
-def halved(node: Tensor) -> Tensor:
-    """Multiply tall weights as two halves of their rows.
+def split_k(node: Tensor) -> Tensor:
+    """Split-K: multiply tall weights as two halves of their rows, and add the results.
 
     Their gradient and update are divided by rows too, so each row stays in one core's cache.
     """
@@ -76,7 +78,7 @@ def _small(weights: Tensor) -> bool:
     return isinstance(weights.size, int) and weights.size <= _SMALL_WEIGHTS
 
 
-def untransposed(looped: Container[Tensor], node: Tensor) -> Tensor:
+def pretranspose_weights(looped: Container[Tensor], node: Tensor) -> Tensor:
     """Transpose weights once, ahead of any loop, if they are small or a loop multiplies by them."""
     if node.attr != Matmul(transpose_b=True):
         return node
@@ -98,14 +100,14 @@ def _read_in_place(matrix: Tensor) -> tuple[Tensor, int] | None:
 
 
 def _by_plain_matrix(node: Tensor) -> bool:
-    """Whether this is a matrix product whose right operand is not transposed."""
+    """Whether this is a matmul whose right operand is not transposed."""
     return isinstance(node.attr, Matmul) and not node.attr.transpose_b
 
 
-def direct_product(node: Tensor) -> Tensor:
+def generated_matmul(node: Tensor) -> Tensor:
     """Multiply in generated code if the weights stay in cache.
 
-    Unlike BLAS it repacks nothing, reads the windows of an image where they lie, and fuses with its users.
+    Unlike BLAS it repacks nothing, needs no im2col for a convolution, and fuses with its users.
     """
     if not _by_plain_matrix(node):
         return node
@@ -118,12 +120,15 @@ def direct_product(node: Tensor) -> Tensor:
     elif transposed or not _small(b):
         return node
     else:
-        cut, split = _in_memory(a), 1
+        cut = _in_memory(a)
+        split = 1
     rank = len(cut.shape)
     if transposed:
-        shape, axes = (*cut.shape[:split], *(1,) * (rank - split), columns), range(split)
+        shape = (*cut.shape[:split], *(1,) * (rank - split), columns)
+        axes = range(split)
     else:
-        shape, axes = (*cut.shape[split:], columns), range(split, rank)
+        shape = (*cut.shape[split:], columns)
+        axes = range(split, rank)
     return reshape(
         p.reduce("sum", reshape(cut, (*cut.shape, 1)) * reshape(_in_memory(b), shape), axes), node.shape
     )
@@ -133,45 +138,50 @@ def winograd(node: Tensor) -> Tensor:
     """A 3 x 3 convolution of stride 1, or its kernel's gradient, with fewer than half the multiplications."""
     if not _by_plain_matrix(node):
         return node
-    (a, b), cut = node.sources, unshaped(node.sources[0])
+    a, b = node.sources
+    cut = unshaped(node.sources[0])
     before = plain_padding(cut, (3, 3))
     if before is None or a.shape[1] != volume(cut.shape[3:]):
         return node
-    image, (height, width, channels, maps) = (
-        cut.sources[0],
-        fixed((*cut.shape[1:3], cut.shape[-1], b.shape[1])),
-    )
-    tiles = -(-height // 2) * -(-width // 2)
+    image = cut.sources[0]
+    height, width, channels, out_channels = fixed((*cut.shape[1:3], cut.shape[-1], b.shape[1]))
+    tiles = ceil_div(height, 2) * ceil_div(width, 2)
     if (
-        min(channels, maps) < _FEWEST_CHANNELS
-        or (channels + maps) * node.dtype.itemsize > _MOST_PIXEL_BYTES
+        min(channels, out_channels) < _FEWEST_CHANNELS
+        or (channels + out_channels) * node.dtype.itemsize > _MOST_PIXEL_BYTES
         or 3 * height * width < 8 * tiles  # too much of the tiles hangs over the edge
     ):
         return node
-    settings = (before, (height, width, maps))
+    settings = (before, (height, width, out_channels))
     if not node.attr.transpose_a:
-        room = 16 * channels * -(-maps // _FEWEST_CHANNELS) * _FEWEST_CHANNELS  # for whole vectors
-        points = p.custom_call(WinogradWeights(), [reshape(b, (3, 3, channels, maps))], (room,), node.dtype)
+        room = (
+            16 * channels * ceil_div(out_channels, _FEWEST_CHANNELS) * _FEWEST_CHANNELS
+        )  # for whole vectors
+        points = p.custom_call(
+            WinogradWeights(), [reshape(b, (3, 3, channels, out_channels))], (room,), node.dtype
+        )
         return p.custom_call(WinogradConvolution(*settings), [image, points], node.shape, node.dtype)
-    parts = min(_PART_ROOM // (16 * channels * maps), _MOST_PARTS)
+    parts = min(_PART_ROOM // (16 * channels * out_channels), _MOST_PARTS)
     if parts < _FEWEST_PARTS:
         return node
-    shape = (1 << parts.bit_length() - 1, 16, channels * maps)
+    shape = (1 << parts.bit_length() - 1, 16, channels * out_channels)
     routine = WinogradGradient(*settings, extras=(((1,), INT64), (shape, node.dtype)))
     points = p.custom_call(routine, [image, b], shape, node.dtype)
     return p.custom_call(WinogradGradientSum(), [points, p.extra_result(points, 0)], node.shape, node.dtype)
 
 
-def in_windows(node: Tensor) -> Tensor:
-    """On a GPU, a convolution with few maps, or its kernel's gradient, without a copy of the windows."""
+def implicit_gemm(node: Tensor) -> Tensor:
+    """GPU convolution, or its weight gradient, without im2col. For at most 128 output channels."""
     if not _by_plain_matrix(node):
         return node
-    (a, b), cut = node.sources, unshaped(node.sources[0])
+    a, b = node.sources
+    cut = unshaped(node.sources[0])
     overlapping = cut.op is Opcode.VIEW and any(len(read.terms) > 1 for read in cut.attr.reads)
-    found = _read_in_place(a) if overlapping and factor(b.shape[1]) <= _MOST_MAPS else None
+    found = _read_in_place(a) if overlapping and factor(b.shape[1]) <= _MOST_OUT_CHANNELS else None
     if not found or found[0].op is not Opcode.VIEW or not found[1]:
         return node
-    (cut, split), (offset, steps) = found, strides(found[0])
+    cut, split = found
+    offset, steps = strides(found[0])
     axes = tuple(zip(cut.shape, steps, strict=True))
     parts = min(max(_GPU_PART_ROOM // factor(node.size), 1), _MOST_GPU_PARTS) if node.attr.transpose_a else 0
     routine = ImplicitGemm(offset, axes[:split], axes[split:], parts)

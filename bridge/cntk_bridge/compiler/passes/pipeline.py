@@ -16,7 +16,7 @@ from cntk_bridge.compiler.ir.tensor import Tensor, cast, reshape
 from cntk_bridge.compiler.ir.verifier import verify
 from cntk_bridge.compiler.passes import matmul
 from cntk_bridge.compiler.passes.in_place import update_in_place
-from cntk_bridge.compiler.passes.row_update_fusion import with_lone_samples
+from cntk_bridge.compiler.passes.row_update_fusion import fuse_row_updates
 from cntk_bridge.compiler.passes.scans import close_loops, read_in_loops
 from cntk_bridge.compiler.passes.summation import lower_scatter, split_reduction
 from cntk_bridge.compiler.target import Target
@@ -38,9 +38,9 @@ def _decompose(program: Program, target: Target) -> Program:
 
 
 def _transpose_weights(program: Program, target: Target) -> Program:
-    if not target.direct_products:
+    if not target.generates_matmul:
         return program
-    return rewrite(program, partial(matmul.untransposed, read_in_loops(program)))
+    return rewrite(program, partial(matmul.pretranspose_weights, read_in_loops(program)))
 
 
 def _close_loops(program: Program, target: Target) -> Program:
@@ -53,8 +53,8 @@ def _update_in_place(program: Program, target: Target) -> Program:
 
 
 def _choose_algorithms(program: Program, target: Target) -> Program:
-    on_cpu = [matmul.winograd, matmul.direct_product, matmul.halved]
-    ways = on_cpu if target.direct_products else [matmul.in_windows]
+    on_cpu = [matmul.winograd, matmul.generated_matmul, matmul.split_k]
+    ways = on_cpu if target.generates_matmul else [matmul.implicit_gemm]
     return rewrite(program, partial(lower_scatter, target), *ways)
 
 
@@ -66,7 +66,7 @@ _PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     _decompose,
     _transpose_weights,
     _close_loops,
-    with_lone_samples,
+    fuse_row_updates,
     _update_in_place,
     _choose_algorithms,
     _split_reductions,

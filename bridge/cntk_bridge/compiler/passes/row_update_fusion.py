@@ -1,7 +1,7 @@
 """Updates tables that no cache holds while a sample's rows are still at hand.
 
 Adding sorted sums to tables that read each other's rows fetches each row from memory three or four times.
-A *lone* sample shares none of its rows with another, so nothing can need their old values once it is done.
+If a sample shares none of its rows with another, nothing can need their old values once it is done.
 It updates them itself, straight after its forward pass. Only the other samples are sorted.
 """
 
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT32
-from cntk_bridge.compiler.ir.extents import factor
+from cntk_bridge.compiler.ir.extents import ceil_div, factor
 from cntk_bridge.compiler.ir.opcodes import ELEMENTWISE, Opcode
 from cntk_bridge.compiler.ir.primitives import ALWAYS_MATERIALIZED
 from cntk_bridge.compiler.ir.program import Program
@@ -36,17 +36,17 @@ class _Lookup(NamedTuple):
         return p.gather(self.table, index)
 
 
-def with_lone_samples(program: Program, target: Target) -> Program:
+def fuse_row_updates(program: Program, target: Target) -> Program:
     lookups = _lookups(program, target)
     own = {x.read(x.indices): x for x in lookups.values()}
     formulas = {old: _formula(x.rows, lookups, own) for old, x in lookups.items()}
     if not lookups or not all(formulas.values()):
         return program
     first, *others = (_occurs_once(x.indices, factor(x.table.shape[0])) for x in lookups.values())
-    lone = p.materialize(prod(others, start=first))
-    rest = {x.indices: p.materialize(where(lone, -1, x.indices)) for x in lookups.values()}
-    # The same indices, but the forward pass now waits for `lone`, and so can share the update's kernel.
-    waiting = {index: where(lone, index, others) for index, others in rest.items()}
+    unshared = p.materialize(prod(others, start=first))
+    rest = {x.indices: p.materialize(where(unshared, -1, x.indices)) for x in lookups.values()}
+    # The same indices, but the forward pass now waits for `unshared`, and so can share the update's kernel.
+    waiting = {index: where(unshared, index, others) for index, others in rest.items()}
     reads = {read: x.read(waiting[x.indices]) for read, x in own.items()}
     later = {read: x.read(rest[x.indices]) for read, x in own.items()}
 
@@ -65,8 +65,16 @@ def with_lone_samples(program: Program, target: Target) -> Program:
     beside = frozenset(x.index.shape[0] for x in sorted_rows.values())
     updates = {old: done[new] for old, new in program.updates.items()}
     for old, x in lookups.items():
-        rows, index = sorted_rows[old], waiting[x.indices]
-        sources = (x.table, rows.index, rows.read(old) + rows.sums, index, x.read(index) + done[x.rows], lone)
+        rows = sorted_rows[old]
+        index = waiting[x.indices]
+        sources = (
+            x.table,
+            rows.index,
+            rows.read(old) + rows.sums,
+            index,
+            x.read(index) + done[x.rows],
+            unshared,
+        )
         updates[old] = reshape(
             Tensor(Opcode.PUT_DISJOINT, sources, x.table.shape, old.dtype, beside), old.shape
         )
@@ -105,5 +113,5 @@ def _formula(rows: Tensor, tables: Mapping[Tensor, object], own: Mapping[Tensor,
 
 def _occurs_once(index: Tensor, limit: int) -> Tensor:
     """1 for each index in [0, limit) that no other equals, else 0."""
-    routine = OccursOnce(limit, extras=(((-(-limit // 16),), INT32),))
+    routine = OccursOnce(limit, extras=(((ceil_div(limit, 16),), INT32),))
     return p.custom_call(routine, [index], index.shape, INT32)

@@ -1,7 +1,7 @@
-"""Finds the cycles that delays close, and makes each a scan over waves of rows.
+"""Finds the cycles that delays close, and makes each a scan over time steps.
 
 A recurrence is written as flat formulas over all samples, in which a `delay` reads a later-defined
-tensor at other rows. Only the nodes on a cycle need to go wave by wave; the rest stay flat.
+tensor at other rows. Only the nodes on a cycle need to go one time step after another; the rest stay flat.
 """
 
 from __future__ import annotations
@@ -82,7 +82,8 @@ def close_loops(program: Program) -> Program:
             done[node] = with_sources(node, [done[x] for x in node.sources])
             if node.op in ELEMENTWISE and len(users[node]) == 1:
                 used_once.add(done[node])
-    outputs, updates = [done[x] for x in program.outputs], {k: done[x] for k, x in program.updates.items()}
+    outputs = [done[x] for x in program.outputs]
+    updates = {k: done[x] for k, x in program.updates.items()}
     return replace(program, outputs=outputs, updates=updates, definitions={})
 
 
@@ -96,7 +97,10 @@ class _ScanBuilder:
         done: Mapping[Tensor, Tensor],
         used_once: set[Tensor],
     ) -> None:
-        self._inside, self._definitions, self._done, self._used_once = inside, definitions, done, used_once
+        self._inside = inside
+        self._definitions = definitions
+        self._done = done
+        self._used_once = used_once
         delays = [x for x in inside if x.op is Opcode.DELAY]
         if len({x.sources[2:4] for x in delays}) > 1:
             raise ValueError("A recurrence must run one way along one sequence axis; this one mixes them.")
@@ -108,7 +112,7 @@ class _ScanBuilder:
         self._outer: dict[Tensor, Tensor] = {}
         self._inner: dict[Tensor, Tensor] = {}
         places = p.coordinate((Dim(self._rows),), 0, INT32) + cast(p.scalar(self._offset), INT32)
-        self._wave = p.gather(self._operand(order), places)
+        self._step_rows = p.gather(self._operand(order), places)
 
     def results(self, wanted: Sequence[Tensor]) -> dict[Tensor, Tensor]:
         """The flat tensor for each node of the cycle that is used outside it."""
@@ -132,7 +136,7 @@ class _ScanBuilder:
         for node, i in self._saved.items():
             table = p.array(("result", i), self._table_shape(node), node.dtype)
             rows = reshape(self._inner[node], (Dim(self._rows), *table.shape[1:]))
-            updates[table] = p.put(table, self._wave, rows)
+            updates[table] = p.put(table, self._step_rows, rows)
         first, *others = self._saved
         body = ScanBody(Program(updates=updates), self._rows, self._offset)
         routine = Scan(body, extras=tuple((x.shape, x.dtype) for x in others))
@@ -190,7 +194,7 @@ class _ScanBuilder:
         return 1 if isinstance(node.attr, Matmul) else None
 
     def _outside(self, x: Tensor) -> Tensor:
-        """A flat tensor's rows for one wave. What is cheap is worked out for those rows, not read."""
+        """A flat tensor's rows for one time step. What is cheap is worked out for those rows, not read."""
 
         def cheap(node: Tensor) -> bool:
             return (
@@ -211,14 +215,17 @@ class _ScanBuilder:
                     self._operand(s) if i == self._shared(node) else self._outer[s]
                     for i, s in enumerate(node.sources)
                 ]
-                self._outer[node] = self._for_wave(node, sources)
+                self._outer[node] = self._for_time_step(node, sources)
             else:
                 shape = self._narrowed(node.shape)
-                self._outer[node] = reshape(p.gather(self._by_sample(self._operand(node)), self._wave), shape)
+                self._outer[node] = reshape(
+                    p.gather(self._by_sample(self._operand(node)), self._step_rows), shape
+                )
         return self._outer[x]
 
-    def _for_wave(self, node: Tensor, sources: Sequence[Tensor]) -> Tensor:
-        shape, attr = self._narrowed(node.shape), node.attr
+    def _for_time_step(self, node: Tensor, sources: Sequence[Tensor]) -> Tensor:
+        shape = self._narrowed(node.shape)
+        attr = node.attr
         if node.op is Opcode.RESHAPE:
             return reshape(sources[0], shape)
         if node.op is Opcode.CUSTOM_CALL:
@@ -226,7 +233,7 @@ class _ScanBuilder:
         return Tensor(node.op, tuple(sources), shape, node.dtype, attr)
 
     def _step(self, node: Tensor) -> Tensor:
-        """A node of the cycle, for the rows of one wave."""
+        """A node of the cycle, for the rows of one time step."""
         if node.op is Opcode.DELAY:
             key = ("history", self._saved[self._definitions[node.attr.key]])
             return p.gather(p.array(key, node.shape, node.dtype), self._outside(self._done[node.sources[0]]))
@@ -242,4 +249,4 @@ class _ScanBuilder:
             else (self._operand if i == shared else self._outside)(self._done[x])
             for i, x in enumerate(node.sources)
         ]
-        return self._for_wave(node, sources)
+        return self._for_time_step(node, sources)

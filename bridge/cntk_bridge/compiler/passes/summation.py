@@ -27,7 +27,8 @@ def _unsorted_scatter(node: Tensor) -> Tensor:
 
 def _sorted_scatter(node: Tensor) -> Tensor:
     """Sort the rows by destination, so that each destination is summed by one thread, in order."""
-    result, height = node.sources[0], node.shape[0]
+    result = node.sources[0]
+    height = node.shape[0]
     for index, rows in p.scattered(node):
         routine = CountingSort(extras=(((height,), INT32), ((height,), INT32)))
         order = p.custom_call(routine, [index], index.shape, INT32)
@@ -41,7 +42,7 @@ def split_reduction(node: Tensor) -> Tensor:
     if node.op is not Opcode.REDUCE:
         return node
     (x,), (reducer, axes) = node.sources, node.attr
-    if p.is_product(node):
+    if p.is_matmul(node):
         if len(axes) > 1 and isinstance(x.shape[axes[0]], Dim):
             # The CPU adds the partial sums of each sample to the result's memory, which must be in double.
             return cast(Tensor(Opcode.REDUCE, (x,), node.shape, FLOAT64, node.attr), node.dtype)

@@ -35,7 +35,8 @@ def fuse(steps: list[Step], kept: Iterable[Buffer], target: Target) -> list[list
         phase_of.update(dict.fromkeys(group, phase))
         if phase == len(phases):
             phases.append([])
-        first, stages = group[0], [step for step in group if isinstance(step, Stage)]
+        first = group[0]
+        stages = [step for step in group if isinstance(step, Stage)]
         phases[phase].append(
             first if isinstance(first, Call) else build_kernel(stages, links, users, _serial(first, target))
         )
@@ -78,7 +79,9 @@ def _groups(steps: list[Step], links: dict[Step, dict[Step, Link]], target: Targ
         if not waiting[step]:
             release(step)
     while ready:
-        queue, group, later = ready.pop(min(ready, key=lambda key: ready[key][0])), list[Step](), list[Step]()
+        queue = ready.pop(min(ready, key=lambda key: ready[key][0]))
+        group = list[Step]()
+        later = list[Step]()
         while queue and len(group) < _MAX_STAGES:
             step = steps[heapq.heappop(queue)]
             group.append(step)

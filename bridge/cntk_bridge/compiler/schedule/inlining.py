@@ -16,7 +16,10 @@ Coords = tuple[Expr, ...]
 
 
 class Inliner:
-    """Where a `guard` is false the coordinates may be out of range: nothing is loaded there."""
+    """Builds expressions by inlining all that is not materialised.
+
+    Where a `guard` is false the coordinates may be out of range: nothing is loaded there.
+    """
 
     def __init__(self, stored: set[Tensor]) -> None:
         self._stored = stored
@@ -31,7 +34,8 @@ class Inliner:
                 buffer.kind, buffer.key = "array", node.attr
             elif node.op is Opcode.SCALAR:
                 found = isinstance(node.attr, Count) and node.attr.among
-                buffer.kind, buffer.key = "temporary" if found else "scalar", node.attr
+                buffer.kind = "temporary" if found else "scalar"
+                buffer.key = node.attr
         return self._buffers[node]
 
     def length(self, extent: Extent) -> Expr:
@@ -73,8 +77,10 @@ class Inliner:
         return _elementwise(node, tuple(self.value(x, at, guard) for x in node.sources))
 
     def _view(self, node: Tensor, at: Coords, guard: Expr | None) -> Expr:
-        source, (reads, fill) = node.sources[0], node.attr
-        coords, inside = [], None
+        source = node.sources[0]
+        reads, fill = node.attr
+        coords = []
+        inside = None
         for read, extent in zip(reads, source.shape, strict=True):
             scaled = e.affine([(at[axis], step) for axis, step in read.terms], read.offset)
             if isinstance(extent, int):  # a run-time axis is only ever read as it stands
@@ -96,7 +102,8 @@ class Inliner:
         row = self.value(index, (position,), guard)
         if isinstance(index.attr, Unique) and index.attr.limit == height:
             return e.convert(row, INT64), None
-        zero, end = e.number(0, INT32), e.convert(self.length(height), INT32)
+        zero = e.number(0, INT32)
+        end = e.convert(self.length(height), INT32)
         valid = e.both(e.compare(Opcode.LE, zero, row), e.compare(Opcode.LT, row, end))
         return e.convert(e.select(valid, row, zero), INT64), valid
 

@@ -1,4 +1,4 @@
-"""Decides which tensors are written to memory. All others are recomputed inside their users."""
+"""Decides which tensors are materialised, or written to memory. The rest are inlined."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _repeats(node: Tensor, position: int) -> bool:
     )
 
 
-def in_memory(outputs: Iterable[Tensor], written: Iterable[Tensor]) -> set[Tensor]:
+def materialized(outputs: Iterable[Tensor], written: Iterable[Tensor]) -> set[Tensor]:
     """The tensors that get a buffer, given the outputs and the values that updates write.
 
     Arithmetic is stored when it would otherwise be done more than once for an element.

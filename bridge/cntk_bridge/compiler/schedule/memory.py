@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from cntk_bridge.compiler.ir.extents import Count, resolve
+from cntk_bridge.compiler.ir.extents import Count, ceil_div, resolve
 from cntk_bridge.compiler.ir.kernel import Buffer, Schedule
 
 ALIGNMENT = 256
@@ -13,12 +13,12 @@ ALIGNMENT = 256
 def capacity(count: int) -> int:
     """Round a count up to one of eight sizes per doubling, so that near counts share a layout."""
     step = 1 << max(count.bit_length() - 4, 0)
-    return max(-(-count // step) * step, 1)
+    return max(ceil_div(count, step) * step, 1)
 
 
 def aligned_size(buffer: Buffer, counts: Mapping[Count, int]) -> int:
     size = resolve(buffer.size, counts) * buffer.dtype.itemsize
-    return max(-(-size // ALIGNMENT), 1) * ALIGNMENT
+    return max(ceil_div(size, ALIGNMENT), 1) * ALIGNMENT
 
 
 def pack(

@@ -14,14 +14,14 @@ from cntk_bridge.compiler.ir.text import program_text, schedule_text
 from cntk_bridge.compiler.passes.pipeline import optimize
 from cntk_bridge.compiler.schedule.dependencies import Step, reads, untangle, writes
 from cntk_bridge.compiler.schedule.fusion import fuse
-from cntk_bridge.compiler.schedule.stages import Lowering
+from cntk_bridge.compiler.schedule.stages import StageBuilder
 from cntk_bridge.compiler.target import Target
 
 
 def schedule(program: Program, target: Target) -> Schedule:
     """Optimise a program, turn it into stages and fuse those into kernels."""
     optimized = optimize(program, target)
-    lowering = Lowering(optimized)
+    lowering = StageBuilder(optimized)
     buffer_of = lowering.inline.buffer
     scalars = [buffer_of(x) for x in (*map(p.scalar, program.counts), *program.scalars)]
     fed = [*map(buffer_of, program.fed)]
@@ -55,7 +55,7 @@ def _prepacking_steps(steps: list[Step], weights: set[Buffer]) -> set[Step]:
 
 def _repeat(scan: Call[Scan], target: Target) -> Repeat:
     body = scan.routine.body
-    lowering = Lowering(optimize(body.program, target))
+    lowering = StageBuilder(optimize(body.program, target))
     offset, rows = (lowering.inline.buffer(p.scalar(count)) for count in (body.offset, body.rows))
     repeat = Repeat(fuse(_steps(lowering, target), (), target), offset, rows)
     for buffer in (x for step in repeat.steps for x in step.buffers):
@@ -67,7 +67,7 @@ def _repeat(scan: Call[Scan], target: Target) -> Repeat:
     return repeat
 
 
-def _steps(lowering: Lowering, target: Target) -> list[Step]:
+def _steps(lowering: StageBuilder, target: Target) -> list[Step]:
     for step in lowering.steps:
         if isinstance(step, Call) and isinstance(step.routine, Scan):
             step.body = _repeat(step, target)

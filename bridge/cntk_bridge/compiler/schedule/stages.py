@@ -18,12 +18,12 @@ from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, nodes, reshape, unshaped, where, with_sources
 from cntk_bridge.compiler.passes.in_place import is_in_place
 from cntk_bridge.compiler.schedule.inlining import Coords, Inliner
-from cntk_bridge.compiler.schedule.materialization import in_memory
+from cntk_bridge.compiler.schedule.materialization import materialized
 
 # A vertical reduction keeps this many results side by side, however long it is.
 _SIDE_BY_SIDE = 64
-# The most multiplications in a row of a product, so that even one sample has work for several threads.
-_PRODUCT_ROW = 1 << 19
+# The most multiplications in a row of a matmul, so that even one sample has work for several threads.
+_MATMUL_ROW = 1 << 19
 
 
 @dataclass(eq=False)
@@ -81,7 +81,7 @@ def _inner_extents(shape: Shape, room: int) -> list[int]:
     return inner
 
 
-class Lowering:
+class StageBuilder:
     """The stages and calls of a program, producers first. Updates are kept apart, in `updates`."""
 
     def __init__(self, program: Program) -> None:
@@ -102,7 +102,7 @@ class Lowering:
             _copy(x) if unshaped(x).op in (Opcode.ARRAY, Opcode.SCALAR) else x for x in program.outputs
         ]
         operands = [x for new in partial.values() if new.op is Opcode.CUSTOM_CALL for x in new.sources[1:]]
-        stored = in_memory([*first, *outputs, *operands], written)
+        stored = materialized([*first, *outputs, *operands], written)
         self.inline = Inliner(stored)
         for node in nodes([*first, *outputs, *written]):
             if node in stored and node.op not in (Opcode.ARRAY, Opcode.SCALAR, Opcode.EXTRA_RESULT):
@@ -158,7 +158,8 @@ class Lowering:
         return self._stage(node.shape, lambda at: Store(buffer, e.flatten(at, node.shape), value(at)), room)
 
     def _reduce(self, node: Tensor, buffer: Buffer) -> Stage:
-        source, (reducer, axes) = node.sources[0], node.attr
+        source = node.sources[0]
+        reducer, axes = node.attr
         ranges = {axis: self._range(f"k{i}", source.shape[axis]) for i, axis in enumerate(axes)}
         reduction = Reduction(reducer, tuple(ranges.values()), volume(source.shape[axes[-1] + 1 :]) != 1)
 
@@ -168,10 +169,10 @@ class Lowering:
             )
 
         room = max(ROW_WORK // reduction.work, _SIDE_BY_SIDE if reduction.vertical else 1)
-        if reduction.vertical and p.is_product(node):
+        if reduction.vertical and p.is_matmul(node):
             # Each factor serves a block of results, so a row holds many; but few rows cannot be shared out.
             size = node.size
-            share = _PRODUCT_ROW // reduction.work if isinstance(size, Dim) else size // 8
+            share = _MATMUL_ROW // reduction.work if isinstance(size, Dim) else size // 8
             room = min(ROW_WORK, max(share, 4 * _SIDE_BY_SIDE))
         stage = self._store_all(node, buffer, value, room)
         stage.loop.reduction = reduction
@@ -193,7 +194,8 @@ class Lowering:
         return stage
 
     def _concat(self, node: Tensor, buffer: Buffer) -> list[Stage]:
-        stages, start = [], 0
+        stages = []
+        start = 0
         for part in node.sources:
 
             def store(at: Coords, part: Tensor = part, start: int = start) -> Store:
@@ -208,7 +210,8 @@ class Lowering:
         return stages
 
     def _write_rows(self, buffer: Buffer, node: Tensor) -> list[Stage]:
-        stages, add = [], node.op is Opcode.SCATTER_ADD
+        stages = []
+        add = node.op is Opcode.SCATTER_ADD
         for index, rows in p.scattered(node):
 
             def store(at: Coords, index: Tensor = index, rows: Tensor = rows) -> Store:
