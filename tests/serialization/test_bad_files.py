@@ -63,7 +63,7 @@ def test_an_array_of_an_absurd_size(large, tmp_path):
     message = schema.message_class("Dictionary")()
     value = message.entries.add(key="w").value
     message.version, value.type, value.NDArrayView.data_type = 2, 11, 1
-    value.NDArrayView.shape = schema.message_class("NDShape")(dimensions=[2**40, 2**40]).SerializeToString()
+    value.NDArrayView.shape.dimensions.extend([2**40, 2**40])
     data = message.SerializeToString()
     header = b"ktnc" + struct.pack("<I", len(data))
     refused(header * large + data, r"needs \d{25} bytes, but has 0", tmp_path)

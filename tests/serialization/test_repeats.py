@@ -17,7 +17,6 @@ from cntk_bridge import (
     Parameter,
     Variable,
 )
-from cntk_bridge.graph import rules
 from cntk_bridge.values.dictionary import codec
 
 CPU, FLOAT = DeviceDescriptor.CPUDevice, DataType.Float
@@ -85,10 +84,3 @@ def test_each_of_equal_mistakes_is_reported_with_its_own_names():
 def test_a_rule_that_looks_at_its_operand_is_applied_to_each():
     first, second = (CNTKLib.SequenceWhere(Variable.InputVariable([1], FLOAT)) for _ in range(2))
     assert first.Output.DynamicAxes != second.Output.DynamicAxes
-
-
-def test_only_so_many_rules_are_remembered(monkeypatch):
-    monkeypatch.setattr(rules, "_MOST_REMEMBERED", 3)
-    for width in range(7001, 7011):
-        assert CNTKLib.Tanh(Variable.InputVariable([width], FLOAT)).Output.Shape == (width,)
-    assert len(rules._remembered) <= 3

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, cast, overload
 
 from cntk_bridge.api.parameter import Constant, Parameter
 from cntk_bridge.api.pickling import carried_nodes
-from cntk_bridge.api.variable import Operand, Variable, handle, var_of
+from cntk_bridge.api.variable import FunctionMakers, Operand, Variable, handle, var_of
 from cntk_bridge.files import FilePath
 from cntk_bridge.graph.build import COMBINE, make_block, make_node
 from cntk_bridge.graph.clone import ParameterCloningMethod, clone, flattened
@@ -362,6 +362,9 @@ def operation(op: Op, operands: Iterable[Operand], name: str, **attributes: Any)
     if len(inputs) == 2 and op.same_axes and inputs[0].signature.axes != inputs[1].signature.axes:
         inputs = [_along_sequence(op, inputs[0], inputs[1]), _along_sequence(op, inputs[1], inputs[0])]
     return Function(make_node(op, inputs, attributes, name), name)
+
+
+Operand._makers = FunctionMakers(primitive, as_function, operation)
 
 
 def _along_sequence(op: Op, var: Var, other: Var) -> Var:

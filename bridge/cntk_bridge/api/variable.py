@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, overload
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, overload
 
 import numpy as np
 
 from cntk_bridge.api.pickling import carried_nodes
 from cntk_bridge.graph.build import leaf
 from cntk_bridge.graph.nodes import Node, Signature, Var, VariableKind
+from cntk_bridge.ops.elementwise import PLUS
+from cntk_bridge.ops.matmul import TIMES
 from cntk_bridge.values.arguments import checked, dispatched
 from cntk_bridge.values.axis import BATCH, SEQUENCE, UNKNOWN_AXES, Axis
 from cntk_bridge.values.shape import NDShape
@@ -21,26 +23,33 @@ if TYPE_CHECKING:
     from cntk_bridge.api.function import Function
 
 
+class FunctionMakers(NamedTuple):
+    """The functions of function.py through which a variable leads back to a Function."""
+
+    primitive: Callable[[Node], Function]
+    as_function: Callable[[Operand], Function]
+    operation: Callable[..., Function]
+
+
 class Operand:
     """What an operation can be applied to: a Variable, or a Function with one output."""
 
     __slots__ = ()
     _described_as = "a Variable or a Function"
+    # Function is built on this module, so function.py sets this.
+    _makers: ClassVar[FunctionMakers]
 
     @property
     def var(self) -> Var:
         raise NotImplementedError
 
     def __add__(self, other: Operand) -> Function:
-        from cntk_bridge.api.functions.elementwise import Plus
-
-        return Plus(self, other)
+        """The elementwise sum, as CNTKLib.Plus."""
+        return self._makers.operation(PLUS, [self, other], "")
 
     def __mul__(self, other: Operand) -> Function:
-        """The matrix product, as in C#."""
-        from cntk_bridge.api.functions.matmul import Times
-
-        return Times(self, other)
+        """The matrix product, as CNTKLib.Times. For the elementwise product, use CNTKLib.ElementTimes."""
+        return self._makers.operation(TIMES, [self, other], "", outputRank=1, inferInputRankToMap=-1)
 
 
 def var_of(operand: object) -> Var:
@@ -198,15 +207,11 @@ class Variable(Operand):
     @property
     def Owner(self) -> Function | None:
         """The primitive Function that computes it."""
-        from cntk_bridge.api.function import primitive
-
-        return primitive(self._var.owner) if self._var.owner else None
+        return self._makers.primitive(self._var.owner) if self._var.owner else None
 
     def ToFunction(self) -> Function:
         """The graph that computes it."""
-        from cntk_bridge.api.function import as_function
-
-        return as_function(self)
+        return self._makers.as_function(self)
 
     def HasBatchAxis(self) -> bool:
         """Whether it has the batch axis."""

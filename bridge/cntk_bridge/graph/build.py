@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from cntk_bridge.graph.nodes import UNKNOWN_SIGNATURE, Block, Node, Op, Signature, Var, VariableKind, new_uid
-from cntk_bridge.graph.rules import conclude
+from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.graph.walk import leaves, loop_closers, nodes_below
 
 # Gathers variables under one root: its outputs are its inputs themselves.
@@ -57,10 +57,11 @@ def infer(node: Node, meaning: Mapping[Var, Var] | None = None) -> None:
     if isinstance(node.op, Block):
         signatures = _infer_block(node, node.op, operands)
     else:
-        signatures, settled, _ = conclude(node, node.op, operands)
-        for i, var in enumerate(operands):
+        op_context = OpContext(node, node.op, [var.signature for var in operands], operands)
+        signatures = op_context.outputs
+        for var, settled in zip(operands, op_context.inputs, strict=True):
             if var.value is None and var.stored:
-                var.signature = replace(settled[i], dtype=var.signature.dtype or signatures[0].dtype)
+                var.signature = replace(settled, dtype=var.signature.dtype or signatures[0].dtype)
     while len(node.outputs) < len(signatures):
         node.add_output()
     needs_gradient = any(map(_needs_gradient, operands))

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from cntk_bridge.values.axis import BATCH, SEQUENCE, UNKNOWN_AXES, Axis
@@ -43,17 +42,11 @@ class Signature:
     axes: tuple[Axis, ...] = UNKNOWN_AXES
     sparse: bool = False
 
-    @cached_property
-    def key(self) -> Hashable:
-        """The same metadata in built-in types, which are hashed and compared without running any Python."""
-        return self.shape, self.dtype, self.sparse, *[axis.key for axis in self.axes]
-
 
 UNKNOWN_SIGNATURE = Signature()
 _STORED = frozenset({VariableKind.Parameter, VariableKind.Constant})
 
 
-@lru_cache(maxsize=1024)
 def stored_signature(shape: NDShape, dtype: DataType) -> Signature:
     """That of a parameter or a constant."""
     return Signature(shape, DataType(dtype), ())

@@ -73,5 +73,5 @@ def _read(source: FilePath | bytes, device: DeviceDescriptor) -> tuple[Model, Ma
             return read_legacy_model(file, device), {}
     from cntk_bridge.values.dictionary.codec import decode
 
-    entries = decode(source, share=True)
+    entries = decode(source)
     return read_model(entries, device), entries

@@ -48,7 +48,7 @@ def test_cntk_reads_and_writes_the_same(from_cntk, tmp_path):
         api.DictionaryValue.Load(tmp_path / "ours").Save(tmp_path / "theirs")
         return (tmp_path / "theirs").read_bytes()
 
-    assert codec.decode(from_cntk(scenario), "DictionaryValue").AreEqual(EVERYTHING)
+    assert codec.decode(from_cntk(scenario), "DictionaryValue", CNTKDictionary).AreEqual(EVERYTHING)
 
 
 def test_an_empty_array(tmp_path):

@@ -66,7 +66,7 @@ class Replicas:
             for action in (restoration.apply, *actions):
                 action()
 
-        sent = decode(team.from_main(describe, "sending the model"))
+        sent = decode(team.from_main(describe, "sending the model"), dictionary=CNTKDictionary)
         team.together(adopt if team.rank else lambda: None, "taking the model")
         result: CNTKDictionary = sent["external"]
         return result

@@ -7,18 +7,17 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-# Each message's fields, numbered from 1. Some are declared otherwise than CNTK does, with the same bytes:
-# a map as a list of entries, which keeps their order; packed numbers as bytes, which NumPy reads at once;
-# an array's shape as bytes, by which equal ones are known; and dimensions as signed, as open ones are.
+# Each message's fields, numbered from 1. Three are declared differently from CNTK's, with the same bytes:
+# a map is a list of entries, which keeps their order; packed numbers are bytes, which NumPy reads at once;
+# and dimensions are signed, because the inferred and free ones are negative.
 _MESSAGES = {
     "Dictionary": ["uint64 version", "repeated Entry entries"],
-    "Nested": ["uint64 version", "repeated Entry entries"],  # a dictionary that is a value
     "Entry": ["string key", "DictionaryValue value"],
     "Vector": ["repeated DictionaryValue values"],
     "NDShape": ["repeated int64 dimensions"],
     "Axis": ["int32 index", "string name", "bool ordered"],
     "Packed": ["bytes data"],
-    "NDArrayView": ["int32 data_type", "int32 storage", "bytes shape", "Packed Float", "Packed Double"],
+    "NDArrayView": ["int32 data_type", "int32 storage", "NDShape shape", "Packed Float", "Packed Double"],
     # After the first two, a field for each ValueType, under its name.
     "DictionaryValue": [
         "uint64 version",
@@ -32,19 +31,16 @@ _MESSAGES = {
         "NDShape NDShape",
         "Axis Axis",
         "Vector Vector",
-        "Nested Dictionary",
+        "Dictionary Dictionary",
         "NDArrayView NDArrayView",
     ],
 }
 
-# The same bytes again, but the entries of nested dictionaries are left to be parsed one at a time.
-_SHALLOW = _MESSAGES | {"Nested": ["uint64 version", "repeated bytes entries"]}
-
 
 @cache
-def _pool(shallow: bool) -> descriptor_pool.DescriptorPool:
+def _pool() -> descriptor_pool.DescriptorPool:
     file = descriptor_pb2.FileDescriptorProto(name="cntk.proto", package="cntk", syntax="proto3")
-    for name, fields in (_SHALLOW if shallow else _MESSAGES).items():
+    for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for number, declaration in enumerate(fields, 1):
             *repeated, kind, field_name = declaration.split()
@@ -60,5 +56,5 @@ def _pool(shallow: bool) -> descriptor_pool.DescriptorPool:
 
 
 @cache
-def message_class(name: str, shallow: bool = False) -> Any:
-    return message_factory.GetMessageClass(_pool(shallow).FindMessageTypeByName(f"cntk.{name}"))
+def message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"cntk.{name}"))

@@ -1,84 +1,32 @@
-"""CNTKDictionary and DictionaryValue: named settings, and what every CNTK file consists of."""
+"""CNTKDictionary and DictionaryValue: named settings, and what every CNTK file consists of.
+
+The codec is imported at its first use, so that a program that opens no file does not wait for protobuf.
+"""
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Mapping
-from enum import IntEnum
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from cntk_bridge.values.arguments import checked
-from cntk_bridge.values.axis import Axis
-from cntk_bridge.values.shape import NDShape
-from cntk_bridge.values.view import NDArrayView
+from cntk_bridge.values.dictionary.plain_values import Boxed, SizeT, ValueType, plain, value_type
+
+__all__ = [
+    "CNTKDictionary",
+    "DictionaryValue",
+    "SizeT",
+    "ValueType",
+    "copied",
+    "entry",
+    "plain",
+    "value_type",
+]
 
 Held = TypeVar("Held")
-
-
-class SizeT(int):
-    """A whole number that files hold as CNTK's size_t. A plain int is held as a 32-bit int."""
-
-    __slots__ = ()
-
-    def __new__(cls, value: int) -> SizeT:
-        if not 0 <= operator.index(value) < 2**64:
-            raise ValueError(f"A size must be from 0 to 2^64 - 1, not {value}.")
-        return super().__new__(cls, value)
-
-
-class ValueType(IntEnum):
-    """What a DictionaryValue holds."""
-
-    None_ = 0
-    Bool = 1
-    Int = 2
-    SizeT = 3
-    Float = 4
-    Double = 5
-    String = 6
-    NDShape = 7
-    Axis = 8
-    Vector = 9
-    Dictionary = 10
-    NDArrayView = 11
-    TrainingParameterSchedule = 12
-
-
-# A subclass comes before its base.
-_CLASSES: dict[ValueType, tuple[type, ...]] = {
-    ValueType.String: (str,),
-    ValueType.None_: (type(None),),
-    ValueType.Bool: (bool, np.bool_),
-    ValueType.SizeT: (SizeT,),
-    ValueType.Int: (int, np.integer),
-    ValueType.Float: (np.float32,),
-    ValueType.Double: (float,),
-    ValueType.NDShape: (NDShape,),
-    ValueType.Axis: (Axis,),
-    ValueType.Vector: (list, tuple),
-    ValueType.Dictionary: (dict,),
-    ValueType.NDArrayView: (NDArrayView,),
-}
-_TYPES = {cls: kind for kind, classes in _CLASSES.items() for cls in classes}
 _NUMBERS = {ValueType.SizeT: SizeT, ValueType.Int: int, ValueType.Float: np.float32, ValueType.Double: float}
-
-
-def plain(value: Any) -> Any:
-    """What a DictionaryValue holds; anything else as it is."""
-    return value.value if isinstance(value, DictionaryValue) else value
-
-
-def value_type(value: object) -> ValueType:
-    """The type that a plain value has in a file."""
-    if type(value) in _TYPES:
-        return _TYPES[type(value)]
-    for kind, classes in _CLASSES.items():
-        if isinstance(value, classes):
-            return kind
-    raise TypeError(f"A CNTKDictionary cannot hold a value of type {type(value).__name__}.")
 
 
 def entry(dictionary: Mapping[str, Any], key: str, kind: type[Held]) -> Held:
@@ -118,10 +66,10 @@ def copied(value: Any) -> Any:
     return value.DeepClone() if kind == ValueType.NDArrayView else value
 
 
-class DictionaryValue:
+class DictionaryValue(Boxed):
     """One value of a CNTKDictionary. `valueType` converts a number to Int, SizeT, Float or Double."""
 
-    __slots__ = ("value",)
+    __slots__ = ()
     Type: ClassVar[type[ValueType]] = ValueType
 
     def __init__(self, value: Any = None, valueType: ValueType | None = None) -> None:
@@ -191,7 +139,7 @@ class CNTKDictionary(dict[str, Any]):
         """Read a file that holds a dictionary, as every model and checkpoint does."""
         from cntk_bridge.values.dictionary.codec import load
 
-        loaded: CNTKDictionary = load(filename)
+        loaded: CNTKDictionary = load(filename, dictionary=CNTKDictionary)
         return loaded
 
     @checked
