@@ -31,7 +31,7 @@ from cntk_bridge.training.learners.options import AdditionalLearningOptions
 from cntk_bridge.training.minibatch_info import MinibatchInfo
 from cntk_bridge.training.progress.bar import ProgressBar
 from cntk_bridge.training.progress.tensorboard import TensorBoardProgressWriter
-from cntk_bridge.training.progress.writers import ProgressWriter
+from cntk_bridge.training.progress_writer import ProgressWriter
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble
 from cntk_bridge.training.session.loop import StopReason, TrainingSession
 from cntk_bridge.training.session.validation import Validation

@@ -16,7 +16,7 @@ from cntk_bridge.readers.config import StreamConfiguration
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
 from cntk_bridge.readers.unsupported import HTKFeatureConfiguration
 from cntk_bridge.training.learners.base import Learner
-from cntk_bridge.training.progress.writers import ProgressWriter
+from cntk_bridge.training.progress_writer import ProgressWriter
 from cntk_bridge.values.arguments import checked, dispatched
 from cntk_bridge.values.axis import Axis
 from cntk_bridge.values.device import DeviceDescriptor

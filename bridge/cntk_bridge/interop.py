@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.api.function import Function
-from cntk_bridge.training.progress import writers
+from cntk_bridge.training import progress_writer
 from cntk_bridge.training.trainer import Trainer
 from cntk_bridge.values.arrays import Joined as Joined
 from cntk_bridge.values.dictionary.types import CNTKDictionary, copied
@@ -96,7 +96,7 @@ def weigh(model: Function | Trainer) -> int:
     return sum(4 * abs(math.prod(x.Shape)) for x in function.Inputs if x.IsParameter or x.IsConstant)
 
 
-def override(writer: writers.ProgressWriter, names: list[str], call: Callable[..., None]) -> None:
+def override(writer: progress_writer.ProgressWriter, names: list[str], call: Callable[..., None]) -> None:
     """Send these methods to a C# subclass, as call(method's name, key, numbers)."""
 
     def forward(name: str, *arguments: Any) -> None:
@@ -104,7 +104,7 @@ def override(writer: writers.ProgressWriter, names: list[str], call: Callable[..
         call(name, key, [float(x) for each in numbers for x in (each if isinstance(each, tuple) else [each])])
 
     for name in names:
-        writers.override(writer, name, partial(forward, name))
+        progress_writer.override(writer, name, partial(forward, name))
 
 
 def copy_of(element: object) -> object:

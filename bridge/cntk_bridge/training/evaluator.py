@@ -18,7 +18,7 @@ from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.runner import Memory, Runner
 from cntk_bridge.training.criterion_sums import Sums
 from cntk_bridge.training.distributed.communicator import MPICommunicator
-from cntk_bridge.training.progress.writers import ProgressWriter, Writers
+from cntk_bridge.training.progress_writer import ProgressWriter, Writers
 from cntk_bridge.values.device import DeviceDescriptor, or_default
 from cntk_bridge.values.types import as_flag
 from cntk_bridge.values.value import Value

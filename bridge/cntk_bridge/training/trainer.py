@@ -27,7 +27,7 @@ from cntk_bridge.training.distributed.learner import team_of
 from cntk_bridge.training.distributed.replicas import Replicas
 from cntk_bridge.training.evaluator import Criterion, Evaluator, unpack
 from cntk_bridge.training.learners.base import Learner
-from cntk_bridge.training.progress.writers import ProgressWriter
+from cntk_bridge.training.progress_writer import ProgressWriter
 from cntk_bridge.values.arguments import checked, whole_number
 from cntk_bridge.values.device import DeviceDescriptor, or_default
 from cntk_bridge.values.dictionary.types import CNTKDictionary

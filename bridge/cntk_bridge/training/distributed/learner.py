@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from cntk_bridge.api.parameter import Parameter
-from cntk_bridge.compiler.ir.tensor import Tensor
 from cntk_bridge.training.distributed.communicator import DistributedCommunicator
-from cntk_bridge.training.learners.base import Learner, Step
-from cntk_bridge.training.learners.manual_update import SuppliedGradients
+from cntk_bridge.training.learners.base import Learner
+from cntk_bridge.training.learners.manual_update import checked_gradients
 from cntk_bridge.values.arguments import whole_number
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.sparse import SparseData
@@ -38,9 +37,6 @@ class DistributedLearner(Learner):
         own = name in vars(DistributedLearner) or name.startswith("__")
         return object.__getattribute__(self, name) if own else getattr(self._local, name)
 
-    def _rule(self, step: Step) -> Sequence[Tensor]:
-        return self._local._rule(step)
-
     def GetCommunicator(self) -> DistributedCommunicator:
         """The workers that it sums over."""
         return self._communicator
@@ -61,7 +57,7 @@ class DistributedLearner(Learner):
         parameters = self.Parameters()
 
         def own() -> tuple[int, bool, list[Any]]:
-            views = SuppliedGradients.checked(parameters, gradientValues)
+            views = checked_gradients(parameters, gradientValues)
             data = [view.sparse if view.IsSparse else np.asarray(view) for view in views]
             samples = whole_number("trainingSampleCount", trainingSampleCount, 0)
             return samples, as_flag("sweepEnd", sweepEnd), data

@@ -1,9 +1,8 @@
-"""Learner: what all update rules share. Each rule is a formula that is compiled into the step."""
+"""Learner: applies an update rule to parameters, and keeps its counters and state."""
 
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -15,10 +14,15 @@ from cntk_bridge.compiler.sparse_gradients import touched
 from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.runtime.interrupts import uninterrupted
 from cntk_bridge.training.learners import checkpoint as learner_checkpoint
-from cntk_bridge.training.learners.checkpoint import Saved
-from cntk_bridge.training.learners.manual_update import ReadyUpdate, SuppliedGradients
-from cntk_bridge.training.learners.options import AdditionalLearningOptions, checked_copy, clipped, shrunk
-from cntk_bridge.training.progress.writers import ProgressWriter, Writers
+from cntk_bridge.training.learners.manual_update import ManualUpdate, PreparedUpdate, checked_gradients
+from cntk_bridge.training.learners.options import (
+    AdditionalLearningOptions,
+    checked_copy,
+    clipped,
+    soft_threshold,
+)
+from cntk_bridge.training.learners.rules import Counters, MomentumSgd, Rule, Sgd, Step
+from cntk_bridge.training.progress_writer import ProgressWriter, Writers
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, copy_of
 from cntk_bridge.values.arguments import whole_number
 from cntk_bridge.values.dictionary.types import CNTKDictionary
@@ -27,32 +31,28 @@ from cntk_bridge.values.types import as_flag, is_list
 from cntk_bridge.values.view import NDArrayView
 
 
-class Step(NamedTuple):
-    """What a rule works on: a whole parameter, or only the columns that a sparse input touched."""
+class _CommonScalars(NamedTuple):
+    """The run-time numbers that every learner's update starts with. The rule's own follow them."""
 
-    value: Tensor
-    gradient: Tensor  # summed over the minibatch
-    state: list[Tensor]
-    rate: Tensor  # per sample
-    numbers: list[Tensor]  # as the rule's `_numbers` gave them
-    partial: bool  # whether these are only the touched columns
+    rate: Tensor
+    samples: Tensor
+    gradient_scale: Tensor
 
 
-class Learner(ABC):
-    """Updates parameters from their gradients. CNTKLib makes them."""
+class Learner:
+    """Updates parameters from their gradients.
+
+    Make one with a function such as `CNTKLib.SGDLearner`, and pass it to a `Trainer`.
+    """
 
     IgnoredMinibatchSize: ClassVar[int] = 0
+    """The argument of `SetMinibatchSize` that turns compatible mode on."""
     MinibatchSizeKey: ClassVar[str] = "MinibatchSize"
-    # How many arrays the rule keeps for each parameter, and how many numbers it needs for each step.
-    _state_count: ClassVar[int] = 0
-    _number_count: ClassVar[int] = 0
-    # Whether the rule keeps a count of its own, which `_next_count` advances.
-    _counts: ClassVar[bool] = False
-    # Whether only the product of rate and gradient matters, so that compatible mode changes nothing.
-    _linear: ClassVar[bool] = False
+    """The key in `AdditionalLearningOptions.dictOptions` whose value is passed to `SetMinibatchSize`."""
 
     def __init__(
         self,
+        rule: Rule,
         parameters: Iterable[Parameter],
         rate: TrainingParameterScheduleDouble,
         options: AdditionalLearningOptions | None,
@@ -64,39 +64,20 @@ class Learner(ABC):
             raise ValueError("A learner needs at least one parameter.")
         if repeated := [x for x, n in Counter(self._parameters).items() if n > 1]:
             raise ValueError(f"A learner is given {repeated[0]} more than once.")
+        self._rule = rule
         self._rate = copy_of(rate)
         self._options = checked_copy(options)
         self._seed = next_seed()  # CNTK's learners take one, which shifts the seeds of later parameters
         self._state: dict[Parameter, list[NDArrayView]] = {}
-        self._samples = self._minibatches = self._sweeps = 0
-        self._count = 0.0
+        self._seen = Counters()
         self._master_updated = False  # kept for checkpoints: CNTK needs it for 16-bit parameters
         self._minibatch_size: int | None = None
         if self.MinibatchSizeKey in self._options.dictOptions:
             self.SetMinibatchSize(self._options.dictOptions[self.MinibatchSizeKey])
-        self._supplied = SuppliedGradients()
+        self._manual = ManualUpdate()
         self._writers = Writers()
-        self._key = object()  # not self: the compiler's table of formulas would keep the writers alive
-
-    @abstractmethod
-    def _rule(self, step: Step) -> Sequence[Tensor]:
-        """The new value, then the new state."""
-
-    def _numbers(self, samples: int) -> Sequence[float]:
-        """The rule's further numbers for a minibatch of this size."""
-        return ()
-
-    def _reported(self) -> dict[str, TrainingParameterScheduleDouble]:
-        """The schedules whose changes progress writers are told of."""
-        return {"Learning rate": self._rate}
-
-    def _next_count(self, samples: int) -> float:
-        """The rule's count once it includes a minibatch of this size."""
-        return self._count + 1
-
-    def _skips_untouched(self, sparse: bool) -> bool:
-        """Whether the rule may be given only the touched columns. `sparse`: the input was declared so."""
-        return False
+        # Names its scalars. The compiler caches formulas, so `self` would keep the writers alive.
+        self._key = object()
 
     @staticmethod
     def SGDLearner(
@@ -104,10 +85,8 @@ class Learner(ABC):
         learningRateSchedule: TrainingParameterScheduleDouble,
         additionalOptions: AdditionalLearningOptions | None = None,
     ) -> Learner:
-        """The same as CNTKLib.SGDLearner."""
-        from cntk_bridge.training.learners.factories import SGDLearner
-
-        return SGDLearner(parameters, learningRateSchedule, additionalOptions)
+        """Make a learner that uses stochastic gradient descent. See `CNTKLib.SGDLearner`."""
+        return Learner(Sgd(), parameters, learningRateSchedule, additionalOptions)
 
     @staticmethod
     def MomentumSGDLearner(
@@ -117,73 +96,77 @@ class Learner(ABC):
         unitGain: bool = True,
         additionalOptions: AdditionalLearningOptions | None = None,
     ) -> Learner:
-        """The same as CNTKLib.MomentumSGDLearner."""
-        from cntk_bridge.training.learners.factories import MomentumSGDLearner
-
-        return MomentumSGDLearner(
-            parameters, learningRateSchedule, momentumSchedule, unitGain, additionalOptions
-        )
+        """Make a learner that uses gradient descent with momentum. See `CNTKLib.MomentumSGDLearner`."""
+        rule = MomentumSgd(momentumSchedule, unitGain)
+        return Learner(rule, parameters, learningRateSchedule, additionalOptions)
 
     def Parameters(self) -> list[Parameter]:
-        """The parameters that it updates."""
+        """Return the parameters that this learner updates."""
         return list(self._parameters)
 
     def AddProgressWriters(self, progressWriters: Iterable[ProgressWriter]) -> None:
-        """Have these writers told whenever the learning rate or the momentum changes."""
+        """Add writers that are told whenever the learning rate or the momentum changes."""
         self._writers.add(progressWriters)
 
     def LearningRate(self) -> float:
-        """The schedule's value at this point of training."""
-        return self._rate.at(self._samples, self._sweeps)
+        """Return the learning rate schedule's value at this point of training."""
+        return self._rate.at(self._seen.samples, self._seen.sweeps)
 
     def GetLearningRateSchedule(self) -> TrainingParameterScheduleDouble:
-        """A copy of the schedule."""
+        """Return a copy of the learning rate schedule."""
         return copy_of(self._rate)
 
     def SetLearningRateSchedule(self, learningRateSchedule: TrainingParameterScheduleDouble) -> None:
-        """Use another schedule, counted from the start of training."""
+        """Replace the learning rate schedule. The new one is counted from the start of training."""
         self._rate = copy_of(learningRateSchedule)
 
     def ResetLearningRate(self, learningRateSchedule: TrainingParameterScheduleDouble) -> None:
-        """Use another schedule, counted from now. Without a minibatch size, it keeps the old one's."""
-        rate = copy_of(learningRateSchedule).delayed(self._samples, self._sweeps)
+        """Replace the learning rate schedule. The new one is counted from now.
+
+        If the new schedule states no minibatch size, it takes the old one's.
+        """
+        rate = copy_of(learningRateSchedule).delayed(self._seen.samples, self._seen.sweeps)
         rate.minibatch_size = rate.minibatch_size or self._rate.minibatch_size
         self._rate = rate
 
     def SetMinibatchSize(self, minibatchSize: int) -> None:
-        """0 turns compatible mode on, and any other size turns it off."""
+        """Turn compatible mode on or off. See `IsCompatibleMode`.
+
+        Args:
+            minibatchSize: 0 turns it on, and any other size turns it off.
+        """
         self._minibatch_size = whole_number("A learner's minibatch size", minibatchSize, 0)
 
     def GetMinibatchSize(self) -> int:
-        """What SetMinibatchSize was given, or 0."""
+        """Return the size that was passed to `SetMinibatchSize`, or 0 if none was."""
         return self._minibatch_size or 0
 
     def IsCompatibleMode(self) -> bool:
-        """Whether the rule works on the minibatch's mean gradient instead of its sum."""
+        """Return whether updates use the minibatch's mean gradient instead of its sum."""
         return self._minibatch_size == 0
 
     def ResetSmoothedGradients(self) -> None:
-        """Forget what the rule has accumulated."""
+        """Reset the accumulated state, such as momentum and Adam's moments, to zero."""
         self._reset()
 
     @uninterrupted
     def _reset(self) -> None:
-        self._count = 0.0
+        self._seen.smoothed_count = 0.0
         for views in self._state.values():
             for view in views:
                 view.SetValue(0)
 
     def TotalNumberOfSamplesSeen(self) -> int:
-        """The samples in all its updates."""
-        return self._samples
+        """Return the number of samples in all updates so far."""
+        return self._seen.samples
 
     def TotalNumberOfMinibatchesSeen(self) -> int:
-        """The number of its updates."""
-        return self._minibatches
+        """Return the number of updates so far."""
+        return self._seen.minibatches
 
     def TotalNumberOfSweepsSeen(self) -> int:
-        """The number of its updates that ended a sweep."""
-        return self._sweeps
+        """Return the number of updates so far that ended a sweep (a pass over the data)."""
+        return self._seen.sweeps
 
     def Update(
         self,
@@ -191,103 +174,125 @@ class Learner(ABC):
         trainingSampleCount: int,
         sweepEnd: bool = False,
     ) -> bool:
-        """One update from gradients summed over that many samples; false if the rate is 0."""
+        """Update the parameters once, from gradients that you supply. A `Trainer` does not need this.
+
+        Args:
+            gradientValues: The gradient of each parameter, summed over the minibatch. It may be sparse.
+            trainingSampleCount: The number of samples in the minibatch.
+            sweepEnd: Whether the minibatch ends a sweep, which moves sweep-based schedules on.
+
+        Returns:
+            False if the learning rate is 0, in which case nothing changes.
+
+        Raises:
+            ValueError: A gradient is missing or has another shape or type, or the count is 0.
+        """
         samples = whole_number("trainingSampleCount", trainingSampleCount, 0)
         sweep_end = as_flag("sweepEnd", sweepEnd)
         if not samples:
             raise ValueError("An update needs at least one sample.")
-        with self._supplied.lock:
-            gradients = self._supplied.checked(self._parameters, gradientValues)
-            if numbers := self.scalars(samples):
-                run = self._supplied.prepare(self._parameters, gradients, self.lower)
-                self._commit(run, numbers, samples, sweep_end)
-        return bool(numbers)
+        with self._manual.lock:
+            gradients = checked_gradients(self._parameters, gradientValues)
+            if scalars := self.scalars(samples):
+                run = self._manual.prepare(self._parameters, gradients, self.lower)
+                self._commit(run, scalars, samples, sweep_end)
+        return bool(scalars)
 
     @uninterrupted
-    def _commit(self, run: ReadyUpdate, numbers: list[float], samples: int, sweep_end: bool) -> None:
-        run(numbers)
+    def _commit(self, run: PreparedUpdate, scalars: list[float], samples: int, sweep_end: bool) -> None:
+        run(scalars)
         self.advance(samples, sweep_end)
 
     def CurrentVersion(self) -> int:
-        """The version of what CreateCheckpoint gives."""
+        """Return the version of the format that `CreateCheckpoint` writes."""
         return learner_checkpoint.VERSION
 
     def SetNeedToUpdateMasterParameter(self) -> None:
-        """Clears a flag in the checkpoint. Only CNTK's 16-bit parameters have a master copy."""
+        """Clear a flag in the checkpoint that CNTK uses for 16-bit parameters. Training is unaffected."""
         self._master_updated = False
 
     def CreateCheckpoint(self) -> CNTKDictionary:
-        """A copy of its counts, its rate schedule and what the rule has accumulated, in CNTK's layout."""
-        saved = Saved(
-            (self._samples, self._minibatches, self._sweeps),
-            self._rate,
-            self._seed,
-            self._master_updated,
-            self._count if self._counts else None,
-            [*map(self._state_of, self._parameters)],
+        """Return a copy of the counters, learning rate schedule and accumulated state, in CNTK's format."""
+        state = [self._state_of(parameter) for parameter in self._parameters]
+        saved = learner_checkpoint.LearnerState(
+            self._seen, self._rate, self._seed, self._master_updated, state
         )
-        return learner_checkpoint.write(saved, self._parameters)
+        return learner_checkpoint.write(saved, self._parameters, self._rule)
 
     def RestoreFromCheckpoint(self, checkpoint: CNTKDictionary) -> None:
-        """Continue from a checkpoint of the same rule on equal parameters. A failure changes nothing."""
+        """Continue from what `CreateCheckpoint` returned.
+
+        Raises:
+            ValueError: It is from another kind of learner, or for other parameters. Nothing has changed.
+        """
         self.restorer(checkpoint)()
 
     def restorer(self, checkpoint: Mapping[str, Any]) -> Callable[[], None]:
-        """Check a checkpoint, changing nothing, and give the action that restores it."""
-        saved = learner_checkpoint.read(checkpoint, self._parameters, self._state_count, self._counts)
-        targets = [*map(self._state_of, self._parameters)]
+        """Check a checkpoint without changing anything, and return the function that restores it."""
+        saved = learner_checkpoint.read(checkpoint, self._parameters, self._rule)
+        targets = [self._state_of(parameter) for parameter in self._parameters]
 
         @uninterrupted
         def restore() -> None:
-            self._samples, self._minibatches, self._sweeps = saved.seen
-            self._rate, self._seed, self._master_updated = saved.rate, saved.seed, saved.master_updated
-            self._count = saved.smoothed_count or 0.0
-            for views, parts in zip(targets, saved.state, strict=True):
-                for view, part in zip(views, parts, strict=True):
-                    view.CopyFrom(part)
+            self._seen = saved.seen
+            self._rate = saved.rate
+            self._seed = saved.seed
+            self._master_updated = saved.master_updated
+            for views, saved_views in zip(targets, saved.arrays, strict=True):
+                for view, saved_view in zip(views, saved_views, strict=True):
+                    view.CopyFrom(saved_view)
 
         return restore
 
     def scalars(self, samples: int) -> list[float]:
-        """The run-time numbers of the next update; none if the rate is 0, when there is no update."""
+        """The next update's `_CommonScalars`, then the rule's. Empty if the rate is 0: no update is made."""
+        seen, rule = self._seen, self._rule
         if self._writers:
-            for name, schedule in self._reported().items():
-                value = schedule.at(self._samples, self._sweeps)
+            for name, schedule in {"Learning rate": self._rate, **rule.reported_schedules()}.items():
+                value = schedule.at(seen.samples, seen.sweeps)
                 self._writers.write_change(name, value, schedule.minibatch_size)
-        rate = self._rate.at(self._samples, self._sweeps) / (self._rate.minibatch_size or samples)
+        rate = self._rate.at(seen.samples, seen.sweeps) / (self._rate.minibatch_size or samples)
         if not rate:
             return []
-        if self._minibatch_size == 0 and not self._linear:
-            return [rate * samples, 1, 1 / samples, *self._numbers(samples)]
-        return [rate, samples, 1, *self._numbers(samples)]
+        if self._minibatch_size == 0 and not rule.linear:
+            # Compatible mode treats the minibatch as one sample whose gradient is the mean.
+            return [rate * samples, 1, 1 / samples, *rule.scalars(seen, samples)]
+        return [rate, samples, 1, *rule.scalars(seen, samples)]
 
     def advance(self, samples: int, sweep_end: bool) -> None:
         """Count an update that has been made."""
-        self._count = self._next_count(samples)
-        self._samples += samples
-        self._minibatches += 1
-        self._sweeps += bool(sweep_end)
+        seen = self._seen
+        seen.smoothed_count = self._rule.next_smoothed_count(seen, samples)
+        seen.samples += samples
+        seen.minibatches += 1
+        if sweep_end:
+            seen.sweeps += 1
         self._master_updated = True
 
     def lower(self, context: LoweringContext, gradients: Sequence[Tensor]) -> None:
         """Add the update of each parameter to a program."""
-        scalars = context.scalars((self._key, i) for i in range(3 + self._number_count))
-        updates = context.program.updates
+        rule, updates = self._rule, context.program.updates
+        common_count = len(_CommonScalars._fields)
+        scalars = context.scalars((self._key, i) for i in range(common_count + len(rule.Scalars._fields)))
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
-            value, *state = kept = [*map(context.stored, (parameter.Value(), *self._state_of(parameter)))]
-            rate, samples, scale, *numbers = (cast(x, gradient.dtype) for x in scalars)
+            value = context.stored(parameter.Value())
+            state = [context.stored(view) for view in self._state_of(parameter)]
+            typed = [cast(scalar, gradient.dtype) for scalar in scalars]
+            common = _CommonScalars(*typed[:common_count])
+            if not rule.linear:
+                gradient = gradient * common.gradient_scale
             # The rule starts from what an operation, such as batch normalisation, wrote in this step.
             old = [updates.get(value, value), *state]
-            gradient = gradient if self._linear else gradient * scale
-            new = self._update(old, gradient, context.sparse_tables.get(value, False), rate, samples, numbers)
-            updates.update(zip(kept, new, strict=True))
+            declared_sparse = context.sparse_tables.get(value, False)
+            new = self._update(old, gradient, declared_sparse, common, rule.Scalars(*typed[common_count:]))
+            updates.update(zip([value, *state], new, strict=True))
 
     def _state_of(self, parameter: Parameter) -> list[NDArrayView]:
         # Made on first use, as a parameter's shape may not be known before.
         if parameter not in self._state:
             view = parameter.Value()
             self._state[parameter] = [
-                NDArrayView(view.DataType, view.Shape, view.Device) for _ in range(self._state_count)
+                NDArrayView(view.DataType, view.Shape, view.Device) for _ in self._rule.State._fields
             ]
         return self._state[parameter]
 
@@ -295,25 +300,31 @@ class Learner(ABC):
         self,
         old: list[Tensor],
         gradient: Tensor,
-        sparse: bool,
-        rate: Tensor,
-        samples: Tensor,
-        numbers: list[Tensor],
+        declared_sparse: bool,
+        common: _CommonScalars,
+        scalars: tuple[Tensor, ...],
     ) -> list[Tensor]:
-        options, decay = self._options, self._options.l2RegularizationWeight
-        # The compiler has a cheaper way for a step that stays linear in the gradient.
-        linear = self._linear and not decay and options.gradientClippingThresholdPerSample == math.inf
-        found = None if linear else touched(gradient)
-        rows = found if not decay and self._skips_untouched(sparse) else None
-        value, *state = [*map(rows.read, old)] if rows else old
-        gradient = clipped(options, found.sums if found else gradient, samples)
-        if found and not rows:
-            gradient = found.spread(gradient, value)
-        if decay:
-            gradient = gradient + samples * decay * value
-        new = list(self._rule(Step(value, gradient, state, rate, numbers, rows is not None)))
-        if rows:
-            new = [rows.write(table, part) for table, part in zip(old, new, strict=True)]
+        """Apply clipping, L2, the rule and L1. `old` and the result are the value followed by the state."""
+        rule, options = self._rule, self._options
+        l2_weight = options.l2RegularizationWeight
+        clips = options.gradientClippingThresholdPerSample != math.inf
+        # An update that stays linear in a sparse gradient is left to the compiler, which does it in place.
+        stays_linear = rule.linear and not l2_weight and not clips
+        sparse = None if stays_linear else touched(gradient)
+        # L2 changes every column, so none can be skipped.
+        columns = sparse if not l2_weight and rule.skips_untouched_columns(declared_sparse) else None
+
+        value, *state = [columns.read(table) for table in old] if columns else old
+        gradient = clipped(options, sparse.sums if sparse else gradient, common.samples)
+        if sparse and not columns:
+            gradient = sparse.spread(gradient, value)
+        if l2_weight:
+            gradient = gradient + common.samples * l2_weight * value
+        step = Step(value, gradient, common.rate, touched_only=columns is not None)
+        new_value, new_state = rule.update(step, rule.State(*state), scalars)
+        new = [new_value, *new_state]
+        if columns:
+            new = [columns.write(table, changed) for table, changed in zip(old, new, strict=True)]
         if options.l1RegularizationWeight:
-            new[0] = shrunk(options, new[0], rate * samples)
+            new[0] = soft_threshold(options, new[0], common.rate * common.samples)
         return new

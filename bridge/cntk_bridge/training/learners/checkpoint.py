@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cntk_bridge.api.parameter import Parameter
+from cntk_bridge.training.learners.rules import Counters, Rule
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, checked_version
 from cntk_bridge.values.arguments import whole_number
 from cntk_bridge.values.device import CPU
@@ -15,21 +16,21 @@ from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.view import NDArrayView
 
 VERSION = 3
-_SEEN = ("sample_count", "minibatchCount", "sweepCount")
-_RATE = "learnig_rate_schedule"  # so spelt
+_RATE = "learnig_rate_schedule"  # CNTK's spelling
 
 
-class Saved(NamedTuple):
-    seen: tuple[int, ...]  # samples, minibatches and sweeps
+class LearnerState(NamedTuple):
+    """What a learner's checkpoint holds."""
+
+    seen: Counters
     rate: TrainingParameterScheduleDouble
     seed: int
     master_updated: bool
-    smoothed_count: float | None
-    state: list[list[NDArrayView]]  # the rule's arrays for each parameter
+    arrays: list[list[NDArrayView]]  # the rule's State for each parameter
 
 
 def _packed_shape(shape: NDShape, arrays: int) -> NDShape:
-    """Several arrays lie end to end, as one matrix with the parameter's first axis."""
+    """CNTK keeps a parameter's state arrays end to end, as one matrix with the parameter's first axis."""
     if arrays < 2:
         return shape if arrays else NDShape(())
     return NDShape((math.prod(shape[:1]), arrays * math.prod(shape[1:])))
@@ -37,13 +38,14 @@ def _packed_shape(shape: NDShape, arrays: int) -> NDShape:
 
 def _pack(parameter: Parameter, views: Sequence[NDArrayView]) -> NDArrayView:
     packed = NDArrayView(parameter.DataType, _packed_shape(parameter.Value().Shape, len(views)), CPU)
-    for part, view in zip(_parts(packed, parameter, len(views)), views, strict=True):
-        part.CopyFrom(view)
+    for target, view in zip(_split(packed, parameter, len(views)), views, strict=True):
+        target.CopyFrom(view)
     return packed
 
 
-def _parts(packed: NDArrayView, parameter: Parameter, arrays: int) -> list[NDArrayView]:
-    shape, flat = parameter.Value().Shape, packed.AsShape([packed.Shape.TotalSize])
+def _split(packed: NDArrayView, parameter: Parameter, arrays: int) -> list[NDArrayView]:
+    shape = parameter.Value().Shape
+    flat = packed.AsShape([packed.Shape.TotalSize])
     return [flat.SliceView([i * shape.TotalSize], [shape.TotalSize]).AsShape(shape) for i in range(arrays)]
 
 
@@ -59,28 +61,34 @@ def _unpack(packed: object, parameter: Parameter, arrays: int) -> list[NDArrayVi
             f"the state of {parameter} is {packed.DataType.name} of shape {packed.Shape}, "
             f"and this learner keeps {parameter.DataType.name} of shape {expected[0]}"
         )
-    return _parts(packed, parameter, arrays)
+    return _split(packed, parameter, arrays)
 
 
-def write(saved: Saved, parameters: Sequence[Parameter]) -> CNTKDictionary:
+def write(saved: LearnerState, parameters: Sequence[Parameter], rule: Rule) -> CNTKDictionary:
     checkpoint = CNTKDictionary(
-        zip(_SEEN, map(SizeT, saved.seen), strict=True),
+        sample_count=SizeT(saved.seen.samples),
+        minibatchCount=SizeT(saved.seen.minibatches),
+        sweepCount=SizeT(saved.seen.sweeps),
         type="Learner",
         version=SizeT(VERSION),
         noise_injection_seed=SizeT(saved.seed),
         master_parameter_updated=saved.master_updated,
-        smoothed_gradients=[*map(_pack, parameters, saved.state)],
+        smoothed_gradients=list(map(_pack, parameters, saved.arrays)),
     )
     checkpoint[_RATE] = saved.rate.Serialize()
-    if saved.smoothed_count is not None:
-        checkpoint["smoothed_count"] = saved.smoothed_count
+    if rule.uses_smoothed_count:
+        checkpoint["smoothed_count"] = saved.seen.smoothed_count
     return checkpoint
 
 
-def read(checkpoint: Mapping[str, Any], parameters: Sequence[Parameter], arrays: int, counts: bool) -> Saved:
-    """What a checkpoint holds for a rule with that many arrays for each parameter, and perhaps a count."""
+def _count(checkpoint: Mapping[str, Any], key: str) -> int:
+    return whole_number(key, entry(checkpoint, key, int), 0)
+
+
+def read(checkpoint: Mapping[str, Any], parameters: Sequence[Parameter], rule: Rule) -> LearnerState:
+    """Read a checkpoint, checking that it fits these parameters and this rule."""
     try:
-        if "localLearners" in checkpoint:  # CNTK's distributed learners wrap the state of their own
+        if "localLearners" in checkpoint:  # a distributed learner of CNTK's wraps its local learner's state
             checkpoint = entry(checkpoint, "localLearners", dict)
         version = checked_version(checkpoint, "Learner", VERSION)
         # Older versions lack some entries, and the first kept each state under its parameter's uid.
@@ -92,19 +100,27 @@ def read(checkpoint: Mapping[str, Any], parameters: Sequence[Parameter], arrays:
         packed = entry(found, "smoothed_gradients", list)
         if len(packed) != len(parameters):
             raise ValueError(f"it is for {len(packed)} parameters, and this learner has {len(parameters)}")
-        state = [_unpack(plain(x), own, arrays) for x, own in zip(packed, parameters, strict=True)]
-        if ("smoothed_count" in found) != counts:
+        arrays = [
+            _unpack(plain(state), parameter, len(rule.State._fields))
+            for state, parameter in zip(packed, parameters, strict=True)
+        ]
+        if ("smoothed_count" in found) != rule.uses_smoothed_count:
             raise ValueError("it was made by another kind of learner")
-        count = entry(found, "smoothed_count", float) if counts else None
-        if count is not None and not 0 <= count < math.inf:
-            raise ValueError(f"its smoothed_count is {count}")
-        return Saved(
-            tuple(whole_number(key, entry(found, key, int), 0) for key in _SEEN),
-            TrainingParameterScheduleDouble.Deserialize(CNTKDictionary(entry(found, _RATE, dict))),
-            whole_number("noise_injection_seed", entry(found, "noise_injection_seed", int), 0),
-            entry(found, "master_parameter_updated", bool),
-            count,
-            state,
+        smoothed_count = entry(found, "smoothed_count", float) if rule.uses_smoothed_count else 0.0
+        if not 0 <= smoothed_count < math.inf:
+            raise ValueError(f"its smoothed_count is {smoothed_count}")
+        seen = Counters(
+            samples=_count(found, "sample_count"),
+            minibatches=_count(found, "minibatchCount"),
+            sweeps=_count(found, "sweepCount"),
+            smoothed_count=smoothed_count,
+        )
+        return LearnerState(
+            seen=seen,
+            rate=TrainingParameterScheduleDouble.Deserialize(CNTKDictionary(entry(found, _RATE, dict))),
+            seed=_count(found, "noise_injection_seed"),
+            master_updated=entry(found, "master_parameter_updated", bool),
+            arrays=arrays,
         )
     except ValueError as error:
         raise ValueError(f"The learner cannot restore this checkpoint: {str(error).rstrip('.')}.") from None

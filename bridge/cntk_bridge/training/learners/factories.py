@@ -1,22 +1,16 @@
-"""The functions of CNTKLib that make learners."""
+"""The functions of CNTKLib that make learners. The rules themselves are in `rules.py`."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
-from numbers import Real
-from typing import TypeVar
 
 from cntk_bridge.api.parameter import Parameter
 from cntk_bridge.training.learners import rules
 from cntk_bridge.training.learners.base import Learner
 from cntk_bridge.training.learners.options import AdditionalLearningOptions
 from cntk_bridge.training.schedule import (
-    MomentumAsTimeConstantSchedule,
     TrainingParameterScheduleDouble,
-    copy_of,
 )
-from cntk_bridge.values.types import as_flag
 
 __all__ = [
     "AdaDeltaLearner",
@@ -29,46 +23,26 @@ __all__ = [
     "SGDLearner",
 ]
 
-Rule = TypeVar("Rule", bound=rules.WithMomentum)
-_VARIANCE_TIME_CONSTANT = 720_000
-
-
-def _within(name: str, value: float, low: float, high: float = math.inf, ends: bool = False) -> float:
-    """A setting that must lie between two bounds, or with `ends` may equal them."""
-    if not isinstance(value, Real) or isinstance(value, bool):
-        raise TypeError(f"{name} must be a number, not {value!r}.")
-    if not (low <= value <= high if ends else low < value < high):
-        above, below = ("at least", "at most") if ends else ("above", "below")
-        limit = f" and {below} {high}" if high < math.inf else ""
-        raise ValueError(f"{name} must be {above} {low}{limit}, not {value}.")
-    return float(value)
-
-
-def _momenta(name: str, schedule: TrainingParameterScheduleDouble) -> TrainingParameterScheduleDouble:
-    own = copy_of(schedule)
-    for value in own.values:
-        _within(name, value, 0, 1, ends=True)
-    return own
-
-
-def _variance(schedule: TrainingParameterScheduleDouble | None) -> TrainingParameterScheduleDouble:
-    if schedule is None:
-        return MomentumAsTimeConstantSchedule(_VARIANCE_TIME_CONSTANT)
-    return _momenta("A variance momentum", schedule)
-
-
-def _with_momentum(learner: Rule, schedule: TrainingParameterScheduleDouble, unit_gain: bool) -> Rule:
-    learner.momentum, learner.unit_gain = _momenta("A momentum", schedule), as_flag("unitGain", unit_gain)
-    return learner
-
 
 def SGDLearner(
     parameters: Iterable[Parameter],
     learningRateSchedule: TrainingParameterScheduleDouble,
     additionalOptions: AdditionalLearningOptions | None = None,
 ) -> Learner:
-    """Plain gradient descent."""
-    return rules.Sgd(parameters, learningRateSchedule, additionalOptions)
+    """Make a learner that uses stochastic gradient descent.
+
+    For a parameter `w` whose gradient, summed over the minibatch, is `g`:
+
+        w = w - rate * g
+
+    See Robbins and Monro, "A Stochastic Approximation Method" (1951).
+
+    Args:
+        parameters: The parameters to update.
+        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        additionalOptions: Gradient clipping and regularisation.
+    """
+    return Learner.SGDLearner(parameters, learningRateSchedule, additionalOptions)
 
 
 def MomentumSGDLearner(
@@ -78,9 +52,28 @@ def MomentumSGDLearner(
     unitGain: bool = True,
     additionalOptions: AdditionalLearningOptions | None = None,
 ) -> Learner:
-    """Gradient descent with momentum. With `unitGain`, each gradient is weighted by 1 - momentum."""
-    learner = rules.Momentum(parameters, learningRateSchedule, additionalOptions)
-    return _with_momentum(learner, momentumSchedule, unitGain)
+    """Make a learner that uses stochastic gradient descent with classical momentum.
+
+    For a parameter `w` whose gradient, summed over the minibatch, is `g`:
+
+        v = momentum * v + gain * rate * g
+        w = w - v
+
+    As in CNTK, a table that a sparse input looks up is updated only in the columns that the minibatch used,
+    and there `rate` multiplies `v` instead of `g`.
+
+    See Polyak, "Some Methods of Speeding Up the Convergence of Iteration Methods" (1964).
+
+    Args:
+        parameters: The parameters to update.
+        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        momentumSchedule: The momentum, from 0 to 1.
+        unitGain: If true, `gain` is 1 minus the momentum; otherwise it is 1.
+        additionalOptions: Gradient clipping and regularisation.
+    """
+    return Learner.MomentumSGDLearner(
+        parameters, learningRateSchedule, momentumSchedule, unitGain, additionalOptions
+    )
 
 
 def NesterovLearner(
@@ -90,9 +83,25 @@ def NesterovLearner(
     unitGain: bool = True,
     additionalOptions: AdditionalLearningOptions | None = None,
 ) -> Learner:
-    """Gradient descent with Nesterov's momentum, which looks one step ahead."""
-    learner = rules.Nesterov(parameters, learningRateSchedule, additionalOptions)
-    return _with_momentum(learner, momentumSchedule, unitGain)
+    """Make a learner that uses Nesterov's momentum, which looks one step ahead.
+
+    For a parameter `w` whose gradient, summed over the minibatch, is `g`:
+
+        v = momentum * v + gain * rate * g
+        w = w - (momentum * v + gain * rate * g)
+
+    See Sutskever, Martens, Dahl and Hinton, "On the Importance of Initialization and Momentum in Deep
+    Learning" (2013).
+
+    Args:
+        parameters: The parameters to update.
+        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        momentumSchedule: The momentum, from 0 to 1.
+        unitGain: If true, `gain` is 1 minus the momentum; otherwise it is 1.
+        additionalOptions: Gradient clipping and regularisation.
+    """
+    rule = rules.Nesterov(momentumSchedule, unitGain)
+    return Learner(rule, parameters, learningRateSchedule, additionalOptions)
 
 
 def FSAdaGradLearner(
@@ -103,10 +112,27 @@ def FSAdaGradLearner(
     varianceMomentumSchedule: TrainingParameterScheduleDouble | None = None,
     additionalOptions: AdditionalLearningOptions | None = None,
 ) -> Learner:
-    """Momentum on gradients that are divided by their running root mean square for each sample."""
-    learner = rules.FsAdaGrad(parameters, learningRateSchedule, additionalOptions)
-    learner.variance = _variance(varianceMomentumSchedule)
-    return _with_momentum(learner, momentumSchedule, unitGain)
+    """Make a learner that applies momentum to gradients divided by their running root mean square.
+
+    For a parameter `w` whose gradient, summed over a minibatch of `samples` samples, is `g`:
+
+        n = beta2 * n + (1 - beta2) * samples
+        s = beta2 * s + (1 - beta2) * g * g
+        v = momentum * v + gain * g * min(sqrt(n / s), 10)
+        w = w - rate * v
+
+    This is CNTK's own variant of AdaGrad, and has no paper.
+
+    Args:
+        parameters: The parameters to update.
+        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        momentumSchedule: The momentum, from 0 to 1.
+        unitGain: If true, `gain` is 1 minus the momentum; otherwise it is 1.
+        varianceMomentumSchedule: `beta2`, from 0 to 1. The default is a time constant of 720,000 samples.
+        additionalOptions: Gradient clipping and regularisation.
+    """
+    rule = rules.FsAdaGrad(momentumSchedule, unitGain, varianceMomentumSchedule)
+    return Learner(rule, parameters, learningRateSchedule, additionalOptions)
 
 
 def AdamLearner(
@@ -119,13 +145,37 @@ def AdamLearner(
     adamax: bool = False,
     additionalOptions: AdditionalLearningOptions | None = None,
 ) -> Learner:
-    """Divides the gradients' running mean by their running root mean square, or maximum for `adamax`."""
-    learner = rules.Adam(parameters, learningRateSchedule, additionalOptions)
-    learner.variance, learner.adamax = _variance(varianceMomentumSchedule), as_flag("adamax", adamax)
-    learner.epsilon = _within("epsilon", epsilon, 0, ends=True)
-    if 1 in _with_momentum(learner, momentumSchedule, unitGain).momentum.values:
-        raise ValueError("Adam's momentum must be below 1.")
-    return learner
+    """Make a learner that uses Adam: the gradient's running mean over its running root mean square.
+
+    In update number `t`, for a parameter `w` whose gradient, summed over the minibatch, is `g`:
+
+        m = beta1 * m + gain * g
+        s = beta2 * s + (1 - beta2) * g * g
+        w = w - rate * sqrt(1 - beta2^t) / (1 - beta1^t) * m / (sqrt(s) + epsilon)
+
+    AdaMax replaces the last two lines:
+
+        s = max(beta2 * s, abs(g))
+        w = w - rate / (1 - beta1^t) * m / (s + epsilon)
+
+    See Kingma and Ba, "Adam: A Method for Stochastic Optimization" (2015).
+
+    Args:
+        parameters: The parameters to update.
+        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        momentumSchedule: `beta1`, the momentum: at least 0 and below 1.
+        unitGain: If true, `gain` is 1 minus the momentum; otherwise it is 1.
+        varianceMomentumSchedule: `beta2`, from 0 to 1. The default is a time constant of 720,000 samples.
+        epsilon: Keeps the divisor away from 0.
+        adamax: Whether to use AdaMax.
+        additionalOptions: Gradient clipping and regularisation.
+
+    Warning:
+        As in CNTK, the learning rate is divided by the minibatch size, although `m / sqrt(s)` does not
+        grow with it. For steps of the paper's size, state the rate for a minibatch size of 1.
+    """
+    rule = rules.Adam(momentumSchedule, unitGain, varianceMomentumSchedule, epsilon, adamax)
+    return Learner(rule, parameters, learningRateSchedule, additionalOptions)
 
 
 def AdaGradLearner(
@@ -134,13 +184,25 @@ def AdaGradLearner(
     needAveMultiplier: bool = True,
     additionalOptions: AdditionalLearningOptions | None = None,
 ) -> Learner:
-    """Divides each step by the root of the summed squared gradients.
+    """Make a learner that uses AdaGrad, which slows down where gradients have been large.
 
-    With `needAveMultiplier`, each parameter's multipliers are scaled to average 1.
+    For a parameter `w` whose gradient, summed over the minibatch, is `g`:
+
+        s = s + g * g
+        multiplier = 1 / sqrt(s + 1e-16)
+        w = w - rate * multiplier * g
+
+    See Duchi, Hazan and Singer, "Adaptive Subgradient Methods for Online Learning and Stochastic
+    Optimization" (2011).
+
+    Args:
+        parameters: The parameters to update.
+        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        needAveMultiplier: Whether each parameter's multipliers are divided by their mean.
+        additionalOptions: Gradient clipping and regularisation.
     """
-    learner = rules.AdaGrad(parameters, learningRateSchedule, additionalOptions)
-    learner.averaged = as_flag("needAveMultiplier", needAveMultiplier)
-    return learner
+    rule = rules.AdaGrad(needAveMultiplier)
+    return Learner(rule, parameters, learningRateSchedule, additionalOptions)
 
 
 def RMSPropLearner(
@@ -154,15 +216,32 @@ def RMSPropLearner(
     needAveMultiplier: bool = True,
     additionalOptions: AdditionalLearningOptions | None = None,
 ) -> Learner:
-    """Divides each gradient by its running root mean square, and lengthens steps that keep their sign.
+    """Make a learner that uses RMSProp, with a step size for each element that adapts as in Rprop.
 
-    A step size is multiplied by `inc` or `dec`, and stays from `min` to `max`.
+    For a parameter `w` whose gradient, summed over the minibatch, is `g`:
+
+        s = gamma * s + (1 - gamma) * g * g
+        size = size * inc if g has kept its sign, and size * dec if not
+        multiplier = size / sqrt(s + 1e-6)
+        w = w - rate * multiplier * g
+
+    `s` starts at the first gradient's square, and `size` at 0.02.
+
+    See Tieleman and Hinton, "Neural Networks for Machine Learning", lecture 6.5 (2012).
+
+    Args:
+        parameters: The parameters to update.
+        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        gamma: The decay of the mean square, above 0 and below 1.
+        inc: The factor by which a step size grows, above 1.
+        dec: The factor by which a step size shrinks, above 0 and below 1.
+        max: The limit to which a step size can grow, above `min`.
+        min: The limit to which a step size can shrink, above 0.
+        needAveMultiplier: Whether each parameter's multipliers are divided by their mean.
+        additionalOptions: Gradient clipping and regularisation.
     """
-    learner = rules.RmsProp(parameters, learningRateSchedule, additionalOptions)
-    learner.averaged, smallest = as_flag("needAveMultiplier", needAveMultiplier), _within("min", min, 0)
-    factors = _within("gamma", gamma, 0, 1), _within("inc", inc, 1), _within("dec", dec, 0, 1)
-    learner.settings = (*factors, max if max == math.inf else _within("max", max, smallest), smallest)
-    return learner
+    rule = rules.RmsProp(gamma, inc, dec, max, min, needAveMultiplier)
+    return Learner(rule, parameters, learningRateSchedule, additionalOptions)
 
 
 def AdaDeltaLearner(
@@ -172,7 +251,23 @@ def AdaDeltaLearner(
     epsilon: float = 1e-8,
     additionalOptions: AdditionalLearningOptions | None = None,
 ) -> Learner:
-    """Scales each gradient by the running size of its steps over the running size of its gradients."""
-    learner = rules.AdaDelta(parameters, learningRateSchedule, additionalOptions)
-    learner.settings = _within("rho", rho, 0, 1, ends=True), _within("epsilon", epsilon, 0, ends=True)
-    return learner
+    """Make a learner that uses AdaDelta, which sizes each step by the steps before it.
+
+    For a parameter `w` whose gradient, summed over the minibatch, is `g`:
+
+        s = rho * s + (1 - rho) * g * g
+        delta = g * sqrt((d + epsilon) / (s + epsilon))
+        d = rho * d + (1 - rho) * delta * delta
+        w = w - rate * delta
+
+    See Zeiler, "ADADELTA: An Adaptive Learning Rate Method" (2012).
+
+    Args:
+        parameters: The parameters to update.
+        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        rho: The decay of both running means, from 0 to 1.
+        epsilon: Keeps the divisor away from 0, and sets the size of the first steps.
+        additionalOptions: Gradient clipping and regularisation.
+    """
+    rule = rules.AdaDelta(rho, epsilon)
+    return Learner(rule, parameters, learningRateSchedule, additionalOptions)

@@ -1,4 +1,4 @@
-"""Runs a learner's rule by itself, on gradients that the caller supplies."""
+"""`Learner.Update`: runs an update rule by itself, on gradients that the caller supplies."""
 
 from __future__ import annotations
 
@@ -25,60 +25,67 @@ from cntk_bridge.values.value import Value
 from cntk_bridge.values.view import NDArrayView
 
 Lower = Callable[[LoweringContext, Sequence[Tensor]], None]
-ReadyUpdate = Callable[[Sequence[float]], object]  # given the learner's scalars
+PreparedUpdate = Callable[[Sequence[float]], object]  # takes the learner's scalars
 
 
-class SuppliedGradients:
-    """A dense gradient is one input. A sparse one is two: its columns that are not 0, and their places."""
+def checked_gradients(
+    parameters: Sequence[Parameter], given: Mapping[Parameter, NDArrayView]
+) -> list[NDArrayView]:
+    """The gradient of each parameter. Those of other parameters are ignored."""
+    if not isinstance(given, Mapping):
+        raise TypeError(
+            f"Gradients are a dictionary from Parameter to NDArrayView, not {type(given).__name__}."
+        )
+    views = by_var(given)
+    for parameter in parameters:
+        view = views.get(parameter.var)
+        own = parameter.Value()
+        if view is None:
+            raise ValueError(f"No gradient is given for {parameter}.")
+        if not isinstance(view, NDArrayView):
+            raise TypeError(f"The gradient of {parameter} must be an NDArrayView, not {type(view).__name__}.")
+        if view.Shape != own.Shape or view.DataType != own.DataType:
+            raise ValueError(
+                f"{parameter} is {own.DataType.name}, "
+                f"but its gradient is {view.DataType.name} of shape {view.Shape}."
+            )
+    return [views[x.var] for x in parameters]
+
+
+class ManualUpdate:
+    """A learner's compiled updates, one for each pattern of dense and sparse gradients.
+
+    A dense gradient is fed as one input. A sparse one is fed as two: its non-zero columns and their indices.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self._runners: dict[tuple[bool, ...], tuple[Runner, list[Var]]] = {}
 
-    @staticmethod
-    def checked(parameters: Sequence[Parameter], given: Mapping[Parameter, NDArrayView]) -> list[NDArrayView]:
-        """The gradient of each parameter. Those of other parameters are ignored."""
-        if not isinstance(given, Mapping):
-            raise TypeError(
-                f"Gradients are a dictionary from Parameter to NDArrayView, not {type(given).__name__}."
-            )
-        views = by_var(given)
-        for parameter in parameters:
-            view, own = views.get(parameter.var), parameter.Value()
-            if view is None:
-                raise ValueError(f"No gradient is given for {parameter}.")
-            if not isinstance(view, NDArrayView):
-                raise TypeError(
-                    f"The gradient of {parameter} must be an NDArrayView, not {type(view).__name__}."
-                )
-            if view.Shape != own.Shape or view.DataType != own.DataType:
-                raise ValueError(
-                    f"{parameter} is {own.DataType.name}, "
-                    f"but its gradient is {view.DataType.name} of shape {view.Shape}."
-                )
-        return [views[x.var] for x in parameters]
-
     def prepare(
         self, parameters: Sequence[Parameter], gradients: Sequence[NDArrayView], lower: Lower
-    ) -> ReadyUpdate:
-        """Compile the update if need be, and change nothing yet."""
+    ) -> PreparedUpdate:
+        """Compile the update if necessary, and return the function that makes it."""
         sparse = tuple(x.IsSparse for x in gradients)
         if sparse not in self._runners:
             self._runners[sparse] = _runner(parameters, sparse, lower)
         runner, inputs = self._runners[sparse]
-        views = [part for x in gradients for part in (_columns(x) if x.IsSparse else [x])]
+        views: list[NDArrayView] = []
+        for gradient in gradients:
+            views += _nonzero_columns(gradient) if gradient.IsSparse else [gradient]
         values = dict(zip(inputs, map(Value, views), strict=True))
         batch = runner.prepare(values, parameters[0].Value().Device)
         runner.bound(batch, None)
         return partial(runner.run, batch)
 
 
-def _columns(gradient: NDArrayView) -> list[NDArrayView]:
+def _nonzero_columns(gradient: NDArrayView) -> list[NDArrayView]:
     table = np.asarray(gradient).reshape(-1, gradient.Shape[0])
-    places = np.append(np.flatnonzero(table.any(axis=1)), -1)  # -1 is dropped, and a Value cannot be empty
+    # A Value cannot be empty, so there is always one more column, whose index of -1 the update ignores.
+    indices = np.append(np.flatnonzero(table.any(axis=1)), -1)
     return [
-        NDArrayView([gradient.Shape[0], len(places), 1], table[places], CPU),
-        NDArrayView([1, len(places), 1], places.astype(np.float64), CPU),
+        NDArrayView([gradient.Shape[0], len(indices), 1], table[indices], CPU),
+        NDArrayView([1, len(indices), 1], indices.astype(np.float64), CPU),
     ]
 
 
@@ -95,25 +102,29 @@ def _inputs(parameter: Parameter, sparse: bool) -> list[Var]:
 
 
 def _gradient(
-    context: LoweringContext, parameter: Parameter, data: Tensor, places: Tensor | None = None
+    context: LoweringContext, parameter: Parameter, data: Tensor, indices: Tensor | None = None
 ) -> Tensor:
-    if places is None:
+    if indices is None:
         return data
-    table, width = context.stored(parameter.Value()), parameter.Shape[0]
+    table = context.stored(parameter.Value())
+    width = parameter.Shape[0]
     height = parameter.Shape.TotalSize // width
     context.looked_up(table, True)
-    summed = p.scatter_add(const(0, (height, width), data.dtype), (p.to_index(places, height), data))
+    summed = p.scatter_add(const(0, (height, width), data.dtype), (p.to_index(indices, height), data))
     return reshape(summed, table.shape)
 
 
 def _runner(
     parameters: Sequence[Parameter], sparse: Sequence[bool], lower: Lower
 ) -> tuple[Runner, list[Var]]:
-    inputs = [*map(_inputs, parameters, sparse)]
+    inputs = list(map(_inputs, parameters, sparse))
 
-    def extend(lowered: Lowered, _: object) -> None:
-        pairs = zip(parameters, inputs, strict=True)
-        lower(lowered.context, [_gradient(lowered.context, x, *map(lowered.tensor, own)) for x, own in pairs])
+    def add_update(lowered: Lowered, _: object) -> None:
+        gradients = [
+            _gradient(lowered.context, parameter, *map(lowered.tensor, variables))
+            for parameter, variables in zip(parameters, inputs, strict=True)
+        ]
+        lower(lowered.context, gradients)
 
-    flat = [var for own in inputs for var in own]
-    return Runner((), flat, extend), flat
+    all_inputs = [var for variables in inputs for var in variables]
+    return Runner((), all_inputs, add_update), all_inputs

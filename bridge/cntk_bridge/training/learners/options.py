@@ -13,13 +13,21 @@ from cntk_bridge.values.dictionary.types import CNTKDictionary, copied
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class AdditionalLearningOptions:
-    """Settings that act on each parameter. A learner takes a copy when it is made."""
+    """Gradient clipping and regularisation for a learner.
+
+    A learner copies its options when it is made, so later changes do not affect it.
+    """
 
     l1RegularizationWeight: float = 0.0
+    """After each update, values move toward 0 by this times the rate times the number of samples."""
     l2RegularizationWeight: float = 0.0
+    """This times the parameter's value is added to each sample's gradient."""
     gradientClippingThresholdPerSample: float = math.inf
+    """The limit on a gradient, which is multiplied by the number of samples. The default is no limit."""
     gradientClippingWithTruncation: bool = True
+    """If true, each element is clipped to the limit. If false, each parameter's gradient norm is."""
     dictOptions: CNTKDictionary = field(default_factory=CNTKDictionary)
+    """Further options. Only `Learner.MinibatchSizeKey` is read."""
 
 
 def checked_copy(options: AdditionalLearningOptions | None) -> AdditionalLearningOptions:
@@ -45,7 +53,7 @@ def clipped(options: AdditionalLearningOptions, gradient: Tensor, samples: Tenso
     return gradient * where(norm > limit, limit / norm, 1)
 
 
-def shrunk(options: AdditionalLearningOptions, value: Tensor, step: Tensor) -> Tensor:
-    """L1: towards 0 by `step` times the weight, stopping at 0."""
+def soft_threshold(options: AdditionalLearningOptions, value: Tensor, step: Tensor) -> Tensor:
+    """L1 regularisation: move toward 0 by `step` times the weight, stopping at 0."""
     amount = step * options.l1RegularizationWeight
     return value - minimum(maximum(value, -amount), amount)

@@ -1,7 +1,8 @@
-"""Learners' state from checkpoints that were saved while `Parameters()` had another order than CNTK's.
+"""Migrates learner state from this package's earliest checkpoints.
 
-That was so for a PReLU, which listed its slope first, and for a graph whose root is part of a loop.
-A learner keeps its state in the order of its parameters, so the same program now wants it in another.
+They were saved when `Parameters()` differed from CNTK's order for a PReLU, which listed its slope first,
+and for a graph whose root is part of a loop. A learner's state is in the order of its parameters, so it
+must be reordered for the same program to resume.
 """
 
 from __future__ import annotations
@@ -22,13 +23,15 @@ _STATE = "smoothed_gradients"
 
 
 def reordering_restorer(learner: Learner, state: CNTKDictionary, graphs: Restoration) -> Callable[[], None]:
-    """A learner that has its parameters in the order of the model, or of the loss, had them so then."""
+    """Like `Learner.restorer`. The state is reordered if the learner was given a graph's `Parameters()`."""
     parameters = [x.var for x in learner.Parameters()]
     own, saved = graphs.roots
-    for now, then in ((own.inputs[0].owner, saved.inputs[0].owner), (own, saved)):
-        if now and then and _among(leaves(now), parameters) == parameters:
-            order = _among([*map(graphs.originals.get, _former_leaves(then))], parameters)
-            with suppress(ValueError):  # the shapes show that the program had listed them itself
+    models = own.inputs[0].owner, saved.inputs[0].owner
+    for current, former in (models, (own, saved)):
+        if current and former and _among(leaves(current), parameters) == parameters:
+            order = _among([graphs.originals.get(var) for var in _former_leaves(former)], parameters)
+            # If the shapes do not fit, the program listed the parameters itself, and the order is unchanged.
+            with suppress(ValueError):
                 arrays = dict(zip(order, items(state, _STATE, NDArrayView), strict=True))
                 return learner.restorer({**state, _STATE: [arrays[var] for var in parameters]})
     return learner.restorer(state)

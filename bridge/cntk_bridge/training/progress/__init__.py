@@ -1,1 +1,1 @@
-"""Showing and recording the progress of training."""
+"""Ready-made progress displays: a bar, and TensorBoard's event files."""

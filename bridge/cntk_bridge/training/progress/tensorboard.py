@@ -8,7 +8,7 @@ from typing import Any
 
 from cntk_bridge.files import FilePath
 from cntk_bridge.training.distributed.communicator import MPICommunicator
-from cntk_bridge.training.progress.writers import Counts, ProgressWriter, Totals
+from cntk_bridge.training.progress_writer import Counts, ProgressWriter, Totals
 
 
 class TensorBoardProgressWriter(ProgressWriter):
