@@ -157,8 +157,8 @@ def test_a_later_run_is_merged_shown_and_drawn(tmp_path):
     command = [sys.executable, "-m", "tools.bench", "--show", "--results", path, "--chart", chart]
     shown = subprocess.check_output(command, cwd=ROOT, text=True)
     assert "| kept | 4.00 | 8.00 | 6.00 | 1.50 | 2.00 |" in shown
-    assert "| rerun | 2.00 | 8.00 | 6.00 | 0.500 | 3.00 | 4.00 |" in shown
-    assert "| changed | 2.00 |  |  | 0.500 |  |  |" in shown
+    assert "| rerun | 2.00 | 8.00 | 6.00 | 3.00 | 4.00 |" in shown
+    assert "| changed | 2.00 |  |  |  |  |" in shown
     assert {"kept", "rerun", "CNTK", "JAX"} <= set(ElementTree.parse(chart).getroot().itertext())
 
     before = path.read_text()
