@@ -1,1 +1,1 @@
-"""What the command shows: a model's tables and graph, and the state of the installation."""
+"""The `cntk-bridge` command: inspects and converts models, and checks the installation."""

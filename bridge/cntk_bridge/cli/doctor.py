@@ -33,7 +33,8 @@ def doctor() -> None:
     faults = []
     for finding in _findings():
         show(f"{finding.subject}: {finding.text}")
-        faults += [finding.subject] * finding.is_fault
+        if finding.is_fault:
+            faults.append(finding.subject)
     if faults:
         sys.exit(f"cntk-bridge: something is wrong with: {', '.join(faults)}.")
 
@@ -74,8 +75,9 @@ def _why_no_gpu() -> str:
 
 
 def _train(device: DeviceDescriptor) -> Finding:
-    """One step of least squares, large enough that its products go to BLAS, against NumPy."""
-    size, rate = 512, 1e-4
+    """Check one step of least squares against NumPy. It is large enough that its matmuls use BLAS."""
+    size = 512
+    rate = 1e-4
     samples = np.random.default_rng(0).random((64, size), np.float32)
     try:
         x = Variable.InputVariable([size], DataType.Float)

@@ -17,12 +17,15 @@ from cntk_bridge.trust import find_program
 
 SUFFIXES = (".dot", ".gv", ".pdf", ".png", ".svg")
 _COLOURS = {VariableKind.Parameter: "#fde9b8", VariableKind.Constant: "#eeeeee"}
-_END = {"shape": "ellipse", "fillcolor": "#cfe8cf"}
-_LINE, _LONGEST = 40, 160  # in characters
+_INPUT_OR_OUTPUT_STYLE = {"shape": "ellipse", "fillcolor": "#cfe8cf"}
+_LABEL_WIDTH = 40  # in characters
+_LINES_PER_NAME = 4
 
 
 def _label(*lines: str) -> str:
-    parts = [part for line in lines for part in wrap(printable(line), _LINE, max_lines=_LONGEST // _LINE)]
+    parts = []
+    for line in lines:
+        parts += wrap(printable(line), _LABEL_WIDTH, max_lines=_LINES_PER_NAME)
     # Graphviz reads backslashes and character entities in a label, and one in angle brackets as HTML.
     return str(graphviz.nohtml(r"\n".join(graphviz.escape(x).replace("&", "&amp;") for x in parts)))
 
@@ -30,7 +33,8 @@ def _label(*lines: str) -> str:
 def _graph(root: Node) -> graphviz.Digraph:
     font = {"fontname": "Helvetica", "fontsize": "11"}
     graph = graphviz.Digraph(node_attr={"shape": "box", "style": "filled", **font}, edge_attr=font)
-    nodes, variables = [x for x in nodes_below([root]) if x.op is not COMBINE], leaves(root)
+    nodes = [x for x in nodes_below([root]) if x.op is not COMBINE]
+    variables = leaves(root)
     # Nothing from the file goes into an identifier.
     ids = {x: f"n{i}" for i, x in enumerate((*variables, *nodes))}
 
@@ -39,14 +43,14 @@ def _graph(root: Node) -> graphviz.Digraph:
         graph.edge(ids[var.owner or var], head, label=label)
 
     for var in variables:
-        style = {"fillcolor": _COLOURS[var.kind], "shape": "note"} if var.stored else _END
+        style = {"fillcolor": _COLOURS[var.kind], "shape": "note"} if var.stored else _INPUT_OR_OUTPUT_STYLE
         graph.node(ids[var], _label(var.name or var.kind.name, shapes([var])), **style)
     for node in nodes:
         graph.node(ids[node], _label(node.op_name, node.name), fillcolor="#d6e6f7", style="filled,rounded")
         for var in node.inputs:
             connect(var, ids[node])
     for i, var in enumerate(root.outputs):
-        graph.node(f"output{i}", _label(var.name or "Output"), **_END)
+        graph.node(f"output{i}", _label(var.name or "Output"), **_INPUT_OR_OUTPUT_STYLE)
         connect(var, f"output{i}")
     return graph
 
@@ -63,5 +67,6 @@ def _rendered(source: bytes, suffix: str) -> bytes:
 
 def draw(root: Node, path: Path) -> None:
     """The suffix says what kind of file to write."""
-    source, suffix = _graph(root).source.encode(), path.suffix.lower()
+    source = _graph(root).source.encode()
+    suffix = path.suffix.lower()
     files.write(path, [source if suffix in (".dot", ".gv") else _rendered(source, suffix)])

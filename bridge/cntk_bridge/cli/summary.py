@@ -17,7 +17,9 @@ def _count(variables: Iterable[Var], kind: VariableKind) -> int:
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Iterator[str]:
     """Counts are in the last column, and aligned on the right."""
-    cells = [headings, *([printable(x) if isinstance(x, str) else f"{x:,}" for x in row] for row in rows)]
+    cells = [headings]
+    for values in rows:
+        cells.append([printable(x) if isinstance(x, str) else f"{x:,}" for x in values])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     sides = [">" if heading == "Parameters" else "<" for heading in headings]
     for row in cells:
@@ -25,9 +27,11 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Iter
     yield ""
 
 
-def _ends(heading: str, variables: Iterable[Var]) -> Iterator[str]:
+def _variable_table(heading: str, variables: Iterable[Var]) -> Iterator[str]:
     def row(var: Var) -> list[str]:
-        kind = var.signature.dtype.name + ", sparse" * var.signature.sparse
+        kind = var.signature.dtype.name
+        if var.signature.sparse:
+            kind += ", sparse"
         return [var.name or f"({var.uid})", shapes([var]), dynamic_axes(var), kind]
 
     return _table([heading, "Shape", "Dynamic axes", "Type"], map(row, variables))
@@ -45,12 +49,13 @@ def _layers(root: Node) -> Iterator[list[str | int]]:
 
 def summary(root: Node) -> str:
     variables = leaves(root)
-    parameters, constants = (_count(variables, x) for x in (VariableKind.Parameter, VariableKind.Constant))
+    parameters = _count(variables, VariableKind.Parameter)
+    constants = _count(variables, VariableKind.Constant)
     tensors = sum(var.kind == VariableKind.Parameter for var in variables)
     return "\n".join(
         [
-            *_ends("Input", (var for var in variables if not var.stored)),
-            *_ends("Output", root.outputs),
+            *_variable_table("Input", (var for var in variables if not var.stored)),
+            *_variable_table("Output", root.outputs),
             *_table(["Layer", "Name", "Shape", "Parameters"], _layers(root)),
             f"Parameters: {parameters:,} in {tensors:,} {'tensor' if tensors == 1 else 'tensors'}",
             f"Constants: {constants:,}",

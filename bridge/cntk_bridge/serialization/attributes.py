@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cntk_bridge.graph.nodes import Node
+from cntk_bridge.graph.nodes import Block, Node
 from cntk_bridge.values.axis import END_STATIC, OPERAND_SEQUENCE, Axis
-from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT, ValueType, value_type
+from cntk_bridge.values.dictionary.plain_values import plain
+from cntk_bridge.values.dictionary.types import CNTKDictionary, DictionaryValue, SizeT, ValueType, value_type
 from cntk_bridge.values.random.streams import next_seed
 from cntk_bridge.values.shape import NDShape
 
-CUSTOM, SEED, OFFSET = "customAttributes", "rngSeed", "rngOffset"
+CUSTOM = "customAttributes"
+SEED = "rngSeed"
+OFFSET = "rngOffset"
 
-# A name with brackets is a list of that type, and one with an operation in front is an exception.
-_NAMES = {
+# The attributes that have each type. "name[]" is a list of that type. "Op.name" applies to one operation
+# only, and takes precedence over "name".
+ATTRIBUTE_TYPES = {
     ValueType.Bool: """allowDuplicates autoPadding[] bidirectional ceilOutDim disableRegularization
         doVarianceScaling includePad oneHotOutputSparse OutputSparse reductionKeepDimensions
         sequenceUnpackSuppressMaskOutput sequential sharing[] spatial SquashInputs transpose useCuDNNEngine
@@ -32,19 +35,40 @@ _NAMES = {
     ValueType.Double: """alpha beta bias blendTimeConstant dropoutRate epsilon fillValue gamma
         normalizationTimeConstant paddingConstantValue randomDistributionArgs[] sequenceUnpackPaddingValue
         spatialScale""",
-    ValueType.String: "randomDistributionType recurrentOp reductionOpName sequenceAxis",
+    ValueType.String: "customOp randomDistributionType recurrentOp reductionOpName sequenceAxis",
     ValueType.NDShape: """dilation kernelShape lowerPad newShape outputShape poolingWindowShape roiOutputShape
         strides unpoolingWindowShape upperPad""",
     ValueType.Axis: "axis axis1 axis2 axisVec[] beginAxis endAxis newDynamicAxes[] onehotAxis",
     ValueType.Dictionary: CUSTOM,
 }
-_TYPES = {
-    name.removesuffix("[]"): (kind, name.endswith("[]"))
-    for kind, names in _NAMES.items()
+
+
+class _Type(NamedTuple):
+    element: ValueType
+    is_list: bool
+
+    def admits(self, value: Any) -> bool:
+        if self.is_list:
+            return isinstance(value, list | tuple) and all(value_type(x) is self.element for x in value)
+        return value_type(value) is self.element
+
+    def converted(self, value: Any, converters: Mapping[ValueType, Any]) -> Any:
+        convert = converters.get(self.element)
+        if convert is None:
+            return value
+        return [convert(x) for x in value] if self.is_list else convert(value)
+
+    def __str__(self) -> str:
+        return f"{self.element.name} list" if self.is_list else self.element.name
+
+
+_TYPE_BY_NAME = {
+    name.removesuffix("[]"): _Type(kind, is_list=name.endswith("[]"))
+    for kind, names in ATTRIBUTE_TYPES.items()
     for name in names.split()
 }
-# What gives a plain value its type in a file, and what makes a value from a file plain.
-_TYPED: dict[ValueType, Any] = {
+# Python has one int and one float, so these convert a node's values to the types of a file, and back.
+_TO_FILE: dict[ValueType, Any] = {
     ValueType.Bool: bool,
     ValueType.Int: int,
     ValueType.SizeT: SizeT,
@@ -52,7 +76,7 @@ _TYPED: dict[ValueType, Any] = {
     ValueType.Double: float,
     ValueType.NDShape: NDShape,
 }
-_PLAIN: dict[ValueType, type] = {ValueType.SizeT: int, ValueType.Float: float}
+_FROM_FILE: dict[ValueType, type] = {ValueType.SizeT: int, ValueType.Float: float}
 
 _RANDOM = ("Dropout", "RandomSample", "RandomSampleInclusionFrequency")
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -72,46 +96,71 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
-@lru_cache(maxsize=1024)
-def _declared(op_name: str, key: str) -> tuple[ValueType, bool] | None:
-    return _TYPES.get(f"{op_name}.{key}") or _TYPES.get(key)
+def _type_of(op_name: str, key: str) -> _Type | None:
+    return _TYPE_BY_NAME.get(f"{op_name}.{key}") or _TYPE_BY_NAME.get(key)
 
 
 def to_file(node: Node) -> CNTKDictionary:
     """A node's attributes with their types in a file, and a random operation's position in its stream."""
-    op_name, typed = node.op_name, CNTKDictionary(node.attributes)
+    typed = CNTKDictionary(node.attributes)
     if SEED in typed:
         typed[OFFSET] = stream_position(node)
     for key, value in typed.items():
-        if (declared := _declared(op_name, key)) and (convert := _TYPED.get(declared[0])):
-            typed[key] = [*map(convert, value)] if declared[1] else convert(value)
+        declared = _type_of(node.op_name, key)
+        typed[key] = declared.converted(value, _TO_FILE) if declared else plain(value)
     return typed
 
 
-def from_file(op_name: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
+def why_not_loadable(node: Node) -> str | None:
+    """What must be added before a file can hold this node's attributes, if anything."""
+    table = "ATTRIBUTE_TYPES in serialization/attributes.py"
+    for key, value in node.attributes.items():
+        declared = _type_of(node.op_name, key)
+        if declared is None:
+            # Nothing computes with a block's attributes, so they need no particular type.
+            if not isinstance(node.op, Block) and not isinstance(value, DictionaryValue):
+                return f"its attribute {key} has no type. Add {key} to {table}"
+        elif not _survives(value, declared):
+            return (
+                f"its attribute {key} is {value!r}, where files have the type {declared}. "
+                f"Add {node.op_name}.{key} to {table}"
+            )
+    return None
+
+
+def _survives(value: Any, declared: _Type) -> bool:
+    """Whether a value can be given this type without changing it other than by rounding."""
+    try:
+        typed = declared.converted(value, _TO_FILE)
+        if not declared.admits(typed):
+            return False
+    except (TypeError, ValueError):
+        return False
+    is_whole = declared.element in (ValueType.Bool, ValueType.Int, ValueType.SizeT)
+    return not is_whole or bool(typed == (list(value) if declared.is_list else value))
+
+
+def from_file(op_name: str, attributes: Mapping[str, Any], is_block: bool = False) -> dict[str, Any]:
     """Attributes as plain values, once their types have been checked."""
-    found = {**attributes}
+    found = {}
     for key, value in attributes.items():
-        if declared := _declared(op_name, key):
-            kind, is_list = declared
-            if not _fits(value, kind, is_list):
-                raise ValueError(f"the attribute {key} of {op_name} is not a {kind.name}{' list' * is_list}")
-            if convert := _PLAIN.get(kind):
-                found[key] = [*map(convert, value)] if is_list else convert(value)
+        declared = _type_of(op_name, key)
+        if declared is None:
+            # The box says that its type came from a file, so that it can be saved again as it was.
+            found[key] = value if is_block else DictionaryValue(value)
+        elif declared.admits(value):
+            found[key] = declared.converted(value, _FROM_FILE)
+        else:
+            raise ValueError(f"the attribute {key} of {op_name} is not a {declared}")
     return found
 
 
-def _fits(value: Any, kind: ValueType, is_list: bool) -> bool:
-    return (
-        type(value) is list and {*map(value_type, value)} <= {kind} if is_list else value_type(value) is kind
-    )
-
-
 def completed(op_name: str, attributes: dict[str, Any]) -> dict[str, Any]:
-    """With the attributes that the operation was given after the file was written."""
+    """Add defaults for the attributes that CNTK gave the operation after the file was written."""
     if op_name == "Slice":
         axes = attributes.get("axisVec")
-        return ({"sliceStrides": 1} if axes is None else {"sliceStridesVec": [1] * len(axes)}) | attributes
+        strides = {"sliceStrides": 1} if axes is None else {"sliceStridesVec": [1] * len(axes)}
+        return strides | attributes
     if op_name == "ReduceElements" and attributes.get("axis", END_STATIC).IsSequenceAxis():
         attributes = attributes | {"axis": OPERAND_SEQUENCE}  # CNTK saves the axis that this stood for
     if attributes.get("reductionOpName") == "Plus":  # its name in early BrainScript
@@ -120,7 +169,7 @@ def completed(op_name: str, attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def seeded(op_name: str, attributes: dict[str, Any]) -> dict[str, Any]:
-    """As in CNTK, a random operation that is older than saved seeds takes the next automatic one."""
+    """As in CNTK, a random operation from a file without seeds takes the next automatic seed."""
     if op_name in _RANDOM and SEED not in attributes:
         return attributes | {SEED: next_seed(), OFFSET: 0}
     return attributes

@@ -15,7 +15,12 @@ from cntk_bridge.values.device import CPU, DeviceDescriptor
 
 
 class ModelFormat(IntEnum):
-    """The format of a model file."""
+    """The format of a model file.
+
+    Attributes:
+        CNTKv2: CNTK's own format. It keeps the whole graph, and CNTK 2.7 can load it.
+        ONNX: The format that other frameworks and runtimes read. It needs the extra `cntk-bridge[onnx]`.
+    """
 
     CNTKv2 = 0
     ONNX = 1
@@ -55,7 +60,7 @@ def load(source: FilePath | bytes, device: DeviceDescriptor, format: ModelFormat
 
 
 def restoration(root: Node, path: FilePath) -> tuple[Restoration, Mapping[str, Any]]:
-    """What gives a graph the file's values, and the entries of the file, of which version 1 has none."""
+    """Prepare to restore a graph from a file. Also return the file's entries; version 1 has none."""
     with reading(path, "restore from"):
         saved, entries = _read(path, CPU)
         return Restoration(root, saved.root, legacy=not entries), entries

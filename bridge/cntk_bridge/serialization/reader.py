@@ -1,9 +1,9 @@
-"""The graph that a CNTKv2 model's dictionary describes. Nothing in the dictionary is trusted."""
+"""Builds the graph that a CNTKv2 model's dictionary describes. Nothing in the dictionary is trusted."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -33,7 +33,7 @@ Item = TypeVar("Item")
 Record = Mapping[str, Any]
 _OUTPUT_UID = re.compile(r"(.*)_Output_(0|[1-9][0-9]?)", re.DOTALL)
 _STATE_KEYS = {attributes.SEED: "rng_seed", attributes.OFFSET: "rng_offset"}
-_COUNT_SINCE = 4  # the version at which BatchNormalization got its sixth operand
+_RUNNING_COUNT_VERSION = 4  # in which BatchNormalization got its sixth operand
 
 
 def read_model(model: Record, device: DeviceDescriptor) -> Model:
@@ -44,6 +44,7 @@ def read_model(model: Record, device: DeviceDescriptor) -> Model:
 
 
 def items(record: Record, key: str, kind: type[Item]) -> list[Item]:
+    """The list under a key, every item of which must be of this class."""
     found = entry(record, key, list)
     for x in found:
         if not isinstance(x, kind):
@@ -69,18 +70,19 @@ class _Reader:
         self._device = device
         # Version 2 kept the random operations' seeds and positions apart from their attributes.
         self._states = entry(model, "state", dict) if "state" in model else {}
-        # What has been checked. A list or a dictionary is known by its id, as equal ones are often shared.
-        self._declared: dict[Hashable, tuple[VariableKind, Signature]] = {}
-        self._settings: dict[tuple[str, int], dict[str, Any]] = {}
         records = items(model, "primitive_functions", dict)
-        nodes = [*map(self._node, records)]
-        variables = [*map(self._variable, items(model, "inputs", dict))]
-        self._nodes, self._variables = {x.uid: x for x in nodes}, {x.uid: x for x in variables}
+        nodes = [self._node(record) for record in records]
+        variables = [self._variable(record) for record in items(model, "inputs", dict)]
+        self._nodes = {node.uid: node for node in nodes}
+        self._variables = {var.uid: var for var in variables}
         if len(self._nodes) < len(nodes) or len(self._variables) < len(variables):
             raise ValueError("two of its functions or variables have the same uid")
         self._combines = {x for x, record in zip(nodes, records, strict=True) if record["op"] == COMBINE.code}
         for node, record in zip(nodes, records, strict=True):
-            (self._fill_block if record["op"] == operations.BLOCK_CODE else self._fill)(node, record)
+            if record["op"] == operations.BLOCK_CODE:
+                self._connect_block(node, record)
+            else:
+                self._connect(node, record)
             if node in self._combines:
                 node.outputs = node.inputs
             elif not node.outputs:
@@ -90,38 +92,35 @@ class _Reader:
 
     def _variable(self, record: Record) -> Var:
         name, uid = _identity(record, "Variable")
-        kind, data_type = entry(record, "kind", int), entry(record, "data_type", int)
-        shape, sparse = entry(record, "shape", NDShape), entry(record, "is_sparse", bool)
-        key = kind, data_type, shape, sparse, id(entry(record, "dynamic_axis", list))
-        if declared := self._declared.get(key):
-            var = Var(declared[0], declared[1], name, uid)
-        else:
-            axes = tuple(items(record, "dynamic_axis", Axis))
-            var = Var(VariableKind(kind), Signature(shape, DataType(data_type), axes, sparse), name, uid)
-            check_leaf(var)
-            self._declared[key] = var.kind, var.signature
+        kind = entry(record, "kind", int)
+        data_type = entry(record, "data_type", int)
+        shape = entry(record, "shape", NDShape)
+        sparse = entry(record, "is_sparse", bool)
+        axes = tuple(items(record, "dynamic_axis", Axis))
+        var = Var(VariableKind(kind), Signature(shape, DataType(data_type), axes, sparse), name, uid)
+        check_leaf(var)
         var.needs_gradient = entry(record, "needs_gradient", bool) and kind != VariableKind.Constant
         if var.stored:
             value = entry(record, "value", NDArrayView)
             if value.Shape != shape or value.DataType != data_type:
                 raise ValueError(f"{var} has a {value.DataType.name} value of shape {value.Shape}")
-            here = value.Device is self._device
-            var.value = value if here else NDArrayView.over(Storage(value.flat, self._device), shape)
+            if value.Device is not self._device:
+                value = NDArrayView.over(Storage(value.flat, self._device), shape)
+            var.value = value
         return var
 
     def _node(self, record: Record) -> Node:
-        """Without its inputs. A block has Combine for its operation until its contents are known."""
+        """Make a node without its inputs. A block's operation is Combine until its contents are known."""
         name, uid = _identity(record, "PrimitiveFunction")
-        code, given = entry(record, "op", int), entry(record, "attributes", dict)
+        code = entry(record, "op", int)
+        given = entry(record, "attributes", dict)
         if code == operations.BLOCK_CODE:
             op_name = entry(record, "block_function_op_name", str)
-            return Node(COMBINE, [], own_copy(attributes.from_file(op_name, given)), name, uid)
+            return Node(COMBINE, [], own_copy(attributes.from_file(op_name, given, is_block=True)), name, uid)
         op_name = operations.cntk_name(code)
         if (op := operations.registry().get(code)) is None:
             raise NotImplementedError(f"it uses the operation {op_name}, which is not supported")
-        if (key := (op_name, id(given))) not in self._settings:
-            self._settings[key] = attributes.completed(op_name, attributes.from_file(op_name, given))
-        settings = self._settings[key]
+        settings = attributes.completed(op_name, attributes.from_file(op_name, given))
         if uid in self._states:
             state = entry(self._states, uid, dict)
             stream = {key: entry(state, old, int) for key, old in _STATE_KEYS.items()}
@@ -135,9 +134,10 @@ class _Reader:
         return self._nodes[uid]
 
     def _find(self, record: Record, key: str) -> list[Var]:
-        return [*map(self._resolve, items(record, key, str))]
+        return [self._resolve(uid) for uid in items(record, key, str)]
 
     def _resolve(self, uid: str) -> Var:
+        """The variable with this uid: a listed input, or an output, which is named `<node>_Output_<n>`."""
         listed = self._variables.get(uid)
         if listed and listed.kind != VariableKind.Placeholder:
             return listed
@@ -145,25 +145,26 @@ class _Reader:
         node = self._nodes.get(match[1]) if match else None
         if listed and node is None:
             return listed
-        if not match or not node or node in self._combines or (index := int(match[2])) >= MAX_OUTPUTS:
+        if not match or not node or node in self._combines or int(match[2]) >= MAX_OUTPUTS:
             raise ValueError(f"it has no variable with the uid {uid!r}")
+        index = int(match[2])
         while len(node.outputs) <= index:
             node.add_output()
         var = node.outputs[index]
-        if listed:  # what inference starts from, if the output closes a recurrence
+        if listed:  # the output closes a recurrence, and shape inference starts from this signature
             var.signature = replace(listed.signature, sparse=False)
         return var
 
-    def _fill(self, node: Node, record: Record) -> None:
+    def _connect(self, node: Node, record: Record) -> None:
         node.inputs += self._find(record, "inputs")
-        if record["version"] < _COUNT_SINCE and node.op_name == "BatchNormalization":
+        if record["version"] < _RUNNING_COUNT_VERSION and node.op_name == "BatchNormalization":
             count = leaf(VariableKind.Constant, stored_signature(NDShape(), DataType.Float))
             count.value = NDArrayView(DataType.Float, (), self._device)
             node.inputs.append(count)
         operations.check_operand_count(record["op"], len(node.inputs))
 
-    def _fill_block(self, node: Node, record: Record) -> None:
-        """With its arguments only: `complete` puts the block's own parameters before them."""
+    def _connect_block(self, node: Node, record: Record) -> None:
+        """Connect the block's arguments. `complete` later puts the parameters inside it before them."""
         placeholders = self._find(record, "block_function_composite_arguments_map_keys")
         node.inputs += self._find(record, "block_function_composite_arguments_map_values")
         if len(placeholders) != len(node.inputs):

@@ -1,4 +1,4 @@
-"""Giving a graph the values that a saved copy of it has."""
+"""`Function.Restore`: copies a saved graph's values into an equal graph."""
 
 from __future__ import annotations
 
@@ -22,29 +22,28 @@ from cntk_bridge.values.view import NDArrayView
 
 
 class Restoration:
-    """Making one checks that the graphs are alike, so that `apply` cannot fail half way."""
+    """The constructor checks that the graphs match, so that `apply` cannot fail half way."""
 
     def __init__(self, root: Node, saved: Node, legacy: bool = False) -> None:
         """A `legacy` graph, from a version 1 file, has lost its blocks, so only variables are compared."""
         self.roots = root, saved
-        nodes, saved_nodes = all_nodes(root), all_nodes(saved)
+        nodes = all_nodes(root)
+        saved_nodes = all_nodes(saved)
         states = _paired_states(nodes, saved_nodes)
-        self._numbers = {var: _restored_state(var, others) for var, others in states.items()}
+        self._initial_values = {var: _restored_state(var, others) for var, others in states.items()}
         paired = {*states, *(var for others in states.values() for var in others)}
         try:
-            # CNTK's versions, and ours, order some blocks' operands differently, but agree on the insides.
-            self._variables = _paired(_opened(root), _opened(saved), paired, legacy)
+            # Versions of CNTK, and of this package, order some blocks' operands differently.
+            # With the blocks inlined, they agree.
+            self._variables = _paired(_with_blocks_inlined(root), _with_blocks_inlined(saved), paired, legacy)
         except ValueError:
-            self._variables = _paired(_closed(root), _closed(saved), paired, legacy)
+            self._variables = _paired(_with_blocks_whole(root), _with_blocks_whole(saved), paired, legacy)
         state_pairs = [(state, x) for state, others in states.items() for x in others]
         for var, match in (*self._variables, *state_pairs):
-            if (
-                var.value
-                and var.value.IsReadOnly
-                and not np.array_equal(var.value.host, match.stored_value().host, True)
-            ):
+            if _is_read_only_and_differs(var, match):
                 raise ValueError(f"it has other values for {var}, which is read-only")
-        random, saved_random = ([x for x in graph if SEED in x.attributes] for graph in (nodes, saved_nodes))
+        random = [node for node in nodes if SEED in node.attributes]
+        saved_random = [node for node in saved_nodes if SEED in node.attributes]
         if len(random) != len(saved_random):
             raise ValueError(f"it has {len(saved_random)} random operations, and this graph {len(random)}")
         self._random = list(zip(random, saved_random, strict=True))
@@ -62,12 +61,18 @@ class Restoration:
                 if source.DataType != target.DataType:
                     source = NDArrayView(source.Shape, source.host, CPU, dataType=target.DataType)
                 target.CopyFrom(source)
-        for var, number in self._numbers.items():
+        for var, number in self._initial_values.items():
             if number != _number(var):  # other graphs may be reading it
                 var.stored_value().SetValue(number)
         for node, twin in self._random:
             reseed(node, twin.attributes[SEED])
             set_stream_position(node, stream_position(twin))
+
+
+def _is_read_only_and_differs(var: Var, saved: Var) -> bool:
+    if not var.value or not var.value.IsReadOnly:
+        return False
+    return not np.array_equal(var.value.host, saved.stored_value().host, equal_nan=True)
 
 
 class _Outline(NamedTuple):
@@ -77,11 +82,11 @@ class _Outline(NamedTuple):
     nodes: list[Node]
 
 
-def _closed(root: Node) -> _Outline:
+def _with_blocks_whole(root: Node) -> _Outline:
     return _Outline(leaves(root), nodes_below([root]))
 
 
-def _opened(root: Node) -> _Outline:
+def _with_blocks_inlined(root: Node) -> _Outline:
     flat = Primitives(root.outputs)
     variables = postorder(map(flat.resolve, root.outputs), flat.operands)
     return _Outline([x for x in variables if not x.owner], [x.owner for x in variables if x.owner])
@@ -89,7 +94,8 @@ def _opened(root: Node) -> _Outline:
 
 def _paired(own: _Outline, saved: _Outline, left_out: set[Var], legacy: bool) -> list[tuple[Var, Var]]:
     """The leaves that correspond, if the graphs are alike."""
-    mine, theirs = ([var for var in graph.leaves if var not in left_out] for graph in (own, saved))
+    mine = [var for var in own.leaves if var not in left_out]
+    theirs = [var for var in saved.leaves if var not in left_out]
     by_uid = {var.uid: var for var in theirs}
     if legacy and by_uid.keys() == {var.uid for var in mine}:
         theirs = [by_uid[var.uid] for var in mine]
@@ -112,14 +118,17 @@ def _alike(var: Var | None, other: Var | None) -> bool:
     return _description(var) == _description(other)
 
 
-def _paired_states(nodes: list[Node], saved: list[Node]) -> dict[Var, set[Var]]:
-    """For each constant number that delays start from, those that the same delays have in the file.
+def _initial_states(nodes: list[Node]) -> list[Var]:
+    return [node.inputs[1] for node in nodes if isinstance(node.op, Op) and node.op.delays]
 
-    Delays share their default state in C#, but not in CNTK's Python layer, so the counts can differ.
+
+def _paired_states(nodes: list[Node], saved: list[Node]) -> dict[Var, set[Var]]:
+    """For each scalar constant that is a delay's initial state, the same delays' states in the file.
+
+    Delays share their default state in C#, but not in CNTK's Python layer, so there can be several.
     """
-    own, other = (
-        [x.inputs[1] for x in graph if isinstance(x.op, Op) and x.op.delays] for graph in (nodes, saved)
-    )
+    own = _initial_states(nodes)
+    other = _initial_states(saved)
     found = defaultdict(set)
     if len(own) == len(other):
         for pair in zip(own, other, strict=True):
@@ -129,8 +138,8 @@ def _paired_states(nodes: list[Node], saved: list[Node]) -> dict[Var, set[Var]]:
 
 
 def _restored_state(var: Var, saved: set[Var]) -> float:
-    """A state that stands for several of the file's keeps its value, as other graphs may have it too."""
-    numbers = {*map(_number, saved)}
+    """The value to restore. A shared state that is several in the file must already equal them all."""
+    numbers = {_number(state) for state in saved}
     if len(saved) > 1 and (others := numbers - {_number(var)}):
         raise ValueError(
             f"it has an initial state of {min(others):g} for a PastValue or FutureValue, where this graph's "
@@ -146,5 +155,6 @@ def _number(var: Var) -> float:
 def _description(var: Var | None) -> str:
     if var is None:
         return "nothing"
-    signature, name = var.signature, f" '{var.name}'" if var.name else ""
+    signature = var.signature
+    name = f" '{var.name}'" if var.name else ""
     return f"a {signature.dtype.name} {var.kind.name}{name} of shape {signature.shape}"

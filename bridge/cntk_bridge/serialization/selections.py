@@ -14,7 +14,7 @@ from cntk_bridge.ops.sequence_selection import WHERE
 from cntk_bridge.values.axis import BATCH, Axis
 
 SELECTION_AXIS = Axis("WhereNodeAxis")
-# The operations whose result lies along the steps of one operand, whatever the others lie along.
+# The operations whose result has the sequence axis of one operand, with that operand's position.
 _FOLLOWED = {
     "FutureValue": 0,
     "GatherPacked": 1,
@@ -26,14 +26,15 @@ _FOLLOWED = {
 
 
 def separate_selections(nodes: Sequence[Node]) -> bool:
-    """Give selections whose results never meet an axis each, as their lengths may differ.
+    """Give each group of Where nodes whose results never meet its own axis, as their lengths may differ.
 
-    The nodes come producers first. The first output that has the name keeps it. True if any was renamed.
+    `nodes` are in topological order. The first output on the axis keeps its name. True if any was renamed.
     """
     selections = [x for x in nodes if x.op is WHERE and _is_selected(x.outputs[0])]
     if len(selections) < 2 or any(_is_selected(var) and not var.owner for x in nodes for var in x.inputs):
         return False
-    together, axes = _combined(nodes), dict[Var, Axis]()
+    together = _combined(nodes)
+    axes: dict[Var, Axis] = {}
     names = (Axis(f"{SELECTION_AXIS.Name}{number or ''}") for number in itertools.count())
     for var in (*nodes[-1].outputs, *(x.outputs[0] for x in selections)):
         if _is_selected(var) and var not in axes:
@@ -42,7 +43,7 @@ def separate_selections(nodes: Sequence[Node]) -> bool:
         node.attributes["newDynamicAxes"] = [axes[node.outputs[0]], BATCH]
     for var, axis in axes.items():  # inference starts from these, where they close a loop
         var.signature = replace(var.signature, axes=(axis, BATCH))
-    return len({*axes.values()}) > 1
+    return len(set(axes.values())) > 1
 
 
 def _is_selected(var: Var) -> bool:
@@ -50,7 +51,7 @@ def _is_selected(var: Var) -> bool:
 
 
 def _combined(nodes: Sequence[Node]) -> dict[Var, list[Var]]:
-    """For each variable on the axis, those that an operation needs to have the same steps."""
+    """For each variable on the axis, the others that an operation combines it with step by step."""
     found = defaultdict(list)
     for node in nodes:
         if node.op is not WHERE and node.op is not COMBINE:

@@ -10,15 +10,15 @@ from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.graph.build import COMBINE, infer_nodes
 from cntk_bridge.graph.nodes import Block, Node, Var, VariableKind
 from cntk_bridge.graph.walk import leaves, loop_closers, nodes_below
-from cntk_bridge.serialization.operations import WITH_TWO_OUTPUTS
+from cntk_bridge.serialization.operations import DECLARATIONS
 from cntk_bridge.serialization.selections import separate_selections
 from cntk_bridge.serialization.writer import all_nodes
 from cntk_bridge.values.axis import BATCH, UNKNOWN_AXES
 from cntk_bridge.values.types import DataType, dtype_name
 
-_DEEPEST = 32
-# Blocks may share nodes that depend only on parameters, but not so as to multiply the graph without bound.
-_MOST_USES = 16
+_MAX_BLOCK_DEPTH = 32
+# Blocks may share nodes that depend only on parameters. Inlining them may enlarge a graph by this factor.
+_MAX_INLINING_GROWTH = 16
 _LARGEST_SAMPLE = 2**31 - 1
 
 
@@ -32,14 +32,15 @@ def check_sample_size(what: object, lengths: Iterable[int]) -> None:
 
 
 def check_leaf(var: Var) -> None:
-    signature, is_open = var.signature, var.kind == VariableKind.Placeholder
-    if not is_open or signature.dtype != DataType.Unknown:
-        dtype_name(signature.dtype)
+    signature = var.signature
+    is_placeholder = var.kind == VariableKind.Placeholder
+    if not is_placeholder or signature.dtype != DataType.Unknown:
+        dtype_name(signature.dtype)  # raises for an unsupported type
     if var.kind == VariableKind.Output or 0 in signature.shape:
         raise ValueError(f"{var} cannot be an input")
     if axes := signature.axes:
         usual = axes[-1] == BATCH and len(axes) <= 2 and all(x.IsSequenceAxis() for x in axes[:-1])
-        if var.stored or not (usual or (is_open and axes == UNKNOWN_AXES)):
+        if var.stored or not (usual or (is_placeholder and axes == UNKNOWN_AXES)):
             raise ValueError(f"{var} cannot have these dynamic axes")
     if not var.stored:
         check_sample_size(var, signature.shape)
@@ -47,7 +48,7 @@ def check_leaf(var: Var) -> None:
 
 @contextmanager
 def inferring() -> Iterator[None]:
-    """Shape rules check what a program can give them, and a file can give them more."""
+    """Turn a shape rule's crash into a ValueError: a file can hold what no program could have built."""
     try:
         yield
     except (ArithmeticError, LookupError, TypeError) as error:
@@ -58,7 +59,8 @@ def complete(root: Node) -> None:
     """Check a graph whose nodes are all connected, and work out their outputs."""
     nodes = _checked_nodes(root)
     with inferring():
-        infer_nodes(outer := nodes_below([root]))
+        outer = nodes_below([root])
+        infer_nodes(outer)
         if separate_selections(outer):
             infer_nodes(outer)
     for node in nodes:
@@ -70,14 +72,14 @@ def complete(root: Node) -> None:
 
 
 def _checked_nodes(root: Node) -> list[Node]:
-    """Gives all the nodes. Also completes each block's inputs with the parameters and constants inside it."""
+    """Check and return all the nodes. Also add the parameters and constants in a block to its inputs."""
     nodes = all_nodes(root)
     if blocks := [node.op for node in nodes if isinstance(node.op, Block)]:
         arguments = Counter(var for block in blocks for var in block.placeholders)
         for var, count in arguments.items():
             if count > 1 or var.kind != VariableKind.Placeholder:
                 raise ValueError(f"{var} cannot be an argument of a block")
-        _Nesting(_MOST_USES * sum(1 + len(node.inputs) for node in nodes)).enter(root, 0)
+        _Nesting(_MAX_INLINING_GROWTH * sum(1 + len(node.inputs) for node in nodes)).enter(root, 0)
         if outside := [var for var in leaves(root) if var in arguments]:
             raise ValueError(f"{outside[0]} is used outside its block")
     for node in nodes:
@@ -91,18 +93,22 @@ def _checked_nodes(root: Node) -> list[Node]:
 def _most_outputs(node: Node) -> int:
     if isinstance(node.op, Block):
         return _most_outputs(node.op.root)
-    return len(node.inputs) if node.op is COMBINE else 1 + (node.op.name in WITH_TWO_OUTPUTS)
+    return len(node.inputs) if node.op is COMBINE else DECLARATIONS[node.op.code].outputs
 
 
 class _Nesting:
+    """Walks into blocks, and refuses a file whose blocks would take unbounded work to inline."""
+
     def __init__(self, allowance: int) -> None:
         self._allowance = allowance
 
     def enter(self, root: Node, depth: int) -> None:
         nodes = nodes_below([root])
         self._allowance -= sum(1 + len(node.arguments() or node.inputs) for node in nodes)
-        if depth > _DEEPEST or self._allowance < 0:
-            raise ValueError(f"its blocks contain one another, or are nested more than {_DEEPEST} deep")
+        if depth > _MAX_BLOCK_DEPTH or self._allowance < 0:
+            raise ValueError(
+                f"its blocks contain one another, or are nested more than {_MAX_BLOCK_DEPTH} deep"
+            )
         for node in nodes:
             if isinstance(block := node.op, Block):
                 self.enter(block.root, depth + 1)
@@ -113,20 +119,20 @@ class _Nesting:
 
 
 def _check_cycles(nodes: list[Node]) -> None:
-    """With blocks opened, no value may depend on itself but through a delay."""
-    meaning = {inner: outer for node in nodes for inner, outer in node.arguments()}
+    """With blocks inlined, a value may depend on itself only through a delay."""
+    bound_to = {inner: outer for node in nodes for inner, outer in node.arguments()}
 
-    def needs(var: Var) -> list[Var]:
+    def operands(var: Var) -> list[Var]:
         node = var.owner
         if node is None:
-            return [meaning[var]] if var in meaning else []
+            return [bound_to[var]] if var in bound_to else []
         if not isinstance(node.op, Block):
             return node.inputs[1:] if node.op.delays else node.inputs
         outputs = node.op.root.outputs  # until inference, a primitive may lack those after its first
         return [outputs[min(node.outputs.index(var), len(outputs) - 1)]]
 
     done: set[Var] = set()
-    for var in postorder((var for node in nodes for var in node.inputs), needs):
-        if not done.issuperset(needs(var)):
+    for var in postorder((var for node in nodes for var in node.inputs), operands):
+        if not done.issuperset(operands(var)):
             raise ValueError(f"{var.uid!r} depends on itself without a PastValue or FutureValue between")
         done.add(var)

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from functools import cache
 from typing import Any, NamedTuple
 
 from cntk_bridge.compiler.dag import postorder
-from cntk_bridge.graph.nodes import Block, Node, Var, VariableKind, attributes_key
+from cntk_bridge.graph.nodes import Block, Node, Op, Var, VariableKind
 from cntk_bridge.graph.walk import leaves, producers
-from cntk_bridge.serialization.attributes import SEED, to_file
-from cntk_bridge.serialization.operations import BLOCK_CODE
+from cntk_bridge.serialization import attributes, operations
 from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT
 
-# The newest that CNTK 2.7 knows of each kind of record.
+# The newest version of each kind of record that CNTK 2.7 reads.
 VERSIONS = {"CompositeFunction": 3, "PrimitiveFunction": 24, "Variable": 1}
 Record = dict[str, Any]
-_size = cache(SizeT)  # for codes and versions
 
 
 class Model(NamedTuple):
@@ -35,7 +31,7 @@ def all_nodes(root: Node) -> list[Node]:
 
 
 def model_dictionary(model: Model) -> CNTKDictionary:
-    """Equal entries are mostly one object, which is encoded once. So none of them may be changed."""
+    """The contents of the model's file. Raises if the loader would not know one of its operations."""
     writer = _ModelWriter()
     inputs: dict[Var, Record] = {}
     functions: dict[Node, Record] = {}
@@ -48,13 +44,13 @@ def model_dictionary(model: Model) -> CNTKDictionary:
     # Only entries that are required come last, so that a file that is cut short is never a model.
     return CNTKDictionary(
         _record("CompositeFunction", {"root": writer.uids[model.root]}, model.uid, model.name),
-        inputs=[*inputs.values()],
-        primitive_functions=[*functions.values()],
+        inputs=list(inputs.values()),
+        primitive_functions=list(functions.values()),
     )
 
 
 class _Uids(dict[Node | Var, str]):
-    """Each one's uid in the file. Graphs that were loaded keep their files' uids, which may repeat."""
+    """The uid of each node and variable in the file. Those of loaded graphs may clash, and are renamed."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
@@ -72,25 +68,32 @@ class _Uids(dict[Node | Var, str]):
 
 
 def _record(kind: str, contents: Record, uid: str, name: str) -> Record:
-    record = {"type": kind, "version": _size(VERSIONS[kind]), **contents, "uid": uid}
+    record = {"type": kind, "version": SizeT(VERSIONS[kind]), **contents, "uid": uid}
     if name:
         record["name"] = name
     return record
 
 
+def _check_loadable(node: Node) -> None:
+    reason = operations.why_not_loadable(node.op, node) if isinstance(node.op, Op) else None
+    reason = reason or attributes.why_not_loadable(node)
+    if reason:
+        raise NotImplementedError(f"{node} cannot be saved, as it could not be loaded again: {reason}.")
+
+
 class _ModelWriter:
     def __init__(self) -> None:
         self.uids = _Uids()
-        self._attributes: dict[Hashable, Record] = {}
 
     def variable(self, var: Var) -> Record:
         if var.kind == VariableKind.Output and var.owner is None:
             raise ValueError(f"{var} cannot be saved: no Function computes it.")
         value = var.stored_value() if var.stored else None  # first, as making it can settle the type
-        signature, kind = var.signature, VariableKind.Placeholder if var.owner else var.kind
+        signature = var.signature
+        kind = VariableKind.Placeholder if var.owner else var.kind
         contents = {
-            "kind": _size(kind),
-            "data_type": _size(signature.dtype),
+            "kind": SizeT(kind),
+            "data_type": SizeT(signature.dtype),
             "dynamic_axis": signature.axes,
             "is_sparse": bool(signature.sparse),
             "needs_gradient": bool(var.needs_gradient) and kind != VariableKind.Placeholder,
@@ -101,27 +104,21 @@ class _ModelWriter:
         return _record("Variable", contents, self.uids[var], var.name)
 
     def function(self, node: Node) -> Record:
+        _check_loadable(node)
         uid = self.uids[node]
         contents = {
-            "op": _size(BLOCK_CODE if isinstance(node.op, Block) else node.op.code),
-            "attributes": self._typed_attributes(node),
-            "inputs": [*map(self.uids.__getitem__, node.inputs)],
+            "op": SizeT(operations.BLOCK_CODE if isinstance(node.op, Block) else node.op.code),
+            "attributes": attributes.to_file(node),
+            "inputs": [self.uids[var] for var in node.inputs],
         }
         if isinstance(node.op, Block):
             contents |= self._block(node, node.op)
         return _record("PrimitiveFunction", contents, uid, node.name)
 
-    def _typed_attributes(self, node: Node) -> Record:
-        settings = attributes_key(node.attributes)
-        if settings is None or SEED in node.attributes:
-            return to_file(node)
-        if (key := (node.op_name, settings)) not in self._attributes:
-            self._attributes[key] = to_file(node)
-        return self._attributes[key]
-
     def _block(self, node: Node, block: Block) -> Record:
         used = set(leaves(block.root))  # CNTK crashes on an argument that the block does not use
-        arguments, uids = [(inner, outer) for inner, outer in node.arguments() if inner in used], self.uids
+        arguments = [(inner, outer) for inner, outer in node.arguments() if inner in used]
+        uids = self.uids
         composite = _record("CompositeFunction", {"root": uids[block.root]}, f"CompositeOf{uids[node]}", "")
         return {
             "block_function_op_name": block.op_name,

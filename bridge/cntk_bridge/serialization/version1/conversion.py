@@ -33,7 +33,7 @@ from cntk_bridge.values.view import NDArrayView
 # How CNTK 2 names a node when it saves in this format.
 _UID_AND_NAME = re.compile("__v2libuid__(.+?)__v2libname__(.*)", re.DOTALL)
 _DELAYS = ("PastValue", "FutureValue")
-# Where an operation's first operands are among those of its node. Losses had their labels first.
+# The operations whose operands version 1 has in another order. Losses, for example, had their labels first.
 _SWAPPED = "ClassificationError CrossEntropyWithSoftmax GatherPacked LambdaRank Logistic NDCG"
 _ORDERS = dict.fromkeys(_SWAPPED.split(), (1, 0)) | {"ScatterPacked": (2, 1, 0), "Clip": (2, 0, 1)}
 _WINDOWS = {"Pooling": "poolingWindowShape", "Unpooling": "unpoolingWindowShape"}
@@ -63,7 +63,9 @@ def _undelayed(node: LegacyNode) -> list[LegacyNode]:
 
 def _filled(given: Sequence[Any], repeated: int, defaults: Sequence[Any]) -> list[Any]:
     """An entry for each axis: the last is repeated over the window's axes, and the rest are defaults."""
-    found = [*given, *list(given[-1:]) * (repeated - len(given))]
+    found = list(given)
+    while found and len(found) < repeated:
+        found.append(found[-1])
     return [*found, *defaults[len(found) :]]
 
 
@@ -73,7 +75,7 @@ class _Converter:
     def __init__(self, outputs: list[LegacyNode], device: DeviceDescriptor) -> None:
         self._device = device
         self.variables: dict[LegacyNode, Var] = {}
-        self._variances: set[Var] = set()  # those that were inverse deviations in the file
+        self._variances: set[Var] = set()  # those already converted from inverse standard deviations
         inputs = operator.attrgetter("inputs")
         nodes = postorder(outputs, inputs)
         self._uses: dict[LegacyNode, set[str]] = defaultdict(set)
@@ -88,7 +90,8 @@ class _Converter:
 
     def _convert_loop(self, group: list[LegacyNode]) -> None:
         """Each delay starts from a placeholder of the shape that the file gives it."""
-        inside, open_ends = set(group), []
+        inside = set(group)
+        open_ends = []
         for node in postorder(group, lambda node: [x for x in _undelayed(node) if x in inside]):
             if node.kind in _DELAYS and node.inputs[0] not in self.variables:
                 signature = Signature(node.settings["shape"], node.dtype, UNKNOWN_AXES)
@@ -114,16 +117,18 @@ class _Converter:
         return [self.variables[node] for node in nodes]
 
     def _convert(self, node: LegacyNode) -> Var:
-        operands, order = self._operands(node.inputs), _ORDERS.get(node.kind, ())
+        operands = self._operands(node.inputs)
+        order = _ORDERS.get(node.kind, ())
         if len(operands) >= len(order):
             operands[: len(order)] = [operands[i] for i in order]
-        convert, counts = _SPECIAL.get(node.kind, (_Converter._operation, None))
+        convert, counts = _CONVERTERS.get(node.kind, (_Converter._operation, None))
         if counts and len(operands) not in counts:
             raise ValueError(f"{node} cannot take {len(operands)} operands")
         return convert(self, node, operands)
 
     def _operation(self, node: LegacyNode, operands: list[Var]) -> Var:
-        op, (name, uid) = operations.named(node.kind), _identity(node)
+        op = operations.named(node.kind)
+        name, uid = _identity(node)
         operations.check_operand_count(op.code, len(operands))
         settings = attributes.completed(op.name, node.attributes)
         made = Node(op, operands, settings, name, uid or node_uid(op))
@@ -137,7 +142,8 @@ class _Converter:
         return var
 
     def _input(self, node: LegacyNode, operands: list[Var]) -> Var:
-        given, sparse = node.settings, node.kind == "SparseInputValue"
+        given = node.settings
+        sparse = node.kind == "SparseInputValue"
         signature = Signature(given["shape"], node.dtype, given["axes"], sparse)
         return self._leaf(node, VariableKind.Input, signature, given["learns"])
 
@@ -167,8 +173,9 @@ class _Converter:
         return self._operation(node, operands)
 
     def _reshaped(self, node: LegacyNode, position: int, shape: Sequence[int]) -> Var:
-        """An operand in another shape. Weights take it for good, unless other kinds of node use them too."""
-        operand, wanted = node.inputs[position], NDShape(shape)
+        """An operand in another shape. Weights are reshaped in place, unless other kinds of node use them."""
+        operand = node.inputs[position]
+        wanted = NDShape(shape)
         var = self.variables[operand]
         if var.signature.shape == wanted:
             return var
@@ -181,7 +188,8 @@ class _Converter:
     def _times(self, node: LegacyNode, operands: list[Var]) -> Var:
         left, right = (var.signature.shape for var in operands)
         if not left or not right:
-            node.kind, node.attributes = "ElementTimes", {}
+            node.kind = "ElementTimes"
+            node.attributes = {}
         elif len(left) == 2 and node.attributes["outputRank"] == 1 and left[1] != right[0]:
             # A matrix could stand for weights with several axes of the right operand.
             sizes = [*itertools.accumulate(right, operator.mul)]
@@ -190,7 +198,8 @@ class _Converter:
         return self._operation(node, operands)
 
     def _reshape(self, node: LegacyNode, operands: list[Var]) -> Var:
-        shape, given = operands[0].signature.shape, node.settings
+        shape = operands[0].signature.shape
+        given = node.settings
         before = shape[: max(given["begin"] - 1, 0)]
         after = shape[given["end"] - 1 :] if given["end"] > 0 else ()
         node.attributes["newShape"] = NDShape([*before, *(n or INFERRED for n in given["shape"]), *after])
@@ -203,8 +212,13 @@ class _Converter:
         return self._operation(node, operands)
 
     def _fill_windows(self, node: LegacyNode, beyond: Sequence[int]) -> NDShape:
-        """Gives the window. `beyond` has its lengths and its strides on the axes that the file leaves out."""
-        window, rank, given = node.settings["window"], len(beyond), node.attributes
+        """Extend the window's attributes to every axis, and return the window.
+
+        `beyond` has its lengths and its strides on the axes that the file leaves out.
+        """
+        window = node.settings["window"]
+        rank = len(beyond)
+        given = node.attributes
         given["strides"] = NDShape(_filled(given["strides"], len(window), beyond))
         for name in ("lowerPad", "upperPad"):
             given[name] = NDShape(_filled(given[name], len(window), [0] * rank))
@@ -217,10 +231,10 @@ class _Converter:
         weights, image = (var.signature.shape for var in operands)
         window = self._fill_windows(node, image)
         if len(weights) == 2:  # the kernels' elements are in order, whatever the matrix's shape suggests
-            maps, left_over = divmod(prod(weights), prod(window))
+            output_channels, left_over = divmod(prod(weights), prod(window))
             if left_over:
                 raise ValueError(f"the weights {weights} of {node} are not a number of kernels of {window}")
-            operands[0] = self._reshaped(node, 0, [*window, maps])
+            operands[0] = self._reshaped(node, 0, [*window, output_channels])
         return self._operation(node, operands)
 
     def _pooling(self, node: LegacyNode, operands: list[Var]) -> Var:
@@ -253,7 +267,8 @@ class _Converter:
 
     def _standardization(self, node: LegacyNode, operands: list[Var]) -> Var:
         x, *statistics = operands
-        shape, (name, uid) = x.signature.shape, _identity(node)
+        shape = x.signature.shape
+        name, uid = _identity(node)
         for i, var in enumerate(statistics):
             if var.kind == VariableKind.Constant:
                 # A column could stand for the channels of an image of one pixel.
@@ -282,7 +297,7 @@ def _applied(op_name: str, *operands: Var, **settings: Any) -> Node:
 
 
 # The nodes that are not simply an operation, each with the numbers of operands that it can have.
-_SPECIAL: dict[str, tuple[Callable[[_Converter, LegacyNode, list[Var]], Var], tuple[int, ...] | None]] = {
+_CONVERTERS: dict[str, tuple[Callable[[_Converter, LegacyNode, list[Var]], Var], tuple[int, ...] | None]] = {
     "BatchNormalization": (_Converter._batch_normalization, (5, 6)),
     "Convolution": (_Converter._convolution, (2,)),
     "Crop": (_Converter._crop, None),

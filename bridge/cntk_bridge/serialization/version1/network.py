@@ -51,7 +51,7 @@ def read_outputs(stream: BinaryReader) -> list[LegacyNode]:
 
 
 def _read_version(stream: BinaryReader) -> int:
-    if not stream.skips("BVersion"):
+    if not stream.accept("BVersion"):
         return 1
     version: int = stream.number("Q")
     stream.expect("EVersion")
@@ -61,7 +61,8 @@ def _read_version(stream: BinaryReader) -> int:
 
 
 def _read_nodes(stream: BinaryReader, version: int) -> _Nodes:
-    count, nodes = stream.number("Q"), _Nodes()
+    count = stream.number("Q")
+    nodes = _Nodes()
     stream.expect("BNodeList")
     common_type = stream.first_matrix_type() if version < 7 else None
     for _ in range(count):
@@ -89,7 +90,7 @@ def _tagged_outputs(stream: BinaryReader) -> list[str]:
     found = []
     stream.expect("BRootNodes")
     for group, are_outputs in _GROUPS.items():
-        if stream.skips(f"B{group}"):
+        if stream.accept(f"B{group}"):
             found += [name for name in _names(stream) if are_outputs]
             stream.expect(f"E{group}")
     stream.expect("ERootNodes")

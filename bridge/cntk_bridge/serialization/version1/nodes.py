@@ -31,7 +31,7 @@ _CHANNELS_LAST = 1  # CNTK's CHW, as it names axes from the slowest to the faste
 
 @dataclass(eq=False)
 class LegacyNode:
-    """A node as the file has it. `settings` are the facts that are not attributes of its operation."""
+    """A node as the file has it. `settings` are its fields that are not attributes of its operation."""
 
     name: str
     kind: str
@@ -72,7 +72,8 @@ def _input(node: LegacyNode, stream: BinaryReader) -> None:
 
 def _parameter(node: LegacyNode, stream: BinaryReader) -> None:
     if node.version >= 3:
-        learns, shape = stream.number("f") != 0, tuple(stream.shape())
+        learns = stream.number("f") != 0
+        shape = tuple(stream.shape())
     else:
         learns, rows, columns = stream.numbers("?QQ")
         if rows:
@@ -153,9 +154,9 @@ def _where(node: LegacyNode, stream: BinaryReader) -> None:
 def _random_stream(node: LegacyNode, stream: BinaryReader) -> None:
     if node.version >= 16:
         # Version 16 has a C long, which on Windows is short: then what follows the node comes early.
-        short = node.version == 16 and any(stream.comes(x, 12) for x in ("float", "double", "ENodeList"))
+        short = node.version == 16 and any(stream.is_next(x, 12) for x in ("float", "double", "ENodeList"))
         node.attributes[SEED], node.attributes[OFFSET] = stream.numbers("IQ" if short else "QQ")
-    else:  # any will do that other nodes do not have
+    else:  # the file has no seed, and any that differs from other nodes' will do
         node.attributes.update({SEED: zlib.crc32(node.name.encode()), OFFSET: 0})
 
 
@@ -181,7 +182,7 @@ def _pooling_type(node: LegacyNode, number: int) -> int:
 
 
 def _windows(node: LegacyNode, stream: BinaryReader) -> dict[str, Any]:
-    """What convolution, pooling and unpooling all have. Gives the attributes that only some of them use."""
+    """Read the fields of convolution, pooling and unpooling. Return those that only some of them use."""
     window, _, strides, sharing = stream.shape(), stream.shape(), stream.shape(), stream.flags()
     node.settings["window"] = window
     node.attributes.update(
@@ -200,8 +201,8 @@ def _windows(node: LegacyNode, stream: BinaryReader) -> dict[str, Any]:
     }
 
 
-def _flat_windows(node: LegacyNode, window: list[int], strides: list[int], padded: bool) -> None:
-    """Those of the nodes for images alone, which came before the ones for any number of axes."""
+def _image_windows(node: LegacyNode, window: list[int], strides: list[int], padded: bool) -> None:
+    """Set the window of one of the older, two-dimensional convolution and pooling nodes."""
     if min(*window, *strides) < 1:
         raise ValueError(f"{node} has the window {window} and the strides {strides}")
     none = NDShape([0])
@@ -213,7 +214,7 @@ def _convolution(node: LegacyNode, stream: BinaryReader) -> None:
     if node.version < 5:
         width, height, *strides, _, layout, padded, memory = stream.numbers("qqqqII?Q")
         _check_layout(node, layout)
-        _flat_windows(node, [width, height], strides, padded)
+        _image_windows(node, [width, height], strides, padded)
         node.attributes.update(sharing=[True], maxTempMemSizeInSamples=memory)
         return
     found = _windows(node, stream)
@@ -241,7 +242,7 @@ def _unpooling(node: LegacyNode, stream: BinaryReader) -> None:
 def _image_pooling(kind: PoolingType, node: LegacyNode, stream: BinaryReader) -> None:
     width, layout, height, *strides = stream.numbers("IIqqq")
     _check_layout(node, layout)
-    _flat_windows(node, [width, height], strides, False)
+    _image_windows(node, [width, height], strides, False)
     node.attributes["poolingType"] = int(kind)
 
 
@@ -259,7 +260,10 @@ def _crop(node: LegacyNode, stream: BinaryReader) -> None:
 
 
 def _batch_normalization(node: LegacyNode, stream: BinaryReader) -> None:
-    layout, count, blend, epsilon, own_engine = _CHANNELS_LAST, 0, 0.0, 0.0, True
+    layout = _CHANNELS_LAST
+    count = 0
+    blend = epsilon = 0.0
+    own_engine = True
     if node.version >= 6:
         spatial, time_constant, blend, layout = stream.numbers("?ddi")
         count = int(not stream.number("?")) if node.version == 19 else stream.number("Q")
@@ -285,13 +289,15 @@ def _batch_normalization(node: LegacyNode, stream: BinaryReader) -> None:
 
 
 def _rnn_stack(node: LegacyNode, stream: BinaryReader) -> None:
-    both_ways, layers, size = stream.numbers("QQQ")
+    bidirectional, layers, size = stream.numbers("QQQ")
     cell = stream.string()
     if node.version < 14:
         cell = {"LSTM": "lstm", "GRU": "gru", "RNN_RELU": "rnnReLU", "RNN_TANH": "rnnTanh"}.get(cell, cell)
     elif stream.number("i") != -1:
         raise NotImplementedError(f"{node} runs along a static axis, which CNTK 2's API cannot do either")
-    node.attributes.update(bidirectional=bool(both_ways), numLayers=layers, hiddenSize=size, recurrentOp=cell)
+    node.attributes.update(
+        bidirectional=bool(bidirectional), numLayers=layers, hiddenSize=size, recurrentOp=cell
+    )
 
 
 def _edit_distance(node: LegacyNode, stream: BinaryReader) -> None:

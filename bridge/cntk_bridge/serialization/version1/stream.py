@@ -23,10 +23,11 @@ def marker(text: str) -> bytes:
 
 
 class BinaryReader:
-    """Nothing is allocated on the file's word: every size is first compared with the bytes that are there."""
+    """Checks every size in the file against the bytes that are left before it allocates anything."""
 
     def __init__(self, file: io.BufferedIOBase) -> None:
-        self._file, self._size = file, file.seek(0, io.SEEK_END)
+        self._file = file
+        self._size = file.seek(0, io.SEEK_END)
         file.seek(0)
 
     def _require(self, size: int) -> int:
@@ -75,23 +76,24 @@ class BinaryReader:
             self._require(size)
             size *= 2
 
-    def comes(self, text: str, after: int = 0) -> bool:
+    def is_next(self, text: str, after: int = 0) -> bool:
         """Whether a string is next, or comes after so many bytes."""
         expected = marker(text)
         return self._peek(after + len(expected))[after:] == expected
 
-    def skips(self, text: str) -> bool:
+    def accept(self, text: str) -> bool:
         """Whether a marker is next. If so, it is passed."""
-        return self.comes(text) and bool(self.string())
+        return self.is_next(text) and bool(self.string())
 
     def expect(self, text: str) -> None:
-        if not self.skips(text):
+        if not self.accept(text):
             self._require(len(marker(text)))
             raise ValueError(f"it is damaged: the marker {text} is missing at byte {self._file.tell()}")
 
     def shape(self, may_be_image: bool = False) -> NDShape:
         """The earliest files have an image's width, height and channels instead, in 64 bits each."""
-        if may_be_image and any(start := self._peek(8)[:4]) and self._peek(8) == start + bytes(4):
+        head = self._peek(8)
+        if may_be_image and any(head[:4]) and head[4:] == bytes(4):
             width, height, channels = self.numbers("qqq")
             if min(height, channels) < 0:
                 raise ValueError("it has an image of a negative size")
@@ -100,14 +102,16 @@ class BinaryReader:
 
     def first_matrix_type(self) -> DataType:
         """The element type of the next matrix, for files that do not say it for each node."""
-        wanted, size = marker("BMAT"), _FIRST_LOOK
+        wanted = marker("BMAT")
+        size = _FIRST_LOOK
         while len(data := self._peek(size)) == size and wanted not in data[:-1]:
             size *= 4
         return DataType.Double if data.partition(wanted)[2][:1] == b"\x08" else DataType.Float
 
     def matrix(self, data_type: DataType) -> NDArray[Any]:
         """The elements, column after column."""
-        kind, dtype = self.number("c"), np.dtype(dtype_name(data_type))
+        kind = self.number("c")
+        dtype = np.dtype(dtype_name(data_type))
         self.expect("BMAT")
         if kind not in (b"d", b"s") or self.number("Q") != dtype.itemsize:
             raise ValueError(f"it has a matrix that is neither dense nor sparse {data_type.name} data")
@@ -129,10 +133,11 @@ class BinaryReader:
         dense = np.zeros((columns, rows), dtype)
         lines = dense if layout == _COMPRESSED_COLUMNS else dense.T
         if count:
-            values, places = self._array(count, dtype), self._array(count, np.uint64)
+            values = self._array(count, dtype)
+            indices = self._array(count, np.uint64)
             starts = self._array(len(lines) + 1, np.uint64)
             in_order = starts[0] == 0 and starts[-1] == count and (starts[:-1] <= starts[1:]).all()
-            if not in_order or places.max() >= lines.shape[1]:
+            if not in_order or indices.max() >= lines.shape[1]:
                 raise ValueError("it has a sparse matrix whose indices do not fit its size")
-            lines[np.arange(len(lines)).repeat(np.diff(starts).astype(np.intp)), places] = values
+            lines[np.arange(len(lines)).repeat(np.diff(starts).astype(np.intp)), indices] = values
         return dense.ravel()
