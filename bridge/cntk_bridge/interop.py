@@ -90,7 +90,7 @@ def flat(numbers: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.asarray(numbers, dtype).ravel()
 
 
-def weigh(model: Function | Trainer) -> int:
+def model_bytes(model: Function | Trainer) -> int:
     """Roughly the bytes that a loaded model or a new trainer keeps alive."""
     function = model.LossFunction() if isinstance(model, Trainer) else model
     return sum(4 * abs(math.prod(x.Shape)) for x in function.Inputs if x.IsParameter or x.IsConstant)
@@ -124,7 +124,7 @@ def hash_of(target: object) -> int:
     return hash(target) if isinstance(target, Hashable) else id(target)
 
 
-def cause(error: BaseException) -> str:
+def message_of(error: BaseException) -> str:
     """The message for the .NET exception."""
     message = str(error.args[0] if isinstance(error, KeyError) and error.args else error)
     return message or type(error).__name__

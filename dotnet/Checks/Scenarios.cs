@@ -15,6 +15,12 @@ internal static class Scenarios
         return 0;
     }
 
+    public static int PrintReferenceCounts()
+    {
+        ReferenceCounts.Print();
+        return 0;
+    }
+
     public static int PrintDevice()
     {
         try

@@ -7,8 +7,7 @@ namespace CNTK.Bridge;
 /// each and would let gigabytes pile up, so this counts the real sizes and asks for collections itself.
 /// The caller holds the GIL, which is the only lock.
 /// </summary>
-/// <param name="free">Frees a resource.</param>
-internal sealed class ByteBudget(Action<IntPtr> free)
+internal sealed class ByteBudget
 {
     // Small enough that new data lands in memory that is still in the processor's cache, which saves more than
     // the extra collections of the young generations cost.
@@ -23,15 +22,15 @@ internal sealed class ByteBudget(Action<IntPtr> free)
 
     private readonly List<Lease> young = [];
     private readonly HashSet<Lease> old = [];
-    private readonly Queue<(IntPtr Resource, long Bytes)> dead = new();
+    private readonly Queue<(StoredReference Reference, long Bytes)> dead = new();
     private long liveBytes;
     private long deadBytes;
     private long sweepAt = Allowance;
     private long fullSweepAt = FullSweepAllowance;
     private long pruneAt = Allowance / Overhead;
 
-    /// <summary>Arranges for the resource to be freed some time after its owner becomes unreachable.</summary>
-    public Lease Lend(object owner, IntPtr resource, long bytes)
+    /// <summary>Takes over the reference, and releases it some time after its owner becomes unreachable.</summary>
+    public Lease Lend(object owner, StoredReference reference, long bytes)
     {
         if (liveBytes > sweepAt)
         {
@@ -52,7 +51,7 @@ internal sealed class ByteBudget(Action<IntPtr> free)
         }
 
         // A program's own finalizer may still use the owner, or dispose of it.
-        var lease = new Lease(GCHandle.Alloc(owner, GCHandleType.WeakTrackResurrection), resource, bytes + Overhead);
+        var lease = new Lease(GCHandle.Alloc(owner, GCHandleType.WeakTrackResurrection), reference, bytes + Overhead);
         young.Add(lease);
         liveBytes += lease.Bytes;
 
@@ -62,7 +61,7 @@ internal sealed class ByteBudget(Action<IntPtr> free)
         return lease;
     }
 
-    /// <summary>Stops counting a resource, which the caller then frees.</summary>
+    /// <summary>Stops counting a lease. The caller then releases its reference.</summary>
     public void Return(Lease lease)
     {
         lease.IsReturned = true;
@@ -82,10 +81,11 @@ internal sealed class ByteBudget(Action<IntPtr> free)
             young.AddRange(old);
         }
 
-        young.RemoveAll(LeavesTheYoung);
+        young.RemoveAll(LeavesYoungList);
     }
 
-    private bool LeavesTheYoung(Lease lease)
+    /// <summary>Ages a lease, and says whether it leaves the young list: it is returned, dead or now old.</summary>
+    private bool LeavesYoungList(Lease lease)
     {
         if (lease.IsReturned)
         {
@@ -95,7 +95,7 @@ internal sealed class ByteBudget(Action<IntPtr> free)
         if (lease.Owner.Target is null)
         {
             Return(lease);
-            dead.Enqueue((lease.Resource, lease.Bytes));
+            dead.Enqueue((lease.Reference, lease.Bytes));
             deadBytes += lease.Bytes;
             return true;
         }
@@ -108,22 +108,23 @@ internal sealed class ByteBudget(Action<IntPtr> free)
         return lease.Age >= OldAge;
     }
 
+    /// <summary>Releases dead objects, oldest first, until at most this many bytes of them remain.</summary>
     private void FreeDownTo(long bytes)
     {
         while (deadBytes > Math.Max(bytes, 0))
         {
-            // The books are settled first, because freeing runs Python code, which may hand the GIL on.
-            (IntPtr resource, long size) = dead.Dequeue();
+            // The counts are updated first, because freeing runs Python code, which may hand the GIL on.
+            (StoredReference reference, long size) = dead.Dequeue();
             deadBytes -= size;
-            free(resource);
+            reference.Release();
         }
     }
 
-    internal sealed class Lease(GCHandle owner, IntPtr resource, long bytes)
+    internal sealed class Lease(GCHandle owner, StoredReference reference, long bytes)
     {
         public GCHandle Owner { get; } = owner;
 
-        public IntPtr Resource { get; } = resource;
+        public StoredReference Reference { get; } = reference;
 
         public long Bytes { get; } = bytes;
 

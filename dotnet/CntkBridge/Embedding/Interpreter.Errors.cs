@@ -10,7 +10,7 @@ internal static partial class Interpreter
         bool Is(string name) => error.Type.IsSubclass(Global("builtins." + name));
 
         error.Normalize();
-        string message = Global("cntk_bridge.interop.cause").Invoke(error.Value!).As<string>();
+        string message = Global("cntk_bridge.interop.message_of").Invoke(error.Value!).As<string>();
         return Is("ValueError") || Is("LookupError") ? new ArgumentOutOfRangeException(message, error)
             : Is("TypeError") ? new ArgumentException(message, error)
             : Is("NotImplementedError") ? new NotSupportedException(message, error)

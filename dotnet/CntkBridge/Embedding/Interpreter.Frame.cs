@@ -6,7 +6,7 @@ namespace CNTK.Bridge;
 
 internal static partial class Interpreter
 {
-    private const int MostViews = 1024;
+    private const int MaxCachedViews = 1024;
 
     private static readonly Dictionary<Enum, PyObject> EnumMembers = [];
     private static readonly Dictionary<Type, PyObject> NumPyTypes = [];
@@ -14,7 +14,7 @@ internal static partial class Interpreter
     // Programs refill the same buffers, and making a NumPy view costs about as much as copying 10,000 floats.
     private static readonly Dictionary<long, View> Views = [];
 
-    private static PyObject? typeKeyword;
+    private static PyObject? dataTypeKeyword;
 
     private static PyObject MemberOf(Enum value) =>
         EnumMembers.TryGetValue(value, out PyObject member)
@@ -40,17 +40,17 @@ internal static partial class Interpreter
     private sealed class Frame : IDisposable
     {
         // Even a wrapper's object is held here, because another thread may dispose of the wrapper meanwhile.
-        private readonly List<IntPtr> owned = new(8);
+        private readonly List<StoredReference> owned = new(8);
         private List<GCHandle>? pins;
-        private (Argument.Entries Entries, IntPtr Dict)? outputs;
+        private (Argument.Entries Entries, BorrowedReference Dict)? outputs;
 
         /// <summary>Writes the results into the caller's outputs map. It may take locks, so it runs without the GIL.</summary>
         public Action? Deliver { get; private set; }
 
-        /// <summary>Calls a function or, given an object, its method of that name.</summary>
-        public unsafe IntPtr Invoke(PythonObject? self, PyObject callee, object?[] arguments)
+        /// <summary>Calls a function or, given an object, its method of that name. The frame owns the result.</summary>
+        public unsafe BorrowedReference Invoke(PythonObject? self, PyObject callee, object?[] arguments)
         {
-            IntPtr* converted = stackalloc IntPtr[arguments.Length + 1];
+            BorrowedReference* converted = stackalloc BorrowedReference[arguments.Length + 1];
             int count = 0;
             if (self is not null)
             {
@@ -63,80 +63,81 @@ internal static partial class Interpreter
             }
 
             bool typed = arguments.Length > 0 && arguments[arguments.Length - 1] is Argument.ElementType;
-            PyObject? keywords = typed ? typeKeyword ??= new PyTuple([Name("dataType")]) : null;
-            IntPtr result = Own(Native.Call(callee, self is not null, converted, typed ? count - 1 : count, keywords));
+            PyObject? keywords = typed ? dataTypeKeyword ??= new PyTuple([Name("dataType")]) : null;
+            BorrowedReference result = Own(Native.Call(callee, self is not null, converted, typed ? count - 1 : count, keywords).Store());
             GC.KeepAlive(keywords);
             if (outputs is var (entries, dict))
             {
                 ReadOutputs(entries, dict);
             }
 
-            return Native.Retain(result);
+            return result;
         }
 
         public void Dispose()
         {
-            foreach (IntPtr each in owned)
+            foreach (StoredReference each in owned)
             {
-                Native.Release(each);
+                each.Release();
             }
 
             pins?.ForEach(pin => pin.Free());
         }
 
-        private IntPtr Own(IntPtr reference)
+        private BorrowedReference Own(StoredReference reference)
         {
             owned.Add(reference);
-            return reference;
+            return reference.Borrow();
         }
 
-        private IntPtr Own(PyObject temporary)
+        private BorrowedReference Own(PyObject temporary)
         {
             using (temporary)
             {
-                return Own(Native.Retain(temporary));
+                return Own(Native.NewRef(temporary).Store());
             }
         }
 
-        private IntPtr ToPython(object? value) => value switch
+        private BorrowedReference ToPython(object? value) => value switch
         {
-            PythonObject wrapper => Own(Retain(wrapper)),
+            PythonObject wrapper => Own(NewRef(wrapper).Store()),
             null => Native.None,
-            bool truth => Native.Peek(Global(truth ? "builtins.True" : "builtins.False")),
-            int number => Own(Native.FromInteger(number)),
-            Argument.Numbers numbers => Own(Native.Retain(ViewOf(numbers.Array, numbers.Count))),
+            bool truth => Native.Borrow(Global(truth ? "builtins.True" : "builtins.False")),
+            int number => Own(Native.FromInteger(number).Store()),
+            Argument.Numbers numbers => Own(Native.NewRef(ViewOf(numbers.Array, numbers.Count)).Store()),
             Argument.Loan loan => Lend(loan.Array),
-            Argument.ElementType type => Native.Peek(MemberOf(type.Member)),
+            Argument.ElementType type => Native.Borrow(MemberOf(type.Member)),
             Argument.Entries entries => DictOf(entries),
-            Identifier name => Native.Peek(Name(name.Text)),
+            Identifier name => Native.Borrow(Name(name.Text)),
             string text => Own(new PyString(text)),
             Argument.Joined joined => Own(Global("cntk_bridge.interop.Joined").Invoke(ViewOf(joined.Flat), ViewOf(joined.Lengths))),
-            object?[] list => Own(Native.NewList(Array.ConvertAll(list, ToPython))),
+            object?[] list => Own(Native.NewList(Array.ConvertAll(list, ToPython)).Store()),
             Tuple<object?, object?> pair => TupleOf([pair.Item1, pair.Item2]),
             byte[] bytes => Own(ViewOf(bytes).InvokeMethod("tobytes")),
-            Enum member => Native.Peek(MemberOf(member)),
-            Type type => Native.Peek(ClassOf(type)),
+            Enum member => Native.Borrow(MemberOf(member)),
+            Type type => Native.Borrow(ClassOf(type)),
             _ => Own(value.ToPython()),
         };
 
-        private unsafe IntPtr TupleOf(object?[] elements)
+        private unsafe BorrowedReference TupleOf(object?[] elements)
         {
-            IntPtr list = ToPython(elements);
-            return Own(Native.Call(Global("builtins.tuple"), isMethod: false, &list, 1));
+            BorrowedReference list = ToPython(elements);
+            return Own(Native.Call(Global("builtins.tuple"), isMethod: false, &list, 1).Store());
         }
 
-        private unsafe IntPtr Lend(Array array)
+        /// <summary>A Storage over the array, which stays pinned until Python destroys the capsule.</summary>
+        private unsafe BorrowedReference Lend(Array array)
         {
             var pin = GCHandle.Alloc(array, GCHandleType.Pinned);
-            IntPtr capsule = Own(Native.NewCapsule(pin));
-            IntPtr* arguments = stackalloc[]
+            BorrowedReference capsule = Own(Native.NewCapsule(pin).Store());
+            BorrowedReference* arguments = stackalloc[]
             {
-                Own(Native.FromInteger(pin.AddrOfPinnedObject().ToInt64())),
+                Own(Native.FromInteger(pin.AddrOfPinnedObject().ToInt64()).Store()),
                 ToPython(array.Length),
-                Native.Peek(NumPyTypeOf(array.GetType().GetElementType())),
+                Native.Borrow(NumPyTypeOf(array.GetType().GetElementType())),
                 capsule,
             };
-            return Own(Native.Call(Global("cntk_bridge.interop.borrow"), isMethod: false, arguments, 4));
+            return Own(Native.Call(Global("cntk_bridge.interop.borrow"), isMethod: false, arguments, 4).Store());
         }
 
         private PyObject ViewOf(Array array) => ViewOf(array, array.Length);
@@ -153,18 +154,18 @@ internal static partial class Interpreter
 
             using PyInt start = new(address), count = new(length);
             PyObject created = Global("cntk_bridge.interop.view").Invoke(start, count, NumPyTypeOf(array.GetType().GetElementType()));
-            if (Views.Count >= MostViews)
+            if (Views.Count >= MaxCachedViews)
             {
-                Views.Clear(); // Left to the finalizer, because a call may be about to use one.
+                Views.Clear(); // The arrays are left to the finalizer, because a call may be about to use one.
             }
 
             Views[address] = new View(created, length, array.GetType());
             return created;
         }
 
-        private IntPtr DictOf(Argument.Entries entries)
+        private BorrowedReference DictOf(Argument.Entries entries)
         {
-            IntPtr dict = Own(Native.NewDict());
+            BorrowedReference dict = Own(Native.NewDict().Store());
             foreach ((object key, object? value) in entries)
             {
                 Native.SetItem(dict, ToPython(key), ToPython(value));
@@ -178,15 +179,16 @@ internal static partial class Interpreter
             return dict;
         }
 
-        private void ReadOutputs(Argument.Entries entries, IntPtr dict)
+        /// <summary>Converts the entries that Python replaced in an outputs map.</summary>
+        private void ReadOutputs(Argument.Entries entries, BorrowedReference dict)
         {
             (Type type, Action<object, object?> store) = entries.Result!.Value;
             foreach ((object key, object? before) in entries)
             {
-                IntPtr after = Own(Native.GetItem(dict, ToPython(key)));
-                if (after != ToPython(before))
+                BorrowedReference after = Own(Native.GetItem(dict, ToPython(key)).Store());
+                if (!after.Is(ToPython(before)))
                 {
-                    object? result = Read(Native.Retain(after), type);
+                    object? result = Read(after, type);
                     Deliver += () => store(key, result);
                 }
             }

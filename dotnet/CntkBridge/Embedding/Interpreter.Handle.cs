@@ -1,24 +1,26 @@
+using System.Diagnostics.Contracts;
 using Python.Runtime;
 
 namespace CNTK.Bridge;
 
 internal static partial class Interpreter
 {
+    // The bytes of new models that may be made between two full collections.
     private const long ModelAllowance = 64 << 20;
 
-    // For what a model has besides its parameters.
+    // An estimate of the bytes that a model holds besides its parameters.
     private const long ModelOverhead = 256 << 10;
 
-    private static readonly ByteBudget Budget = new(Native.Release);
+    private static readonly ByteBudget Budget = new();
     private static long modelBytes;
-    private static long minibatchBytes; // since the last source was made
+    private static long minibatchBytes; // read since the last MinibatchSource was made
 
     /// <summary>Calls the Python class that <typeparamref name="T"/> wraps.</summary>
     public static Handle Create<T>(params object?[] arguments)
         where T : PythonObject => (Handle)Run(null, "cntk_bridge." + typeof(T).Name, arguments, typeof(Unwrapped<T>))!;
 
     /// <summary>Makes handles on objects of one class, and counts those that hold data against the budget.</summary>
-    private static Func<IntPtr, Handle> HolderFor(Type wrapper) => wrapper.Name switch
+    private static Func<BorrowedReference, Handle> HolderFor(Type wrapper) => wrapper.Name switch
     {
         "Value" or "NDArrayView" => result => new Handle(result, BytesOf(result)),
         "MinibatchData" => HoldMinibatch,
@@ -26,17 +28,24 @@ internal static partial class Interpreter
         _ => result => new Handle(result),
     };
 
-    private static IntPtr Retain(PythonObject wrapper)
+    [Pure]
+    private static NewReference NewRef(PythonObject wrapper)
     {
-        IntPtr target = wrapper.IsDisposed ? IntPtr.Zero : wrapper.Handle.Pointer;
-        Native.Retain(target != IntPtr.Zero ? target : throw new ObjectDisposedException(wrapper.GetType().Name));
+        BorrowedReference target = wrapper.Handle.Target;
+        if (wrapper.IsDisposed || target.IsNull)
+        {
+            throw new ObjectDisposedException(wrapper.GetType().Name);
+        }
+
+        NewReference reference = Native.NewRef(target);
         GC.KeepAlive(wrapper);
-        return target;
+        return reference;
     }
 
     /// <summary>
-    /// A model lives long enough to reach the oldest generation of both collectors, which see too little of it to
-    /// look there. Each round frees the wrappers that the round before found dead, so that it waits for no finalizer.
+    /// Runs both garbage collectors once enough models have been made. A model lives long enough to reach their oldest
+    /// generations, and neither sees its real size, so they would seldom look there. Each round releases the wrappers
+    /// that the previous round found dead, and so never waits for the finalizer thread.
     /// </summary>
     private static void CountModel(long bytes)
     {
@@ -50,26 +59,26 @@ internal static partial class Interpreter
         }
     }
 
-    private static Handle HoldMinibatch(IntPtr minibatch)
+    private static Handle HoldMinibatch(BorrowedReference minibatch)
     {
-        using var value = new Native.Owned(Native.GetAttr(minibatch, Name("data")));
-        long bytes = value.Pointer == Native.None ? 0 : BytesOf(value.Pointer);
+        using NewReference value = Native.GetAttr(minibatch, Name("data"));
+        long bytes = value.Borrow().Is(Native.None) ? 0 : BytesOf(value.Borrow());
         minibatchBytes += bytes;
         return new Handle(minibatch, bytes);
     }
 
     /// <summary>The sources before this one may have been dropped, each holding about as much as it gave out.</summary>
-    private static Handle HoldSource(IntPtr source)
+    private static Handle HoldSource(BorrowedReference source)
     {
         var handle = new Handle(source);
         CountModel(Interlocked.Exchange(ref minibatchBytes, 0) + ModelOverhead);
         return handle;
     }
 
-    private static long BytesOf(IntPtr data)
+    private static long BytesOf(BorrowedReference data)
     {
-        using var bytes = new Native.Owned(Native.GetAttr(data, Name("nbytes")));
-        return Native.ToInteger(bytes.Pointer);
+        using NewReference bytes = Native.GetAttr(data, Name("nbytes"));
+        return Native.ToInteger(bytes.Borrow());
     }
 
     /// <summary>As a result type, asks for the bare handle that a constructor of <typeparamref name="T"/> needs.</summary>
@@ -77,7 +86,7 @@ internal static partial class Interpreter
 
     private abstract class Unwrapped;
 
-    /// <summary>A reference to a Python object. Only <see cref="IsA"/>, <see cref="Release"/> and the constructors need the GIL.</summary>
+    /// <summary>Owns one reference to a Python object, for all the wrappers that share it. Only <see cref="IsA"/>, <see cref="Release"/> and the constructors need the GIL.</summary>
     internal sealed class Handle
     {
         // If this handle is dropped, one of these two frees the object.
@@ -85,18 +94,18 @@ internal static partial class Interpreter
         private readonly ByteBudget.Lease? lease;
         private int wrappers = 1;
 
-        public Handle(IntPtr target) => finalizable = Native.Adopt(target);
+        public Handle(BorrowedReference target) => finalizable = Native.ToPyObject(target);
 
-        public Handle(IntPtr target, long bytes) => lease = Budget.Lend(this, target, bytes);
+        public Handle(BorrowedReference target, long bytes) => lease = Budget.Lend(this, Native.NewRef(target).Store(), bytes);
 
-        /// <summary>Zero once it is released.</summary>
-        public IntPtr Pointer => lease is null ? Native.Peek(finalizable!) : lease.IsReturned ? IntPtr.Zero : lease.Resource;
+        /// <summary>Null once it is released.</summary>
+        public BorrowedReference Target => lease is null ? Native.Borrow(finalizable!) : lease.IsReturned ? default : lease.Reference.Borrow();
 
         /// <summary>Zero until a wrapper has asked Python.</summary>
         public int Hash { get; set; }
 
-        /// <summary>Whether both are on the very same object.</summary>
-        public bool IsOn(Handle other) => Pointer is var own && own != IntPtr.Zero && own == other.Pointer;
+        /// <summary>Whether both refer to the same Python object.</summary>
+        public bool IsOn(Handle other) => Target is { IsNull: false } target && target.Is(other.Target);
 
         public bool IsA<T>() => finalizable!.IsInstance(ClassOf(typeof(T)));
 
@@ -115,7 +124,7 @@ internal static partial class Interpreter
             if (lease is { IsReturned: false })
             {
                 Budget.Return(lease);
-                Native.Release(lease.Resource);
+                lease.Reference.Release();
             }
         }
     }

@@ -1,3 +1,4 @@
+using System.Diagnostics.Contracts;
 using System.Reflection;
 using System.Runtime.InteropServices;
 using Python.Runtime;
@@ -8,10 +9,10 @@ internal static partial class Interpreter
 {
     /// <summary>
     /// The few functions of Python's C API that every call uses. pythonnet makes a finalizable object of each
-    /// temporary, which costs more than a small call does. An <see cref="IntPtr"/> that one of these returns is a
-    /// reference that its receiver must release. All but the constructor of <see cref="Gil"/> need the GIL.
+    /// temporary, which costs more than a small call does. None of these takes over a reference from its caller.
+    /// All but <see cref="Borrow"/> and the constructor of <see cref="Gil"/> need the GIL.
     /// </summary>
-    private static unsafe class Native
+    internal static unsafe class Native
     {
         private static readonly Destructor FreeHandle = capsule => GCHandle.FromIntPtr(capsulePointer(capsule, IntPtr.Zero)).Free();
 
@@ -37,13 +38,13 @@ internal static partial class Interpreter
         private static delegate* unmanaged[Cdecl]<IntPtr, IntPtr, IntPtr> capsulePointer;
         private static delegate* unmanaged[Cdecl]<IntPtr> error;
         private static Func<Exception> throwError = null!;
-        private static PyObject hatch = null!;
+        private static PyObject adoptionList = null!;
         private static PyObject zero = null!;
 
         [UnmanagedFunctionPointer(CallingConvention.Cdecl)]
         private delegate void Destructor(IntPtr capsule);
 
-        public static IntPtr None { get; private set; }
+        public static BorrowedReference None { get; private set; }
 
         public static void Connect(PyObject interop)
         {
@@ -73,86 +74,108 @@ internal static partial class Interpreter
             throwError = (Func<Exception>)typeof(PythonException)
                 .GetMethod("ThrowLastAsClrException", BindingFlags.Static | BindingFlags.Public | BindingFlags.NonPublic)
                 .CreateDelegate(typeof(Func<Exception>));
-            (None, zero) = (Peek(Global("builtins.None")), new PyInt(0));
-            hatch = new PyList([zero]);
+            None = Borrow(Global("builtins.None"));
+            zero = new PyInt(0);
+            adoptionList = new PyList([zero]);
         }
 
-        /// <summary>No new reference: the pointer is good only while the object is held.</summary>
-#pragma warning disable CS0612 // pythonnet has no other way to it.
-        public static IntPtr Peek(PyObject target) => target.Handle;
+        /// <summary>Valid only while the caller keeps the <see cref="PyObject"/> alive.</summary>
+#pragma warning disable CS0612 // pythonnet has no other way to the address.
+        public static BorrowedReference Borrow(PyObject target) => new(target.Handle);
 #pragma warning restore CS0612
 
-        public static IntPtr Retain(PyObject target)
+        [Pure]
+        public static NewReference NewRef(PyObject target)
         {
-            IntPtr retained = Retain(Peek(target));
+            NewReference reference = NewRef(Borrow(target));
             GC.KeepAlive(target);
-            return retained;
+            return reference;
         }
 
-        public static IntPtr Retain(IntPtr target)
+        [Pure]
+        public static NewReference NewRef(BorrowedReference target)
         {
-            incRef(target);
-            return target;
+            incRef(target.Address);
+            return new NewReference(target.Address);
         }
 
-        public static void Release(IntPtr target) => decRef(target);
+        /// <summary>Only for <see cref="StoredReference.Release"/>. Python ignores a null address.</summary>
+        public static void DecRef(IntPtr address) => decRef(address);
 
-        /// <summary>Gives a reference to pythonnet, which takes none from outside, by way of a list.</summary>
-        public static PyObject Adopt(IntPtr target)
+        /// <summary>pythonnet has no public constructor from an address, so the object goes through a list.</summary>
+        public static PyObject ToPyObject(BorrowedReference target)
         {
-            Check(setElement(Peek(hatch), 0, target));
-            PyObject adopted = hatch.GetItem(zero);
-            Check(setElement(Peek(hatch), 0, Retain(None)));
+            SetElement(Borrow(adoptionList), 0, target);
+            PyObject adopted = adoptionList.GetItem(zero);
+            SetElement(Borrow(adoptionList), 0, None);
             return adopted;
         }
 
         /// <summary>The callee is a function, or the name of a method of the first argument.</summary>
-        public static IntPtr Call(PyObject callee, bool isMethod, IntPtr* arguments, int positional, PyObject? keywords = null) =>
-            Check((isMethod ? callMethod : call)(Peek(callee), arguments, positional, keywords is null ? IntPtr.Zero : Peek(keywords)));
-
-        public static IntPtr GetAttr(IntPtr target, PyObject name) => Check(getAttr(target, Peek(name)));
-
-        public static IntPtr GetItem(IntPtr target, IntPtr key) => Check(getItem(target, key));
-
-        public static void SetItem(IntPtr target, IntPtr key, IntPtr value) => Check(setItem(target, key, value));
-
-        public static IntPtr Element(IntPtr sequence, int index) => Check(element(sequence, index));
-
-        public static long Length(IntPtr target) => Check((long)length(target));
-
-        public static IntPtr NewDict() => Check(newDict());
-
-        public static IntPtr NewList(IntPtr[] elements)
+        [Pure]
+        public static NewReference Call(PyObject callee, bool isMethod, BorrowedReference* arguments, int positional, PyObject? keywords = null)
         {
-            IntPtr list = Check(newList(elements.Length));
+            IntPtr names = keywords is null ? IntPtr.Zero : Borrow(keywords).Address;
+            return Check((isMethod ? callMethod : call)(Borrow(callee).Address, (IntPtr*)arguments, positional, names));
+        }
+
+        [Pure]
+        public static NewReference GetAttr(BorrowedReference target, PyObject name) => Check(getAttr(target.Address, Borrow(name).Address));
+
+        [Pure]
+        public static NewReference GetItem(BorrowedReference target, BorrowedReference key) => Check(getItem(target.Address, key.Address));
+
+        public static void SetItem(BorrowedReference target, BorrowedReference key, BorrowedReference value) =>
+            CheckNumber(setItem(target.Address, key.Address, value.Address));
+
+        [Pure]
+        public static NewReference Element(BorrowedReference sequence, int index) => Check(element(sequence.Address, index));
+
+        public static long Length(BorrowedReference target) => CheckNumber(length(target.Address));
+
+        [Pure]
+        public static NewReference NewDict() => Check(newDict());
+
+        [Pure]
+        public static NewReference NewList(BorrowedReference[] elements)
+        {
+            NewReference list = Check(newList(elements.Length));
             for (int i = 0; i < elements.Length; i++)
             {
-                Check(setElement(list, i, Retain(elements[i])));
+                SetElement(list.Borrow(), i, elements[i]);
             }
 
             return list;
         }
 
         /// <summary>An object that frees the handle when Python destroys it.</summary>
-        public static IntPtr NewCapsule(GCHandle handle) =>
+        [Pure]
+        public static NewReference NewCapsule(GCHandle handle) =>
             Check(newCapsule(GCHandle.ToIntPtr(handle), IntPtr.Zero, Marshal.GetFunctionPointerForDelegate(FreeHandle)));
 
-        public static IntPtr FromInteger(long number) => Check(fromInteger(number));
+        [Pure]
+        public static NewReference FromInteger(long number) => Check(fromInteger(number));
 
-        public static long ToInteger(IntPtr number) => Check(toInteger(number));
+        public static long ToInteger(BorrowedReference number) => CheckNumber(toInteger(number.Address));
 
-        public static double ToReal(IntPtr number)
+        public static double ToReal(BorrowedReference number)
         {
-            double real = toReal(number);
-            Check(real == -1 ? -1 : 0);
-            return real;
+            double real = toReal(number.Address);
+            return real == -1 && error() != IntPtr.Zero ? throw throwError() : real;
         }
 
-        public static bool IsTrue(IntPtr target) => Check(isTrue(target)) != 0;
+        public static bool IsTrue(BorrowedReference target) => CheckNumber(isTrue(target.Address)) != 0;
 
-        private static IntPtr Check(IntPtr result) => result == IntPtr.Zero ? throw throwError() : result;
+        private static void SetElement(BorrowedReference list, int index, BorrowedReference value)
+        {
+            incRef(value.Address); // PyList_SetItem steals a reference, even when it fails.
+            CheckNumber(setElement(list.Address, index, value.Address));
+        }
 
-        private static long Check(long result) => result == -1 && error() != IntPtr.Zero ? throw throwError() : result;
+        [Pure]
+        private static NewReference Check(IntPtr result) => result == IntPtr.Zero ? throw throwError() : new NewReference(result);
+
+        private static long CheckNumber(long result) => result == -1 && error() != IntPtr.Zero ? throw throwError() : result;
 
         /// <summary>Holds the GIL until it is disposed, on the same thread.</summary>
         public readonly ref struct Gil()
@@ -160,14 +183,6 @@ internal static partial class Interpreter
             private readonly int before = ensureGil();
 
             public void Dispose() => releaseGil(before);
-        }
-
-        /// <summary>Releases a reference when it is disposed.</summary>
-        public readonly ref struct Owned(IntPtr pointer)
-        {
-            public IntPtr Pointer { get; } = pointer;
-
-            public void Dispose() => Release(Pointer);
         }
     }
 }

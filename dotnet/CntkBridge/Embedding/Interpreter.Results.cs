@@ -1,4 +1,5 @@
 using System.Collections;
+using System.Diagnostics.Contracts;
 using System.Reflection;
 using Python.Runtime;
 
@@ -6,20 +7,19 @@ namespace CNTK.Bridge;
 
 internal static partial class Interpreter
 {
-    private static readonly Dictionary<Type, Func<IntPtr, object?>> Readers = [];
+    private static readonly Dictionary<Type, Reader> Readers = [];
 
-    private delegate object Copier(IntPtr result);
+    private delegate object Reader(BorrowedReference result);
 
-    /// <summary>Converts a result to the type that the C# member declares, and takes over the reference.</summary>
-    private static object? Read(IntPtr result, Type type)
+    /// <summary>Converts a result to the type that the C# member declares. A wrapper takes a reference of its own.</summary>
+    private static object? Read(BorrowedReference result, Type type)
     {
-        if (type == typeof(void) || (result == Native.None && !type.IsValueType))
+        if (type == typeof(void) || (result.Is(Native.None) && !type.IsValueType))
         {
-            Native.Release(result);
             return null;
         }
 
-        if (!Readers.TryGetValue(type, out Func<IntPtr, object?> read))
+        if (!Readers.TryGetValue(type, out Reader read))
         {
             Readers[type] = read = ReaderFor(type);
         }
@@ -27,31 +27,32 @@ internal static partial class Interpreter
         return read(result);
     }
 
-    private static Func<IntPtr, object?> ReaderFor(Type type)
+    private static Reader ReaderFor(Type type)
     {
         if (type.IsSubclassOf(typeof(PythonObject)))
         {
             // The generated Wrap picks the subclass that matches the Python object.
             MethodInfo method = type.GetMethod("Wrap", BindingFlags.Static | BindingFlags.NonPublic);
             var wrap = (Func<Handle, PythonObject>)method.CreateDelegate(typeof(Func<Handle, PythonObject>));
-            Func<IntPtr, Handle> hold = HolderFor(type);
+            Func<BorrowedReference, Handle> hold = HolderFor(type);
             return result => wrap(hold(result));
         }
 
         if (type.IsSubclassOf(typeof(Unwrapped)))
         {
-            return HolderFor(type.GenericTypeArguments[0]);
+            return HolderFor(type.GenericTypeArguments[0]).Invoke;
         }
 
-        Copier copy = CopierFor(type);
-        return result =>
-        {
-            using var owned = new Native.Owned(result);
-            return copy(result);
-        };
+        return CopierFor(type);
     }
 
-    private static Copier CopierFor(Type type) => Type.GetTypeCode(type) switch
+    private static object? ReadElement(BorrowedReference sequence, int index, Type type)
+    {
+        using NewReference element = Native.Element(sequence, index);
+        return Read(element.Borrow(), type);
+    }
+
+    private static Reader CopierFor(Type type) => Type.GetTypeCode(type) switch
     {
         _ when type.IsEnum => result => Enum.ToObject(type, Native.ToInteger(result)),
         TypeCode.Boolean => result => Native.IsTrue(result),
@@ -65,13 +66,13 @@ internal static partial class Interpreter
         _ => CollectionCopierFor(type),
     };
 
-    private static Copier ByPythonnet(Func<PyObject, object> copy) => result =>
+    private static Reader ByPythonnet(Func<PyObject, object> copy) => result =>
     {
-        using PyObject adopted = Native.Adopt(Native.Retain(result));
+        using PyObject adopted = Native.ToPyObject(result);
         return copy(adopted);
     };
 
-    private static Copier CollectionCopierFor(Type type)
+    private static Reader CollectionCopierFor(Type type)
     {
         if (type.IsArray)
         {
@@ -87,7 +88,7 @@ internal static partial class Interpreter
 
         if (typeof(IPair).IsAssignableFrom(type) || !typeof(IEnumerable).IsAssignableFrom(type))
         {
-            return result => Activator.CreateInstance(type, [.. parts.Select((part, i) => Read(Native.Element(result, i), part))]);
+            return result => Activator.CreateInstance(type, [.. parts.Select((part, i) => ReadElement(result, i, part))]);
         }
 
         Type item = parts[parts.Length - 1];
@@ -117,18 +118,18 @@ internal static partial class Interpreter
         return number.As<ulong>();
     }
 
-    private static Array ReadObjects(IntPtr result, Type element)
+    private static Array ReadObjects(BorrowedReference result, Type element)
     {
         var array = Array.CreateInstance(element, Native.Length(result));
         for (int i = 0; i < array.Length; i++)
         {
-            array.SetValue(Read(Native.Element(result, i), element), i);
+            array.SetValue(ReadElement(result, i, element), i);
         }
 
         return array;
     }
 
-    private static IVector ReadVector(IntPtr result, IVector vector, Type element)
+    private static IVector ReadVector(BorrowedReference result, IVector vector, Type element)
     {
         foreach (object each in ReadObjects(result, element))
         {
@@ -138,13 +139,14 @@ internal static partial class Interpreter
         return vector;
     }
 
-    private static unsafe IMap ReadMap(IntPtr result, IMap map, Type key, Type value)
+    private static unsafe IMap ReadMap(BorrowedReference result, IMap map, Type keyType, Type valueType)
     {
-        using var keys = new Native.Owned(Native.Call(Global("builtins.list"), isMethod: false, &result, 1));
-        for (int i = 0, count = (int)Native.Length(keys.Pointer); i < count; i++)
+        using NewReference keys = Native.Call(Global("builtins.list"), isMethod: false, &result, 1);
+        for (int i = 0, count = (int)Native.Length(keys.Borrow()); i < count; i++)
         {
-            using var each = new Native.Owned(Native.Element(keys.Pointer, i));
-            map.Entries.Add(Read(Native.Retain(each.Pointer), key), Read(Native.GetItem(result, each.Pointer), value));
+            using NewReference key = Native.Element(keys.Borrow(), i);
+            using NewReference value = Native.GetItem(result, key.Borrow());
+            map.Entries.Add(Read(key.Borrow(), keyType), Read(value.Borrow(), valueType));
         }
 
         return map;
@@ -153,39 +155,42 @@ internal static partial class Interpreter
     private static bool IsNumber(Type type) =>
         type == typeof(float) || type == typeof(double) || type == typeof(int) || type == typeof(byte);
 
-    private static Copier NumberCopierFor(string method, Type element) =>
-        (Copier)typeof(Interpreter).GetMethod(method, BindingFlags.Static | BindingFlags.NonPublic)
-            .MakeGenericMethod(element).CreateDelegate(typeof(Copier));
+    private static Reader NumberCopierFor(string method, Type element) =>
+        (Reader)typeof(Interpreter).GetMethod(method, BindingFlags.Static | BindingFlags.NonPublic)
+            .MakeGenericMethod(element).CreateDelegate(typeof(Reader));
 
-    private static T[] ReadArray<T>(IntPtr result)
+    private static T[] ReadArray<T>(BorrowedReference result)
         where T : unmanaged => ReadNumbers(result, (UnmanagedNumbers<T> numbers) => numbers.ToArray());
 
-    private static List<T> ReadList<T>(IntPtr result)
+    private static List<T> ReadList<T>(BorrowedReference result)
         where T : unmanaged => ReadNumbers(result, (UnmanagedNumbers<T> numbers) => new List<T>(numbers));
 
-    /// <summary>From the elements of all the sequences, and how many each has.</summary>
-    private static List<IList<T>> ReadSequences<T>(IntPtr result)
+    /// <summary>Reads a pair: the elements of all the sequences, and how many each has.</summary>
+    private static List<IList<T>> ReadSequences<T>(BorrowedReference result)
         where T : unmanaged
     {
-        using Native.Owned flat = new(Native.Element(result, 0)), lengths = new(Native.Element(result, 1));
-        using Native.Owned numbers = Flat<T>(flat.Pointer), counts = Flat<long>(lengths.Pointer);
-        return NumbersOf<T>(numbers.Pointer).Split(NumbersOf<long>(counts.Pointer).ToArray());
+        using NewReference flat = Native.Element(result, 0);
+        using NewReference lengths = Native.Element(result, 1);
+        using NewReference numbers = Flat<T>(flat.Borrow());
+        using NewReference counts = Flat<long>(lengths.Borrow());
+        return NumbersOf<T>(numbers.Borrow()).Split(NumbersOf<long>(counts.Borrow()).ToArray());
     }
 
-    private static TCopy ReadNumbers<T, TCopy>(IntPtr result, Func<UnmanagedNumbers<T>, TCopy> copy)
+    private static TCopy ReadNumbers<T, TCopy>(BorrowedReference result, Func<UnmanagedNumbers<T>, TCopy> copy)
         where T : unmanaged
     {
-        using Native.Owned array = Flat<T>(result);
-        return copy(NumbersOf<T>(array.Pointer));
+        using NewReference array = Flat<T>(result);
+        return copy(NumbersOf<T>(array.Borrow()));
     }
 
-    private static unsafe Native.Owned Flat<T>(IntPtr result)
+    [Pure]
+    private static unsafe NewReference Flat<T>(BorrowedReference result)
     {
-        IntPtr* arguments = stackalloc[] { result, Native.Peek(NumPyTypeOf(typeof(T))) };
-        return new(Native.Call(Global("cntk_bridge.interop.flat"), isMethod: false, arguments, 2));
+        BorrowedReference* arguments = stackalloc[] { result, Native.Borrow(NumPyTypeOf(typeof(T))) };
+        return Native.Call(Global("cntk_bridge.interop.flat"), isMethod: false, arguments, 2);
     }
 
     // NumPy's ABI has an array's data pointer right after the two words that every object starts with.
-    private static unsafe UnmanagedNumbers<T> NumbersOf<T>(IntPtr flat)
-        where T : unmanaged => new(((IntPtr*)flat)[2], Native.Length(flat) * sizeof(T));
+    private static unsafe UnmanagedNumbers<T> NumbersOf<T>(BorrowedReference flat)
+        where T : unmanaged => new(((IntPtr*)flat.Address)[2], Native.Length(flat) * sizeof(T));
 }

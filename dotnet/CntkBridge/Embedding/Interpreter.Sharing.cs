@@ -26,15 +26,19 @@ internal static partial class Interpreter
         public bool CanEncode(Type type) =>
             type.Assembly == typeof(Codec).Assembly && (type.IsEnum || type.IsSubclassOf(typeof(PythonObject)));
 
-        public PyObject TryEncode(object value) =>
-            Native.Adopt(value is Enum member ? Native.Retain(MemberOf(member)) : Retain((PythonObject)value));
+        public PyObject TryEncode(object value)
+        {
+            using NewReference target = value is Enum member ? Native.NewRef(MemberOf(member)) : NewRef((PythonObject)value);
+            return Native.ToPyObject(target.Borrow());
+        }
 
         public bool CanDecode(PyType objectType, Type targetType) =>
             CanEncode(targetType) && objectType.IsSubclass(ClassOf(targetType));
 
         public bool TryDecode<T>(PyObject pyObj, out T? value)
         {
-            value = (T?)Read(Native.Retain(pyObj), typeof(T));
+            using NewReference source = Native.NewRef(pyObj);
+            value = (T?)Read(source.Borrow(), typeof(T));
             return true;
         }
     }

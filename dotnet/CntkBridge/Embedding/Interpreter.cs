@@ -45,14 +45,7 @@ internal static partial class Interpreter
             try
             {
                 result = Read(frame.Invoke(self, self is null ? Global(name) : Name(name), arguments), resultType);
-                if (result is Trainer || name == "cntk_bridge.Function.Load")
-                {
-                    CountModel(Call<long>("cntk_bridge.interop.weigh", result) + ModelOverhead);
-                }
-                else if (name is "cntk_bridge.Parameter" or "cntk_bridge.Constant" && arguments[0] is NDArrayView shared)
-                {
-                    CountModel(Get<long>(shared, "nbytes"));
-                }
+                CountIfModel(name, arguments, result);
             }
             catch (PythonException error)
             {
@@ -62,6 +55,19 @@ internal static partial class Interpreter
 
         frame.Deliver?.Invoke();
         return result;
+    }
+
+    /// <summary>Tells <see cref="CountModel"/> of the calls that make a model, or keep an array as part of one.</summary>
+    private static void CountIfModel(string name, object?[] arguments, object? result)
+    {
+        if (result is Trainer || name == "cntk_bridge.Function.Load")
+        {
+            CountModel(Call<long>("cntk_bridge.interop.model_bytes", result) + ModelOverhead);
+        }
+        else if (name is "cntk_bridge.Parameter" or "cntk_bridge.Constant" && arguments[0] is NDArrayView shared)
+        {
+            CountModel(Get<long>(shared, "nbytes"));
+        }
     }
 
     private static PyObject Global(string path)
@@ -79,7 +85,7 @@ internal static partial class Interpreter
     private static PyObject ClassOf(Type type) =>
         Global("cntk_bridge." + type.FullName.Substring(type.Namespace.Length + 1).Replace('+', '.'));
 
-    // Python finds an interned name by its address.
+    // Names are interned, because Python then looks them up by address.
     private static PyObject Name(string text) =>
         Names.TryGetValue(text, out PyObject name) ? name : Names[text] = Global("sys.intern").Invoke(new PyString(text));
 
