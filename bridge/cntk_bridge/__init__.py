@@ -1,12 +1,12 @@
 """CNTK's C# API, with the same names and column-major shapes, on compiled CPU and GPU kernels."""
 
+# ruff: noqa: F403, F405
 from cntk_bridge import cntklib as CNTKLib
-from cntk_bridge import containers
 from cntk_bridge.api.function import Function
 from cntk_bridge.api.functions.utilities import TraceLevel, Utils
 from cntk_bridge.api.parameter import Constant, Parameter
 from cntk_bridge.api.variable import Variable
-from cntk_bridge.containers import *  # noqa: F403
+from cntk_bridge.containers import *
 from cntk_bridge.graph.clone import ParameterCloningMethod
 from cntk_bridge.graph.nodes import VariableKind
 from cntk_bridge.onnx.format import OnnxFormat as _OnnxFormat
@@ -50,27 +50,42 @@ from cntk_bridge.version import __version__ as __version__
 
 _OTHER_FORMATS[ModelFormat.ONNX] = _OnnxFormat()
 
+# The containers are spelt out too, because mypy does not follow `__all__ += containers.__all__`.
 __all__ = [
     "AdditionalLearningOptions",
     "ArrayMinibatchSource",
     "Axis",
+    "AxisVector",
+    "BoolVector",
     "CNTKDictionary",
     "CNTKLib",
+    "CharVector",
     "Constant",
+    "ConstantVector",
     "CooccurrenceMinibatchSource",
     "DataType",
     "DataUnit",
     "DeviceDescriptor",
+    "DeviceDescriptorVector",
     "DeviceKind",
     "DictionaryValue",
+    "DictionaryVector",
     "DistributedCommunicator",
     "DistributedLearner",
     "DistributedWorkerDescriptor",
+    "DoubleVector",
+    "DoubleVectorVector",
     "Evaluator",
+    "FloatVector",
+    "FloatVectorVector",
     "Function",
+    "FunctionPtrVector",
     "HTKFeatureConfiguration",
+    "HTKFeatureConfigurationVector",
+    "IntVector",
     "Interactions",
     "Learner",
+    "LearnerVector",
     "MBLayout",
     "MaskKind",
     "MinibatchData",
@@ -79,32 +94,57 @@ __all__ = [
     "MinibatchSourceConfig",
     "ModelFormat",
     "NDArrayView",
+    "NDArrayViewPtrVector",
     "NDMask",
     "NDShape",
     "PaddingMode",
+    "PairDoubleDouble",
+    "PairFloatFloat",
+    "PairIntInt",
+    "PairNDArrayViewPtrNDArrayViewPtr",
+    "PairSizeTDouble",
+    "PairSizeTInt",
+    "PairSizeTSizeT",
     "Parameter",
     "ParameterCloningMethod",
+    "ParameterVector",
     "PoolingType",
     "ProgressBar",
     "ProgressWriter",
+    "ProgressWriterVector",
     "SequenceInfo",
     "SizeT",
+    "SizeTVector",
+    "SizeTVectorVector",
     "StopReason",
     "StorageFormat",
     "StreamConfiguration",
+    "StreamConfigurationVector",
     "StreamInformation",
+    "StringVector",
     "TensorBoardProgressWriter",
     "TraceLevel",
     "Trainer",
     "TrainingParameterScheduleDouble",
     "TrainingSession",
+    "UnorderedMapParameterNDArrayViewPtr",
+    "UnorderedMapStreamInformationMinibatchData",
+    "UnorderedMapStreamInformationPairNDArrayViewPtrNDArrayViewPtr",
+    "UnorderedMapStringDictionaryValue",
+    "UnorderedMapVariableMinibatchData",
+    "UnorderedMapVariableValuePtr",
+    "UnorderedMapVariableVariable",
+    "UnsignedCharVector",
     "Utils",
     "Validation",
     "Value",
     "Variable",
     "VariableKind",
+    "VariablePair",
+    "VariablePairVector",
+    "VariableVector",
+    "VectorPairSizeTDouble",
     "Vocabulary",
     "WordVectors",
     "float16",
 ]
-__all__ += containers.__all__

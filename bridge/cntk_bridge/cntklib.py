@@ -39,4 +39,5 @@ Alias = _Function.Alias
 AsComposite = _Function.AsComposite
 Combine = _Function.Combine
 
-_check_all(globals(), but=_learners.__all__)  # those check for themselves, and can say more
+# The exceptions check their own arguments, with messages that say more.
+_check_all(globals(), but=[*_learners.__all__, "InputVariable", "PlaceholderVariable"])

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, MutableSequence
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
+from numpy.typing import NDArray
+
 from cntk_bridge.api.function import Function
 from cntk_bridge.api.parameter import Constant, Parameter
 from cntk_bridge.api.variable import Variable
@@ -170,11 +172,13 @@ class _Vector(list[_T]):
         return max((i for i, element in enumerate(self) if element == value), default=-1)
 
     @overload
-    def CopyTo(self, array: Any, arrayIndex: int = 0) -> None:
+    def CopyTo(self, array: MutableSequence[_T] | NDArray[Any], arrayIndex: int = 0) -> None:
         self.CopyTo(0, array, arrayIndex, len(self))
 
     @overload
-    def CopyTo(self, index: int, array: Any, arrayIndex: int, count: int) -> None:
+    def CopyTo(
+        self, index: int, array: MutableSequence[_T] | NDArray[Any], arrayIndex: int, count: int
+    ) -> None:
         array[_span(arrayIndex, count, len(array))] = self.GetRange(index, count)
 
     @dispatched
@@ -190,6 +194,15 @@ class _Pair(list[Any], Generic[_T, _U]):
     """Two elements, which can be changed. It is made from both, from another pair, or from nothing."""
 
     _zero: ClassVar[int | None] = 0
+
+    @overload
+    def __init__(self) -> None: ...
+
+    @overload
+    def __init__(self, first: _T, second: _U, /) -> None: ...
+
+    @overload
+    def __init__(self, pair: tuple[_T, _U] | _Pair[_T, _U], /) -> None: ...
 
     def __init__(self, *elements: Any) -> None:
         super().__init__(_two(elements, "A pair is made from") if elements else [self._zero, self._zero])
@@ -241,6 +254,12 @@ class _Map(dict[_T, _U]):
         """A copy of the values."""
         return list(self.values())
 
+    @overload
+    def Add(self, key: _T, val: _U, /) -> None: ...
+
+    @overload
+    def Add(self, entry: tuple[_T, _U], /) -> None: ...
+
     def Add(self, *entry: Any) -> None:
         """Add(key, val) or Add(entry), for a key that the map does not have yet."""
         key, value = _two(entry, "Add takes")
@@ -260,11 +279,12 @@ class _Map(dict[_T, _U]):
         """Whether the key is present, and its value."""
         return key in self, self.get(key)
 
-    def Remove(self, key: Any) -> bool:
+    def Remove(self, key: _T | tuple[_T, _U]) -> bool:
         """Remove a key, or an entry, and say whether it was present."""
-        is_entry = type(key) is tuple
-        if found := self.Contains(key) if is_entry else key in self:
-            del self[key[0] if is_entry else key]
+        if isinstance(key, tuple):
+            return self.Contains(key) and self.Remove(key[0])
+        found = key in self
+        self.pop(key, None)
         return found
 
     def Clear(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
-from typing import Any, ClassVar, cast, overload
+from typing import Any, ClassVar, TypeVar, cast, overload
 
 from cntk_bridge.api.parameter import Constant, Parameter
 from cntk_bridge.api.pickling import carried_nodes
@@ -27,7 +27,11 @@ from cntk_bridge.values.device import DeviceDescriptor, or_default
 from cntk_bridge.values.dictionary.types import CNTKDictionary, copied
 from cntk_bridge.values.value import Value
 
-Fetched = MutableMapping[Any, Value | None]
+# A dictionary's type is invariant. These let its keys be Variables, Parameters, Functions or a mixture.
+Key = TypeVar("Key", bound=Operand)
+OutputKey = TypeVar("OutputKey", bound=Operand)
+OutputValue = TypeVar("OutputValue", bound=Value | None)
+Fetched = MutableMapping[Any, Any]
 
 
 class Function(Operand):
@@ -59,7 +63,7 @@ class Function(Operand):
     def Save(self) -> bytes: ...
 
     @overload
-    def Save(self, filepath: FilePath, format: ModelFormat = ...) -> None: ...
+    def Save(self, filepath: FilePath, format: ModelFormat = ModelFormat.CNTKv2) -> None: ...
 
     @checked
     def Save(
@@ -197,7 +201,7 @@ class Function(Operand):
         return self._inputs(VariableKind.Placeholder)
 
     @checked
-    def ReplacePlaceholders(self, placeholderReplacements: Mapping[Any, Operand]) -> Function:
+    def ReplacePlaceholders(self, placeholderReplacements: Mapping[Key, Operand]) -> Function:
         """Put variables in the place of placeholders, in this very graph, and return it."""
         replace_placeholders(self.node, _pairs(placeholderReplacements))
         return self
@@ -213,7 +217,7 @@ class Function(Operand):
     def Clone(
         self,
         parameterCloneMethod: ParameterCloningMethod = ParameterCloningMethod.Share,
-        replacements: Mapping[Any, Operand] | None = None,
+        replacements: Mapping[Key, Operand] | None = None,
     ) -> Function:
         """A new graph with inputs of its own. Any of its variables can be replaced by another."""
         pairs = _pairs(replacements or {})
@@ -274,14 +278,17 @@ class Function(Operand):
 
     @overload
     def Evaluate(
-        self, inputs: Mapping[Any, Value], outputs: Fetched, computeDevice: DeviceDescriptor
+        self,
+        inputs: Mapping[Key, Value],
+        outputs: MutableMapping[OutputKey, OutputValue],
+        computeDevice: DeviceDescriptor,
     ) -> None: ...
 
     @overload
     def Evaluate(
         self,
-        inputs: Mapping[Any, Value],
-        outputs: Fetched,
+        inputs: Mapping[Key, Value],
+        outputs: MutableMapping[OutputKey, OutputValue],
         createPersistentOutputValues: bool,
         computeDevice: DeviceDescriptor,
     ) -> None: ...
@@ -387,7 +394,7 @@ def block(
     return Function(node, name)
 
 
-def _pairs(replacements: Mapping[Any, Operand]) -> dict[Var, Var]:
+def _pairs(replacements: Mapping[Key, Operand]) -> dict[Var, Var]:
     return {var_of(old): var_of(new) for old, new in replacements.items()}
 
 

@@ -2,13 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.backends.base import Array
+
+
+class SupportsArray(Protocol):
+    """An array or a number of NumPy, PyTorch or a similar library."""
+
+    def __array__(self) -> NDArray[Any]: ...
+
+
+class NestedNumbers(Protocol):
+    """Lists of numbers to any depth. `__contains__` keeps out `str`, which would pass for such a list."""
+
+    def __iter__(self) -> Iterator[float | SupportsArray | NestedNumbers]: ...
+
+    def __contains__(self, item: object, /) -> bool: ...
+
+
+# What a caller may give as the numbers of a view or a Value.
+ArrayData = SupportsArray | Iterable[float | SupportsArray | NestedNumbers]
 
 
 class Joined(NamedTuple):

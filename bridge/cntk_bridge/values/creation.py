@@ -142,7 +142,9 @@ def csc(
 ) -> Tight:
     if operator.index(length) < 1:
         raise ValueError(f"A sequence needs at least one sample, but its length is {length}.")
-    view = NDArrayView((*sample_shape(shape), length), *parts, device, bool(read_only), dataType=kind)
+    starts, rows, values = parts
+    dimensions = (*sample_shape(shape), length)
+    view = NDArrayView(dimensions, starts, rows, values, device, bool(read_only), dataType=kind)
     return Tight(view, layout_of([length], flags), 2)
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.values import arguments, creation, extraction, packing
-from cntk_bridge.values.arrays import Joined, real_numbers
+from cntk_bridge.values.arrays import ArrayData, Joined, real_numbers
 from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
 from cntk_bridge.values.layout import Layout, Numbers, divided_shape, fitted_sample
 from cntk_bridge.values.mask import NDMask
@@ -22,18 +22,14 @@ from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.types import DataType, StorageFormat, as_flag, is_list, type_of
 from cntk_bridge.values.view import NDArrayView
 
+if TYPE_CHECKING:
+    from cntk_bridge.api.function import Function
+    from cntk_bridge.api.variable import Variable
+
 _new, _tuple = object.__new__, tuple.__new__
 _FLOAT, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 # The arrays that need no conversion, by the dataType that is asked for.
 _READY = {None: _FLOAT, DataType.Float: _FLOAT, DataType.Double: _DOUBLE}
-
-
-class _HasAxes(Protocol):
-    @property
-    def Shape(self) -> NDShape: ...
-
-    @property
-    def DynamicAxes(self) -> Sized: ...
 
 
 class Value:
@@ -135,6 +131,30 @@ class Value:
 
         return wrap
 
+    @overload
+    @staticmethod
+    def CreateBatch(
+        sampleShape: Iterable[int] | int,
+        batch: ArrayData,
+        device: DeviceDescriptor,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+    ) -> Value: ...
+
+    @overload
+    @staticmethod
+    def CreateBatch(
+        sampleShape: Iterable[int] | int,
+        batch: ArrayData,
+        dataStart: int,
+        dataSize: int,
+        device: DeviceDescriptor,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+    ) -> Value: ...
+
     @staticmethod
     def CreateBatch(
         sampleShape: Iterable[int] | int,
@@ -173,6 +193,62 @@ class Value:
         value.nbytes = array.nbytes
         return value
 
+    @overload
+    @staticmethod
+    def CreateSequence(
+        sampleShape: Iterable[int] | int,
+        sequence: ArrayData,
+        device: DeviceDescriptor,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+        sequenceStartFlag: bool = True,
+    ) -> Value: ...
+
+    @overload
+    @staticmethod
+    def CreateSequence(
+        sampleShape: Iterable[int] | int,
+        sequence: ArrayData,
+        sequenceStartFlag: bool,
+        device: DeviceDescriptor,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+    ) -> Value: ...
+
+    @overload
+    @staticmethod
+    def CreateSequence(
+        sampleShape: Iterable[int] | int,
+        sequenceLength: int,
+        colStarts: ArrayData,
+        rowIndices: ArrayData,
+        nonZeroValues: ArrayData,
+        /,
+        device: DeviceDescriptor,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+        sequenceStartFlag: bool = True,
+    ) -> Value: ...
+
+    @overload
+    @staticmethod
+    def CreateSequence(
+        sampleShape: Iterable[int] | int,
+        sequenceLength: int,
+        colStarts: ArrayData,
+        rowIndices: ArrayData,
+        nonZeroValues: ArrayData,
+        /,
+        sequenceStartFlag: bool,
+        device: DeviceDescriptor,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+    ) -> Value: ...
+
     @staticmethod
     def CreateSequence(
         sampleShape: Iterable[int] | int,
@@ -200,6 +276,30 @@ class Value:
         joined = Joined(data, np.array([data.size]))
         return Value._of(make(sampleShape, joined, flags, dataType or type_of(sequence), *place))
 
+    @overload
+    @staticmethod
+    def CreateBatchOfSequences(
+        sampleShape: Iterable[int] | int,
+        batchOfSequences: Iterable[ArrayData],
+        device: DeviceDescriptor,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+        sequenceStartFlags: Iterable[bool] = (),
+    ) -> Value: ...
+
+    @overload
+    @staticmethod
+    def CreateBatchOfSequences(
+        sampleShape: Iterable[int] | int,
+        batchOfSequences: Iterable[ArrayData],
+        sequenceStartFlags: Iterable[bool],
+        device: DeviceDescriptor,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+    ) -> Value: ...
+
     @staticmethod
     def CreateBatchOfSequences(
         sampleShape: Iterable[int] | int,
@@ -218,6 +318,32 @@ class Value:
         data, kind = creation.join(creation.listed(batchOfSequences))
         make = creation.one_hot if creation.is_dimension(sampleShape) else creation.dense
         return Value._of(make(sampleShape, data, flags, dataType or kind, *place))
+
+    @overload
+    @staticmethod
+    def Create(
+        sampleShape: Iterable[int] | int,
+        sequences: Iterable[NDArrayView | ArrayData],
+        device: DeviceDescriptor,
+        readOnly: bool = False,
+        createNewCopy: bool = False,
+        *,
+        dataType: DataType | None = None,
+        sequenceStartFlags: Iterable[bool] = (),
+    ) -> Value: ...
+
+    @overload
+    @staticmethod
+    def Create(
+        sampleShape: Iterable[int] | int,
+        sequences: Iterable[NDArrayView | ArrayData],
+        sequenceStartFlags: Iterable[bool],
+        device: DeviceDescriptor,
+        readOnly: bool = False,
+        createNewCopy: bool = False,
+        *,
+        dataType: DataType | None = None,
+    ) -> Value: ...
 
     @staticmethod
     def Create(
@@ -250,7 +376,7 @@ class Value:
     @staticmethod
     def CreateFromLayout(
         sampleShape: Iterable[int] | int,
-        samples: Any,
+        samples: ArrayData,
         layout: MBLayout,
         device: DeviceDescriptor,
         *,
@@ -311,16 +437,18 @@ class Value:
         if self.packed_axes:
             self.packed_axes, self._was_packed = 0, True
 
-    def _variable(self, output: _HasAxes, data_type: DataType | None) -> tuple[NDShape, int, object]:
+    def _variable(
+        self, output: Variable | Function, data_type: DataType | None
+    ) -> tuple[NDShape, int, object]:
         """What dividing the data into sequences needs to know of a variable."""
         if data_type is not None and data_type != self.DataType:
             raise TypeError(f"The Value holds {self.DataType.name} data, not {DataType(data_type).name}.")
-        variable = getattr(output, "Output", output)
+        variable: Any = getattr(output, "Output", output)
         if (axes := getattr(variable, "DynamicAxes", None)) is None:
             raise TypeError(f"Expected a Variable or a Function, not {type(variable).__name__}.")
         return variable.Shape, len(axes), variable
 
-    def _split(self, output: _HasAxes, data_type: DataType | None = None) -> packing.Split:
+    def _split(self, output: Variable | Function, data_type: DataType | None = None) -> packing.Split:
         self._unpack()
         return self._divided(*self._variable(output, data_type))
 
@@ -383,7 +511,7 @@ class Value:
         """Whether writing is refused."""
         return self._held.view.IsReadOnly
 
-    def joined_dense(self, output: _HasAxes, *, dataType: DataType | None = None) -> Joined:
+    def joined_dense(self, output: Variable | Function, *, dataType: DataType | None = None) -> Joined:
         """GetDenseData in one block, which may be the Value's own memory."""
         if (bare := self.bare) and (dataType is None or bare[0].dtype is _READY.get(dataType)):
             sample, axes, _ = self._variable(output, None)
@@ -393,28 +521,32 @@ class Value:
         sample, layout, view = self._split(output, dataType)
         return extraction.dense(sample, layout, view.host)
 
-    def joined_one_hot(self, output: _HasAxes) -> Joined:
+    def joined_one_hot(self, output: Variable | Function) -> Joined:
         """GetOneHotData in one block, which may be the Value's own memory."""
         return extraction.one_hot(*self._split(output))
 
     def GetDenseData(
-        self, outputVariable: _HasAxes, *, dataType: DataType | None = None
+        self, outputVariable: Variable | Function, *, dataType: DataType | None = None
     ) -> list[NDArray[Any]]:
         """A new, flat array for each sequence, as the variable's axes divide the data."""
         return self.joined_dense(outputVariable, dataType=dataType).copy_apart()
 
-    def GetOneHotData(self, outputVariable: _HasAxes) -> list[NDArray[Any]]:
+    def GetOneHotData(self, outputVariable: Variable | Function) -> list[NDArray[Any]]:
         """For each sequence, where the 1 is in each sample; -1 for a sample of zeros."""
         return self.joined_one_hot(outputVariable).copy_apart()
 
     def GetSparseData(
-        self, outputVariable: _HasAxes, *, dataType: DataType | None = None
+        self, outputVariable: Variable | Function, *, dataType: DataType | None = None
     ) -> tuple[int, Numbers, Numbers, NDArray[Any], int]:
         """The only sequence: its length, colStarts, rowIndices, nonZeroValues and the number of those."""
         return extraction.csc(*self._split(outputVariable, dataType)[1:])
 
     def CopyVariableValueTo(
-        self, outputVariable: _HasAxes, sequences: list[Any], *, dataType: DataType | None = None
+        self,
+        outputVariable: Variable | Function,
+        sequences: list[NDArray[Any]],
+        *,
+        dataType: DataType | None = None,
     ) -> None:
         """Refill a list with the result of GetDenseData or, given no element type, of GetOneHotData."""
         if not isinstance(sequences, list):

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable
 from enum import Enum
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,14 +15,14 @@ from numpy.typing import DTypeLike, NDArray
 from cntk_bridge.backends.base import Array
 from cntk_bridge.values import arguments
 from cntk_bridge.values.arguments import check
-from cntk_bridge.values.arrays import whole_numbers
+from cntk_bridge.values.arrays import ArrayData, whole_numbers
 from cntk_bridge.values.device import CPU, DeviceDescriptor, checked, or_default
 from cntk_bridge.values.half import float16
 from cntk_bridge.values.random import streams
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
-from cntk_bridge.values.types import DataType, StorageFormat, dtype_name, type_of
+from cntk_bridge.values.types import DataType, StorageFormat, as_flag, dtype_name, type_of
 
 
 class NDArrayView:
@@ -41,11 +41,79 @@ class NDArrayView:
     _offset: int
     _read_only: bool
 
-    def __init__(self, *arguments: Any, readOnly: bool = False, dataType: DataType | None = None) -> None:
+    @overload
+    def __init__(
+        self,
+        viewShape: Iterable[int],
+        dataBuffer: ArrayData,
+        device: DeviceDescriptor,
+        /,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        viewShape: Iterable[int],
+        dataBuffer: ArrayData,
+        numBufferElements: int,
+        device: DeviceDescriptor,
+        /,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(self, dataType: DataType, viewShape: Iterable[int], device: DeviceDescriptor, /) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        dataType: DataType,
+        storageType: StorageFormat,
+        viewShape: Iterable[int],
+        device: DeviceDescriptor,
+        /,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        viewShape: Iterable[int],
+        colStarts: ArrayData,
+        rowIndices: ArrayData,
+        nonZeroValues: ArrayData,
+        device: DeviceDescriptor,
+        /,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        viewShape: Iterable[int],
+        colStarts: ArrayData,
+        rowIndices: ArrayData,
+        nonZeroValues: ArrayData,
+        numNonZeroValues: int,
+        device: DeviceDescriptor,
+        /,
+        readOnly: bool = False,
+        *,
+        dataType: DataType | None = None,
+    ) -> None: ...
+
+    def __init__(self, *arguments: Any, readOnly: Any = False, dataType: Any = None) -> None:
         if arguments and isinstance(arguments[-1], bool | np.bool_):
             readOnly, arguments = bool(arguments[-1]), arguments[:-1]
-        if type(readOnly) is not bool or not isinstance(dataType, DataType | None):
-            check(NDArrayView.__init__, self, readOnly=readOnly, dataType=dataType)
+        readOnly = as_flag("readOnly", readOnly)
+        if dataType is not None and not isinstance(dataType, DataType):
+            raise TypeError(f"dataType must be a DataType or None, not {dataType!r}.")
         match arguments:
             case (DataType() as kind, dimensions, device):
                 shape = NDShape.CreateNDShape(dimensions)
@@ -201,6 +269,14 @@ class NDArrayView:
         if self._read_only:
             raise ValueError(f"{self} is read-only.")
         return self.storage
+
+    @overload
+    def DeepClone(
+        self, device: DeviceDescriptor | None = None, readOnly: bool | None = None
+    ) -> NDArrayView: ...
+
+    @overload
+    def DeepClone(self, readOnly: bool, /) -> NDArrayView: ...
 
     def DeepClone(
         self, device: DeviceDescriptor | bool | None = None, readOnly: bool | None = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import overload
+
 from cntk_bridge.api.function import Function, block, operation
 from cntk_bridge.api.functions.elementwise import (
     Abs,
@@ -66,6 +68,12 @@ def _scaled_below_zero(x: Operand, alpha: Operand, negative: Operand, like: Oper
     return ElementSelect(Less(x, number(0, like)), ElementTimes(alpha, negative), x)
 
 
+@overload
+def ELU(operand: Operand, alpha: float | None = None, name: str = "") -> Function: ...
+@overload
+def ELU(operand: Operand, name: str) -> Function: ...
+
+
 @name_may_come_early
 def ELU(operand: Operand, alpha: float | None = None, name: str = "") -> Function:
     """x, but alpha (exp(x) - 1) below 0. By default alpha is 1."""
@@ -89,6 +97,12 @@ def SELU(
         )
 
     return block("SELU", [operand], body, name, gamma=float(gamma), alpha=float(alpha))
+
+
+@overload
+def LeakyReLU(operand: Operand, alpha: float = 0.01, name: str = "") -> Function: ...
+@overload
+def LeakyReLU(operand: Operand, name: str) -> Function: ...
 
 
 @name_may_come_early
@@ -127,6 +141,12 @@ def HardSigmoid(operand: Operand, alpha: float, beta: float, name: str = "") -> 
     return block("HardSigmoid", [operand], body, name, alpha=float(alpha), beta=float(beta))
 
 
+@overload
+def Softmax(operand: Operand, axis: Axis | None = None, name: str = "") -> Function: ...
+@overload
+def Softmax(operand: Operand, name: str) -> Function: ...
+
+
 @name_may_come_early
 def Softmax(operand: Operand, axis: Axis | None = None, name: str = "") -> Function:
     """exp(x), scaled to sum to 1 along an axis; by default over each sample, or a parameter's columns."""
@@ -141,6 +161,12 @@ def Softmax(operand: Operand, axis: Axis | None = None, name: str = "") -> Funct
         return ElementDivide(powers, ReduceSum(powers, axis))
 
     return block("Softmax", [operand], body, name, axis=axis)
+
+
+@overload
+def LogSoftmax(operand: Operand, axis: Axis | None = None, name: str = "") -> Function: ...
+@overload
+def LogSoftmax(operand: Operand, name: str) -> Function: ...
 
 
 @name_may_come_early

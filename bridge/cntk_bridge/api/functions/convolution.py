@@ -96,6 +96,58 @@ def _along_sequence(kernel: Operand, operand: Operand, *settings: Any, groups: i
     return ToSequence(TransposeAxes(result, Axis(-1), Axis(-2)), lengths, "ConvOverSequenceAxisPrefix")
 
 
+@overload
+def Convolution(
+    convolutionMap: Operand,
+    operand: Operand,
+    strides: Iterable[int] = (1,),
+    sharing: Iterable[bool] = (True,),
+    autoPadding: Iterable[bool] = (True,),
+    dilation: Iterable[int] = (1,),
+    reductionRank: int = 1,
+    groups: int = 1,
+    maxTempMemSizeInSamples: int = 0,
+    sequential: bool = False,
+    name: str = "",
+) -> Function: ...
+@overload
+def Convolution(convolutionMap: Operand, operand: Operand, name: str) -> Function: ...
+@overload
+def Convolution(
+    convolutionMap: Operand,
+    operand: Operand,
+    strides: Iterable[int],
+    sharing: Iterable[bool],
+    autoPadding: Iterable[bool],
+    name: str,
+) -> Function: ...
+@overload
+def Convolution(
+    convolutionMap: Operand,
+    operand: Operand,
+    strides: Iterable[int],
+    sharing: Iterable[bool],
+    autoPadding: Iterable[bool],
+    dilation: Iterable[int],
+    reductionRank: int,
+    groups: int,
+    name: str,
+) -> Function: ...
+@overload
+def Convolution(
+    convolutionMap: Operand,
+    operand: Operand,
+    strides: Iterable[int],
+    sharing: Iterable[bool],
+    autoPadding: Iterable[bool],
+    dilation: Iterable[int],
+    reductionRank: int,
+    groups: int,
+    maxTempMemSizeInSamples: int,
+    name: str,
+) -> Function: ...
+
+
 @name_may_come_early
 def Convolution(
     convolutionMap: Operand,

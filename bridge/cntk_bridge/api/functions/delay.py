@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import threading
-from typing import Any
+from typing import Any, overload
 
 from cntk_bridge.api.function import Function, operation
 from cntk_bridge.api.functions.overloads import name_may_come_early
@@ -35,12 +35,36 @@ def _delay(op: Op, operand: Operand, initial: Any, offset: int, name: str) -> Fu
     return operation(op, [operand, state], name, offset=operator.index(offset))
 
 
+@overload
+def PastValue(
+    operand: Operand, initialState: Operand | None = None, offset: int = 1, name: str = ""
+) -> Function: ...
+@overload
+def PastValue(operand: Operand, name: str) -> Function: ...
+@overload
+def PastValue(operand: Operand, initialState: Operand, name: str) -> Function: ...
+@overload
+def PastValue(operand: Operand, offset: int, name: str = "") -> Function: ...
+
+
 @name_may_come_early
 def PastValue(
     operand: Operand, initialState: Operand | int | None = None, offset: int = 1, name: str = ""
 ) -> Function:
     """The operand `offset` steps earlier; before that the initial state, which may be left out for 0."""
     return _delay(ops.PAST_VALUE, operand, initialState, offset, name)
+
+
+@overload
+def FutureValue(
+    operand: Operand, initialState: Operand | None = None, offset: int = 1, name: str = ""
+) -> Function: ...
+@overload
+def FutureValue(operand: Operand, name: str) -> Function: ...
+@overload
+def FutureValue(operand: Operand, initialState: Operand, name: str) -> Function: ...
+@overload
+def FutureValue(operand: Operand, offset: int, name: str = "") -> Function: ...
 
 
 @name_may_come_early

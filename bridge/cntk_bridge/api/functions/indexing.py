@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from typing import overload
 
 from cntk_bridge.api.function import Function, block, operation
 from cntk_bridge.api.functions.overloads import name_may_come_early
@@ -25,6 +26,12 @@ def OneHotOp(operand: Operand, numClass: int, outputSparse: bool, axis: Axis, na
     return operation(ops.ONE_HOT, [operand], name, **settings)
 
 
+@overload
+def GatherOp(indices: Operand, reference: Operand, axis: Axis | None = None, name: str = "") -> Function: ...
+@overload
+def GatherOp(indices: Operand, reference: Operand, name: str) -> Function: ...
+
+
 @name_may_come_early
 def GatherOp(indices: Operand, reference: Operand, axis: Axis | None = None, name: str = "") -> Function:
     """The slices at these indices along an axis, by default the last. One out of range is an error."""
@@ -38,6 +45,12 @@ def GatherOp(indices: Operand, reference: Operand, axis: Axis | None = None, nam
         return TransposeAxes(GatherOp(wanted, TransposeAxes(table, last, axis), f"{name}_inner"), last, axis)
 
     return block("GatherOp", [indices, reference], body, name, axis=axis)
+
+
+@overload
+def TopK(operand: Operand, k: int, axis: Axis | None = None, name: str = "") -> Function: ...
+@overload
+def TopK(operand: Operand, k: int, name: str) -> Function: ...
 
 
 @name_may_come_early

@@ -72,6 +72,14 @@ def _pairs_up(prediction: Operand, labels: Operand) -> bool:
     return len(shape_of(labels)) <= 2 and (_is_column(labels) or _is_column(prediction))
 
 
+@overload
+def CrossEntropyWithSoftmax(
+    prediction: Operand, labels: Operand, axis: Axis | None = None, name: str = ""
+) -> Function: ...
+@overload
+def CrossEntropyWithSoftmax(prediction: Operand, labels: Operand, name: str) -> Function: ...
+
+
 @name_may_come_early
 def CrossEntropyWithSoftmax(
     prediction: Operand, labels: Operand, axis: Axis | None = None, name: str = ""
@@ -88,7 +96,7 @@ def CrossEntropyWithSoftmax(
 
 
 @overload
-def ClassificationError(prediction: Operand, labels: Operand, axis: Axis, *, name: str = "") -> Function:
+def ClassificationError(prediction: Operand, labels: Operand, axis: Axis, name: str = "") -> Function:
     def body(z: Operand, label: Operand) -> Function:
         one = number(1, prediction)
         if axis == Axis(0) and _pairs_up(prediction, labels) and _is_column(prediction):
@@ -101,7 +109,7 @@ def ClassificationError(prediction: Operand, labels: Operand, axis: Axis, *, nam
 
 @overload
 def ClassificationError(
-    prediction: Operand, labels: Operand, topN: int = 1, axis: Axis | None = None, *, name: str = ""
+    prediction: Operand, labels: Operand, topN: int = 1, axis: Axis | None = None, name: str = ""
 ) -> Function:
     along = Axis(0) if axis is None else axis
     if topN == 1:
@@ -114,7 +122,16 @@ def ClassificationError(
     return operation(ops.CLASSIFICATION_ERROR, [prediction, labels, float_number(topN)], name)
 
 
-@name_may_come_early
+@overload
+def ClassificationError(prediction: Operand, labels: Operand, name: str) -> Function:
+    return ClassificationError(prediction, labels, 1, None, name)
+
+
+@overload
+def ClassificationError(prediction: Operand, labels: Operand, topN: int, name: str) -> Function:
+    return ClassificationError(prediction, labels, topN, None, name)
+
+
 @dispatched
 def ClassificationError(*arguments: Any, **named: Any) -> Any:
     """1 for each sample whose top class is wrong; with `topN` above 1, the minibatch's count of misses.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from typing import overload
 
 from cntk_bridge.api.function import Function, block, operation
 from cntk_bridge.api.functions.elementwise import ElementTimes, Plus
@@ -17,6 +18,20 @@ from cntk_bridge.values.axis import Axis
 __all__ = ["Gemm", "MatMul", "Times", "TransposeTimes"]
 
 
+@overload
+def Times(
+    leftOperand: Operand,
+    rightOperand: Operand,
+    outputRank: int = 1,
+    inferInputRankToMap: int = -1,
+    name: str = "",
+) -> Function: ...
+@overload
+def Times(leftOperand: Operand, rightOperand: Operand, name: str) -> Function: ...
+@overload
+def Times(leftOperand: Operand, rightOperand: Operand, outputRank: int, name: str) -> Function: ...
+
+
 @name_may_come_early
 def Times(
     leftOperand: Operand,
@@ -29,6 +44,14 @@ def Times(
     operands = [leftOperand, rightOperand]
     rank, kept = operator.index(outputRank), operator.index(inferInputRankToMap)
     return operation(ops.TIMES, operands, name, outputRank=rank, inferInputRankToMap=kept)
+
+
+@overload
+def TransposeTimes(
+    leftOperand: Operand, rightOperand: Operand, outputRank: int = 1, name: str = ""
+) -> Function: ...
+@overload
+def TransposeTimes(leftOperand: Operand, rightOperand: Operand, name: str) -> Function: ...
 
 
 @name_may_come_early

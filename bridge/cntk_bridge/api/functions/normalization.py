@@ -47,6 +47,50 @@ def _constant(like: Operand, value: float, shape: Iterable[int], name: str = "")
     return Constant(shape, var_of(like).signature.dtype, value, CPU, name)
 
 
+@overload
+def BatchNormalization(
+    operand: Operand,
+    scale: Operand,
+    bias: Operand,
+    runningMean: Operand,
+    runningInvStd: Operand,
+    runningCount: Operand,
+    spatial: bool,
+    normalizationTimeConstant: float = 0,
+    blendTimeConstant: float = 0,
+    epsilon: float = _EPSILON,
+    useCuDNNEngine: bool = True,
+    disableRegularization: bool = False,
+    name: str = "",
+) -> Function: ...
+@overload
+def BatchNormalization(
+    operand: Operand,
+    scale: Operand,
+    bias: Operand,
+    runningMean: Operand,
+    runningInvStd: Operand,
+    runningCount: Operand,
+    spatial: bool,
+    name: str,
+) -> Function: ...
+@overload
+def BatchNormalization(
+    operand: Operand,
+    scale: Operand,
+    bias: Operand,
+    runningMean: Operand,
+    runningInvStd: Operand,
+    runningCount: Operand,
+    spatial: bool,
+    normalizationTimeConstant: float,
+    blendTimeConstant: float,
+    epsilon: float,
+    useCuDNNEngine: bool,
+    name: str,
+) -> Function: ...
+
+
 @name_may_come_early
 def BatchNormalization(
     operand: Operand,

@@ -12,7 +12,11 @@ Result = TypeVar("Result")
 
 
 def name_may_come_early(function: Callable[..., Result]) -> Callable[..., Result]:
-    """A last positional string is the `name`, even if optional arguments before it are left out."""
+    """A last positional string is the `name`, even if optional arguments before it are left out.
+
+    No one signature can say that. So the function declares `typing.overload`s for editors and type checkers:
+    first its own signature, then the short forms that end in a name.
+    """
     function = checked(function)
 
     @wraps(function)

@@ -76,6 +76,25 @@ def Pooling(
     return _pooling(operand, poolingType, poolingWindowShape, placement, ceilOutDim, includePad, name)
 
 
+@overload
+def Pooling(
+    operand: Operand, poolingType: PoolingType, poolingWindowShape: Iterable[int], name: str
+) -> Function:
+    return Pooling(operand, poolingType, poolingWindowShape, name=name)
+
+
+@overload
+def Pooling(
+    operand: Operand,
+    poolingType: PoolingType,
+    poolingWindowShape: Iterable[int],
+    strides: Iterable[int],
+    autoPadding: Iterable[bool],
+    name: str,
+) -> Function:
+    return Pooling(operand, poolingType, poolingWindowShape, strides, autoPadding, name=name)
+
+
 @name_may_come_early
 @dispatched
 def Pooling(*arguments: Any, **named: Any) -> Any:
@@ -84,6 +103,35 @@ def Pooling(*arguments: Any, **named: Any) -> Any:
     After operand, poolingType and poolingWindowShape come either strides, autoPadding, ceilOutDim,
     includePad, name; or strides, lowerPad, upperPad, ceilOutDim, includePad, name.
     """
+
+
+@overload
+def Unpooling(
+    operand: Operand,
+    poolingInput: Operand,
+    UnpoolingType: PoolingType,
+    UnpoolingWindowShape: Iterable[int],
+    strides: Iterable[int] = (1,),
+    autoPadding: Iterable[bool] = (False,),
+    name: str = "",
+) -> Function: ...
+@overload
+def Unpooling(
+    operand: Operand,
+    poolingInput: Operand,
+    UnpoolingType: PoolingType,
+    UnpoolingWindowShape: Iterable[int],
+    name: str,
+) -> Function: ...
+@overload
+def Unpooling(
+    operand: Operand,
+    poolingInput: Operand,
+    UnpoolingType: PoolingType,
+    UnpoolingWindowShape: Iterable[int],
+    strides: Iterable[int],
+    name: str,
+) -> Function: ...
 
 
 @name_may_come_early

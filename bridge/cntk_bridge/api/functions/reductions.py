@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 from cntk_bridge.api.function import Function, as_function, block, operation
 from cntk_bridge.api.functions.elementwise import Abs, ElementDivide, OnesLike, Sqrt, Square
@@ -96,12 +96,28 @@ def _reduction(kind: str, operand: Operand, axis: Axis | Iterable[Axis], keep: b
     )
 
 
+@overload
+def ReduceSum(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function: ...
+@overload
+def ReduceSum(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Function: ...
+
+
 @name_may_come_early
 def ReduceSum(
     operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
 ) -> Function:
     """The sum along one axis or several."""
     return _reduction("Sum", operand, axis, keepDims, name)
+
+
+@overload
+def ReduceMean(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function: ...
+@overload
+def ReduceMean(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Function: ...
 
 
 @name_may_come_early
@@ -112,12 +128,28 @@ def ReduceMean(
     return _reduction("Mean", operand, axis, keepDims, name)
 
 
+@overload
+def ReduceMax(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function: ...
+@overload
+def ReduceMax(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Function: ...
+
+
 @name_may_come_early
 def ReduceMax(
     operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
 ) -> Function:
     """The maximum along one axis or several. On a tie, each gets the whole gradient."""
     return _reduction("Max", operand, axis, keepDims, name)
+
+
+@overload
+def ReduceMin(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function: ...
+@overload
+def ReduceMin(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Function: ...
 
 
 @name_may_come_early
@@ -128,12 +160,28 @@ def ReduceMin(
     return _reduction("Min", operand, axis, keepDims, name)
 
 
+@overload
+def ReduceProd(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function: ...
+@overload
+def ReduceProd(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Function: ...
+
+
 @name_may_come_early
 def ReduceProd(
     operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
 ) -> Function:
     """The product along one axis or several."""
     return _reduction("Prod", operand, axis, keepDims, name)
+
+
+@overload
+def ReduceLogSum(
+    operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
+) -> Function: ...
+@overload
+def ReduceLogSum(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Function: ...
 
 
 @name_may_come_early

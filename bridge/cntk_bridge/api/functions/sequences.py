@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, overload
 
@@ -71,7 +72,7 @@ def SequenceWhere(condition: Operand, name: str = "") -> Function:
     return operation(selection.WHERE, [condition], name)
 
 
-def _index(x: Operand, condition: Operand, factors: tuple[int, int] | None) -> Function:
+def _index(x: Operand, condition: Operand, factors: Sequence[int] | None) -> Function:
     settings = {}
     if factors is not None:
         if len(pair := whole_numbers(factors)) != 2:
@@ -80,15 +81,26 @@ def _index(x: Operand, condition: Operand, factors: tuple[int, int] | None) -> F
     return operation(selection.PACKED_INDEX, [x, operation(selection.WHERE, [condition], "", **settings)], "")
 
 
-def _gathered(x: Operand, condition: Operand, factors: tuple[int, int] | None) -> Function:
+def _gathered(x: Operand, condition: Operand, factors: Sequence[int] | None) -> Function:
     return operation(selection.GATHER_PACKED, [x, _index(x, condition, factors)], "")
+
+
+@overload
+def SequenceGather(
+    operand: Operand,
+    condition: Operand,
+    newDerivedSequenceAxisScalingAndAdditiveFactor: Sequence[int] | None = None,
+    name: str = "",
+) -> Function: ...
+@overload
+def SequenceGather(operand: Operand, condition: Operand, name: str) -> Function: ...
 
 
 @name_may_come_early
 def SequenceGather(
     operand: Operand,
     condition: Operand,
-    newDerivedSequenceAxisScalingAndAdditiveFactor: tuple[int, int] | None = None,
+    newDerivedSequenceAxisScalingAndAdditiveFactor: Sequence[int] | None = None,
     name: str = "",
 ) -> Function:
     """The steps where the condition is 1. A pair (a, b) names the new axis: a times the length, plus b."""
@@ -96,11 +108,22 @@ def SequenceGather(
     return block("Sequence::Gather", [operand, condition], lambda x, c: _gathered(x, c, factors), name)
 
 
+@overload
+def SequenceScatter(
+    operand: Operand,
+    condition: Operand,
+    newDerivedSequenceAxisScalingAndAdditiveFactor: Sequence[int] | None = None,
+    name: str = "",
+) -> Function: ...
+@overload
+def SequenceScatter(operand: Operand, condition: Operand, name: str) -> Function: ...
+
+
 @name_may_come_early
 def SequenceScatter(
     operand: Operand,
     condition: Operand,
-    newDerivedSequenceAxisScalingAndAdditiveFactor: tuple[int, int] | None = None,
+    newDerivedSequenceAxisScalingAndAdditiveFactor: Sequence[int] | None = None,
     name: str = "",
 ) -> Function:
     """The operand's steps, put where the condition is 1, with zeros between: SequenceGather undone."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import reduce
 from math import prod
-from typing import Any
+from typing import Any, overload
 
 from cntk_bridge.api.function import Function, as_function, block, operation
 from cntk_bridge.api.functions.operands import axes_of, listed, shape_of, whole_numbers
@@ -32,6 +32,20 @@ __all__ = [
 ]
 
 
+@overload
+def Reshape(
+    operand: Operand,
+    newShape: Iterable[int],
+    beginAxis: Axis | None = None,
+    endAxis: Axis = END_STATIC,
+    name: str = "",
+) -> Function: ...
+@overload
+def Reshape(operand: Operand, newShape: Iterable[int], name: str) -> Function: ...
+@overload
+def Reshape(operand: Operand, newShape: Iterable[int], beginAxis: Axis, name: str) -> Function: ...
+
+
 @name_may_come_early
 def Reshape(
     operand: Operand,
@@ -47,6 +61,12 @@ def Reshape(
     )
 
 
+@overload
+def Flatten(operand: Operand, axis: Axis | None = None, name: str = "") -> Function: ...
+@overload
+def Flatten(operand: Operand, name: str) -> Function: ...
+
+
 @name_may_come_early
 def Flatten(operand: Operand, axis: Axis | None = None, name: str = "") -> Function:
     """A matrix whose rows are the axes before `axis`, or up to a negative `axis`; by default all."""
@@ -59,6 +79,12 @@ def Flatten(operand: Operand, axis: Axis | None = None, name: str = "") -> Funct
         prod(part) if min(part, default=1) > 0 else INFERRED for part in (shape[:split], shape[split:])
     ]
     return block("Flatten", [operand], lambda x: Reshape(x, lengths, name), name, axis=Axis(split))
+
+
+@overload
+def Squeeze(operand: Operand, axis: Iterable[Axis] | None = None, name: str = "") -> Function: ...
+@overload
+def Squeeze(operand: Operand, name: str) -> Function: ...
 
 
 @name_may_come_early
@@ -95,6 +121,12 @@ def TransposeAxes(operand: Operand, axis1: Axis, axis2: Axis, name: str = "") ->
     return operation(shaping.TRANSPOSE_AXES, [operand], name, axis1=axis1, axis2=axis2)
 
 
+@overload
+def Transpose(operand: Operand, permutation: Iterable[Axis] | None = None, name: str = "") -> Function: ...
+@overload
+def Transpose(operand: Operand, name: str) -> Function: ...
+
+
 @name_may_come_early
 def Transpose(operand: Operand, permutation: Iterable[Axis] | None = None, name: str = "") -> Function:
     """Transposes a matrix; or axis i of the result is the operand's axis `permutation[i]`."""
@@ -103,6 +135,21 @@ def Transpose(operand: Operand, permutation: Iterable[Axis] | None = None, name:
     if len(shape_of(operand)) != 2 and not shape_of(operand).IsUnknown:
         raise ValueError(f"Transpose: {var_of(operand)} is not a matrix, so it needs a permutation.")
     return TransposeAxes(operand, Axis(0), Axis(1), name)
+
+
+@overload
+def Slice(
+    operand: Operand,
+    axis: Iterable[Axis],
+    beginIndex: Iterable[int],
+    endIndex: Iterable[int],
+    strides: Iterable[int] | None = None,
+    name: str = "",
+) -> Function: ...
+@overload
+def Slice(
+    operand: Operand, axis: Iterable[Axis], beginIndex: Iterable[int], endIndex: Iterable[int], name: str
+) -> Function: ...
 
 
 @name_may_come_early

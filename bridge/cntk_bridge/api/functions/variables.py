@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, overload
 
 from cntk_bridge.api.functions.overloads import name_may_come_early
 from cntk_bridge.api.variable import Variable
@@ -39,10 +39,70 @@ def _takes(kind: type, argument: object) -> bool:
     return kind is str if isinstance(argument, str) else isinstance(argument, kind)
 
 
+@overload
+def InputVariable(
+    shape: Iterable[int],
+    dataType: DataType,
+    name: str = "",
+    dynamicAxes: Iterable[Axis] | None = None,
+    *,
+    isSparse: bool = False,
+    needsGradient: bool = False,
+) -> Variable: ...
+@overload
+def InputVariable(shape: Iterable[int], dataType: DataType, dynamicAxes: Iterable[Axis]) -> Variable: ...
+@overload
+def InputVariable(
+    shape: Iterable[int],
+    dataType: DataType,
+    needsGradient: bool,
+    name: str = "",
+    dynamicAxes: Iterable[Axis] | None = None,
+) -> Variable: ...
+@overload
+def InputVariable(
+    shape: Iterable[int],
+    isSparse: bool,
+    dataType: DataType,
+    name: str = "",
+    dynamicAxes: Iterable[Axis] | None = None,
+) -> Variable: ...
+@overload
+def InputVariable(
+    shape: Iterable[int], isSparse: bool, dataType: DataType, dynamicAxes: Iterable[Axis]
+) -> Variable: ...
+@overload
+def InputVariable(
+    shape: Iterable[int],
+    isSparse: bool,
+    dataType: DataType,
+    needsGradient: bool,
+    name: str = "",
+    dynamicAxes: Iterable[Axis] | None = None,
+) -> Variable: ...
+
+
 def InputVariable(*arguments: Any, **named: Any) -> Variable:
     """InputVariable(shape, [isSparse,] dataType, [needsGradient,] [name,] [dynamicAxes])."""
     given = _by_name("InputVariable", "shape isSparse dataType needsGradient name dynamicAxes", arguments)
     return Variable.InputVariable(**given, **named)
+
+
+@overload
+def PlaceholderVariable(
+    shape: Iterable[int] = UNKNOWN_SHAPE,
+    dataType: DataType = DataType.Unknown,
+    name: str = "",
+    dynamicAxes: Iterable[Axis] = UNKNOWN_AXES,
+) -> Variable: ...
+@overload
+def PlaceholderVariable(
+    shape: Iterable[int], name: str, dynamicAxes: Iterable[Axis] = UNKNOWN_AXES
+) -> Variable: ...
+@overload
+def PlaceholderVariable(shape: Iterable[int], dynamicAxes: Iterable[Axis]) -> Variable: ...
+@overload
+def PlaceholderVariable(name: str) -> Variable: ...
 
 
 def PlaceholderVariable(*arguments: Any, **named: Any) -> Variable:
@@ -59,6 +119,20 @@ def _placeholder(
     dynamicAxes: Iterable[Axis] = UNKNOWN_AXES,
 ) -> Variable:
     return Variable(shape, VariableKind.Placeholder, dataType, None, False, dynamicAxes, False, name)
+
+
+@overload
+def OutputVariable(
+    shape: Iterable[int],
+    dataType: DataType,
+    dynamicAxes: Iterable[Axis],
+    needsGradient: bool = True,
+    name: str = "",
+) -> Variable: ...
+@overload
+def OutputVariable(
+    shape: Iterable[int], dataType: DataType, dynamicAxes: Iterable[Axis], name: str
+) -> Variable: ...
 
 
 @name_may_come_early

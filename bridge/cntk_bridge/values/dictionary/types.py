@@ -6,7 +6,7 @@ The codec is imported at its first use, so that a program that opens no file doe
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -72,7 +72,7 @@ class DictionaryValue(Boxed):
     __slots__ = ()
     Type: ClassVar[type[ValueType]] = ValueType
 
-    def __init__(self, value: Any = None, valueType: ValueType | None = None) -> None:
+    def __init__(self, value: object = None, valueType: ValueType | None = None) -> None:
         if valueType is not None and (type(valueType) is not ValueType or valueType not in _NUMBERS):
             raise TypeError(f"valueType must be Int, SizeT, Float or Double, not {valueType!r}.")
         self.value = copied(value) if valueType is None else _NUMBERS[valueType](value)
@@ -126,7 +126,9 @@ class CNTKDictionary(dict[str, Any]):
     A value can also be None, a bool, str, NDShape, Axis or NDArrayView, or a list or dict of values.
     """
 
-    def __init__(self, entries: Any = (), /, **named: Any) -> None:
+    def __init__(
+        self, entries: Mapping[str, object] | Iterable[tuple[str, object]] = (), /, **named: object
+    ) -> None:
         if isinstance(entries, str):
             raise TypeError(
                 f"A CNTKDictionary is made from a dictionary or from pairs, not from {entries!r}."
@@ -150,7 +152,7 @@ class CNTKDictionary(dict[str, Any]):
         save(self, filename)
 
     @checked
-    def Add(self, key: str | Mapping[str, Any], value: Any = None) -> None:
+    def Add(self, key: str | Mapping[str, object], value: object = None) -> None:
         """Add(key, value) sets one entry. Add(other) adds another's entries, whose keys must all be new."""
         if isinstance(key, str):
             self[key] = copied(value)
@@ -162,7 +164,7 @@ class CNTKDictionary(dict[str, Any]):
             self.update(copied(key))
 
     @checked
-    def Equal(self, other: Mapping[str, Any]) -> CNTKDictionary:
+    def Equal(self, other: Mapping[str, object]) -> CNTKDictionary:
         """Replace its entries with copies of another's, and return it. AreEqual is what compares."""
         entries = copied(other)
         self.clear()
@@ -179,11 +181,11 @@ class CNTKDictionary(dict[str, Any]):
         return len(self)
 
     @checked
-    def AreEqual(self, other: Mapping[str, Any]) -> bool:
+    def AreEqual(self, other: Mapping[str, object]) -> bool:
         """Whether both have the same keys, with values of the same types and contents."""
         return _same(self, other)
 
     @checked
-    def AreNotEqual(self, other: Mapping[str, Any]) -> bool:
+    def AreNotEqual(self, other: Mapping[str, object]) -> bool:
         """Whether any key, type or value differs."""
         return not _same(self, other)
