@@ -18,6 +18,7 @@ def model(device):
 
 def test_each_compilation_gives_its_reason_and_time(device, monkeypatch, capsys):
     monkeypatch.setenv("CNTK_BRIDGE_DEBUG", "compile")
+    device.backend.programs.clear()
     run = model(device)
     for width, steps in ((3, 2), (3, 2), (4, 2), (4, 5)):
         run(width, steps)
@@ -32,6 +33,7 @@ def test_each_compilation_gives_its_reason_and_time(device, monkeypatch, capsys)
 
 def test_everything_is_shown(device, monkeypatch, capsys):
     monkeypatch.setenv("CNTK_BRIDGE_DEBUG", "1")
+    device.backend.programs.clear()
     model(device)(3, 2)
     shown = capsys.readouterr().err
     assert re.findall(r"\[cntk-bridge (\w+)\]", shown) == ["ir", "schedule", "code", "compile"]

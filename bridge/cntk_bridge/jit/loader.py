@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -48,6 +49,31 @@ def _machine() -> llvm.TargetMachine:
     return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, reloc="default", jit=True)
 
 
+class Source(NamedTuple):
+    """A function's text, which is made only if no cache has code under its key."""
+
+    key: str
+    text: Callable[[], str]
+
+
+def written(function: LlvmFunction) -> Source:
+    text = function.text()
+    return Source(text, lambda: text)
+
+
+def described(description: str, generate: Callable[[], LlvmFunction]) -> Source:
+    """For a function that the description and this package's source determine."""
+    return Source(_generator_version() + description, lambda: generate().text())
+
+
+class Code:
+    """A loaded function. Those that were loaded together are unmapped when the last is dropped."""
+
+    def __init__(self, engine: llvm.ExecutionEngine, name: str) -> None:
+        self._engine = engine
+        self.address: int = engine.get_function_address(name)
+
+
 class _Loader:
     def __init__(self) -> None:
         address_space.require(_LLVM_BYTES, "Compiling a kernel")
@@ -55,20 +81,24 @@ class _Loader:
         self._identity = digest(
             llvmlite.__version__, llvm.get_process_triple(), llvm.get_host_cpu_name(), _features()
         )
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
-        # Never freed: a helper thread may be running its code while Python exits.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._engine))
-        self._addresses: dict[str, int] = {}
+        self._loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
 
-    def load(self, key: str, text: Callable[[], str]) -> int:
-        name = "k" + digest(self._identity, key)
-        if name not in self._addresses:
-            address_space.require(_LLVM_BYTES, "Compiling a kernel")
-            code = cached(name, lambda: self._compile(text().replace(NAME, name)))
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
-            self._addresses[name] = self._engine.get_function_address(name)
-        return self._addresses[name]
+    def load(self, sources: Sequence[Source]) -> list[Code]:
+        names = ["k" + digest(self._identity, source.key) for source in sources]
+        found = {name: code for name in names if (code := self._loaded.get(name))}
+        if missing := {name: x for name, x in zip(names, sources, strict=True) if name not in found}:
+            objects = [self._object_code(name, source) for name, source in missing.items()]
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+            for data in objects:
+                engine.add_object_file(llvm.ObjectFileRef.from_data(data))
+            engine.finalize_object()
+            for name in missing:
+                found[name] = self._loaded[name] = Code(engine, name)
+        return [found[name] for name in names]
+
+    def _object_code(self, name: str, source: Source) -> bytes:
+        address_space.require(_LLVM_BYTES, "Compiling a kernel")
+        return cached(name, lambda: self._compile(source.text().replace(NAME, name)))
 
     def _compile(self, text: str) -> bytes:
         module = llvm.parse_assembly(text)
@@ -89,17 +119,17 @@ _lock = threading.Lock()
 _loader = cache(_Loader)
 
 
+def load_all(sources: Sequence[Source]) -> list[Code]:
+    with _lock:
+        return _loader().load(sources)
+
+
 def load(function: LlvmFunction) -> int:
     """The address of the function's code, which stays loaded until the process ends."""
-    text = function.text()
-    with _lock:
-        return _loader().load(text, lambda: text)
-
-
-def load_cached(key: str, generate: Callable[[], LlvmFunction]) -> int:
-    """The same for a function that the key determines. It is generated only if no cache has its code."""
-    with _lock:
-        return _loader().load(_generator_version() + key, lambda: generate().text())
+    (code,) = load_all([written(function)])
+    # Not even freed at exit, when another thread may be running it.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
+    return code.address
 
 
 @cache

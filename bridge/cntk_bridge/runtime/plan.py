@@ -10,12 +10,14 @@ from typing import Any, cast
 from cntk_bridge.backends.base import Array
 from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler import debug
+from cntk_bridge.compiler.ir.kernel import Buffer
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.schedule.memory import plan_arena
 from cntk_bridge.ops.lowering_context import BatchMetadata, Derived, LoweringContext
 from cntk_bridge.runtime.aliasing import without_aliases
 from cntk_bridge.runtime.checks import ErrorRecords
 from cntk_bridge.runtime.fetching import Fetched
+from cntk_bridge.runtime.garbage import count_new_arrays
 from cntk_bridge.values.device import CPU, DeviceDescriptor
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.view import NDArrayView
@@ -67,18 +69,23 @@ class Plan:
                     program.fed.append(x)
                 else:
                     view.storage.settle(device)
+                    if not view.storage.resident:
+                        count_new_arrays(view.storage.array.nbytes)
                     view.storage.resident = True
                     self._resident.append((view.storage, view.storage.array))
         self._settings = settings.key
         if device is not CPU:  # a GPU replays its whole graph
             program.prepackable.clear()
         self._executable = device.backend.compile(program, _flat)
-        self._prepacked_from = _storages(x.key for x in self._executable.schedule.prepacked)
+        self._backend = device.backend
+        self.nbytes = self._executable.nbytes
+        self._prepacked_from = _storages(self._executable.weight_keys.values())
         self._written = _storages(x.attr for x in program.updates)
-        self._version = 0
+        self._version = -1
         milliseconds = 1000 * (time.perf_counter() - start)
         steps = len(self._executable.schedule.all_steps)
-        debug.show("compile", lambda: f"{reason}: {steps} steps for {device} in {milliseconds:.0f} ms")
+        how = ", with code that another graph had" if self._executable.reused else ""
+        debug.show("compile", lambda: f"{reason}: {steps} steps for {device} in {milliseconds:.0f} ms{how}")
 
     @property
     def stale(self) -> bool:
@@ -111,17 +118,23 @@ class Plan:
             lent = any(map(_LOANS, prepacked_from))
             version = sum(map(_VERSION, prepacked_from))
             if lent or version != self._version:
-                self._version, self._executable.prepacked = version, False
+                self._version = version
+                self._executable.weights_changed(self._stamps())
         try:
             results = self._executable.run(scalars, arrays)
         finally:
             for storage in self._written:
                 storage.version += 1
         if self._records and self._reports_later:
-            self._executable.backend.before_next_read(self._records.report)
+            self._backend.before_next_read(self._records.report)
         elif self._records:
             self._records.report()
         return results
+
+    def _stamps(self) -> dict[Buffer, Hashable]:
+        """Weights that NumPy or C# can write unseen have none."""
+        pairs = zip(self._executable.weight_keys, self._prepacked_from, strict=True)
+        return {buffer: (id(x), x.version) for buffer, x in pairs if not x.loans}
 
 
 def _storages(keys: Iterable[Hashable]) -> list[Storage]:

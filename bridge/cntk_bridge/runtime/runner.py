@@ -21,13 +21,13 @@ from cntk_bridge.runtime.feeding import Fed, add_layout, describe, take
 from cntk_bridge.runtime.fetching import fetch
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.plan import Plan
+from cntk_bridge.runtime.plan_cache import PlanCache, Request
 from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.shape import INFERRED, NDShape
 from cntk_bridge.values.value import Value
 
 _MAX_KEYS = 32
-_MAX_PLANS = 64
 # What each PastValue or recurrent stack left after the last run, and that run's layout.
 Memory = dict[Node, tuple[Array, Layout]]
 
@@ -100,16 +100,15 @@ class Runner:
         self.makers = {node: op.lay_out for node, op in ops.items() if op and op.lay_out}
         self._batches = Batches(self.graph)
         self._keys: dict[Hashable, PlanKey] = {}
-        self._plans: list[tuple[tuple[tuple[Fed, ...], DeviceDescriptor, Hashable], Plan]] = []
+        self._plans = PlanCache()
         self._epoch = settings.epoch
-        self._has_compiled = False
 
     def prepare(self, values: Mapping[Var, Value], device: DeviceDescriptor) -> FedBatch:
         arrays, cache_key = take(self.arguments, values, device)
         if self._epoch != settings.epoch:
             self._epoch = settings.epoch
             self._keys = {}
-            self._plans = [entry for entry in self._plans if not entry[1].stale]
+            self._plans.drop_stale()
         if key := self._keys.get(cache_key):
             return tuple.__new__(FedBatch, (key, device, arrays))  # half the cost of FedBatch(...)
         batch = FedBatch(
@@ -210,13 +209,12 @@ class Runner:
     def forget(self) -> None:
         """Drop the plans, and the memory that they hold."""
         self._keys = {}
-        self._plans = []
+        self._plans = PlanCache()
 
     def _plan(self, key: PlanKey, device: DeviceDescriptor, variant: Hashable) -> Plan:
-        cache_key = (key.fed, device, variant)
-        for known, plan in self._plans:
-            if known == cache_key and plan.fits(key.metadata):
-                return plan
+        request = Request(key.fed, device, variant)
+        if known := self._plans.find(request, key.metadata):
+            return known
         graph, fetched = self.graph, self._fetched
         if isinstance(variant, Node):  # only what that node's layout depends on
             maker = self.makers[variant]
@@ -233,13 +231,10 @@ class Runner:
         else:
             outputs = [fetch(lowered, var) for var in fetched]
             extension = self._extend(lowered, variant) if self._extend else None
-        reason = f"{self._job(variant)}, {self._why_compile(key, device, variant)}"
-        if len(self._plans) >= _MAX_PLANS:
-            del self._plans[0]
-            self._keys = {}  # they would keep the dropped plan's memory
+        reason = f"{self._job(variant)}, {self._plans.why_missing(request, key.metadata, self.arguments)}"
         plan = Plan(lowered.context, outputs, device, reason, extension)
-        self._plans.append((cache_key, plan))
-        self._has_compiled = True
+        if self._plans.add(request, plan):
+            self._keys = {}  # They would keep the dropped plans alive.
         return plan
 
     def _job(self, variant: Hashable) -> str:
@@ -247,20 +242,3 @@ class Runner:
             return f"the layout of {variant}"
         roots = ", ".join(var.name or var.uid for var in self._roots)
         return f"a training step of {roots}" if self._training else f"an evaluation of {roots}"
-
-    def _why_compile(self, key: PlanKey, device: DeviceDescriptor, variant: Hashable) -> str:
-        """How a minibatch differs from that of the latest plan for the same job."""
-        probe = variant if isinstance(variant, Node) else None
-        earlier = [x for x in self._plans if (x[0][2] if isinstance(x[0][2], Node) else None) is probe]
-        if not earlier:
-            dropped = self._has_compiled and not self._plans
-            return "as a setting has changed or a parameter has moved" if dropped else "for its first run"
-        (fed, old_device, old_variant), plan = earlier[-1]
-        for var, old, new in zip(self.arguments, fed, key.fed, strict=True):
-            if old != new:
-                return f"as {var.name or var.uid} is now {new}, and was {old}"
-        if old_device is not device:
-            return f"as it last ran on {old_device}"
-        if old_variant != variant:
-            return "as other learners have a rate of 0"
-        return f"as a length that it is compiled for has changed ({plan.misfit(key.metadata)})"

@@ -98,7 +98,7 @@ def test_steps_of_changing_size_run_ahead_of_any_reading(gpu, learner, sparse):
 
 
 def test_more_sizes_than_there_are_graphs(gpu, monkeypatch):
-    monkeypatch.setattr("cntk_bridge.backends.base._MAX_BINDINGS", 2)
+    monkeypatch.setattr("cntk_bridge.backends.executable._MAX_BINDINGS", 2)
     assert_alike(*(Regression(device).train([40, 1, 2, 3, 40, 2, 1]) for device in (gpu, CPU)))
 
 

@@ -66,9 +66,11 @@ def test_updates_match_the_reference(formula, count, width, lone, monkeypatch):
         (first,) = (
             x
             for x in steps
-            if isinstance(x, Kernel) and x.rows == Dim(N) and any(y.reduction for y in x.loops)
+            if isinstance(x, Kernel)
+            and x.rows == Dim(*executable.schedule.counts)
+            and any(y.reduction for y in x.loops)
         )
-        assert {x.buffer.key for loop in first.loops for x in loop.stores} >= resident.keys()
+        assert {x.buffer for loop in first.loops for x in loop.stores} >= executable.resident.keys()
 
     for samples in (1, 300, 20, 2000):
         data = [rng.integers(-20, HEIGHT + 20, samples, np.int32) for _ in indices]

@@ -6,23 +6,25 @@ import ctypes
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cntk_bridge.backends.base import Array, Backend, Executable
+from cntk_bridge.backends.arenas import ArenaPool
+from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.backends.cpu import blas, indexing, matmul, threadpool, winograd
 from cntk_bridge.backends.cpu.codegen import generate_kernel, kernel_cost
 from cntk_bridge.backends.cpu.portable import generate_portable
+from cntk_bridge.backends.cpu.prepacking import Prepacked
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
+from cntk_bridge.backends.executable import CompiledProgram, Executable
 from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler import debug, target
 from cntk_bridge.compiler.ir import routines
 from cntk_bridge.compiler.ir.extents import Count
 from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Schedule
-from cntk_bridge.compiler.ir.program import Program
-from cntk_bridge.compiler.schedule.scheduler import schedule
 from cntk_bridge.jit import address_space, loader
 from cntk_bridge.jit.llvm import LlvmFunction
 
@@ -62,11 +64,39 @@ class CpuBackend(Backend):
     def before_next_read(self, check: Callable[[], None]) -> None:
         check()
 
-    def compile(self, program: Program, resident: Callable[[Hashable], Array]) -> CpuExecutable:
-        return CpuExecutable(self, schedule(program, target.CPU), resident)
+    def _target(self) -> target.Target:
+        return target.CPU
+
+    def _generate(self, schedule: Schedule) -> CpuProgram:
+        return CpuProgram(schedule)
+
+
+class CpuProgram(CompiledProgram):
+    def __init__(self, schedule: Schedule) -> None:
+        super().__init__(schedule)
+        sources: dict[Kernel | Call, tuple[loader.Source, Cost]] = {}
+        calls: dict[Hashable, tuple[loader.Source, Cost]] = {}
+        for step in schedule.all_steps:
+            if isinstance(step, Kernel):
+                source = loader.described(step.describe(), partial(generate_kernel, step))
+                sources[step] = source, kernel_cost(step)
+                continue
+            if (description := step.describe()) not in calls:
+                native = ROUTINES[type(step.routine)](step)
+                calls[description] = loader.written(native.function), native.cost
+            sources[step] = calls[description]
+        code = loader.load_all([source for source, _ in sources.values()])
+        self.code = dict(zip(sources, code, strict=True))
+        self.costs = {step: cost for step, (_, cost) in sources.items()}
+        self.multiplies = any(isinstance(x, Call) and isinstance(x.routine, routines.Gemm) for x in sources)
+        debug.show("code", lambda: "\n".join(["LLVM", *(generate(x).text() for x in schedule.all_steps)]))
+
+    def instantiate(self, arenas: ArenaPool, resident: dict[Buffer, Array]) -> CpuExecutable:
+        return CpuExecutable(self, arenas, resident)
 
 
 class _JobBinding(NamedTuple):
+    rearranging: threadpool.Job
     prepacking: threadpool.Job
     job: threadpool.Job
     cells: Any  # the address of each buffer that is not fed
@@ -74,65 +104,67 @@ class _JobBinding(NamedTuple):
 
 
 class CpuExecutable(Executable[_JobBinding]):
-    def __init__(self, backend: Backend, schedule: Schedule, resident: Callable[[Hashable], Array]) -> None:
-        super().__init__(backend, schedule, resident)
-        self._code: dict[Kernel | Call, tuple[int, Cost]] = {}
-        loaded: dict[Hashable, tuple[int, Cost]] = {}
-        for step in schedule.all_steps:
-            if isinstance(step, Kernel):
-                address = loader.load_cached(step.describe(), partial(generate_kernel, step))
-                self._code[step] = address, kernel_cost(step)
-            else:
-                if (form := step.describe()) not in loaded:
-                    native = ROUTINES[type(step.routine)](step)
-                    loaded[form] = loader.load(native.function), native.cost
-                self._code[step] = loaded[form]
-        debug.show("code", lambda: "\n".join(["LLVM", *(generate(x).text() for x in schedule.all_steps)]))
+    program: CpuProgram
+    _extra_bytes = SCRATCH_BYTES
+
+    def __init__(self, program: CpuProgram, arenas: ArenaPool, resident: dict[Buffer, Array]) -> None:
+        schedule = program.schedule
+        self._prepacked = Prepacked(schedule, resident)
+        super().__init__(program, arenas, resident | self._prepacked.memory)
+        self._stamps: Mapping[Buffer, Hashable] | None = {}  # None once the weights have been packed
         # Each run writes its scalars here, followed by the address of each fed array.
         layout = struct.Struct(f"{len(schedule.scalars)}d{len(schedule.fed)}q")
         self._inputs = ctypes.create_string_buffer(layout.size)
         self._set_inputs = partial(layout.pack_into, self._inputs, 0)
-        self._scratch = threadpool.aligned(SCRATCH_BYTES)
-        calls = (step for step in schedule.all_steps if isinstance(step, Call))
-        multiplies = any(isinstance(call.routine, routines.Gemm) for call in calls)
-        self._blas_may_run_short = multiplies and address_space.is_limited()
+        self._blas_may_run_short = program.multiplies and address_space.is_limited()
 
-    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _JobBinding:
+    @property
+    def nbytes(self) -> int:
+        return self.program.nbytes + self._prepacked.own_bytes
+
+    def weights_changed(self, stamps: Mapping[Buffer, Hashable]) -> None:
+        self._stamps = stamps
+
+    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int], arena: Array) -> _JobBinding:
         inputs = ctypes.addressof(self._inputs)
         scalars = self.schedule.scalars
+        steps = self.program.code
         addresses = {x: inputs + 8 * i for i, x in enumerate(scalars)}
         addresses |= {x: array.ctypes.data for x, array in self.resident.items()}
-        arena = self.arena.ctypes.data
-        addresses |= {x: arena + offset for x, offset in offsets.items()}
+        base = arena.ctypes.data
+        addresses |= {x: base + offset for x, offset in offsets.items()}
         cells = (ctypes.c_int64 * len(addresses))(*addresses.values())
         cell_of = {x: ctypes.addressof(cells) + 8 * i for i, x in enumerate(addresses)}
         cell_of |= {x: inputs + 8 * i for i, x in enumerate(self.schedule.fed, len(scalars))}
-        arguments = np.array([cell_of[x.alias or x] for step in self._code for x in step.buffers], np.int64)
+        arguments = np.array([cell_of[x.alias or x] for step in steps for x in step.buffers], np.int64)
         start = arguments.ctypes.data
         starts = {}
-        for step in self._code:
+        for step in steps:
             starts[step] = start
             start += 8 * len(step.buffers)
-        phases, split = self.schedule.phases, self.schedule.prepacking_phases
-        prepacking, job = (
-            self._job(x, capacities, addresses, starts) for x in (phases[:split], phases[split:])
+        phases = self.schedule.phases
+        rearranging, prepacking, job = (
+            threadpool.Job(
+                *self._tables(phases[begin:end], capacities, addresses, starts), arena[-SCRATCH_BYTES:]
+            )
+            for begin, end in pairwise((0, *self.schedule.prepacking_ends, len(phases)))
         )
-        return _JobBinding(prepacking, job, cells, arguments)
+        return _JobBinding(rearranging, prepacking, job, cells, arguments)
 
-    def _job(
+    def _tables(
         self,
         work: Sequence[Sequence[Kernel | Call]],
         capacities: Mapping[Count, int],
         addresses: Mapping[Buffer, int],
         starts: Mapping[Kernel | Call, int],
-    ) -> threadpool.Job:
-        """`starts` has the address of each step's arguments."""
+    ) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
+        """A job's tasks and phases. `starts` has the address of each step's arguments."""
         tasks: list[tuple[int, ...]] = []
         phases: list[tuple[int, ...]] = []
 
         def add(parts: Sequence[_Part], shared: bool = False, flag: int = 0, back: int = 0) -> None:
             phases.append((len(tasks), len(tasks) + len(parts), shared, flag, back))
-            tasks.extend((self._code[step][0], starts[step], i, n) for step, i, n in parts)
+            tasks.extend((self.program.code[step].address, starts[step], i, n) for step, i, n in parts)
 
         for phase in work:
             scans = {step: step.body for step in phase if isinstance(step, Call) and step.body}
@@ -144,13 +176,13 @@ class CpuExecutable(Executable[_JobBinding]):
                 for inner in body.phases:
                     add(*self._divide(inner, capacities))
                 add([(scan, 1, 1)], False, addresses[body.cursor] + 8, first)
-        return threadpool.Job(tasks, phases, self._scratch)
+        return tasks, phases
 
     def _divide(
         self, phase: Sequence[Kernel | Call], capacities: Mapping[Count, int]
     ) -> tuple[list[_Part], bool]:
         """A phase's tasks, and whether threads should share them."""
-        costs = {step: self._code[step][1](capacities) for step in phase}
+        costs = {step: self.program.costs[step](capacities) for step in phase}
         threads = threadpool.thread_count()
         whole: list[_Part] = []
         parts: list[_Part] = []
@@ -170,12 +202,12 @@ class CpuExecutable(Executable[_JobBinding]):
     ) -> list[Array]:
         self._set_inputs(*scalars, *map(_address, map(_first_byte, arrays)))
         if self._blas_may_run_short:
-            helpers = max(binding.prepacking.helpers, binding.job.helpers)
+            helpers = max(binding.rearranging.helpers, binding.prepacking.helpers, binding.job.helpers)
             threadpool.start_helpers(helpers)  # first, as a new thread takes memory too
             blas.require_buffers(1 + helpers)
-        if not self.prepacked:
-            binding.prepacking.run()
-            self.prepacked = True
+        if self._stamps is not None:
+            self._prepacked.refresh(binding.rearranging, binding.prepacking, self._stamps)
+            self._stamps = None
         binding.job.run()
         return [*map(_copy, outputs)]
 

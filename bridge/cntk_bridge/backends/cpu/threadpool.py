@@ -16,6 +16,7 @@ from functools import cache
 import numpy as np
 
 from cntk_bridge.backends.cpu.autotuner import Autotuner
+from cntk_bridge.backends.cpu.cores import usable_cores
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
 from cntk_bridge.compiler.ir.dtypes import BOOL, INT32, INT64, PTR
 from cntk_bridge.jit import loader
@@ -202,11 +203,7 @@ class _ThreadPool:
             alarm.acquire()
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-_pool = _ThreadPool(_cores())
+_pool = _ThreadPool(usable_cores())
 
 
 def start_helpers(count: int) -> None:
@@ -222,9 +219,10 @@ def thread_count() -> int:
 
 def set_thread_count(threads: int) -> None:
     """Use at most this many threads for one run."""
-    if min(threads, _cores()) != _pool.threads:
+    threads = min(threads, usable_cores())
+    if threads != _pool.threads:
         old = _pool
-        _new_pool(min(threads, _cores()))
+        _new_pool(threads)
         old.close()
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import gc
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,17 +18,17 @@ import cupy
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cntk_bridge.backends.base import Array, Backend, Executable
+from cntk_bridge.backends.arenas import ArenaPool
+from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.backends.cuda.cublas import WORKSPACE_BYTES, Cublas
 from cntk_bridge.backends.cuda.launch import CublasCall, Launch, TimeLoop
+from cntk_bridge.backends.executable import CompiledProgram, Executable
 from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler import debug, target
 from cntk_bridge.compiler.ir.extents import Count, ceil_div, resolve
 from cntk_bridge.compiler.ir.kernel import Buffer, Schedule
-from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.schedule.memory import ALIGNMENT, pack
-from cntk_bridge.compiler.schedule.scheduler import schedule
 
 runtime = cupy.cuda.runtime
 # How many steps the host may run ahead of the device.
@@ -55,6 +55,7 @@ def _room_to_capture() -> Iterator[None]:
 
 class CudaBackend(Backend):
     def __init__(self, device_id: int) -> None:
+        super().__init__()
         self.device_id = device_id
         self.stream = cupy.cuda.Stream.null
         self._checks: set[Callable[[], None]] = set()
@@ -107,13 +108,29 @@ class CudaBackend(Backend):
     def before_next_read(self, check: Callable[[], None]) -> None:
         self._checks.add(check)
 
-    def compile(self, program: Program, resident: Callable[[Hashable], Array]) -> CudaExecutable:
+    def _target(self) -> target.Target:
+        return target.DETERMINISTIC_GPU if settings.deterministic else target.GPU
+
+    def _generate(self, schedule: Schedule) -> CudaProgram:
         with self.active():
-            return CudaExecutable(
-                self,
-                schedule(program, target.DETERMINISTIC_GPU if settings.deterministic else target.GPU),
-                resident,
-            )
+            return CudaProgram(self, schedule)
+
+
+class CudaProgram(CompiledProgram):
+    def __init__(self, backend: CudaBackend, schedule: Schedule) -> None:
+        super().__init__(schedule)
+        self.backend = backend
+        self.work = nvrtc.launches(schedule)
+        self.module = cupy.cuda.Module()
+        source = nvrtc.module_source(self.work)
+        debug.show("code", lambda: f"CUDA\n{source}")
+        self.module.load(nvrtc.compile_module(source, backend.capability))
+        work = nvrtc.unnested(self.work)
+        self.kernels = {x.name: self.module.get_function(x.name) for x in work if isinstance(x, Launch)}
+        self.cublas = backend.cublas if any(isinstance(x, CublasCall) for x in work) else None
+
+    def instantiate(self, arenas: ArenaPool, resident: dict[Buffer, Array]) -> CudaExecutable:
+        return CudaExecutable(self, arenas, resident)
 
 
 class _Slot:
@@ -150,20 +167,11 @@ class _GraphBinding(NamedTuple):
 
 
 class CudaExecutable(Executable[_GraphBinding]):
-    backend: CudaBackend
+    program: CudaProgram
 
-    def __init__(
-        self, backend: CudaBackend, schedule: Schedule, resident: Callable[[Hashable], Array]
-    ) -> None:
-        super().__init__(backend, schedule, resident)
-        self._work = nvrtc.launches(schedule)
-        self._module = cupy.cuda.Module()
-        source = nvrtc.module_source(self._work)
-        debug.show("code", lambda: f"CUDA\n{source}")
-        self._module.load(nvrtc.compile_module(source, backend.capability))
-        work = nvrtc.unnested(self._work)
-        self._kernels = {x.name: self._module.get_function(x.name) for x in work if isinstance(x, Launch)}
-        self._cublas = backend.cublas if any(isinstance(x, CublasCall) for x in work) else None
+    def __init__(self, program: CudaProgram, arenas: ArenaPool, resident: dict[Buffer, Array]) -> None:
+        super().__init__(program, arenas, resident)
+        self.backend = program.backend
         self._slots: list[_Slot] = []
         self._turn = 0
 
@@ -174,14 +182,22 @@ class CudaExecutable(Executable[_GraphBinding]):
         with self.backend.active():
             return super().run(scalars, arrays)
 
-    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int]) -> _GraphBinding:
+    def _staging(self, capacities: dict[Count, int]) -> tuple[dict[Buffer, int], int]:
+        """Where each fed array lies in a slot, after the scalars, and the slot's size."""
         head = (8 * len(self.schedule.scalars) // ALIGNMENT + 1) * ALIGNMENT
-        staged, size = pack(self.schedule.fed, capacities, head)
-        if not self._slots or size > self._slots[0].host.size:
-            self.forget_bindings()
-            self._slots = [_Slot(size, self._module) for _ in range(_SLOTS)]
+        return pack(self.schedule.fed, capacities, head)
+
+    def _make_room(self, capacities: dict[Count, int]) -> bool:
+        _, size = self._staging(capacities)
+        if self._slots and size <= self._slots[0].host.size:
+            return False
+        self._slots = [_Slot(size, self.program.module) for _ in range(_SLOTS)]
+        return True
+
+    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int], arena: Array) -> _GraphBinding:
+        staged, _ = self._staging(capacities)
         addresses = {x: array.data.ptr for x, array in self.resident.items()}
-        addresses |= {x: self.arena.data.ptr + offset for x, offset in offsets.items()}
+        addresses |= {x: arena.data.ptr + offset for x, offset in offsets.items()}
         return _GraphBinding(capacities, addresses, [*staged.values()], {})
 
     def _capture(self, binding: _GraphBinding, slot: _Slot) -> _Replay:
@@ -193,7 +209,7 @@ class CudaExecutable(Executable[_GraphBinding]):
         with _room_to_capture():
             stream.begin_capture()
             try:
-                self._enqueue(self._work, addresses, capacities)
+                self._enqueue(self.program.work, addresses, capacities)
             finally:
                 graph = stream.end_capture()
         fed = [
@@ -215,7 +231,7 @@ class CudaExecutable(Executable[_GraphBinding]):
                 blocks = ceil_div(resolve(item.items, capacities), item.per_block)
                 arguments = [np.uint64(addresses[x]) for x in item.buffers]
                 limits = [np.int64(resolve(x, capacities)) for x in item.limits]
-                kernel = self._kernels[item.name]
+                kernel = self.program.kernels[item.name]
                 stream = self.backend.capture_stream
                 kernel((blocks,), (item.threads,), (*arguments, *limits), stream=stream)
             elif isinstance(item, TimeLoop):
@@ -227,8 +243,8 @@ class CudaExecutable(Executable[_GraphBinding]):
                 for entry in range(table, table + 8 * resolve(item.table.size, capacities), 16):
                     addresses[item.body.offset], addresses[item.body.rows] = entry, entry + 8
                     self._enqueue(item.work, addresses, capacities)
-            elif self._cublas:
-                self._cublas.multiply(item.call, addresses, capacities)
+            elif self.program.cublas:
+                self.program.cublas.multiply(item.call, addresses, capacities)
 
     def _launch(
         self, binding: _GraphBinding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]

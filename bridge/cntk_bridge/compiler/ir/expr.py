@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -39,7 +40,8 @@ class Expr:
             node.attr = attr
             node.vars = frozenset([node]) if op is Opcode.VAR else frozenset().union(*(x.vars for x in args))
             node.low, node.high = _bounds(node)
-            _nodes[key] = node
+            with _adding:  # Another thread may have made the same node meanwhile.
+                node = _nodes.setdefault(key, node)
         return node
 
     def __add__(self, other: Expr | int) -> Expr:
@@ -61,6 +63,7 @@ class Expr:
 
 
 _nodes: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+_adding = threading.RLock()
 
 
 def _bounds(node: Expr) -> tuple[float, float]:

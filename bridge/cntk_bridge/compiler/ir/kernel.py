@@ -229,12 +229,23 @@ class Call(Generic[R]):
         return next(x for count, x in self.counts.items() if count == self.routine.counts)
 
 
+class WeightLayout(NamedTuple):
+    """A rearrangement of one array, which has the same bits in every program that makes it."""
+
+    weights: Buffer
+    formula: Hashable  # equal for the same rearrangement of any array
+
+
 @dataclass
 class Schedule:
     """The steps of a phase may run at the same time; phases run in order."""
 
     phases: list[list[Kernel | Call]]
-    prepacking_phases: int  # the first so many need to run only when a weight has changed
+    # The phases before the first number only rearrange weights. Those before the second follow from the
+    # weights alone. Both kinds need to run only when a weight has changed.
+    prepacking_ends: tuple[int, int]
+    # What those phases leave for later ones. It is kept between runs, so it is not in the arena.
+    prepacked: dict[Buffer, WeightLayout | None]
     counts: list[Count]
     scalars: list[Buffer]  # the counts, then the program's scalars
     fed: list[Buffer]
@@ -251,10 +262,10 @@ class Schedule:
         return [*self.steps, *inner]
 
     @cached_property
-    def prepacked(self) -> list[Buffer]:
-        """What the preparing phases read and write."""
-        steps = (step for phase in self.phases[: self.prepacking_phases] for step in phase)
-        return list(dict.fromkeys(x for step in steps for x in step.buffers))
+    def prepacked_from(self) -> list[Buffer]:
+        """The weights that the pre-packing phases read."""
+        steps = (step for phase in self.phases[: self.prepacking_ends[1]] for step in phase)
+        return list(dict.fromkeys(x for step in steps for x in step.buffers if x.kind == "array"))
 
     @cached_property
     def resident(self) -> list[Buffer]:

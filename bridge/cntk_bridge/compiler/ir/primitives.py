@@ -177,7 +177,7 @@ def unique(indices: Sequence[Tensor], limit: int) -> tuple[Tensor, Tensor]:
 
     The table is undefined at indices that do not occur.
     """
-    count = Count((tuple(indices), limit), tuple(index.shape[0] for index in indices), limit)
+    count = Count(tuple(indices), tuple(index.shape[0] for index in indices), limit)
     marks: Shape = (ceil_div(limit, 32),)
     routine = Unique(limit, extras=(((limit,), INT32), (marks, INT32)), counts=count)
     found = custom_call(routine, indices, (Dim(count),), INT32)

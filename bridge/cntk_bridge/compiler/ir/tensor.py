@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Hashable, Iterable
 from typing import Any
 from weakref import WeakValueDictionary
@@ -35,7 +36,8 @@ class Tensor:
             node.shape = shape
             node.dtype = dtype
             node.attr = attr
-            _nodes[key] = node
+            with _adding:  # Another thread may have made the same node meanwhile.
+                node = _nodes.setdefault(key, node)
         return node
 
     @property
@@ -96,6 +98,7 @@ class Tensor:
 
 Operand = Tensor | float
 _nodes: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
+_adding = threading.RLock()
 
 
 def nodes(roots: Iterable[Tensor]) -> list[Tensor]:

@@ -71,7 +71,7 @@ def program_text(program: Program) -> str:
 
 def schedule_text(schedule: Schedule) -> str:
     """The phases in order, with each kernel's loops and each custom call."""
-    lines = _phases(schedule.phases, schedule.prepacking_phases, _Names())
+    lines = _phases(schedule.phases, schedule.prepacking_ends[1], _Names())
     head = f"{len(schedule.steps)} steps in {len(schedule.phases)} phases"
     return "\n".join([head, *(f"  {line}" for line in lines)])
 

@@ -23,20 +23,20 @@ class Inliner:
 
     def __init__(self, stored: set[Tensor]) -> None:
         self._stored = stored
-        self._buffers: dict[Tensor, Buffer] = {}
+        self.buffers: dict[Tensor, Buffer] = {}
         self._values: dict[tuple[Tensor, Coords, Expr | None], Expr] = {}
 
     def buffer(self, node: Tensor) -> Buffer:
         node = unshaped(node)
-        if node not in self._buffers:
-            buffer = self._buffers[node] = Buffer(node.shape, node.dtype)
+        if node not in self.buffers:
+            buffer = self.buffers[node] = Buffer(node.shape, node.dtype)
             if node.op is Opcode.ARRAY:
                 buffer.kind, buffer.key = "array", node.attr
             elif node.op is Opcode.SCALAR:
                 found = isinstance(node.attr, Count) and node.attr.among
                 buffer.kind = "temporary" if found else "scalar"
                 buffer.key = node.attr
-        return self._buffers[node]
+        return self.buffers[node]
 
     def length(self, extent: Extent) -> Expr:
         if isinstance(extent, Dim):

@@ -34,14 +34,12 @@ def pack(
 
 def plan_arena(schedule: Schedule, counts: Mapping[Count, int]) -> tuple[dict[Buffer, int], int]:
     """The byte offset of each temporary, and the arena's size."""
-    phases = [
-        dict.fromkeys(x for step in phase for x in step.buffers if x.kind == "temporary")
-        for phase in schedule.phases
-    ]
+    temporaries = (
+        (x for step in phase for x in step.buffers if x.kind == "temporary") for phase in schedule.phases
+    )
+    phases = [dict.fromkeys(x for x in phase if x not in schedule.prepacked) for phase in temporaries]
     last = {buffer: i for i, phase in enumerate(phases) for buffer in phase}
     last.update((buffer, len(phases)) for buffer, _ in schedule.outputs)
-    # They come first and have fixed sizes, so they also lie in the same places whatever the counts.
-    last.update((x, len(phases)) for x in schedule.prepacked if last.get(x, 0) >= schedule.prepacking_phases)
     offsets: dict[Buffer, int] = {}
     gaps = [(0, 1 << 62)]  # free (begin, end), in order
     size = 0

@@ -7,13 +7,16 @@ from itertools import groupby
 from cntk_bridge.compiler import debug
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.extents import Count
-from cntk_bridge.compiler.ir.kernel import Buffer, Call, Repeat, Schedule
+from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Repeat, Schedule, WeightLayout
+from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program
-from cntk_bridge.compiler.ir.routines import Scan
+from cntk_bridge.compiler.ir.routines import Scan, WinogradWeights
+from cntk_bridge.compiler.ir.tensor import Tensor, nodes
 from cntk_bridge.compiler.ir.text import program_text, schedule_text
 from cntk_bridge.compiler.passes.pipeline import optimize
 from cntk_bridge.compiler.schedule.dependencies import Step, reads, untangle, writes
 from cntk_bridge.compiler.schedule.fusion import fuse
+from cntk_bridge.compiler.schedule.inlining import Inliner
 from cntk_bridge.compiler.schedule.stages import StageBuilder
 from cntk_bridge.compiler.target import Target
 
@@ -28,12 +31,22 @@ def schedule(program: Program, target: Target) -> Schedule:
     steps = _steps(lowering, target)
     weights = {buffer_of(x) for x in program.prepackable - program.updates.keys()}
     prepacking = _prepacking_steps(steps, weights)
-    others = [step for step in steps if step not in prepacking]
-    outputs = {x for x, _ in lowering.outputs}
-    read_later = {x for step in others for x in reads(step)} | outputs
-    first = fuse([step for step in steps if step in prepacking], read_later, target)
-    phases = first + fuse(others, outputs, target)
-    result = Schedule(phases, len(first), program.counts, scalars, fed, lowering.outputs)
+    layouts = _weight_layouts(lowering.inline, {x for step in prepacking for x in writes(step)})
+    rearranging = {step for step in prepacking if writes(step)[0] in layouts}
+    groups = (rearranging, prepacking - rearranging, set(steps) - prepacking)
+    # Each group keeps the buffers that a later one, or the caller, reads.
+    read_later = {x for x, _ in lowering.outputs}
+    fused: list[list[list[Kernel | Call]]] = []
+    prepacked: dict[Buffer, WeightLayout | None] = {}
+    for group in reversed(groups):
+        own = [step for step in steps if step in group]
+        fused.insert(0, fuse(own, read_later, target))
+        kept = (x for step in own if step in prepacking for x in writes(step) if x in read_later)
+        prepacked.update((x, layouts.get(x)) for x in kept)
+        read_later = read_later | {x for step in own for x in reads(step)}
+    phases = [phase for group_phases in fused for phase in group_phases]
+    ends = len(fused[0]), len(fused[0]) + len(fused[1])
+    result = Schedule(phases, ends, prepacked, program.counts, scalars, fed, lowering.outputs)
     debug.show("ir", lambda: program_text(optimized))
     debug.show("schedule", lambda: schedule_text(result))
     return result
@@ -51,6 +64,25 @@ def _prepacking_steps(steps: list[Step], weights: set[Buffer]) -> set[Step]:
             found.update(writers)
             known.update(written)
     return found
+
+
+def _rearranges(node: Tensor) -> bool:
+    moves = node.op in (Opcode.RESHAPE, Opcode.VIEW, Opcode.MATERIALIZE)
+    return moves or isinstance(node.attr, WinogradWeights)
+
+
+def _weight_layouts(inliner: Inliner, buffers: set[Buffer]) -> dict[Buffer, WeightLayout]:
+    """Those of the buffers that only rearrange one array.
+
+    Other arithmetic is left out, because how it rounds can depend on what it is fused with.
+    """
+    layouts: dict[Tensor, WeightLayout] = {}
+    for node in nodes(x for x, buffer in inliner.buffers.items() if buffer in buffers):
+        if node.op is Opcode.ARRAY:
+            layouts[node] = WeightLayout(inliner.buffer(node), (node.shape, node.dtype))
+        elif _rearranges(node) and (source := layouts.get(node.sources[0])):
+            layouts[node] = source._replace(formula=(node.op, node.shape, node.attr, source.formula))
+    return {buffer: layouts[x] for x, buffer in inliner.buffers.items() if buffer in buffers and x in layouts}
 
 
 def _repeat(scan: Call[Scan], target: Target) -> Repeat:
