@@ -12,15 +12,19 @@ from cntk_bridge.values.types import dtype_name
 
 
 def _infer(op: OpContext) -> Signature:
-    (target, _), (own, given) = op.operands, op.shapes
+    target, _ = op.operands
+    target_shape, value_shape = op.shapes
     if not target.stored and target.kind != VariableKind.Placeholder:
         raise op.error("only a Parameter or a Constant can be assigned to")
     if op.inputs[1].axes not in ((), UNKNOWN_AXES):
         raise op.error("the value must not have dynamic axes")
-    own = given if own.IsUnknown else own
-    if len(own) != len(given) or any(min(a, b) > 0 and a != b for a, b in zip(own, given, strict=True)):
+    if target_shape.IsUnknown:
+        target_shape = value_shape
+    pairs = list(zip(target_shape, value_shape, strict=False))
+    if len(target_shape) != len(value_shape) or any(min(a, b) > 0 and a != b for a, b in pairs):
         raise op.error("the two shapes must be equal")
-    return op.result(op.settle(0, (max(a, b, INFERRED) for a, b in zip(own, given, strict=True))), ())
+    shape = op.settle(0, (max(a, b, INFERRED) for a, b in pairs))
+    return op.result(shape, ())
 
 
 def _assign(op: OpContext, context: LoweringContext, target: Tensor, x: Tensor) -> Tensor:

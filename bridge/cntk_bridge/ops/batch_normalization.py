@@ -1,4 +1,4 @@
-"""Batch normalisation. Training uses the minibatch's statistics and moves the running ones in place."""
+"""Batch normalisation. Training uses the minibatch's statistics and updates the running ones in place."""
 
 from __future__ import annotations
 
@@ -26,17 +26,19 @@ def _infer(op: OpContext) -> Signature:
         raise op.error("epsilon must not be negative, and the time constant must be a number")
     lengths = x.shape[-1:] if op["spatial"] else x.shape
     features = prod(lengths) if min(lengths, default=1) > 0 else None
-    # CNTK's own engine goes by the scale alone: each of its elements has an equal run of the sample.
-    given = op.shapes[1]
+    # Without cuDNN, CNTK takes the number of channels from the scale and splits the sample evenly among them.
+    scale_shape = op.shapes[1]
     own_engine = op["spatial"] and not op["useCuDNNEngine"]
-    if own_engine and min((*x.shape, *given), default=1) > 0 and prod(x.shape) % prod(given) == 0:
-        features = prod(given)
-    for i, size in enumerate([features] * 4 + [1], 1):
+    if own_engine and min((*x.shape, *scale_shape), default=1) > 0 and prod(x.shape) % prod(scale_shape) == 0:
+        features = prod(scale_shape)
+    sizes = (features, features, features, features, 1)
+    for i, size in enumerate(sizes, 1):
         var, shape = op.operands[i], op.shapes[i]
         if var.kind == VariableKind.Placeholder:
             continue
-        if op.inputs[i].axes or (i > 2 and not var.stored):
-            kinds = "a Constant or a Parameter" if i > 2 else "without dynamic axes"
+        is_statistic = _ROLES[i].startswith("running")
+        if op.inputs[i].axes or (is_statistic and not var.stored):
+            kinds = "a Constant or a Parameter" if is_statistic else "without dynamic axes"
             raise op.error(f"the {_ROLES[i]} must be {kinds}")
         if size and (shape.IsUnknown or shape.HasInferredDimension):
             known = prod(n for n in shape if n > 0)
@@ -46,32 +48,40 @@ def _infer(op: OpContext) -> Signature:
     return op.result(x.shape)
 
 
-def _of_each_sample(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each image is centred on its own mean while it is in the cache, so memory is read once."""
-    space, pixels = range(1, len(x.shape) - 1), prod(fixed(x.shape[1:-1]))
-    means = p.reduce("sum", x, space) / pixels
-    return means, p.reduce("sum", (x - means) * (x - means), space) / pixels if pixels > 1 else zeros_like(x)
+def _sample_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance of each channel of each sample.
+
+    Each image is centred on its own mean while it is in the cache, so memory is read once.
+    """
+    spatial_axes = range(1, len(x.shape) - 1)
+    pixels = prod(fixed(x.shape[1:-1]))
+    means = p.reduce("sum", x, spatial_axes) / pixels
+    if pixels <= 1:
+        return means, zeros_like(x)
+    return means, p.reduce("sum", (x - means) * (x - means), spatial_axes) / pixels
 
 
-def _average(x: Tensor) -> Tensor:
+def _batch_mean(x: Tensor) -> Tensor:
     return p.reduce("sum", x, [0]) / p.length(x.shape[0], x.dtype)
 
 
 def _statistics(x: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and the biased variance of each channel."""
-    means, variances = _of_each_sample(x)
-    mean = _average(means)
-    return mean, _average((means - mean) * (means - mean) + variances)
+    means, variances = _sample_statistics(x)
+    mean = _batch_mean(means)
+    return mean, _batch_mean((means - mean) * (means - mean) + variances)
 
 
-def _pooled_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The same from plain sums, which the parts of a minibatch can add up. Their difference needs Double."""
-    means, variances = (cast(y, FLOAT64) for y in _of_each_sample(x))
-    mean = _average(means)
-    return cast(mean, x.dtype), cast(maximum(_average(means * means + variances) - mean * mean, 0), x.dtype)
+def _accumulated_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
+    """`_statistics` from sums that add up over micro-batches. E[x²] - E[x]² cancels, so it is in Double."""
+    means, variances = (cast(y, FLOAT64) for y in _sample_statistics(x))
+    mean = _batch_mean(means)
+    return cast(mean, x.dtype), cast(
+        maximum(_batch_mean(means * means + variances) - mean * mean, 0), x.dtype
+    )
 
 
-def _share(time_constant: float, samples: Tensor, seen: Tensor) -> Tensor:
+def _averaging_factor(time_constant: float, samples: Tensor, seen: Tensor) -> Tensor:
     """How far the running statistics move towards those of the minibatch."""
     if time_constant < 0:
         return samples / (samples + seen)
@@ -80,20 +90,24 @@ def _share(time_constant: float, samples: Tensor, seen: Tensor) -> Tensor:
     return where(seen.eq(0), 1, 1 - apply(Opcode.EXP, samples * (-1 / time_constant)))
 
 
-def _remember(
-    op: OpContext, context: LoweringContext, x: Tensor, found: list[Tensor], running: list[Tensor]
+def _update_running_statistics(
+    op: OpContext,
+    context: LoweringContext,
+    x: Tensor,
+    statistics: tuple[Tensor, Tensor],
+    running: tuple[Tensor, ...],
 ) -> None:
     updates = context.program.updates
-    # Layers that share their statistics move them one after the other.
-    *old, seen = (updates.get(kept, kept) for kept in running)
+    # Layers that share their running statistics update them one after the other.
+    *previous, seen = (updates.get(stored, stored) for stored in running)
     samples = p.length(x.shape[0], FLOAT64)
-    share = _share(op["normalizationTimeConstant"], samples, cast(reshape(seen, ()), FLOAT64))
-    cells = samples * prod(fixed(x.shape[1:-1]))
-    mean, variance = found
-    unbiased = variance * cast(cells / maximum(cells - 1, 1), x.dtype)
-    for kept, before, now in zip(running, old, (mean, unbiased), strict=False):
-        part = cast(share, kept.dtype)
-        updates[kept] = (1 - part) * before + part * cast(reshape(now, kept.shape), kept.dtype)
+    factor = _averaging_factor(op["normalizationTimeConstant"], samples, cast(reshape(seen, ()), FLOAT64))
+    per_channel = samples * prod(fixed(x.shape[1:-1]))
+    mean, variance = statistics
+    unbiased = variance * cast(per_channel / maximum(per_channel - 1, 1), x.dtype)
+    for stored, old, new in zip(running, previous, (mean, unbiased), strict=False):
+        weight = cast(factor, stored.dtype)
+        updates[stored] = (1 - weight) * old + weight * cast(reshape(new, stored.shape), stored.dtype)
     frozen = op["normalizationTimeConstant"] == op["blendTimeConstant"] == inf
     counted = seen + cast(samples, seen.dtype)
     updates[running[-1]] = where(seen, seen, counted) if frozen else counted
@@ -102,7 +116,8 @@ def _remember(
 def _lower(
     op: OpContext, context: LoweringContext, x: Tensor, scale: Tensor, bias: Tensor, *running: Tensor
 ) -> Tensor:
-    dtype, shape = dtype_name(op.outputs[0].dtype), x.shape
+    dtype = dtype_name(op.outputs[0].dtype)
+    shape = x.shape
     features, width = p.row_width(scale), p.row_width(x)
     spatial = features < width or (op["spatial"] and len(shape) > 2 and features == shape[1])
     if spatial and features != shape[1]:
@@ -112,24 +127,28 @@ def _lower(
     scale, bias, mean, variance = (
         cast(reshape(value, along_channels), dtype) for value in (scale, bias, *running[:2])
     )
-    in_part = context.accumulating and isinstance(shape[0], Dim)
+    in_micro_batch = context.accumulating and isinstance(shape[0], Dim)
     if context.training:
         mean, variance = _statistics(x)
-        _remember(op, context, x, [*(_pooled_statistics(x) if in_part else (mean, variance))], [*running])
-    inverse = 1 / apply(Opcode.SQRT, variance + op["epsilon"])
-    slope = scale * inverse
+        statistics = _accumulated_statistics(x) if in_micro_batch else (mean, variance)
+        _update_running_statistics(op, context, x, statistics, running)
+    inverse_std = 1 / apply(Opcode.SQRT, variance + op["epsilon"])
+    slope = scale * inverse_std
     y = x * slope + (bias - mean * slope)
 
     def gradient(g: Tensor, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor) -> list[Tensor]:
         axes = range(len(x.shape) - 1)
-        cells = p.length(x.shape[0], dtype) * prod(fixed(x.shape[1:-1]))
-        of_bias, of_scale = p.reduce("sum", g, axes), p.reduce("sum", g * (mean - x), axes) * -inverse
-        tilt = of_scale * inverse * slope / cells
-        return [g * slope - (x * tilt + (of_bias * slope / cells - mean * tilt)), of_scale, of_bias]
+        per_channel = p.length(x.shape[0], dtype) * prod(fixed(x.shape[1:-1]))
+        bias_gradient = p.reduce("sum", g, axes)
+        scale_gradient = p.reduce("sum", g * (mean - x), axes) * -inverse_std
+        # What reaches x through the mean and the variance is linear in x, with coefficients for each channel.
+        coefficient = scale_gradient * inverse_std * slope / per_channel
+        intercept = bias_gradient * slope / per_channel - mean * coefficient
+        return [g * slope - (x * coefficient + intercept), scale_gradient, bias_gradient]
 
     if context.training:
         y = p.with_gradient(y, [x, scale, bias], gradient)
-    if in_part:
+    if in_micro_batch:
         context.per_micro_batch.add(y)
     return reshape(channels_first(y) if spatial else y, shape)
 

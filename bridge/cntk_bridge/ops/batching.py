@@ -1,4 +1,4 @@
-"""Moving the batch axis among the static axes, and back. The plan then holds for one batch size."""
+"""Moving the batch axis among the static axes, and back. Each batch size then needs a plan of its own."""
 
 from __future__ import annotations
 

@@ -10,9 +10,11 @@ from cntk_bridge.values.layout import Layout, Numbers
 def samples_by_column(layout: Layout) -> Numbers:
     """The sample in each column of CNTK's matrix, or -1 for a gap.
 
-    The columns go across the lanes, then along time. A sequence takes the first lane that has room for it.
+    The columns go across the lanes (CNTK's parallel sequences), then along time.
+    A sequence takes the first lane that has room for it.
     """
-    lanes, begins = np.arange(layout.sequences), np.zeros(layout.sequences, np.int32)
+    lanes = np.arange(layout.sequences)
+    begins = np.zeros(layout.sequences, np.int32)
     if layout.ragged and layout.continued is None:
         filled = np.zeros(layout.sequences, np.int32)
         for i, length in enumerate(layout.lengths):

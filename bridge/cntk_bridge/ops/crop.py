@@ -11,27 +11,27 @@ from cntk_bridge.compiler.ir.views import narrow
 from cntk_bridge.graph.nodes import Op, Signature, Var
 from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.graph.walk import Flat
-from cntk_bridge.ops.convolution import CONVOLUTION, arrangement
+from cntk_bridge.ops.convolution import CONVOLUTION, geometry_of
 from cntk_bridge.ops.elementwise import broadcast
 from cntk_bridge.ops.geometry import Slide, channels_first, channels_last
 from cntk_bridge.ops.lowering_context import LoweringContext
-from cntk_bridge.ops.pooling import POOLING, moves_of
+from cntk_bridge.ops.pooling import POOLING, slides_of
 
 Signatures = Mapping[Var, Signature]  # with the lengths that free dimensions have in this minibatch
-_KEEP_THEIR_FIRST_OPERAND = ("BatchNormalization", "Dropout", "NoOp")
+_KEEP_PIXELS_IN_PLACE = ("BatchNormalization", "Dropout", "NoOp")
 
 
-class _Place(NamedTuple):
+class _AffineMap(NamedTuple):
     """Along one axis, pixel i of an image lies over position scale x i + shift of another."""
 
     scale: Fraction = Fraction(1)
     shift: Fraction = Fraction(0)
 
-    def then(self, other: _Place) -> _Place:
-        return _Place(self.scale * other.scale, self.shift * other.scale + other.shift)
+    def then(self, other: _AffineMap) -> _AffineMap:
+        return _AffineMap(self.scale * other.scale, self.shift * other.scale + other.shift)
 
-    def inverse(self) -> _Place:
-        return _Place(1 / self.scale, -self.shift / self.scale)
+    def inverse(self) -> _AffineMap:
+        return _AffineMap(1 / self.scale, -self.shift / self.scale)
 
 
 def _infer(op: OpContext) -> Signature:
@@ -39,11 +39,11 @@ def _infer(op: OpContext) -> Signature:
         raise op.error("the image and the referent must have at least two axes")
     x, referent = op.shapes[:2]
     if "offset" in op.node.attributes:
-        _check(op, op["offset"])
+        _check_offsets(op, op["offset"])
     return op.result(referent[:2] + x[2:])
 
 
-def _check(op: OpContext, offsets: list[int]) -> None:
+def _check_offsets(op: OpContext, offsets: list[int]) -> None:
     if len(offsets) != 2 or any(
         start < 0 or (min(have, need) >= 0 and start + need > have)
         for start, have, need in zip(offsets, *op.shapes[:2], strict=False)
@@ -51,45 +51,46 @@ def _check(op: OpContext, offsets: list[int]) -> None:
         raise op.error(f"at offsets {list(offsets)} the referent does not lie within the image")
 
 
-def _under_window(op: OpContext, move: Slide, length: int) -> _Place:
-    if length < 0 and move.auto and move.stride > 1:
+def _window_centres(op: OpContext, slide: Slide, length: int) -> _AffineMap:
+    if length < 0 and slide.auto_pad and slide.stride > 1:
         raise op.error("give the offsets: they depend on a strided, padded window over a free dimension")
-    before = move.window(max(length, move.span) if length < 0 else length).before
-    return _Place(Fraction(move.stride), Fraction((move.span - 1) // 2 - before))
+    before = slide.window(slide.span if length < 0 else length).before
+    return _AffineMap(Fraction(slide.stride), Fraction((slide.span - 1) // 2 - before))
 
 
 def _sources(
     crop: OpContext, graph: Flat, known: Signatures, var: Var, axis: int
-) -> list[tuple[Var, _Place]]:
+) -> list[tuple[Var, _AffineMap]]:
     """The images that a variable is computed from, and where its pixels lie in them."""
-    node, operands = var.owner, graph.operands(var)
+    node = var.owner
+    operands = graph.operands(var)
     if node is None or not isinstance(node.op, Op):
         return []
     if node.op.infer is broadcast:
-        return [(x, _Place()) for x in operands if x.signature.shape[:2] == var.signature.shape[:2]]
-    if node.op.name in _KEEP_THEIR_FIRST_OPERAND:
-        return [(operands[0], _Place())]
+        return [(x, _AffineMap()) for x in operands if x.signature.shape[:2] == var.signature.shape[:2]]
+    if node.op.name in _KEEP_PIXELS_IN_PLACE:
+        return [(operands[0], _AffineMap())]
     op = OpContext(node, node.op, [known.get(x, x.signature) for x in operands], operands)
     if node.op is CROP:
-        return [(operands[0], _Place(shift=Fraction(_offset(op, graph, known, axis))))]
+        return [(operands[0], _AffineMap(shift=Fraction(_offset(op, graph, known, axis))))]
     if node.op is POOLING:
         shape = op.shapes[0]
-        return [(operands[0], _under_window(crop, moves_of(op, shape)[axis], shape[axis]))]
+        return [(operands[0], _window_centres(crop, slides_of(op, shape)[axis], shape[axis]))]
     if node.op is CONVOLUTION:
-        found = arrangement(op)
-        place = _under_window(crop, found.moves[axis], found.image[axis])
-        return [(operands[1], place.inverse() if op["transpose"] else place)]
+        found = geometry_of(op)
+        mapping = _window_centres(crop, found.slides[axis], found.image[axis])
+        return [(operands[1], mapping.inverse() if op["transpose"] else mapping)]
     return []
 
 
-def _ancestors(op: OpContext, whole: Flat, known: Signatures, image: Var, axis: int) -> dict[Var, _Place]:
+def _ancestors(op: OpContext, whole: Flat, known: Signatures, image: Var, axis: int) -> dict[Var, _AffineMap]:
     """Where an image's pixels lie in each one that it comes from, nearest first."""
     graph = whole.below([image])
-    found = {graph.resolve(image): _Place()}
+    found = {graph.resolve(image): _AffineMap()}
     for var in reversed(graph.variables):
         if var in found and len(var.signature.shape) >= 2:
-            for source, place in _sources(op, graph, known, var, axis):
-                found.setdefault(source, found[var].then(place))
+            for source, mapping in _sources(op, graph, known, var, axis):
+                found.setdefault(source, found[var].then(mapping))
     return found
 
 
@@ -99,15 +100,16 @@ def crop_offset(op: OpContext, axis: int) -> int:
 
 
 def _offset(op: OpContext, whole: Flat, known: Signatures, axis: int) -> int:
+    """The given offset, or else the one that aligns both operands in an image that they come from."""
     if "offset" in op.node.attributes:
         return int(op["offset"][axis])
     image, referent = (_ancestors(op, whole, known, var, axis) for var in op.operands[:2])
     pairs = [(var, var) for var in referent]
     if len(op.operands) == 4:
         pairs.append((op.operands[2], op.operands[3]))
-    for ours, theirs in pairs:
-        if ours in image and theirs in referent:
-            scale, shift = referent[theirs].then(image[ours].inverse())
+    for of_image, of_referent in pairs:
+        if of_image in image and of_referent in referent:
+            scale, shift = referent[of_referent].then(image[of_image].inverse())
             if scale != 1 or shift < 0:
                 raise op.error(f"on axis {axis} the referent lies at scale {scale} and offset {shift}")
             return int(shift)
@@ -117,7 +119,7 @@ def _offset(op: OpContext, whole: Flat, known: Signatures, axis: int) -> int:
 def _lower(op: OpContext, context: LoweringContext, x: Tensor, *_: Tensor) -> Tensor:
     assert context.graph
     offsets = [_offset(op, context.graph, context.signatures, axis) for axis in range(2)]
-    _check(op, offsets)
+    _check_offsets(op, offsets)
     has_channels = len(op.shapes[0]) > 2
     x = channels_last(x, has_channels)
     for axis, start in enumerate(offsets):

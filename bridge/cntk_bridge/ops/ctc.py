@@ -26,23 +26,26 @@ from cntk_bridge.values.axis import BATCH
 from cntk_bridge.values.layout import Layout, Numbers
 
 _MOST_CELLS = 1 << 29
-_LABELS, _DEADLINES, _TABLES, _CELLS, _STATES = map(
-    attrgetter, ("labels", "deadlines", "tables", "cells_in_all", "samples")
-)
+_LABELS = attrgetter("labels")
+_DEADLINES = attrgetter("deadlines")
+_TABLES = attrgetter("tables")
+_CELLS = attrgetter("total_cells")
+_STATES = attrgetter("samples")
 
 
-class States(Layout):
+class CtcStates(Layout):
     """For each sequence, its labels with a blank before, between and after them."""
 
     labels: Numbers
     deadlines: Numbers  # the last step at which a path may be in each state
     tables: Numbers  # where each sequence's table of steps by states begins
-    cells_in_all: int
+    total_cells: int
 
 
 def _infer(op: OpContext) -> Signature:
     check_paired(op)
-    blank, delay, shape = op["BlankTokenId"], op["DelayConstraint"], op.shapes[1]
+    blank, delay = op["BlankTokenId"], op["DelayConstraint"]
+    shape = op.shapes[1]
     if blank < 0 or (not shape.HasUnboundDimension and blank >= prod(shape)):
         raise op.error(f"the blank token, {blank}, is not one of the classes")
     if delay < -1:
@@ -50,37 +53,44 @@ def _infer(op: OpContext) -> Signature:
     return op.result((), ())
 
 
-def _beginnings(position: int, graph: Tensor) -> Tensor:
-    """The label that begins at each step, which a 2 marks, or -1."""
+def _label_onsets(position: int, graph: Tensor) -> Tensor:
+    """The label that begins at each step, or -1. The label graph marks a beginning with a 2."""
     rows = as_rows(graph)
     return where(p.reduce("max", rows, [1]).eq(2), first_extreme("max", rows, [1]), -1)
 
 
-def _states(node: Node, metadata: BatchMetadata, beginnings: NDArray[Any]) -> States:
+def _states(node: Node, metadata: BatchMetadata, onsets: NDArray[Any]) -> CtcStates:
     frames: Layout = metadata[node.inputs[0].signature.axes]
-    (rows,) = np.nonzero(beginnings >= 0)
+    (rows,) = np.nonzero(onsets >= 0)
     owners = frames.owners[rows]
-    states = States(2 * np.bincount(owners, minlength=frames.sequences) + 1)
+    states = CtcStates(2 * np.bincount(owners, minlength=frames.sequences) + 1)
     places = 2 * np.arange(len(rows)) + owners + 1
     states.labels = np.full(states.samples, node.attributes["BlankTokenId"], np.int32)
-    states.labels[places] = beginnings[rows]
+    states.labels[places] = onsets[rows]
     states.deadlines = np.full(states.samples, frames.steps, np.int32)
-    if 0 <= (delay := node.attributes["DelayConstraint"]) < frames.steps:
+    delay = node.attributes["DelayConstraint"]
+    if 0 <= delay < frames.steps:
         # A label may last until `delay` steps after the next one begins, and the blank before it one less.
         followed = np.flatnonzero(owners[1:] == owners[:-1])
         due = frames.positions[rows[followed + 1]] + delay
-        states.deadlines[places[followed]], states.deadlines[places[followed] - 1] = due, due - 1
+        states.deadlines[places[followed]] = due
+        states.deadlines[places[followed] - 1] = due - 1
     sizes = frames.lengths.astype(np.int64) * states.lengths
-    states.tables, states.cells_in_all = (sizes.cumsum() - sizes).astype(np.int32), int(sizes.sum())
-    if states.cells_in_all > _MOST_CELLS:
+    states.tables = (sizes.cumsum() - sizes).astype(np.int32)
+    states.total_cells = int(sizes.sum())
+    if states.total_cells > _MOST_CELLS:
         raise ValueError(f"{node}: {frames} with {len(rows)} labels are too many to align in one minibatch.")
     return states
 
 
 def _forward_backward(op: OpContext, context: LoweringContext, graph: Tensor, features: Tensor) -> Tensor:
-    node, axes, sequences = op.node, op.inputs[0].axes, context.rows((BATCH,))
-    x, states = as_rows(features), (context.length(Derived(_STATES, node)),)
-    scores, passes = log_softmax(x, [1]), sequences * 2
+    node = op.node
+    axes = op.inputs[0].axes
+    sequences = context.rows((BATCH,))
+    states = (context.length(Derived(_STATES, node)),)
+    x = as_rows(features)
+    scores = log_softmax(x, [1])
+    passes = sequences * 2  # forward and backward
     layouts = [
         spans(context, axes),
         spans(context, node),
@@ -103,9 +113,9 @@ def _forward_backward(op: OpContext, context: LoweringContext, graph: Tensor, fe
 
     def gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
         operands = [context.owners(axes), *layouts, scores, paths, totals]
-        shares = p.custom_call(CtcOccupancy(), operands, x.shape, x.dtype)
-        # Without any alignment the shares are all 0, and so is the gradient.
-        return [g * (apply(Opcode.EXP, scores) * p.reduce("sum", shares, [1]) - shares)]
+        occupancy = p.custom_call(CtcOccupancy(), operands, x.shape, x.dtype)
+        # Without any alignment the occupancy is 0, and so is the gradient.
+        return [g * (apply(Opcode.EXP, scores) * p.reduce("sum", occupancy, [1]) - occupancy)]
 
     loss = cast(-p.total(narrow(totals, 1, 0, 1)), x.dtype)
     return p.with_gradient(reshape(loss, (1,)), [x], gradient)
@@ -113,5 +123,9 @@ def _forward_backward(op: OpContext, context: LoweringContext, graph: Tensor, fe
 
 LABELS_TO_GRAPH = elementwise("LabelsToGraph", 63, lambda x: x)
 FORWARD_BACKWARD = Op(
-    "ForwardBackward", 66, _infer, _forward_backward, lay_out=LayOut(_states, lambda node: (0,), _beginnings)
+    "ForwardBackward",
+    66,
+    _infer,
+    _forward_backward,
+    lay_out=LayOut(_states, lambda node: (0,), _label_onsets),
 )

@@ -31,7 +31,7 @@ _MOST_STEPS = 1 << 16
 
 
 class Carry(NamedTuple):
-    """What a PastValue left after the previous minibatch, with the layouts of that one and of this."""
+    """The recurrent state that the previous minibatch left, with that minibatch's layout and this one's."""
 
     data: Array
     before: Layout
@@ -39,25 +39,25 @@ class Carry(NamedTuple):
 
 
 def carry_key(node: Node) -> tuple[str, Node]:
-    """Where the metadata have a node's Carry."""
+    """The key of a node's Carry in the batch metadata."""
     return "carry", node
 
 
 def _infer(op: OpContext) -> Signature:
-    (x, initial), offset = op.inputs, op["offset"]
+    x, initial = op.inputs
+    offset = op["offset"]
     if not 0 <= offset <= _MOST_STEPS:
         raise op.error(f"the offset must be from 0 to {_MOST_STEPS}, not {offset}")
     if x.axes != UNKNOWN_AXES and len(x.axes) < 2:
         raise op.error("the operand has no sequence axis")
     shape = x.shape
-    if shape.IsUnknown:  # in a loop that is not closed yet; a state with a shape of its own says it
+    if shape.IsUnknown:  # the loop is not closed yet, so only the initial state can give the shape
         if not initial.shape.HasUnboundDimension and initial.shape not in ((), (1,)):
             shape = initial.shape
     elif initial.shape.IsUnknown or initial.shape.HasInferredDimension:
-        own = shape if initial.shape.IsUnknown else initial.shape
-        op.settle(
-            1, (max(b, INFERRED) if a == INFERRED else a for a, b in zip(own, (*shape, *own), strict=False))
-        )
+        declared = shape if initial.shape.IsUnknown else initial.shape
+        fallbacks = (*shape, *declared)
+        op.settle(1, [max(fallbacks[i], INFERRED) if n == INFERRED else n for i, n in enumerate(declared)])
     else:
         pairs = zip_longest(shape, initial.shape, fillvalue=1)
         shape = NDShape([common_length(op, lengths) for lengths in pairs])
@@ -71,28 +71,30 @@ def _links(layout: Layout, shift: int) -> Numbers:
     return np.where(inside, np.arange(shift, layout.samples + shift, dtype=np.int32), np.int32(-1))
 
 
-def _by_step(layout: Layout) -> Numbers:
+def _time_major_order(layout: Layout) -> Numbers:
+    """All samples in the order of their time steps."""
     # NumPy sorts 16-bit numbers in linear time.
     positions = layout.positions.astype(np.uint16) if layout.steps <= 1 << 16 else layout.positions
     return positions.argsort(kind="stable").astype(np.int32)
 
 
-def _wave_count(layout: Layout) -> int:
+def _time_step_capacity(layout: Layout) -> int:
     return capacity(layout.steps)
 
 
 @lru_cache(maxsize=4)
-def _waves(layout: Layout) -> NDArray[np.float64]:
-    """The tables of (offset, count) in `_by_step`, forwards and backwards."""
+def _time_step_tables(layout: Layout) -> NDArray[np.float64]:
+    """Each time step's (offset, count) in `_time_major_order`, forwards and backwards."""
     counts = np.bincount(layout.positions)
-    tables = np.zeros((2, _wave_count(layout), 2))
-    tables[0, : layout.steps, 0], tables[0, : layout.steps, 1] = counts.cumsum() - counts, counts
+    tables = np.zeros((2, _time_step_capacity(layout), 2))
+    tables[0, : layout.steps, 0] = counts.cumsum() - counts
+    tables[0, : layout.steps, 1] = counts
     tables[1, : layout.steps] = tables[0, layout.steps - 1 :: -1]
     return tables
 
 
-def _wave_table(layout: Layout, backwards: bool) -> NDArray[Any]:
-    table: NDArray[Any] = _waves(layout)[int(backwards)].ravel()
+def _time_step_table(layout: Layout, backwards: bool) -> NDArray[Any]:
+    table: NDArray[Any] = _time_step_tables(layout)[int(backwards)].ravel()
     return table
 
 
@@ -105,12 +107,13 @@ def delayed(
 ) -> Tensor:
     """What the program will define under `key`, `shift` steps on; 0 beyond the end of a sequence."""
     links = neighbours(context, axes, shift), neighbours(context, axes, -shift)
-    order, count = (
-        context.derived(Derived(_by_step, axes), shape[:1]),
-        context.length(Derived(_wave_count, axes)),
-    )
-    directions = (shift > 0, shift < 0)
-    tables = [context.derived(Derived(_wave_table, axes, (x,)), (count, 2), FLOAT64) for x in directions]
+    order = context.derived(Derived(_time_major_order, axes), shape[:1])
+    steps = context.length(Derived(_time_step_capacity, axes))
+    # The forward pass follows the recurrence, and the backward pass goes the other way.
+    tables = [
+        context.derived(Derived(_time_step_table, axes, (backwards,)), (steps, 2), FLOAT64)
+        for backwards in (shift > 0, shift < 0)
+    ]
     return p.delay(p.Delay(key, context.rows((BATCH,))), shape, dtype, links, (order, *tables))
 
 
@@ -149,10 +152,13 @@ def _carried_sequences(carry: Carry) -> int:
 def _carried_rows(carry: Carry, offset: int) -> Numbers:
     """For each of the first `offset` steps of each sequence, its row in the carried data, or -1."""
     before, now = carry.before, carry.now
+    # For each lane, the previous minibatch's last sequence in it.
     last = np.full(max(before.lanes.max(), now.lanes.max()) + 1, -1, np.int32)
     np.maximum.at(last, before.lanes, np.arange(before.sequences, dtype=np.int32))
-    slots, continued = last[now.lanes], np.asarray(now.continued)
-    if (lost := np.flatnonzero((slots < 0) & continued)).size:
+    slots = last[now.lanes]
+    continued = np.asarray(now.continued)
+    lost = np.flatnonzero((slots < 0) & continued)
+    if lost.size:
         raise ValueError(
             f"Sequence {lost[0]} is marked as continuing, but the previous call had none in its place."
         )
@@ -161,11 +167,16 @@ def _carried_rows(carry: Carry, offset: int) -> Numbers:
 
 
 def _opening_rows(layout: Layout, offset: int) -> Numbers:
+    """For each sample, its row in `_opening`, or -1 if it comes after the first `offset` steps."""
     return np.where(layout.positions < offset, layout.owners * offset + layout.positions, np.int32(-1))
 
 
 def _closing_rows(layout: Layout, offset: int, from_opening: bool) -> Numbers:
-    """Where the `offset` outputs after each sequence's end come from: its samples, or else its opening."""
+    """The rows to carry into the next minibatch, `offset` for each sequence.
+
+    They are its last samples. Where a sequence is too short that gives -1, and `from_opening` gives the rows
+    of `_opening` to take instead.
+    """
     steps = layout.lengths[:, None] + np.arange(offset, dtype=np.int32)
     if from_opening:
         return (np.arange(layout.sequences)[:, None] * offset + steps).astype(np.int32).ravel()
@@ -173,18 +184,17 @@ def _closing_rows(layout: Layout, offset: int, from_opening: bool) -> Numbers:
 
 
 def _unless_missing(index: Tensor, found: Tensor, otherwise: Tensor) -> Tensor:
-    return where(
-        cast(reshape(index, (index.shape[0], *(1,) * (len(found.shape) - 1))), found.dtype) < 0,
-        otherwise,
-        found,
-    )
+    """`found`, but `otherwise` in the rows whose index is -1."""
+    column = reshape(index, (index.shape[0], *(1,) * (len(found.shape) - 1)))
+    return where(cast(column, found.dtype) < 0, otherwise, found)
 
 
 def _carried(
     context: LoweringContext, node: Node, shape: Shape, dtype: DType, offset: int
 ) -> tuple[Tensor, Tensor]:
     """What the node left in the previous run, and the row of it for each sequence's first `offset` steps."""
-    key, rows = carry_key(node), volume((context.rows((BATCH,)), offset))
+    key = carry_key(node)
+    rows = volume((context.rows((BATCH,)), offset))
     before = context.length(Derived(_carried_sequences, key)) * offset
     data = context.derived(Derived(_carried_data, key), (before, *shape), dtype)
     return data, context.derived(Derived(_carried_rows, key, (offset,)), (rows,))
@@ -201,11 +211,11 @@ def opening_states(context: LoweringContext, node: Node, shape: Shape, dtype: DT
 
 def _opening(op: OpContext, context: LoweringContext, initial: Tensor, axes: Axes) -> Tensor:
     """PastValue's first `offset` outputs of each sequence: the initial state, or what was carried."""
-    offset, sequences, shape = op["offset"], context.rows((BATCH,)), initial.shape[1:]
-    rows = volume((sequences, offset))
-    opening = reshape(
-        expand(reshape(initial, (initial.shape[0], 1, *shape)), (sequences, offset, *shape)), (rows, *shape)
-    )
+    offset = op["offset"]
+    sequences = context.rows((BATCH,))
+    shape = initial.shape[1:]
+    repeated = expand(reshape(initial, (initial.shape[0], 1, *shape)), (sequences, offset, *shape))
+    opening = reshape(repeated, (volume((sequences, offset)), *shape))
     if not context.fixed(Derived(_continues, axes)):
         return opening
     data, index = _carried(context, op.node, shape, initial.dtype, offset)
@@ -213,7 +223,9 @@ def _opening(op: OpContext, context: LoweringContext, initial: Tensor, axes: Axe
 
 
 def _lower(op: OpContext, context: LoweringContext, x: Tensor | None, initial: Tensor, past: bool) -> Tensor:
-    output, offset = op.outputs[0], op["offset"]
+    """`x` is None in a loop, where the operand is lowered after this node."""
+    output = op.outputs[0]
+    offset = op["offset"]
     if output.shape.IsUnknown or output.shape.HasUnboundDimension:
         raise op.error("the shape of what goes round the loop cannot be worked out")
     if output.axes == UNKNOWN_AXES:
@@ -224,23 +236,23 @@ def _lower(op: OpContext, context: LoweringContext, x: Tensor | None, initial: T
         if x is None:
             raise op.error("a loop needs an offset of at least 1")
         return x
-    axes, shift, rows = output.axes, -offset if past else offset, (context.rows(output.axes),)
+    axes = output.axes
+    shift = -offset if past else offset
+    rows = (context.rows(axes),)
     reads = neighbours(context, axes, shift)
     initial = _initial(op, context, initial, output.shape[::-1])
-    edge = context.along_sequences(initial, axes) if op.inputs[1].axes else initial
+    boundary = context.along_sequences(initial, axes) if op.inputs[1].axes else initial
     opening = _opening(op, context, initial, axes) if past else None
     if opening and context.fixed(Derived(_continues, axes)):
-        edge = p.gather(opening, context.derived(Derived(_opening_rows, axes, (offset,)), rows))
+        boundary = p.gather(opening, context.derived(Derived(_opening_rows, axes, (offset,)), rows))
 
     def finish(operand: Tensor) -> None:
         operand = _broadcast(cast(operand, initial.dtype), output.shape[::-1])
         if x is None:
             context.program.definitions[op.node] = operand
         if opening:
-            own, older = (
-                context.derived(Derived(_closing_rows, axes, (offset, flag)), opening.shape[:1])
-                for flag in (False, True)
-            )
+            own = context.derived(Derived(_closing_rows, axes, (offset, False)), opening.shape[:1])
+            older = context.derived(Derived(_closing_rows, axes, (offset, True)), opening.shape[:1])
             context.carried[op.node] = _unless_missing(own, p.gather(operand, own), p.gather(opening, older))
 
     context.waiting[op.node] = finish
@@ -248,7 +260,7 @@ def _lower(op: OpContext, context: LoweringContext, x: Tensor | None, initial: T
         shifted = delayed(context, op.node, axes, context.shape(output), dtype_name(output.dtype), shift)
     else:
         shifted = p.gather(x, reads)
-    return _unless_missing(reads, shifted, edge)
+    return _unless_missing(reads, shifted, boundary)
 
 
 PAST_VALUE = Op(

@@ -27,7 +27,7 @@ def _check(op: OpContext) -> None:
         raise op.error("the two operands must have the same shape")
 
 
-def _directions(x: Tensor) -> Tensor:
+def _normalized(x: Tensor) -> Tensor:
     """Each sample as a flat vector of length 1; zeros stay zeros."""
     x = reshape(x, (x.shape[0], p.row_width(x)))
     inverse = reciprocal(apply(Opcode.SQRT, p.reduce("sum", x * x, [1])))
@@ -44,7 +44,7 @@ def _infer_cosine(op: OpContext) -> Signature:
 
 
 def _cosine(op: OpContext, context: LoweringContext, a: Tensor, b: Tensor) -> Tensor:
-    return reshape(p.reduce("sum", _directions(a) * _directions(b), [1]), context.shape(op.outputs[0]))
+    return reshape(p.reduce("sum", _normalized(a) * _normalized(b), [1]), context.shape(op.outputs[0]))
 
 
 def _shift_and_count(op: OpContext) -> Sequence[int]:
@@ -54,16 +54,17 @@ def _shift_and_count(op: OpContext) -> Sequence[int]:
     numbers = np.concatenate([np.ravel(x.stored_value()) for x in settings])
     if len(numbers) != 2 or not all(0 <= n < 2**24 for n in numbers):
         raise op.error("the shift and the number of negative samples must each be one count")
-    return [*map(int, numbers)]
+    return [int(n) for n in numbers]
 
 
 def _infer_sampled(op: OpContext) -> Signature:
     _check(op)
-    return op.result([_shift_and_count(op)[1] + 1])
+    _, count = _shift_and_count(op)
+    return op.result([count + 1])
 
 
 def _partners(layout: Layout, shift: int, count: int) -> Numbers:
-    """For each sample, itself and then its negatives. One in a gap is -1, and has a cosine of 0."""
+    """For each sample, itself and then its negatives. A negative in a gap is -1, and its cosine is 0."""
     samples = samples_by_column(layout)
     columns = np.argsort(samples)[-layout.samples :]
     offsets = np.concatenate([[0], shift + np.arange(count)])
@@ -72,17 +73,21 @@ def _partners(layout: Layout, shift: int, count: int) -> Numbers:
 
 
 def _sampled(op: OpContext, context: LoweringContext, a: Tensor, b: Tensor, *_: Tensor) -> Tensor:
-    (shift, count), shape = _shift_and_count(op), context.shape(op.outputs[0])
-    a, b, rows, axes = _directions(a), _directions(b), shape[0], op.outputs[0].axes
+    shift, count = _shift_and_count(op)
+    shape = context.shape(op.outputs[0])
+    rows = shape[0]
+    axes = op.outputs[0].axes
+    a, b = _normalized(a), _normalized(b)
     if axes and context.accumulating:
         raise ValueError(
             "This graph's minibatches cannot be divided into subdivisions or shares: "
             f"{op.node} takes its negatives from the other samples."
         )
     pairs = (volume(shape),)
-    index = (
-        context.derived(Derived(_partners, axes, (shift, count)), pairs) if axes else const(0, pairs, INT32)
-    )
+    if axes:
+        index = context.derived(Derived(_partners, axes, (shift, count)), pairs)
+    else:
+        index = const(0, pairs, INT32)
     partners = p.gather(expand(b, (rows, b.shape[1])), index)
     products = reshape(a, (a.shape[0], 1, a.shape[1])) * reshape(partners, (rows, count + 1, b.shape[1]))
     return reshape(p.reduce("sum", products, [2]), shape)

@@ -29,9 +29,11 @@ def _infer(op: OpContext) -> Signature:
 
 def _tokens(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
     """Each step's most likely token; -1 where it does not count."""
-    tokens = kept = reshape(first_extreme("max", as_rows(x), [1]), x.shape[:1])
+    tokens = reshape(first_extreme("max", as_rows(x), [1]), x.shape[:1])
+    kept = tokens
     if op["SquashInputs"]:
-        kept = where(tokens.eq(p.gather(tokens, neighbours(context, op.inputs[0].axes, -1), -1)), -1, kept)
+        previous = p.gather(tokens, neighbours(context, op.inputs[0].axes, -1), -1)
+        kept = where(tokens.eq(previous), -1, kept)
     for token in op["TokensToIgnore"]:
         kept = where(tokens.eq(token), -1, kept)
     return cast(kept, INT32)

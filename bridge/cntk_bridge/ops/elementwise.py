@@ -18,15 +18,18 @@ from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.values.shape import INFERRED
 from cntk_bridge.values.types import DataType, dtype_name
 
-LOG_FLOOR, LOG_OF_FLOOR = 1e-37, -85.1
+# CNTK's logarithm of anything below the floor is this constant.
+LOG_FLOOR = 1e-37
+LOG_OF_FLOOR = -85.1
 
 
 def common_length(op: OpContext, lengths: Iterable[int]) -> int:
     """The length that the operands' lengths along one axis broadcast to."""
     found = set(lengths) - {1}
-    if len(known := {n for n in found if n >= 0}) > 1:
+    known = {n for n in found if n >= 0}
+    if len(known) > 1:
         raise op.error(f"the shapes {' and '.join(map(str, op.shapes))} do not broadcast")
-    return known.pop() if known else min(found, default=1)  # free comes before inferred
+    return known.pop() if known else min(found, default=1)  # a free length wins over an inferred one
 
 
 def broadcast(op: OpContext) -> Signature:
@@ -52,6 +55,8 @@ def aligned(x: Tensor, rank: int) -> Tensor:
 
 
 def elementwise(name: str, code: int, formula: Callable[..., Tensor]) -> Op:
+    """An operation that broadcasts its operands and applies `formula`. `code` is its number in files."""
+
     def lower(op: OpContext, context: LoweringContext, *operands: Tensor) -> Tensor:
         output = op.outputs[0]
         result = in_stored_order(formula, [aligned(x, len(output.shape)) for x in operands])
@@ -71,6 +76,7 @@ def log(x: Tensor) -> Tensor:
 
 
 def _power(base: Tensor, exponent: Tensor) -> Tensor:
+    """CNTK's power: 1 if the exponent is 0, else 0 if the base is 0, and NaN for a root of a negative."""
     half = exponent * 0.5
     whole = (exponent - apply(Opcode.FLOOR, exponent)).eq(0)  # false for an infinity too
     sign = where(whole, where(apply(Opcode.FLOOR, half).eq(half), 1, -1), math.nan)
@@ -122,10 +128,9 @@ def _straight_through(x: Tensor) -> Tensor:
 
 
 def _log_plus(a: Tensor, b: Tensor) -> Tensor:
-    small = where(
-        a.eq(b), 1, apply(Opcode.EXP, -apply(Opcode.ABS, a - b))
-    )  # equal infinities have no difference
-    # log(1 + small) would lose the digits of a tiny term, and a series keeps them.
+    # Equal infinities are set apart because their difference is NaN.
+    small = where(a.eq(b), 1, apply(Opcode.EXP, -apply(Opcode.ABS, a - b)))
+    # log(1 + small) would lose the digits of a tiny term, and its Taylor series keeps them.
     tiny = 1e-2 if a.dtype == FLOAT32 else 1e-5
     rest = where(small < tiny, small * (1 - small * (0.5 - small / 3)), apply(Opcode.LOG, 1 + small))
     value = maximum(a, b) + rest
@@ -155,18 +160,18 @@ def _filled(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
     return const(op["fillValue"], x.shape, x.dtype)
 
 
-def _function(name: str, code: int) -> Op:
+def _unary(name: str, code: int) -> Op:
     return elementwise(name, code, partial(apply, Opcode[name.upper()]))
 
 
 NEGATE = elementwise("Negate", 0, lambda x: -x)
 SIGMOID = elementwise("Sigmoid", 1, sigmoid)
-TANH = _function("Tanh", 2)
+TANH = _unary("Tanh", 2)
 RELU = elementwise("ReLU", 3, relu)
-EXP = _function("Exp", 4)
+EXP = _unary("Exp", 4)
 LOG = elementwise("Log", 5, log)
 SQRT = elementwise("Sqrt", 6, sqrt)
-FLOOR = _function("Floor", 7)
+FLOOR = _unary("Floor", 7)
 ABS = elementwise("Abs", 8, _abs)
 RECIPROCAL = elementwise("Reciprocal", 9, reciprocal)
 PLUS = elementwise("Plus", 19, lambda a, b: a + b)
@@ -181,22 +186,22 @@ GREATER_EQUAL = elementwise("GreaterEqual", 27, lambda a, b: a >= b)
 CLIP = elementwise("Clip", 41, _clip)
 SELECT = elementwise("Select", 42, where)
 LOG_PLUS = elementwise("LogPlus", 52, _log_plus)
-SIN = _function("Sin", 54)
-COS = _function("Cos", 55)
+SIN = _unary("Sin", 54)
+COS = _unary("Cos", 55)
 PASS = elementwise("Pass", 56, lambda x: x)
 NO_OP = Op("NoOp", 62, lambda op: op.inputs[0], lambda op, context, x: x)
 STOP_GRADIENT = elementwise("StopGradient", 64, detach)
 ELU = elementwise("ELU", 65, _elu)
 POW = elementwise("Pow", 69, power)
 STABLE_SIGMOID = elementwise("StableSigmoid", 75, sigmoid)
-SINH = _function("Sinh", 77)
-COSH = _function("Cosh", 78)
-ASIN = _function("Asin", 81)
-ACOS = _function("Acos", 82)
-ATANH = _function("Atanh", 85)
-ASINH = _function("Asinh", 86)
+SINH = _unary("Sinh", 77)
+COSH = _unary("Cosh", 78)
+ASIN = _unary("Asin", 81)
+ACOS = _unary("Acos", 82)
+ATANH = _unary("Atanh", 85)
+ASINH = _unary("Asinh", 86)
 CONSTANT_OP = Op("ConstantOp", 89, broadcast, _filled)
 CAST = Op("Cast", 91, _infer_cast, _cast, same_type=False)
 STRAIGHT_THROUGH = elementwise("StraightThrough", 94, _straight_through)
-TAN = _function("Tan", 95)
-ATAN = _function("Atan", 96)
+TAN = _unary("Tan", 95)
+ATAN = _unary("Atan", 96)

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape
 from cntk_bridge.compiler.ir.views import permute
 from cntk_bridge.compiler.ir.windows import Window
 from cntk_bridge.graph.op_context import OpContext
 
 # The per-axis attributes in the order of Slide's fields, and their values on axes that they leave out.
-DEFAULTS = {"strides": 1, "dilation": 1, "autoPadding": False, "lowerPad": 0, "upperPad": 0}
+_DEFAULTS = {"strides": 1, "dilation": 1, "autoPadding": False, "lowerPad": 0, "upperPad": 0}
 
 
 @dataclass(frozen=True)
 class Slide:
-    """How a window moves along one axis, whatever its length."""
+    """A sliding window along one axis, independent of the axis's length."""
 
     size: int
     stride: int
     dilation: int
-    auto: bool
-    lower: int
-    upper: int
-    round_up: bool = False
+    auto_pad: bool
+    lower_pad: int
+    upper_pad: int
+    ceil_mode: bool = False
 
     @property
     def span(self) -> int:
@@ -33,25 +34,27 @@ class Slide:
 
     @property
     def padding(self) -> int:
-        return self.span - 1 if self.auto else self.lower + self.upper
+        return self.span - 1 if self.auto_pad else self.lower_pad + self.upper_pad
 
     def count(self, length: int) -> int:
-        """The number of windows. An open length stays open."""
+        """The number of windows. A free or inferred length is returned as it is."""
         if length < 0:
             return length
         travel = length + self.padding - self.span
-        return 1 + (-(-travel // self.stride) if self.round_up else travel // self.stride)
+        return 1 + (ceil_div(travel, self.stride) if self.ceil_mode else travel // self.stride)
 
     def shortest(self, count: int) -> int:
-        """The least length that has this many windows."""
+        """The shortest input that has this many windows."""
         return count if count < 0 else (count - 1) * self.stride + self.span - self.padding
 
     def window(self, length: int) -> Window:
-        count, before = self.count(length), self.lower
-        if self.auto:  # the middle cells of the windows are centred on the axis
+        count = self.count(length)
+        before = self.lower_pad
+        if self.auto_pad:  # the middle cells of the windows are centred on the axis
             before = (self.span - 1) // 2 - int((length - 1 - (count - 1) * self.stride) / 2)
-        # A lone window has no use for its stride, and the way back is cheapest without overlaps.
-        return Window(count, self.size, self.stride if count > 1 else self.span, before, self.dilation)
+        # A single window's stride has no effect, and the gradient is cheapest when windows do not overlap.
+        stride = self.stride if count > 1 else self.span
+        return Window(count, self.size, stride, before, self.dilation)
 
 
 def per_axis(op: OpContext, name: str, repeated: int, defaults: Sequence[Any]) -> list[Any]:
@@ -63,33 +66,39 @@ def per_axis(op: OpContext, name: str, repeated: int, defaults: Sequence[Any]) -
     return [*given, *defaults[len(given) :]][: len(defaults)]
 
 
-def slides(op: OpContext, sizes: Sequence[int], repeated: int, strides: Sequence[int] = ()) -> list[Slide]:
+def read_slides(
+    op: OpContext, sizes: Sequence[int], repeated: int, strides: Sequence[int] = ()
+) -> list[Slide]:
     """The node's attributes, axis by axis. `strides` replaces their default."""
-    defaults = {name: [value] * len(sizes) for name, value in DEFAULTS.items()}
+    defaults = {name: [value] * len(sizes) for name, value in _DEFAULTS.items()}
     defaults["strides"] = list(strides) or defaults["strides"]
     columns = [per_axis(op, name, repeated, values) for name, values in defaults.items()]
-    round_up = bool(op.node.attributes.get("ceilOutDim"))
-    found = [replace(Slide(*row), round_up=round_up) for row in zip(sizes, *columns, strict=True)]
+    ceil_mode = bool(op.node.attributes.get("ceilOutDim"))
+    found = [
+        Slide(size, stride, dilation, auto_pad, lower_pad, upper_pad, ceil_mode)
+        for size, stride, dilation, auto_pad, lower_pad, upper_pad in zip(sizes, *columns, strict=True)
+    ]
     for axis, x in enumerate(found):
-        if min(x.size, x.stride, x.dilation) < 1 or min(x.lower, x.upper) < 0:
+        if min(x.size, x.stride, x.dilation) < 1 or min(x.lower_pad, x.upper_pad) < 0:
             raise op.error(
                 f"on axis {axis}, the window ({x.size}), stride ({x.stride}) and dilation ({x.dilation}) "
-                f"must be positive, and the padding ({x.lower}, {x.upper}) must not be negative"
+                f"must be positive, and the padding ({x.lower_pad}, {x.upper_pad}) must not be negative"
             )
     return found
 
 
-def counts(op: OpContext, moves: Sequence[Slide], shape: Sequence[int]) -> list[int]:
+def window_counts(op: OpContext, slides: Sequence[Slide], shape: Sequence[int]) -> list[int]:
     """The number of windows along each axis of an image, which they must fit."""
-    for axis, (x, length) in enumerate(zip(moves, shape, strict=True)):
-        if length >= 0 and (x.size > length if x.auto else x.span > length + x.padding):
+    for axis, (x, length) in enumerate(zip(slides, shape, strict=True)):
+        fits = x.size <= length if x.auto_pad else x.span <= length + x.padding
+        if length >= 0 and not fits:
             raise op.error(f"on axis {axis}, a window of {x.span} does not fit in a length of {length}")
-    return [x.count(length) for x, length in zip(moves, shape, strict=True)]
+    return [x.count(length) for x, length in zip(slides, shape, strict=True)]
 
 
-def placed(moves: Sequence[Slide], shape: Sequence[int]) -> list[Window]:
+def windows_of(slides: Sequence[Slide], shape: Sequence[int]) -> list[Window]:
     """The windows in the order of a tensor's axes, so channels first."""
-    return [x.window(length) for x, length in zip(moves, shape, strict=True)][::-1]
+    return [x.window(length) for x, length in zip(slides, shape, strict=True)][::-1]
 
 
 def channels_last(x: Tensor, has_channels: bool = True) -> Tensor:
@@ -98,6 +107,6 @@ def channels_last(x: Tensor, has_channels: bool = True) -> Tensor:
 
 
 def channels_first(x: Tensor, has_channels: bool = True) -> Tensor:
-    """The inverse of `channels_last`. It costs nothing if the next operation takes it back."""
+    """The inverse of `channels_last`. The two cancel when one follows the other."""
     last = len(x.shape) - 1
     return permute(x, [0, last, *range(1, last)]) if has_channels else reshape(x, x.shape[:-1])

@@ -18,15 +18,14 @@ from cntk_bridge.values.axis import BATCH, UNKNOWN_AXES
 
 # Indices are 32-bit inside kernels.
 _MOST_CLASSES = 2**31 - 256
-# From here on, several whole numbers are one Float.
+# From this number on, a Float cannot hold every whole number.
 _FLOAT_IDS = 2**24
 
 
-def _bad_id(operation: str, size: int, single: bool, number: float) -> ValueError:
-    """`single` says whether the ids are Float."""
+def _bad_id(operation: str, size: int, is_float: bool, number: float) -> ValueError:
     if not isfinite(number):
         return ValueError(f"{operation}: an id is NaN or infinite. The table has {size} entries.")
-    if single and _FLOAT_IDS <= number <= float(np.float32(size - 1)):
+    if is_float and _FLOAT_IDS <= number <= float(np.float32(size - 1)):
         return ValueError(
             f"{operation}: the id {number:.0f} may have been rounded, as a Float cannot tell the ids from "
             f"{_FLOAT_IDS} on apart. For a table of {size} entries, give the ids as Double."
@@ -35,7 +34,8 @@ def _bad_id(operation: str, size: int, single: bool, number: float) -> ValueErro
 
 
 def _infer_one_hot(op: OpContext) -> Signature:
-    (shape,), classes = op.shapes, op["numClass"]
+    (shape,) = op.shapes
+    classes = op["numClass"]
     if not 1 <= classes <= _MOST_CLASSES:
         raise op.error(f"the number of classes must be from 1 to {_MOST_CLASSES}, not {classes}")
     axis = op.axis(op["onehotAxis"], len(shape) + 1)
@@ -43,7 +43,8 @@ def _infer_one_hot(op: OpContext) -> Signature:
 
 
 def _one_hot(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
-    classes, rank = op["numClass"], len(x.shape)
+    classes = op["numClass"]
+    rank = len(x.shape)
     if x.dtype == FLOAT32 and classes > _FLOAT_IDS:
         rounded = (x >= _FLOAT_IDS) * (x <= classes - 1)
         context.require(1 - rounded, x, partial(_bad_id, str(op.node), classes, True))
@@ -62,16 +63,14 @@ def _infer_gather(op: OpContext) -> Signature:
 
 def _gather(op: OpContext, context: LoweringContext, indices: Tensor, table: Tensor) -> Tensor:
     context.looked_up(table, sparse=False)
-    *slice_shape, height = op.shapes[1]
-    single = indices.dtype == FLOAT32
-    limit, error = (
-        min(height, _FLOAT_IDS) if single else height,
-        partial(_bad_id, str(op.node), height, single),
-    )
-    # CNTK cuts off the fraction, so what lies between -1 and 0 is 0.
+    *slice_shape, entries = op.shapes[1]
+    is_float = indices.dtype == FLOAT32
+    limit = min(entries, _FLOAT_IDS) if is_float else entries
+    error = partial(_bad_id, str(op.node), entries, is_float)
+    # CNTK truncates towards zero, so an index between -1 and 0 means row 0.
     context.require((indices > -1) * (indices < limit), indices, error)
-    rows = p.to_index(where(indices < 0, 0, indices), height)
-    found = p.gather(reshape(table, (height, prod(slice_shape))), rows)
+    rows = p.to_index(where(indices < 0, 0, indices), entries)
+    found = p.gather(reshape(table, (entries, prod(slice_shape))), rows)
     return reshape(found, context.shape(op.outputs[0]))
 
 

@@ -15,7 +15,7 @@ from cntk_bridge.ops.softmax import column_axes, log_softmax
 
 
 def _summed(name: str, code: int, formula: Callable[..., Tensor]) -> Op:
-    """`formula` takes the site and the operands, broadcast to one shape."""
+    """The sum of `formula`, which takes the op context and the operands, broadcast to one shape."""
 
     def infer(op: OpContext) -> Signature:
         broadcast(op)
@@ -38,15 +38,16 @@ def _cross_entropy(op: OpContext, z: Tensor, labels: Tensor) -> Tensor:
 def _misses(op: OpContext, z: Tensor, labels: Tensor, top: Tensor | float = 1) -> Tensor:
     """Whether at least `top` classes rank before the labelled one, counted so that nothing is sorted."""
     axes = column_axes(op, z)
-    number, label = numbering(z, axes), first_extreme("max", labels, axes)
+    number = numbering(z, axes)
+    label = first_extreme("max", labels, axes)
     score = p.reduce("sum", where(number.eq(label), z, 0), axes)
     before = p.reduce("sum", where(z.eq(score), number < label, 1 - (z < score)), axes)
     return before >= (p.reduce("max", top, axes) if isinstance(top, Tensor) else top)
 
 
-def _logistic(op: OpContext, chance: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+def _logistic(op: OpContext, probability: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
     labels = p.detach(labels)
-    losses = -log((2 * labels - 1) * chance + (1 - labels))
+    losses = -log((2 * labels - 1) * probability + (1 - labels))
     if weights is None:
         return losses
     # CNTK divides the value by the mean weight, but not the gradient.

@@ -21,19 +21,20 @@ from cntk_bridge.values.types import dtype_name
 from cntk_bridge.values.view import NDArrayView
 
 Axes = tuple[Axis, ...]
-# What is known of a minibatch on the host. Each set of dynamic axes has its Layout here, and so has
-# each node that makes one.
+# What the host knows about a minibatch: the Layout of each set of dynamic axes, and of each node that makes
+# a new one.
 BatchMetadata = Mapping[Hashable, Any]
-_SAMPLES, _OWNERS = attrgetter("samples"), attrgetter("owners")
+_SAMPLES = attrgetter("samples")
+_OWNERS = attrgetter("owners")
 
 
 class Together(tuple[Hashable, ...]):
-    """Several subjects of a Derived, whose metadata become that many arguments."""
+    """Several keys as the subject of a Derived: `compute` gets the metadata of each as an argument."""
 
 
 @dataclass(frozen=True)
 class Derived:
-    """A number or an array that is worked out for each minibatch: compute(metadata[subject], *settings)."""
+    """A number or array that the host derives for each minibatch: compute(metadata[subject], *settings)."""
 
     compute: Callable[..., Any]
     subject: Hashable
@@ -47,7 +48,7 @@ class Derived:
 
 @dataclass(frozen=True)
 class OtherBatch:
-    """The key of the metadata about a batch that the graph makes, whose length is not that of the inputs'."""
+    """The metadata key of a batch that the graph makes itself, with another size than the inputs' batch."""
 
     length: int
 
@@ -57,39 +58,42 @@ def _within(metadata: BatchMetadata, what: Derived) -> Any:
 
 
 class Check(NamedTuple):
-    """`worst` is a number that is not allowed, or -inf. `error` says what is wrong with it."""
+    """A run-time check of the data. `worst` is an invalid number, or -inf; `error` makes its exception."""
 
     worst: Tensor
     error: Callable[[float], Exception]
 
 
 def before_key(rows: Extent) -> Hashable:
-    """The scalar that says how many of the minibatch's samples come before those of a part."""
+    """The key of the scalar that says how many of the minibatch's samples precede this micro-batch."""
     return "before", rows
 
 
 @dataclass
 class LoweringContext:
-    """A variable becomes a row-major tensor: a row for each sample, then its static axes reversed.
+    """The program that a graph is being lowered to, and the formulas' access to the batch metadata.
 
+    A variable becomes a row-major tensor: a row for each sample, then its static axes reversed.
     The samples lie one sequence after another. A variable without dynamic axes has one row.
     """
 
     training: bool
-    metadata: BatchMetadata = field(default_factory=dict)  # of the first minibatch; read them through `fixed`
+    # The metadata of the minibatch that caused the compilation. Formulas read it through `fixed`.
+    metadata: BatchMetadata = field(default_factory=dict)
     program: Program = field(default_factory=Program)
+    # The values that `fixed` has given out. The plan is valid only for minibatches that have the same.
     assumed: dict[Derived, Any] = field(default_factory=dict)
     # Tables that are multiplied by a one-hot, and whether every such one-hot was declared sparse.
     sparse_tables: dict[Tensor, bool] = field(default_factory=dict)
-    # For each node, what takes its first operand's tensor once the whole graph has been lowered.
+    # Callbacks that get a node's first operand once the whole graph is lowered. This is how loops are closed.
     waiting: dict[Node, Callable[[Tensor], None]] = field(default_factory=dict)
-    # What each node leaves for sequences that go on in the next minibatch.
+    # Each node's recurrent state, for the sequences that continue in the next minibatch.
     carried: dict[Node, Tensor] = field(default_factory=dict)
-    # Whether the samples are only a part of the minibatch, and the results that are meant to differ for it.
+    # Whether the samples are one micro-batch of a step that accumulates gradients.
     accumulating: bool = False
+    # Results that depend on the other samples of their micro-batch by design, as batch normalisation's do.
     per_micro_batch: set[Tensor] = field(default_factory=set)
-
-    # Whether work on fewer rows is quicker even if only the device finds out how many they are.
+    # Whether the back end saves time on fewer rows even when their number is computed during the run.
     counts_on_device: bool = False
     # The graph that is being lowered, and the definite signatures of the variables so far.
     graph: Flat | None = None
@@ -106,7 +110,7 @@ class LoweringContext:
         return Derived(_within, self.batch, (what,)) if self.batch else what
 
     def length(self, number: Derived) -> Dim:
-        """An axis length that can change with every minibatch, at no cost."""
+        """An axis length that can change with every minibatch without a new compilation."""
         number = self._of_batch(number)
         if Count(number) not in self.program.counts:
             self.program.counts.append(Count(number))
@@ -119,7 +123,7 @@ class LoweringContext:
         return (self.rows(signature.axes), *signature.shape[::-1])
 
     def fixed(self, value: Derived) -> Any:
-        """Something that the formula is built on: a minibatch where it differs is compiled anew."""
+        """A value to specialise the plan on: a minibatch for which it differs gets another plan."""
         value = self._of_batch(value)
         return self.assumed.setdefault(value, value(self.metadata))
 
@@ -141,16 +145,15 @@ class LoweringContext:
     def require(self, valid: Tensor, numbers: Tensor, error: Callable[[float], Exception]) -> None:
         """Make a run fail, and change nothing, unless all the numbers are valid.
 
-        `error` is given one that is not, or infinity for one that is not finite.
+        `error` is given an invalid number. One that is not finite is given as infinity.
         """
-        flat = reshape(
-            where(valid, -inf, where(apply(Opcode.ABS, numbers) < inf, numbers, inf)), (numbers.size,)
-        )
+        reported = where(apply(Opcode.ABS, numbers) < inf, numbers, inf)
+        flat = reshape(where(valid, -inf, reported), (numbers.size,))
         self.checks.append(Check(p.reduce("max", flat, [0]), error))
 
     def scalars(self, keys: Iterable[Hashable]) -> list[Tensor]:
         """Further numbers that each run is given, in this order."""
-        tensors = [*map(p.scalar, keys)]
+        tensors = [p.scalar(key) for key in keys]
         self.program.scalars += tensors
         return tensors
 
@@ -163,5 +166,6 @@ class LoweringContext:
         return p.gather(x, self.owners(axes))
 
     def looked_up(self, table: Tensor, sparse: bool) -> None:
+        """Note a use of the table. Its gradient counts as sparse only if that of every use does."""
         key = unshaped(table)
         self.sparse_tables[key] = sparse and self.sparse_tables.get(key, True)

@@ -13,7 +13,7 @@ from cntk_bridge.compiler.ir.views import in_stored_order
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops.lowering_context import LoweringContext
-from cntk_bridge.ops.random_generator import Generator, positions
+from cntk_bridge.ops.random_generator import NodeGenerator, positions
 from cntk_bridge.values.types import DataType, dtype_name
 
 
@@ -24,18 +24,18 @@ def _infer_dropout(op: OpContext) -> Signature:
 
 
 def _dropout(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
-    kept: float = 1 - op["dropoutRate"]
-    if not context.training or kept == 1:
+    keep_rate: float = 1 - op["dropoutRate"]
+    if not context.training or keep_rate == 1:
         return x
-    generator = Generator(op, context)
+    generator = NodeGenerator(op, context)
 
     def formula(x: Tensor, samples: Tensor, elements: Tensor) -> Tensor:
-        return x * (generator.chance(kept, samples, elements, x.dtype) * (1 / kept))
+        return x * (generator.bernoulli(keep_rate, samples, elements, x.dtype) * (1 / keep_rate))
 
     return in_stored_order(formula, [x, *positions(x.shape, context)])
 
 
-# Gives the independent uniform numbers with that index.
+# Maps an index to a tensor of uniform random numbers. Those of different indices are independent.
 Draws = Callable[[int], Tensor]
 
 
@@ -47,14 +47,16 @@ class _Distribution(NamedTuple):
 
 
 def _sine(angle: Tensor) -> Tensor:
-    """For angles within ±π/2. The CPU's general sine does not run on vectors, and this series does."""
-    series, square = angle * 0, angle * angle
+    """The Taylor series, for angles within ±π/2. Unlike the CPU's general sine, it runs on SIMD vectors."""
+    series = angle * 0
+    square = angle * angle
     for k in reversed(range(11 if angle.dtype == FLOAT64 else 6)):
         series = series * square + (-1) ** k / math.factorial(2 * k + 1)
     return angle * series
 
 
 def _normal(u: Draws, mean: float, scale: float) -> Tensor:
+    """The Box-Muller transform."""
     radius = apply(Opcode.SQRT, -2 * apply(Opcode.LOG, u(0)))
     return mean + scale * radius * _sine(math.pi * (u(1) - 0.5))
 
@@ -73,7 +75,8 @@ _DISTRIBUTIONS = {
 
 def _infer_distribution(op: OpContext) -> Signature:
     name, given = op["randomDistributionType"], op["randomDistributionArgs"]
-    if (found := _DISTRIBUTIONS.get(name)) is None:
+    found = _DISTRIBUTIONS.get(name)
+    if found is None:
         raise op.error(f"there is no distribution called {name!r}")
     if len(given) != found.arguments or not all(map(math.isfinite, given)) or not found.allows(*given):
         raise op.error(f"a {name} distribution needs finite arguments, {found.condition}, not {given}")
@@ -86,8 +89,10 @@ def _infer_distribution(op: OpContext) -> Signature:
 
 
 def _distribution(op: OpContext, context: LoweringContext, *like: Tensor) -> Tensor:
-    generator, output = Generator(op, context), op.outputs[0]
-    shape, dtype = like[0].shape if like else context.shape(output), dtype_name(output.dtype)
+    generator = NodeGenerator(op, context)
+    output = op.outputs[0]
+    shape = like[0].shape if like else context.shape(output)
+    dtype = dtype_name(output.dtype)
     formula = _DISTRIBUTIONS[op["randomDistributionType"]].formula
     return expand(formula(lambda i: generator.uniform(shape, dtype, i), *op["randomDistributionArgs"]), shape)
 

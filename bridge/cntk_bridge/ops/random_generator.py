@@ -1,4 +1,4 @@
-"""Random numbers as a function of the seed, the step, the sample and the element, on any device."""
+"""A counter-based generator: each number is a hash of the seed, the step, the sample and the element."""
 
 from __future__ import annotations
 
@@ -21,9 +21,11 @@ from cntk_bridge.values.device import CPU
 from cntk_bridge.values.types import DataType
 from cntk_bridge.values.view import NDArrayView
 
-# Two odd multipliers with which three shifts mix 32 bits well, as signed numbers.
-_FIRST, _SECOND = 0x7FEB352D, 0x846CA68B - 2**32
-_FRACTION_BITS = 23  # with a further half, the most that a float holds exactly
+# The odd multipliers of the xorshift-multiply hash in `_mix`, as signed 32-bit numbers.
+_FIRST_MULTIPLIER = 0x7FEB352D
+_SECOND_MULTIPLIER = 0x846CA68B - 2**32
+# A float holds a whole number of this many bits plus 0.5 exactly.
+_FRACTION_BITS = 23
 # A seed is data and not a constant, so that one compiled kernel serves every seed.
 _seeds: WeakKeyDictionary[Node, NDArrayView] = WeakKeyDictionary()
 
@@ -37,13 +39,15 @@ def reseed(node: Node, seed: int) -> NDArrayView:
     return _seeds[node]
 
 
-def _folded(x: Tensor, shift: int) -> Tensor:
+def _xorshift(x: Tensor, shift: int) -> Tensor:
     return apply(Opcode.XOR, x, apply(Opcode.SHR, x, shift))
 
 
 def _mix(x: Tensor) -> Tensor:
     """A permutation of the 32-bit numbers, in which each bit of the result depends on all of them."""
-    return _folded(_folded(_folded(x, 16) * _FIRST, 15) * _SECOND, 16)
+    x = _xorshift(x, 16) * _FIRST_MULTIPLIER
+    x = _xorshift(x, 15) * _SECOND_MULTIPLIER
+    return _xorshift(x, 16)
 
 
 def _hashed(x: Tensor, key: tuple[Tensor, Tensor]) -> Tensor:
@@ -63,11 +67,12 @@ def positions(shape: Shape, context: LoweringContext) -> tuple[Tensor, Tensor]:
     return samples, reshape(p.coordinate((prod(fixed(shape[1:])),), 0, INT32), (1, *shape[1:]))
 
 
-class Generator:
+class NodeGenerator:
     """A node's random numbers for one run. Making it adds the node's step count to the program."""
 
     def __init__(self, op: OpContext, context: LoweringContext) -> None:
-        node, self._context = op.node, context
+        self._context = context
+        node = op.node
         if node.state is None:
             node.state = NDArrayView((), [float(op["rngOffset"])], CPU, dataType=DataType.Double)
         counter = context.stored(node.state)
@@ -75,23 +80,26 @@ class Generator:
         seed = context.stored(reseed(node, op["rngSeed"]))
         first, second = (cast(reshape(narrow(seed, 1, i, 1), ()), INT32) for i in range(2))
         step = reshape(counter, ())
-        laps = apply(Opcode.FLOOR, step / 2**31)
-        key = _rekeyed(cast(laps - apply(Opcode.FLOOR, laps / 2**31) * 2**31, INT32), (first, second))
-        self._key = _rekeyed(cast(step - laps * 2**31, INT32), key)
+        # The step count is a double, and enters the key as two words of 31 bits.
+        high = apply(Opcode.FLOOR, step / 2**31)
+        key = _rekeyed(cast(high - apply(Opcode.FLOOR, high / 2**31) * 2**31, INT32), (first, second))
+        self._key = _rekeyed(cast(step - high * 2**31, INT32), key)
 
     def _bits(self, samples: Tensor, elements: Tensor, word: int) -> Tensor:
         return _hashed(elements, _rekeyed(samples, (self._key[0], self._key[1] + word)))
 
-    def chance(self, probability: float, samples: Tensor, elements: Tensor, dtype: DType) -> Tensor:
+    def bernoulli(self, probability: float, samples: Tensor, elements: Tensor, dtype: DType) -> Tensor:
         """1 with that probability, else 0."""
         bits = apply(Opcode.SHR, self._bits(samples, elements, 0), 1)
         return cast(bits <= round(probability * 2**31) - 1, dtype)
 
     def uniform(self, shape: Shape, dtype: DType, draw: int = 0) -> Tensor:
         """Between 0 and 1, never equal to either. Each `draw` is independent of the others."""
-        result: Tensor | float = 0.5
-        places = positions(shape, self._context)
-        for word in range(2 if dtype == FLOAT64 else 1)[::-1]:
-            bits = apply(Opcode.SHR, self._bits(*places, 2 * draw + word), 32 - _FRACTION_BITS)
-            result = value = (cast(bits, dtype) + result) * 2.0**-_FRACTION_BITS
-        return value
+        samples, elements = positions(shape, self._context)
+
+        def prepend_bits(word: int, fraction: Tensor | float) -> Tensor:
+            bits = apply(Opcode.SHR, self._bits(samples, elements, 2 * draw + word), 32 - _FRACTION_BITS)
+            return (cast(bits, dtype) + fraction) * 2.0**-_FRACTION_BITS
+
+        # A double gets a second word of less significant bits.
+        return prepend_bits(0, prepend_bits(1, 0.5) if dtype == FLOAT64 else 0.5)

@@ -30,15 +30,16 @@ def _across_sequences(layout: Layout) -> Numbers:
 def _operands(
     op: OpContext, context: LoweringContext, scores: Tensor, gains: Tensor, ids: Tensor
 ) -> list[Tensor]:
-    """In the order that the routines take them, with each group's samples together.
+    """The group ids, scores and gains, ordered so that each group's samples are together.
 
     CNTK reads across the sequences and then along time, which tears apart a group that is one sequence.
-    So they are read one after another if that gives fewer groups.
+    So the sequences are read one after another if that gives fewer groups.
     """
     if len({x.axes for x in op.inputs}) > 1 or any(p.row_width(x) > 1 for x in (scores, gains, ids)):
         raise op.error("the operands must have the same dynamic axes, and one number for each sample")
     operands = [reshape(x, x.shape[:1]) for x in (apply(Opcode.FLOOR, ids), scores, gains)]
-    if len(axes := op.inputs[0].axes) < 2:
+    axes = op.inputs[0].axes
+    if len(axes) < 2:
         return operands
     groups = operands[0]
     across = context.derived(Derived(_across_sequences, axes), groups.shape)
@@ -57,30 +58,34 @@ def _mean_over_groups(terms: Tensor, groups: Tensor) -> Tensor:
     return p.total(terms) / _group_count(groups)
 
 
-def _as_criterion(share: Tensor, samples: Tensor) -> Tensor:
+def _as_criterion(fraction: Tensor, samples: Tensor) -> Tensor:
     """A trainer divides by the number of samples, which leaves a percentage."""
-    return reshape(share * 100 * p.length(samples.shape[0], share.dtype), (1,))
+    return reshape(fraction * 100 * p.length(samples.shape[0], fraction.dtype), (1,))
 
 
 def _lambda_rank(op: OpContext, context: LoweringContext, *inputs: Tensor) -> Tensor:
-    groups, scores, gains = operands = _operands(op, context, *inputs)
+    operands = _operands(op, context, *inputs)
+    groups, scores, gains = operands
     ranks = p.custom_call(GroupRanks(extras=((groups.shape, INT32),) * 2), operands, groups.shape, INT32)
     discounts, best_discounts = (
         1 / apply(Opcode.LOG, cast(x, gains.dtype) + 2) for x in (ranks, p.extra_result(ranks, 0))
     )
     firsts = p.extra_result(ranks, 1)
-    scale = reciprocal(p.gather(p.scatter_add(zeros_like(gains), (firsts, gains * best_discounts)), firsts))
+    # Each group's ideal DCG is summed in the row of its first sample.
+    ideal_dcg = p.scatter_add(zeros_like(gains), (firsts, gains * best_discounts))
+    scale = reciprocal(p.gather(ideal_dcg, firsts))
 
     def gradient(g: Tensor, y: Tensor, scores: Tensor) -> list[Tensor]:
-        pulls = p.custom_call(LambdaGradients(), [*operands, discounts], scores.shape, scores.dtype)
-        return [g * pulls * apply(Opcode.ABS, scale)]
+        lambdas = p.custom_call(LambdaGradients(), [*operands, discounts], scores.shape, scores.dtype)
+        return [g * lambdas * apply(Opcode.ABS, scale)]
 
     loss = _as_criterion(1 - _mean_over_groups(gains * discounts * scale, groups), groups)
     return p.with_gradient(loss, [scores], gradient)
 
 
 def _ndcg(op: OpContext, context: LoweringContext, *inputs: Tensor) -> Tensor:
-    groups, _, gains = operands = _operands(op, context, *inputs)
+    operands = _operands(op, context, *inputs)
+    groups, _, gains = operands
     tops = p.custom_call(TopGains(), operands, gains.shape, gains.dtype)
     return p.detach(_as_criterion(_mean_over_groups(tops, groups), groups))
 

@@ -37,17 +37,16 @@ def log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def numbering(x: Tensor, axes: Sequence[int]) -> Tensor:
     """Each element's index among those that it is reduced with."""
-    number, stride = const(0, x.shape, x.dtype), 1
+    number = const(0, x.shape, x.dtype)
+    stride = 1
     for axis in sorted(axes, reverse=True):
-        number, stride = (
-            number + p.coordinate(x.shape, axis, x.dtype) * stride,
-            stride * factor(x.shape[axis]),
-        )
+        number = number + p.coordinate(x.shape, axis, x.dtype) * stride
+        stride *= factor(x.shape[axis])
     return number
 
 
 def first_extreme(reducer: p.Reducer, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """The index of the first maximum or minimum; 0 if there is none among NaNs."""
+    """The index of the first maximum or minimum; 0 if NaNs leave none."""
     first = p.reduce("min", where(x.eq(p.reduce(reducer, x, axes)), numbering(x, axes), inf), axes)
     return where(first < inf, first, 0)
 
@@ -66,7 +65,8 @@ _FORMULAS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
 
 def reduced_axes(op: OpContext) -> tuple[set[int], bool]:
     """The static axes that are reduced, and whether the dynamic ones are."""
-    (x,), static = op.inputs, set[int]()
+    (x,) = op.inputs
+    static: set[int] = set()
     axes = op["axisVec"] if "axisVec" in op.node.attributes else [op["axis"]]
     for axis in axes:
         if axis in (ALL, ALL_STATIC):
@@ -77,11 +77,12 @@ def reduced_axes(op: OpContext) -> tuple[set[int], bool]:
             raise op.error(
                 "only an operand with a batch axis and no sequence axis can be reduced over the batch"
             )
-    return static if x.shape else set(), ALL in axes or BATCH in axes
+    dynamic = ALL in axes or BATCH in axes
+    return (static if x.shape else set()), dynamic
 
 
 def _over_sequence(op: OpContext) -> bool:
-    """Whether this sums each sequence, which is the one thing that the primitive does along them."""
+    """Whether this sums each sequence. CNTK's primitive has no other reduction along the sequence axis."""
     return op.node.attributes.get("axis") == OPERAND_SEQUENCE and op["reductionOpName"] == "Sum"
 
 
@@ -90,7 +91,8 @@ def _infer(op: OpContext) -> Signature:
         return op.result(op.shapes[0], without_sequence_axis(op))
     if op["reductionOpName"] not in _FORMULAS:
         raise op.error(f"{op['reductionOpName']!r} is not a reduction")
-    (static, dynamic), keep = reduced_axes(op), op.node.attributes.get("reductionKeepDimensions", True)
+    static, dynamic = reduced_axes(op)
+    keep = op.node.attributes.get("reductionKeepDimensions", True)
     shape = [1 if i in static else n for i, n in enumerate(op.shapes[0]) if keep or i not in static]
     return op.result(shape, () if dynamic else None)
 
@@ -99,7 +101,9 @@ def _reduce(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
     if _over_sequence(op):
         return sequence_sum(context, x, op.inputs[0].axes)
     static, dynamic = reduced_axes(op)
-    axes = [0] * dynamic + sorted(len(x.shape) - 1 - axis for axis in static)
+    axes = sorted(len(x.shape) - 1 - axis for axis in static)
+    if dynamic:
+        axes.insert(0, 0)
     return reshape(_FORMULAS[op["reductionOpName"]](x, axes), context.shape(op.outputs[0]))
 
 

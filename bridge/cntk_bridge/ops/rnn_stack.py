@@ -1,7 +1,7 @@
 """OptimizedRNNStack: layers of recurrent cells, with all their weights in one array as cuDNN lays them out.
 
-First come the matrices, layer by layer and forwards before backwards: the input's, then the state's,
-each with a row for every unit of every gate. Then come the biases, two in the place of each such pair.
+First come the matrices, layer by layer and forwards before backwards: the input weights, then the recurrent
+weights, each with a row for every unit of every gate. Then comes a bias for each matrix, in the same order.
 """
 
 from __future__ import annotations
@@ -25,10 +25,11 @@ from cntk_bridge.ops.sequence_axes import sequence_axes
 from cntk_bridge.values.axis import UNKNOWN_AXES
 from cntk_bridge.values.shape import FREE
 
-_MOST_LAYERS, _MOST_WEIGHTS = 1024, 2**31 - 1
+_MOST_LAYERS = 1024
+_MOST_WEIGHTS = 2**31 - 1
 _tanh = partial(apply, Opcode.TANH)
-# From the input's and the state's products, their two biases and the last states, to the next states.
-Step = Callable[[Tensor, Tensor, Sequence[Tensor], Sequence[Tensor]], list[Tensor]]
+# Takes the input projection, the recurrent projection, their biases and the states. Gives the next states.
+CellStep = Callable[[Tensor, Tensor, Sequence[Tensor], Sequence[Tensor]], list[Tensor]]
 
 
 def _gates(x: Tensor, count: int) -> list[Tensor]:
@@ -41,22 +42,23 @@ def _summed(x: Tensor, h: Tensor, biases: Sequence[Tensor]) -> Tensor:
 
 
 def _lstm(x: Tensor, h: Tensor, biases: Sequence[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
-    admit, keep, candidate, emit = _gates(_summed(x, h, biases), 4)
-    memory = sigmoid(keep) * states[1] + sigmoid(admit) * _tanh(candidate)
-    return [sigmoid(emit) * _tanh(memory), memory]
+    input_gate, forget_gate, candidate, output_gate = _gates(_summed(x, h, biases), 4)
+    cell = sigmoid(forget_gate) * states[1] + sigmoid(input_gate) * _tanh(candidate)
+    return [sigmoid(output_gate) * _tanh(cell), cell]
 
 
 def _gru(x: Tensor, h: Tensor, biases: Sequence[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
-    """cuDNN resets after the state's product, not before it."""
-    given, own = _gates(x + biases[0], 3), _gates(h + biases[1], 3)
-    candidate = _tanh(given[2] + sigmoid(given[0] + own[0]) * own[2])
-    return [candidate + sigmoid(given[1] + own[1]) * (states[0] - candidate)]
+    """cuDNN applies the reset gate after the recurrent matmul, not before it."""
+    x_reset, x_update, x_candidate = _gates(x + biases[0], 3)
+    h_reset, h_update, h_candidate = _gates(h + biases[1], 3)
+    candidate = _tanh(x_candidate + sigmoid(x_reset + h_reset) * h_candidate)
+    return [candidate + sigmoid(x_update + h_update) * (states[0] - candidate)]
 
 
 class CellKind(NamedTuple):
     gates: int
     states: int
-    step: Step
+    step: CellStep
 
 
 _CELLS = {
@@ -68,19 +70,25 @@ _CELLS = {
 
 
 def _shifts(op: OpContext) -> tuple[int, ...]:
-    """For each direction, where a step finds the one that it follows."""
+    """For each direction, the offset of the time step that the recurrence reads."""
     return (-1, 1) if op["bidirectional"] else (-1,)
 
 
 def layer_widths(op: OpContext) -> list[int]:
     """For each matrix, in order, the size of what it multiplies."""
-    hidden, ways = op["hiddenSize"], len(_shifts(op))
-    inputs = [op.shapes[0][0], *[hidden * ways] * (op["numLayers"] - 1)]
-    return [width for size in inputs for width in (size, hidden) * ways]
+    hidden = op["hiddenSize"]
+    directions = len(_shifts(op))
+    widths = []
+    for layer in range(op["numLayers"]):
+        input_size = hidden * directions if layer else op.shapes[0][0]
+        widths += [input_size, hidden] * directions
+    return widths
 
 
 def _infer(op: OpContext) -> Signature:
-    (x, weights), hidden, axes = op.shapes, op["hiddenSize"], sequence_axes(op)
+    x, weights = op.shapes
+    hidden = op["hiddenSize"]
+    axes = sequence_axes(op)
     if op["recurrentOp"] not in _CELLS:
         raise op.error(f"recurrentOp must be one of {', '.join(_CELLS)}, not {op['recurrentOp']!r}")
     if hidden < 1 or not 1 <= op["numLayers"] <= _MOST_LAYERS:
@@ -98,19 +106,26 @@ def _infer(op: OpContext) -> Signature:
     return op.result((hidden * len(_shifts(op)),), axes)
 
 
-def _pieces(op: OpContext, weights: Tensor, rows: int) -> list[tuple[Tensor, Tensor]]:
+def _unpack_weights(op: OpContext, weights: Tensor, rows: int) -> list[tuple[Tensor, Tensor]]:
     """Each matrix with its bias."""
-    widths, flat = layer_widths(op), reshape(weights, (weights.size,))
-    pieces, start = [], 0
-    for shape in [*((rows, width) for width in widths), *[(1, rows)] * len(widths)]:
+    widths = layer_widths(op)
+    matrix_shapes = [(rows, width) for width in widths]
+    bias_shapes = [(1, rows) for _ in widths]
+    flat = reshape(weights, (weights.size,))
+    pieces = []
+    start = 0
+    for shape in matrix_shapes + bias_shapes:
         pieces.append(reshape(narrow(flat, 0, start, prod(shape)), shape))
         start += prod(shape)
     return list(zip(pieces[: len(widths)], pieces[len(widths) :], strict=True))
 
 
 def _lower(op: OpContext, context: LoweringContext, x: Tensor, weights: Tensor) -> Tensor:
-    cell, hidden, axes = _CELLS[op["recurrentOp"]], op["hiddenSize"], op.inputs[0].axes
-    pieces, shape = iter(_pieces(op, weights, cell.gates * hidden)), (x.shape[0], hidden)
+    cell = _CELLS[op["recurrentOp"]]
+    hidden = op["hiddenSize"]
+    axes = op.inputs[0].axes
+    pieces = iter(_unpack_weights(op, weights, cell.gates * hidden))
+    shape = (x.shape[0], hidden)
     # The forward states lie side by side in what is carried to the next minibatch.
     opening = delay.opening_states(context, op.node, (op["numLayers"] * cell.states * hidden,), x.dtype)
     forward: list[Tensor] = []
@@ -122,13 +137,16 @@ def _lower(op: OpContext, context: LoweringContext, x: Tensor, weights: Tensor) 
     for layer in range(op["numLayers"]):
         outputs = []
         for shift in _shifts(op):
-            (w, w_bias), (u, u_bias) = next(pieces), next(pieces)
+            w, w_bias = next(pieces)
+            u, u_bias = next(pieces)
             keys = [(op.node, layer, shift, i) for i in range(cell.states)]
             before = [previous(key, shift, len(forward) + i) for i, key in enumerate(keys)]
-            products = p.matmul(x, w, False, True), p.matmul(before[0], u, False, True)
-            after = cell.step(*products, (w_bias, u_bias), before)
+            from_input = p.matmul(x, w, transpose_b=True)
+            from_state = p.matmul(before[0], u, transpose_b=True)
+            after = cell.step(from_input, from_state, (w_bias, u_bias), before)
             context.program.definitions.update(zip(keys, after, strict=True))
-            forward += after if shift < 0 else []
+            if shift < 0:
+                forward += after
             outputs.append(after[0])
         x = p.concat(outputs, 1)
     context.carried[op.node] = p.concat([delay.last_rows(context, state, axes) for state in forward], 1)

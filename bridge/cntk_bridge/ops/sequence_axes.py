@@ -58,8 +58,10 @@ def result_like(op: OpContext, position: int, axes: Axes) -> Signature:
 
 def check_paired(op: OpContext) -> None:
     """Refuse two operands unless they are sequences on the same axes, with samples of one size."""
-    axes, (first, second) = {sequence_axes(op, 0), sequence_axes(op, 1)}, op.shapes
-    if len(axes - {UNKNOWN_AXES}) > 1 or (min((1, *first, *second)) > 0 and prod(first) != prod(second)):
+    known_axes = {sequence_axes(op, 0), sequence_axes(op, 1)} - {UNKNOWN_AXES}
+    first, second = op.shapes
+    sizes_known = all(n > 0 for n in (*first, *second))
+    if len(known_axes) > 1 or (sizes_known and prod(first) != prod(second)):
         raise op.error("the operands must have the same dynamic axes and the same size")
 
 
@@ -77,7 +79,7 @@ def as_rows(x: Tensor) -> Tensor:
 
 
 def take_rows(x: Tensor, index: Tensor, fill: float = 0) -> Tensor:
-    """A gather that leaves one-hot samples as indices, so that a product with them is still a look-up."""
+    """A gather that leaves one-hot samples as indices, so that a matmul with them is still a lookup."""
     source = unshaped(x)
     if source.op is not Opcode.ONE_HOT or source.shape[0] != x.shape[0] or fill:
         return p.gather(x, index, fill)
@@ -99,6 +101,7 @@ def reconciled(op: OpContext, context: LoweringContext, x: Tensor, have: Axes, w
     if len(have) < len(want):
         return take_rows(x, context.owners(want))
     problem = str(op.error("the operands' sequences must have the same lengths"))
+    # What a plan is specialised on is computed again for every minibatch, so this checks each of them.
     context.fixed(Derived(_check_lengths, Together((have, want)), (problem,)))
     return take_rows(x, p.coordinate((context.rows(want),), 0, INT32))
 

@@ -25,14 +25,16 @@ from cntk_bridge.values.axis import BATCH, UNKNOWN_AXES, Axis
 from cntk_bridge.values.layout import Layout, Numbers
 from cntk_bridge.values.shape import FREE, NDShape
 
-PADDING, NO_MASK = "sequenceUnpackPaddingValue", "sequenceUnpackSuppressMaskOutput"
-_STEPS = attrgetter("longest")
+PADDING = "sequenceUnpackPaddingValue"
+NO_MASK = "sequenceUnpackSuppressMaskOutput"
+_LONGEST = attrgetter("longest")
 
 
 def _infer_unpack(op: OpContext) -> list[Signature]:
-    (x,), axes = op.inputs, without_sequence_axis(op)
-    shapes = [x.shape if x.shape.IsUnknown else (*x.shape, FREE), (FREE,)]
-    return [op.result(shape, axes) for shape in shapes[: 1 if op[NO_MASK] else 2]]
+    (x,) = op.inputs
+    axes = without_sequence_axis(op)
+    padded = op.result(x.shape if x.shape.IsUnknown else (*x.shape, FREE), axes)
+    return [padded] if op[NO_MASK] else [padded, op.result((FREE,), axes)]
 
 
 def _padded_rows(layout: Layout) -> Numbers:
@@ -42,10 +44,11 @@ def _padded_rows(layout: Layout) -> Numbers:
 
 def _unpack(op: OpContext, context: LoweringContext, x: Tensor) -> list[Tensor]:
     axes = op.inputs[0].axes
-    cells = (context.rows((BATCH,)), context.fixed(Derived(_STEPS, axes)))
+    cells = (context.rows((BATCH,)), context.fixed(Derived(_LONGEST, axes)))
     index = context.derived(Derived(_padded_rows, axes), (volume(cells),))
     padded = reshape(take_rows(x, index, op[PADDING]), (*cells, *x.shape[1:]))
-    return [padded, reshape(cast(index >= 0, x.dtype), cells)][: len(op.outputs)]
+    mask = reshape(cast(index >= 0, x.dtype), cells)
+    return [padded] if op[NO_MASK] else [padded, mask]
 
 
 def _packed(op: OpContext, axes: Axes) -> Signature:
@@ -73,6 +76,7 @@ def _needs(node: Node) -> tuple[int, ...]:
 
 
 def _probe(position: int, x: Tensor) -> Tensor:
+    """The lengths: the second operand itself, or the length of the first operand's last axis."""
     return x if position else const(factor(x.shape[1]), x.shape[:1], INT32)
 
 
@@ -85,16 +89,17 @@ def _lay_out(node: Node, metadata: BatchMetadata, lengths: NDArray[Any] | None =
     return Layout(lengths)
 
 
-def _real_cells(layout: Layout, steps: int, problem: str) -> Numbers:
+def _unpadded_rows(layout: Layout, steps: int, problem: str) -> Numbers:
     if layout.steps > steps:
         raise ValueError(f"{problem} A sequence has {layout.steps} steps.")
     return layout.owners * steps + layout.positions
 
 
 def _to_sequence(op: OpContext, context: LoweringContext, x: Tensor, *others: Tensor) -> Tensor:
-    axes, steps = op.outputs[0].axes, factor(x.shape[1])
+    axes = op.outputs[0].axes
+    steps = factor(x.shape[1])
     problem = str(op.error("the operand's last axis is too short"))
-    index = context.derived(Derived(_real_cells, axes, (steps, problem)), (context.rows(axes),))
+    index = context.derived(Derived(_unpadded_rows, axes, (steps, problem)), (context.rows(axes),))
     return take_rows(reshape(x, (volume(x.shape[:2]), *x.shape[2:])), index)
 
 

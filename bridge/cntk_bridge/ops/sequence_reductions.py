@@ -51,10 +51,13 @@ def _reduction(kind: str) -> Op:
 
 
 def _shortcut(node: Node) -> Op | None:
+    """One operation in place of the block, if that pads each sequence and reduces along the padded axis."""
     if not isinstance(node.op, Block) or node.op.root.op_name != "ReduceElements":
         return None
-    settings, padded = node.op.root.attributes, node.op.root.inputs[0]
-    unpack, kind = padded.owner, settings.get("reductionOpName")
+    attributes = node.op.root.attributes
+    kind = attributes.get("reductionOpName")
+    padded = node.op.root.inputs[0]
+    unpack = padded.owner
     matches = (
         unpack
         and unpack.op is UNPACK
@@ -62,8 +65,8 @@ def _shortcut(node: Node) -> Op | None:
         and unpack.inputs == node.op.placeholders
         and kind in _FORMULAS
         and unpack.attributes[PADDING] == NEUTRAL[kind]
-        and settings.get("axis") in (Axis(-1), Axis(len(padded.signature.shape) - 1))
-        and settings.get("reductionKeepDimensions") is False
+        and attributes.get("axis") in (Axis(-1), Axis(len(padded.signature.shape) - 1))
+        and attributes.get("reductionKeepDimensions") is False
     )
     return _reduction(kind) if matches else None
 

@@ -26,8 +26,9 @@ from cntk_bridge.values.layout import Layout, Numbers
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import dtype_name
 
-SCALING, ADDITIVE = "newSequenceAxisLengthScalingFactor", "newSequenceAxisLengthAdditiveFactor"
-# A condition above 1 repeats its step. This bounds the memory that a wild one can ask for.
+SCALING = "newSequenceAxisLengthScalingFactor"
+ADDITIVE = "newSequenceAxisLengthAdditiveFactor"
+# A condition above 1 repeats its step. This bounds the memory that a huge one can ask for.
 _MOST_SAMPLES = 1 << 27
 _CHOSEN = attrgetter("chosen")
 
@@ -41,10 +42,10 @@ class Selection(Layout):
 def check_counts(node: Node, counts: NDArray[Any]) -> None:
     """Refuse numbers of chosen steps that the node's output cannot hold."""
     where = f"{node} of {node.inputs[-1]}"
-    if len(node.outputs[0].signature.axes) == 1 and (wrong := np.flatnonzero(counts != 1)).size:
+    if len(node.outputs[0].signature.axes) == 1 and (counts != 1).any():
+        wrong = np.flatnonzero(counts != 1)[0]
         raise ValueError(
-            f"{where} must give one step of each sequence, but gives {counts[wrong[0]]:.0f} "
-            f"of sequence {wrong[0]}."
+            f"{where} must give one step of each sequence, but gives {counts[wrong]:.0f} of sequence {wrong}."
         )
     if not counts.any():
         raise ValueError(f"{where} selects no step of any sequence, and a minibatch cannot be empty.")
@@ -53,11 +54,14 @@ def check_counts(node: Node, counts: NDArray[Any]) -> None:
 def _derived_axes(op: OpContext) -> Axes:
     if SCALING not in op.node.attributes:
         return Axis(f"whereNodeDynamicAxis_conditionVar_{op.operands[0].uid}"), BATCH
-    source, scaling, additive = op.inputs[0].axes[0], op[SCALING], op[ADDITIVE]
+    source = op.inputs[0].axes[0]
+    scaling, additive = op[SCALING], op[ADDITIVE]
     if scaling < 0 or (scaling == 0 and additive <= 0):
         raise op.error(f"no sequence has {scaling} times another's length plus {additive}")
-    if (scaling, additive) in ((0, 1), (1, 0)):
-        return (source, BATCH)[additive:]
+    if (scaling, additive) == (0, 1):  # one step of each sequence
+        return (BATCH,)
+    if (scaling, additive) == (1, 0):  # the same lengths
+        return source, BATCH
     change = f"plus_{additive}" if additive > 0 else f"minus_{-additive}"
     suffix = f"times_{scaling}_{change}" if scaling else f"fixedSliceOf_{additive}"
     return Axis(f"{source.Name}_{suffix}"), BATCH
@@ -78,7 +82,7 @@ def _running_sums(values: NDArray[np.float64], layout: Layout) -> NDArray[np.flo
 
 
 def _select(node: Node, metadata: BatchMetadata, condition: NDArray[Any]) -> Selection:
-    """A step comes as often as it takes to keep up with the running sum of the condition."""
+    """Repeat each step until the number of chosen steps reaches the running sum of the condition."""
     source: Layout = metadata[node.inputs[0].signature.axes]
     weights = condition.astype(np.float64)
     if len(weights) != source.samples or not np.abs(weights).sum() <= _MOST_SAMPLES:
@@ -90,8 +94,9 @@ def _select(node: Node, metadata: BatchMetadata, condition: NDArray[Any]) -> Sel
     if (repeats != weights).any() or repeats.min() < 0:
         # The margin lets three thirds make one step, not two.
         due = np.ceil(_running_sums(weights, source) * (1 - float(np.finfo(condition.dtype).eps))).clip(0)
-        apart = source.owners * float(_MOST_SAMPLES + 1)  # restarts the running maximum
-        due = np.maximum.accumulate(due + apart) - apart
+        # Lifting each sequence above all earlier ones makes the running maximum restart with it.
+        lift = source.owners * float(_MOST_SAMPLES + 1)
+        due = np.maximum.accumulate(due + lift) - lift
         repeats = np.where(source.positions > 0, np.diff(due, prepend=0), due).astype(np.int64)
     counts = np.bincount(source.owners, repeats, source.sequences)
     check_counts(node, counts)
@@ -117,7 +122,8 @@ def _packed_rows(selection: Selection, source: Layout, problem: str) -> Numbers:
 
 
 def _packed_index(op: OpContext, context: LoweringContext, x: Tensor, steps: Tensor) -> Tensor:
-    if (maker := op.operands[1].owner) is None or maker.op is not WHERE:
+    maker = op.operands[1].owner
+    if maker is None or maker.op is not WHERE:
         raise op.error("the second operand must be the result of Where")
     problem = str(op.error("the condition selects a step beyond the end of a sequence"))
     rows = Derived(_packed_rows, Together((maker, op.inputs[0].axes)), (problem,))
@@ -125,8 +131,9 @@ def _packed_index(op: OpContext, context: LoweringContext, x: Tensor, steps: Ten
 
 
 def _rows(op: OpContext, index: Tensor) -> Tensor:
-    """The whole numbers behind a PackedIndex, of which floats would lose the large ones."""
-    if (maker := op.operands[1].owner) is None or maker.op is not PACKED_INDEX:
+    """A PackedIndex's result before its cast to floats, which would round large indices."""
+    maker = op.operands[1].owner
+    if maker is None or maker.op is not PACKED_INDEX:
         raise op.error("the second operand must be the result of PackedIndex")
     return index.sources[0]
 

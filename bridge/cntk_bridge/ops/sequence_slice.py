@@ -1,4 +1,4 @@
-"""Lowers the block behind SequenceSlice, First and Last whole: the lengths alone say what it selects."""
+"""SequenceSlice, First and Last. Their block is lowered as one gather, found from the lengths alone."""
 
 from __future__ import annotations
 
@@ -31,10 +31,11 @@ def _is_number(var: Var, number: float) -> bool:
     return bool(var.stored_value().host == number)
 
 
-def _within(flags: Var, x: Var) -> int:
+def _marked_steps(flags: Var, x: Var) -> int:
     """n if the flags mark the first n steps of `x`, -n for its last n, and otherwise 0."""
     for op, sign in (PAST_VALUE, 1), (FUTURE_VALUE, -1):
-        if flags.owner and (shifted := _operands(flags, op)) and _is_number(shifted[1], 1):
+        shifted = _operands(flags, op)
+        if flags.owner and shifted and _is_number(shifted[1], 1):
             zeros = _operands(shifted[0], RECONCILE)
             if zeros and _is_number(zeros[0], 0) and zeros[1] is x:
                 return sign * int(flags.owner.attributes["offset"])
@@ -43,10 +44,11 @@ def _within(flags: Var, x: Var) -> int:
 
 def _bound(flags: Var, x: Var) -> tuple[int, int]:
     """The begin or the end that the flags stand for; (0, 0) if neither."""
-    if (terms := _operands(flags, MINUS)) and _is_number(terms[0], 1):
-        steps = _within(terms[1], x)
+    terms = _operands(flags, MINUS)
+    if terms and _is_number(terms[0], 1):
+        steps = _marked_steps(terms[1], x)
         return max(steps, 0), min(steps, 0)
-    steps = _within(flags, x)
+    steps = _marked_steps(flags, x)
     return min(steps, 0), max(steps, 0)
 
 
@@ -57,24 +59,28 @@ def slice_range(block: Block) -> tuple[int, int] | None:
     condition = indexed and _operands(indexed[1], WHERE)
     if not condition or block.placeholders != gathered[:1] or gathered[0] is not indexed[0]:
         return None
-    bounds = [_bound(flags, gathered[0]) for flags in _operands(condition[0], ELEMENT_TIMES) or condition]
+    # The condition is the flags for one bound, or the product of those for both.
+    factors = _operands(condition[0], ELEMENT_TIMES) or condition
+    bounds = [_bound(flags, gathered[0]) for flags in factors]
     begin, end = bounds[0][0], bounds[-1][1]
-    return (begin, end) if bool(begin) + bool(end) == len(bounds) else None
+    recognised = [bound for bound in (begin, end) if bound]
+    return (begin, end) if len(recognised) == len(factors) else None
 
 
-def _place(index: int, lengths: Numbers) -> Numbers:
+def _clamped(index: int, lengths: Numbers) -> Numbers:
+    """The step that a slice's bound means in each sequence. A negative bound counts from the end."""
     return np.minimum(lengths, index) if index >= 0 else np.maximum(lengths + index, 0)
 
 
 def _lay_out(begin: int, end: int, node: Node, metadata: BatchMetadata) -> Layout:
     lengths = metadata[node.inputs[-1].signature.axes].lengths
-    counts = np.maximum((_place(end, lengths) if end else lengths) - _place(begin, lengths), 0)
+    counts = np.maximum((_clamped(end, lengths) if end else lengths) - _clamped(begin, lengths), 0)
     check_counts(node, counts)
     return Layout(counts) if len(node.outputs[0].signature.axes) == 2 else Layout.uniform(len(counts), 1)
 
 
 def _rows(sliced: Layout, source: Layout, begin: int) -> Numbers:
-    firsts = source.starts + _place(begin, source.lengths)
+    firsts = source.starts + _clamped(begin, source.lengths)
     return firsts.repeat(sliced.lengths) + sliced.positions
 
 

@@ -13,7 +13,7 @@ from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.values.axis import END_STATIC, Axis
 from cntk_bridge.values.shape import NDShape
 
-# How many axes an operand can be extended to by naming an axis that it lacks. CNTK's tensors end there.
+# Naming an axis that an operand lacks extends it, up to the largest rank that CNTK's tensors have.
 _MOST_AXES = 12
 
 
@@ -32,9 +32,11 @@ def extended(shape: NDShape, rank: int) -> tuple[int, ...]:
 
 
 def _infer_reshape(op: OpContext) -> Signature:
-    (shape,), new, settings = op.shapes, NDShape(op["newShape"]), op.node.attributes
-    begin = position(op, settings.get("beginAxis", Axis(0)), len(shape))
-    end = position(op, settings.get("endAxis", END_STATIC), len(shape))
+    (shape,) = op.shapes
+    new = NDShape(op["newShape"])
+    attributes = op.node.attributes
+    begin = position(op, attributes.get("beginAxis", Axis(0)), len(shape))
+    end = position(op, attributes.get("endAxis", END_STATIC), len(shape))
     if not begin <= end <= len(shape):
         raise op.error(f"axes {begin} to {end} are not a range among the operand's {len(shape)}")
     if new.IsUnknown or 0 in new or sum(n < 0 for n in new) > 1:
@@ -56,8 +58,9 @@ def _infer_squeeze(op: OpContext) -> Signature:
         return op.result(n for n in shape if n != 1)
     axes = op["axisVec"] if "axisVec" in op.node.attributes else [op["axis"]]
     dropped = {op.axis(axis, len(shape)) for axis in axes}
-    if long := [axis for axis in dropped if shape[axis] > 1]:
-        raise op.error(f"axis {long[0]} has length {shape[long[0]]}, not 1")
+    for axis in dropped:
+        if shape[axis] > 1:
+            raise op.error(f"axis {axis} has length {shape[axis]}, not 1")
     return op.result(n for axis, n in enumerate(shape) if axis not in dropped)
 
 
@@ -74,7 +77,9 @@ def axis_order(op: OpContext) -> list[int]:
             raise op.error(f"{order} is not a permutation of the axes")
         return order
     a, b = (position(op, op[name], rank) for name in ("axis1", "axis2"))
-    return [{a: b, b: a}.get(axis, axis) for axis in range(max(rank, a + 1, b + 1))]
+    order = list(range(max(rank, a + 1, b + 1)))
+    order[a], order[b] = b, a
+    return order
 
 
 def _infer_transpose(op: OpContext) -> Signature:

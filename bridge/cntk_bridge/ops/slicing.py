@@ -12,6 +12,7 @@ from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops.elementwise import aligned, common_length
 from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.ops.shaping import extended, position
+from cntk_bridge.values.axis import Axis
 from cntk_bridge.values.shape import INFERRED
 
 
@@ -23,18 +24,25 @@ class PaddingMode(IntEnum):
     SYMMETRICPAD = 2
 
 
-def _cuts(op: OpContext) -> dict[int, tuple[int, int, int]]:
-    """The first index, the length and the step for each sliced axis. The length may stay open."""
-    (shape,), settings, cuts = op.shapes, op.node.attributes, {}
-    if "axisVec" in settings:
+def slice_attributes(op: OpContext) -> list[tuple[Axis, int, int, int]]:
+    """The axis, begin index, end index and stride of each cut, from either of the two forms in files."""
+    attributes = op.node.attributes
+    if "axisVec" in attributes:
         axes, begins, ends = op["axisVec"], op["beginIndexVec"], op["endIndexVec"]
-        steps = settings.get("sliceStridesVec", [1] * len(axes))
+        steps = attributes.get("sliceStridesVec", [1] * len(axes))
     else:
         axes, begins, ends = [op["axis"]], [op["beginIndex"]], [op["endIndex"]]
-        steps = [settings.get("sliceStrides", 1)]
+        steps = [attributes.get("sliceStrides", 1)]
     if not len(axes) == len(begins) == len(ends) == len(steps):
         raise op.error("each axis needs one begin index, one end index and one stride")
-    for named, begin, end, step in zip(axes, begins, ends, steps, strict=True):
+    return list(zip(axes, begins, ends, steps, strict=True))
+
+
+def _cuts(op: OpContext) -> dict[int, tuple[int, int, int]]:
+    """The first index, the length and the step for each sliced axis. A length may stay free or inferred."""
+    (shape,) = op.shapes
+    cuts: dict[int, tuple[int, int, int]] = {}
+    for named, begin, end, step in slice_attributes(op):
         axis = op.axis(named, len(shape))
         n = shape[axis]
         if step == 0:
@@ -42,7 +50,8 @@ def _cuts(op: OpContext) -> dict[int, tuple[int, int, int]]:
         if n < 0 and (begin < 0 or end <= 0):
             cuts[axis] = (0, n, step)
             continue
-        first, stop = begin + n * (begin < 0), end + n * (end <= 0)
+        first = begin + n if begin < 0 else begin
+        stop = end + n if end <= 0 else end
         # An axis that is named again is cut from what the earlier cut has left.
         start, left, stride = cuts.get(axis, (0, n, 1))
         if first >= stop or (left >= 0 and (first < 0 or stop > left)):
@@ -69,14 +78,17 @@ def spliced_axis(op: OpContext) -> int:
 
 def _infer_splice(op: OpContext) -> Signature:
     along = spliced_axis(op)
-    rank, shape = max(along + 1, *map(len, op.shapes)), []
+    rank = max(along + 1, *map(len, op.shapes))
+    shape = []
     for axis, lengths in enumerate(zip(*(extended(x, rank) for x in op.shapes), strict=True)):
         if axis != along:
             shape.append(common_length(op, lengths))
+        elif INFERRED in lengths:
+            shape.append(INFERRED)
+        elif min(lengths) < 0:  # free
+            shape.append(min(lengths))
         else:
-            shape.append(
-                INFERRED if INFERRED in lengths else min(lengths) if min(lengths) < 0 else sum(lengths)
-            )
+            shape.append(sum(lengths))
     return op.result(shape)
 
 
@@ -86,35 +98,34 @@ def _splice(op: OpContext, context: LoweringContext, *operands: Tensor) -> Tenso
     parts = [aligned(x, len(shape) - 1) for x in operands]
     parts = [expand(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :])) for x in parts]
     # Images stay in the order that a convolution left them in.
-    order = next(filter(None, map(restoring_order, parts)), [*range(len(shape))])
+    orders = [restoring_order(x) for x in parts]
+    order = next((x for x in orders if x), list(range(len(shape))))
     joined = p.concat([permute(x, order) for x in parts], order.index(axis))
-    return permute(joined, [*map(order.index, range(len(order)))])
+    return permute(joined, [order.index(i) for i in range(len(order))])
 
 
 def _infer_pad(op: OpContext) -> Signature:
-    (shape,), heads, feet, mode = op.shapes, op["paddingHead"], op["paddingFoot"], op["paddingMode"]
+    (shape,) = op.shapes
+    heads, feet = op["paddingHead"], op["paddingFoot"]
+    mode = op["paddingMode"]
     if mode not in tuple(PaddingMode):
         raise op.error(f"{mode} is not a padding mode")
     if not len(heads) == len(feet) == len(shape) or min((*heads, *feet), default=0) < 0:
         raise op.error(f"head {heads} and foot {feet} must each give a count for every axis")
     margins = list(zip(shape, heads, feet, strict=True))
     for axis, (n, head, foot) in enumerate(margins):
-        if (
-            mode != PaddingMode.CONSTANTPAD
-            and n > 0
-            and max(head, foot) > n - (mode == PaddingMode.REFLECTPAD)
-        ):
+        mirrorable = n - 1 if mode == PaddingMode.REFLECTPAD else n
+        if mode != PaddingMode.CONSTANTPAD and n > 0 and max(head, foot) > mirrorable:
             raise op.error(f"axis {axis} is too short to mirror {max(head, foot)} elements")
     return op.result(n if n < 0 else head + n + foot for n, head, foot in margins)
 
 
 def _pad(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
-    mode, margins = (
-        op["paddingMode"],
-        zip(op.shapes[0], op["paddingHead"], op["paddingFoot"], strict=True),
-    )
+    mode = op["paddingMode"]
+    skip = 1 if mode == PaddingMode.REFLECTPAD else 0  # a reflection leaves out the edge itself
+    margins = zip(op.shapes[0], op["paddingHead"], op["paddingFoot"], strict=True)
     for i, (n, head, foot) in enumerate(margins):
-        axis, skip = -1 - i, int(mode == PaddingMode.REFLECTPAD)
+        axis = -1 - i
         if mode == PaddingMode.CONSTANTPAD:
             x = narrow(x, axis, -head, head + n + foot, fill=op["paddingConstantValue"])
         else:

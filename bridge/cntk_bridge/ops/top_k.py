@@ -15,12 +15,15 @@ from cntk_bridge.values.axis import Axis
 
 
 def _infer(op: OpContext) -> list[Signature]:
-    (shape,), k = op.shapes, op["numItems"]
+    (shape,) = op.shapes
+    k = op["numItems"]
     if op.axis(op.node.attributes.get("axis", Axis(0)), max(len(shape), 1)) != 0:
         raise op.error("the primitive works along axis 0")
-    if k < 1 or 0 <= (*shape, 1)[0] < k:
+    length = shape[0] if shape else 1
+    if k < 1 or 0 <= length < k:
         raise op.error(f"k must be from 1 to the length of the axis, not {k}")
-    return [op.result((k, *shape[1:]) if shape else ())] * 2
+    result = op.result((k, *shape[1:]) if shape else ())
+    return [result, result]
 
 
 def _top_k(op: OpContext, context: LoweringContext, x: Tensor) -> list[Tensor]:

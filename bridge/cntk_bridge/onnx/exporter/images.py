@@ -20,13 +20,13 @@ from cntk_bridge.ops.pooling import PoolingType
 Margins = Sequence[tuple[int, int]]
 
 
-def _margins(move: Slide, length: int) -> tuple[int, int]:
+def _margins(slide: Slide, length: int) -> tuple[int, int]:
     """From the start of the first window to the image, and from the image to the end of the last."""
     if length < 0:
-        before = (move.span - 1) // 2 if move.auto else move.lower
-        return before, move.padding - before
-    window = move.window(length)
-    return window.before, (window.count - 1) * move.stride + move.span - length - window.before
+        before = (slide.span - 1) // 2 if slide.auto_pad else slide.lower_pad
+        return before, slide.padding - before
+    window = slide.window(length)
+    return window.before, (window.count - 1) * slide.stride + slide.span - length - window.before
 
 
 def _pads(margins: Margins, others: int = 0) -> list[int]:
@@ -38,57 +38,63 @@ def _padded(x: Term, margins: Margins) -> Term:
     return x.op("Pad", pads) if any(pads := _pads(margins, 2)) else x
 
 
-def _trimmed(x: Term, moves: Sequence[Slide], margins: Margins) -> Term:
+def _trimmed(x: Term, slides: Sequence[Slide], margins: Margins) -> Term:
     """Without the cells that the windows leave out. ONNX itself ignores less than a stride at the end."""
-    for axis, (move, (before, after)) in enumerate(zip(moves, margins, strict=True), 2):
-        if before < 0 or after <= -move.stride:
+    for axis, (slide, (before, after)) in enumerate(zip(slides, margins, strict=True), 2):
+        if before < 0 or after <= -slide.stride:
             x = x.op("Slice", [max(-before, 0)], [after if after < 0 else END], [axis])
     return x
 
 
-def _settings(moves: Sequence[Slide], margins: Margins) -> dict[str, Any]:
-    sizes, strides = [x.size for x in moves], [x.stride for x in moves]
+def _settings(slides: Sequence[Slide], margins: Margins) -> dict[str, Any]:
+    sizes, strides = [x.size for x in slides], [x.stride for x in slides]
     return {"kernel_shape": sizes, "strides": strides, "pads": _pads(margins)}
 
 
-def _varies(move: Slide, length: int) -> bool:
+def _varies(slide: Slide, length: int) -> bool:
     """Whether the padding depends on a free dimension."""
-    return length < 0 and move.stride > 1 and (move.auto or move.round_up or move.upper >= move.size)
+    return (
+        length < 0
+        and slide.stride > 1
+        and (slide.auto_pad or slide.ceil_mode or slide.upper_pad >= slide.size)
+    )
 
 
-def _space(moves: Sequence[Slide], image: Sequence[int], channels: bool) -> tuple[list[Slide], Margins]:
+def _space(slides: Sequence[Slide], image: Sequence[int], channels: bool) -> tuple[list[Slide], Margins]:
     """The spatial axes, in ONNX's order. Padding that varies is left to `_fitted`."""
-    pairs = list(zip(moves, image, strict=True))[::-1][channels:]
-    return [move for move, _ in pairs], [(0, 0) if _varies(*pair) else _margins(*pair) for pair in pairs]
+    pairs = list(zip(slides, image, strict=True))[::-1][channels:]
+    return [slide for slide, _ in pairs], [(0, 0) if _varies(*pair) else _margins(*pair) for pair in pairs]
 
 
-def _fitted(x: Term, moves: Sequence[Slide], image: Sequence[int], fill: float = 0) -> Term:
+def _fitted(x: Term, slides: Sequence[Slide], image: Sequence[int], fill: float = 0) -> Term:
     """With the padding that varies, worked out from the image's size."""
-    for axis, (move, length) in enumerate(zip(moves, image, strict=True)):
-        if _varies(move, length):
-            travel = x.length(-1 - axis).unsqueeze([0]) + (move.padding - move.span)
-            overhang = (-travel).op("Mod", move.stride) if move.round_up else -travel.op("Mod", move.stride)
-            before = overhang / 2 + (move.span - 1) // 2 if move.auto else x.like([move.lower])
-            x = x.op("Pad", concat([before, overhang + move.padding - before]), fill, [-1 - axis])
+    for axis, (slide, length) in enumerate(zip(slides, image, strict=True)):
+        if _varies(slide, length):
+            travel = x.length(-1 - axis).unsqueeze([0]) + (slide.padding - slide.span)
+            overhang = (
+                (-travel).op("Mod", slide.stride) if slide.ceil_mode else -travel.op("Mod", slide.stride)
+            )
+            before = overhang / 2 + (slide.span - 1) // 2 if slide.auto_pad else x.like([slide.lower_pad])
+            x = x.op("Pad", concat([before, overhang + slide.padding - before]), fill, [-1 - axis])
     return x
 
 
 def _convolution(op: OpContext, context: ExportContext, kernel: Term, x: Term) -> Term:
     if op.shapes[1][-1] < 0:
         raise refusal(op, "the number of its channels is not known")
-    moves, maps, groups, image, mapped = convolution.arrangement(op)
+    slides, maps, groups, image, mapped = convolution.geometry_of(op)
     rank, total = len(image), prod(maps)
     # Otherwise the windows slide along the channels too, as along one more axis of a grey image.
-    channels = rank > 1 and moves[-1].window(image[-1]) == Window(1, image[-1], image[-1])
+    channels = rank > 1 and slides[-1].window(image[-1]) == Window(1, image[-1], image[-1])
     # A transposed convolution gives the shortest image, whose padding is the same for any number of windows.
-    typical = [move.shortest(move.span + 1) if n < 0 else n for move, n in zip(moves, image, strict=True)]
-    space, margins = _space(moves, typical if op["transpose"] else image, channels)
-    weights = [total, image[-1] // groups if channels else 1, *(move.size for move in space)]
+    typical = [slide.shortest(slide.span + 1) if n < 0 else n for slide, n in zip(slides, image, strict=True)]
+    space, margins = _space(slides, typical if op["transpose"] else image, channels)
+    weights = [total, image[-1] // groups if channels else 1, *(slide.size for slide in space)]
     if tuple(weights) != op.shapes[0][::-1]:
         kernel = kernel.op("Reshape", weights)
-    settings = _settings(space, margins) | {"dilations": [move.dilation for move in space], "group": groups}
+    settings = _settings(space, margins) | {"dilations": [slide.dilation for slide in space], "group": groups}
     # CNTK's result has each axis's maps just outside its windows; ONNX's has all maps first.
-    counts = [move.count(n) for move, n in zip(moves, image, strict=True)][::-1]
+    counts = [slide.count(n) for slide, n in zip(slides, image, strict=True)][::-1]
     apart, order = [*maps[::-1], *counts], [axis for i in range(rank) for axis in (i, rank + i)]
     usual, x = channels and total == maps[-1], with_rows(x, op.inputs[1])
     if op["transpose"]:
@@ -98,7 +104,7 @@ def _convolution(op: OpContext, context: ExportContext, kernel: Term, x: Term) -
             x = reshaped(op, x, [total, *counts[channels:]])
         y = _padded(x.op("ConvTranspose", kernel, **settings), [(-a, -b) for a, b in margins])
         return as_output(op, y if channels else y.op("Squeeze", [1]))
-    x = _fitted(x, moves, image)
+    x = _fitted(x, slides, image)
     y = _trimmed(x if channels else x.unsqueeze([1]), space, margins).op("Conv", kernel, **settings)
     if total == 1 and not channels:
         y = y.op("Squeeze", [1])
@@ -112,24 +118,28 @@ class _PoolingInput:
 
     def __init__(self, op: OpContext, x: Term, operand: int, attribute: str, fill: float = 0) -> None:
         shape = op.shapes[operand]
-        moves = pooling.moves_of(op, shape, attribute)
-        self.channels = len(shape) > 1 and (moves[-1].size, moves[-1].stride, moves[-1].padding) == (1, 1, 0)
-        self.moves, margins = _space(moves, shape, self.channels)
+        slides = pooling.slides_of(op, shape, attribute)
+        self.channels = len(shape) > 1 and (slides[-1].size, slides[-1].stride, slides[-1].padding) == (
+            1,
+            1,
+            0,
+        )
+        self.slides, margins = _space(slides, shape, self.channels)
         # ONNX has no window that is all padding. Those give 0, so they are padding of the result.
-        pairs = list(zip(self.moves, margins, strict=True))
-        self.empty = [(self._empty(move, a), self._empty(move, b)) for move, (a, b) in pairs]
+        pairs = list(zip(self.slides, margins, strict=True))
+        self.empty = [(self._empty(slide, a), self._empty(slide, b)) for slide, (a, b) in pairs]
         self.margins = [
-            (a - first * move.stride, b - last * move.stride)
-            for (move, (a, b)), (first, last) in zip(pairs, self.empty, strict=True)
+            (a - first * slide.stride, b - last * slide.stride)
+            for (slide, (a, b)), (first, last) in zip(pairs, self.empty, strict=True)
         ]
-        self.varies = any(map(_varies, moves, shape))
-        image = _fitted(with_rows(x, op.inputs[operand]), moves, shape, fill)
-        self.inner = _trimmed(self.enter(image), self.moves, self.margins)
-        self.settings = _settings(self.moves, self.margins)
+        self.varies = any(map(_varies, slides, shape))
+        image = _fitted(with_rows(x, op.inputs[operand]), slides, shape, fill)
+        self.inner = _trimmed(self.enter(image), self.slides, self.margins)
+        self.settings = _settings(self.slides, self.margins)
 
     @staticmethod
-    def _empty(move: Slide, margin: int) -> int:
-        return max((margin - move.size) // move.stride + 1, 0)
+    def _empty(slide: Slide, margin: int) -> int:
+        return max((margin - slide.size) // slide.stride + 1, 0)
 
     def enter(self, x: Term) -> Term:
         return x if self.channels else x.unsqueeze([1])
@@ -170,7 +180,8 @@ def _unpooling(op: OpContext, context: ExportContext, pooled: Term, x: Term) -> 
     zeros = x.like(0).op("Expand", pool.inner.op("Size").unsqueeze([0]))
     spread = zeros.op("ScatterElements", chosen.op("Reshape", [-1]), values.op("Reshape", [-1]))
     left_out = [
-        (-a, -b * (a < 0 or b <= -move.stride)) for move, (a, b) in zip(pool.moves, pool.margins, strict=True)
+        (-a, -b * (a < 0 or b <= -slide.stride))
+        for slide, (a, b) in zip(pool.slides, pool.margins, strict=True)
     ]
     return pool.leave(op, _padded(spread.op("Reshape", shape), left_out))
 
