@@ -25,7 +25,7 @@ def write(model: onnx.ModelProto, path: FilePath) -> None:
 
 
 def read(path: FilePath) -> onnx.ModelProto:
-    """With its external data, which the library takes only from plain files in the model's folder."""
+    """The model with its external data, which the onnx library reads only from plain files beside it."""
     with Path(path).open("rb") as file:
         size = Path(path).stat().st_size
         if not 0 < size <= MAXIMUM_PROTOBUF:
@@ -36,18 +36,18 @@ def read(path: FilePath) -> onnx.ModelProto:
             model = onnx.ModelProto()
     if not (model.ir_version and model.graph.output and model.opset_import):
         raise ValueError("it is cut short, damaged or not in the ONNX format")
-    with _complaints("its external data cannot be read"):
+    with _as_value_error("its external data cannot be read"):
         onnx.load_external_data_for_model(model, str(Path(path).absolute().parent))
     return model
 
 
 def check(model: onnx.ModelProto) -> None:
-    with _complaints("it is not valid ONNX"):
+    with _as_value_error("it is not valid ONNX"):
         onnx.checker.check_model(model)
 
 
 @contextmanager
-def _complaints(problem: str) -> Iterator[None]:
+def _as_value_error(problem: str) -> Iterator[None]:
     try:
         yield
     except (ValidationError, EncodeError, RuntimeError, TypeError, ValueError) as error:

@@ -11,10 +11,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-_COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
-_RESULT_TYPES = dict.fromkeys(_COMPARISONS, "bool") | dict.fromkeys(
-    ("ArgMax", "ArgMin", "NonZero", "Shape", "Size"), "int64"
-)
+# The operators whose result does not have the type of their first operand.
+_RESULT_TYPES = {
+    **dict.fromkeys(("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"), "bool"),
+    **dict.fromkeys(("ArgMax", "ArgMin", "NonZero", "Shape", "Size"), "int64"),
+}
 
 
 class Names:
@@ -24,7 +25,8 @@ class Names:
         self._uses: dict[str, int] = {}
 
     def new(self, wanted: str) -> str:
-        name = wanted = wanted.encode(errors="backslashreplace").decode()  # lone surrogates are not UTF-8
+        wanted = wanted.encode(errors="backslashreplace").decode()  # lone surrogates are not UTF-8
+        name = wanted
         while name in self._uses:
             self._uses[wanted] += 1
             name = f"{wanted}_{self._uses[wanted]}"
@@ -34,12 +36,15 @@ class Names:
 
 @dataclass(frozen=True)
 class Term:
-    """A named tensor. Among an operator's operands, a number takes its type, and a list is int64."""
+    """A named tensor of the ONNX graph. Each method adds a node that takes it as its first operand.
+
+    Among the other operands, a number becomes a constant of this tensor's type, and a list one of int64.
+    """
 
     builder: Builder = field(repr=False)
     name: str
     dtype: str
-    truth: Term | None = None  # the comparison that it is the 0 or 1 of
+    truth: Term | None = None  # the Boolean tensor that this one was cast from, if any
 
     def op(self, op_type: str, *others: Any, **attributes: Any) -> Term:
         return self.ops(op_type, [_RESULT_TYPES.get(op_type, self.dtype)], *others, **attributes)[0]
@@ -59,19 +64,21 @@ class Term:
         return replace(x, truth=self) if self.dtype == "bool" else x
 
     def unsqueeze(self, axes: Iterable[int]) -> Term:
-        return self.op("Unsqueeze", listed) if (listed := list(axes)) else self
+        axes = list(axes)
+        return self.op("Unsqueeze", axes) if axes else self
 
     def transpose(self, order: Sequence[int]) -> Term:
         return self if list(order) == sorted(order) else self.op("Transpose", perm=list(order))
 
     def reduce(self, kind: str, axes: Iterable[int], keep: bool = True) -> Term:
-        return self.op(f"Reduce{kind}", listed, keepdims=int(keep)) if (listed := list(axes)) else self
+        axes = list(axes)
+        return self.op(f"Reduce{kind}", axes, keepdims=int(keep)) if axes else self
 
     def length(self, axis: int) -> Term:
         """The length of an axis, as a scalar."""
         return self.op("Shape").op("Gather", self.builder.constant(axis, "int64"))
 
-    def count_up(self) -> Term:
+    def arange(self) -> Term:
         """The numbers from 0 to below this scalar."""
         return self.like(0).op("Range", self, 1)
 
@@ -123,13 +130,14 @@ def type_code(dtype: str) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def described(x: Term, shape: Sequence[int | str | None] | None = None) -> onnx.ValueInfoProto:
+def value_info(x: Term, shape: Sequence[int | str | None] | None = None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(x.name, type_code(x.dtype), shape)
 
 
 class Builder:
     def __init__(self) -> None:
-        self.names, self.node_names = Names(), Names()
+        self.names = Names()
+        self.node_names = Names()
         self.nodes: list[onnx.NodeProto] = []
         self._outermost = self.nodes
         self._constants: dict[Hashable, Term] = {}
@@ -139,18 +147,19 @@ class Builder:
 
     def node(self, op_type: str, inputs: Iterable[Term], dtypes: Iterable[str], **named: Any) -> list[Term]:
         results = [self.term(f"/{op_type}", dtype) for dtype in dtypes]
-        names = [x.name for x in inputs], [x.name for x in results]
-        self.nodes.append(helper.make_node(op_type, *names, **named))
+        node = helper.make_node(op_type, [x.name for x in inputs], [x.name for x in results], **named)
+        self.nodes.append(node)
         return results
 
     def constant(self, value: Any, dtype: str) -> Term:
         array = np.asarray(value, dtype)
-        if (key := (dtype, array.shape, array.tobytes())) not in self._constants:
+        key = (dtype, array.shape, array.tobytes())
+        if key not in self._constants:
             self._constants[key] = self.new_constant(array, "/Constant")
         return self._constants[key]
 
     def new_constant(self, array: Any, name: str) -> Term:
-        """It is in the outermost graph, where every loop can see it."""
+        """A constant that is not shared with equal ones. It goes in the outermost graph, for all loops."""
         x = self.term(name, array.dtype.name)
         self._outermost.append(
             helper.make_node("Constant", [], [x.name], value=numpy_helper.from_array(array))
@@ -159,16 +168,20 @@ class Builder:
 
     @contextmanager
     def subgraph(self) -> Iterator[list[onnx.NodeProto]]:
-        outer, self.nodes = self.nodes, []
+        outer = self.nodes
+        self.nodes = []
         yield self.nodes
         self.nodes = outer
 
 
-def needed(nodes: Sequence[onnx.NodeProto], names: set[str]) -> list[onnx.NodeProto]:
+def live_nodes(nodes: Sequence[onnx.NodeProto], names: set[str]) -> list[onnx.NodeProto]:
     """The nodes that these tensors depend on. The names of what they read are added to `names`."""
     kept = []
     for node in reversed(nodes):
         if not names.isdisjoint(node.output):
             kept.append(node)
-            names.update(node.input, *(inner.input for x in node.attribute for inner in x.g.node))
+            names.update(node.input)
+            for attribute in node.attribute:
+                for inner in attribute.g.node:  # a loop's body can read the outer graph
+                    names.update(inner.input)
     return kept[::-1]

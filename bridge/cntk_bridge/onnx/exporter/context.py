@@ -15,7 +15,7 @@ from cntk_bridge.onnx.exporter.builder import Builder, Term
 from cntk_bridge.onnx.exporter.layout import SequenceTensors
 from cntk_bridge.values.axis import Axis
 
-# Takes the site, the context and a term for each operand; gives a term for each output.
+# Takes the op context, the export context and a term for each operand. Gives a term for each output.
 Rule = Callable[..., Term | Sequence[Term]]
 
 
@@ -30,17 +30,18 @@ def refusal(op: OpContext, problem: str) -> NotImplementedError:
 
 
 def rank(signature: Signature) -> int:
-    return bool(signature.axes) + len(signature.shape)
+    return len(signature.shape) + (1 if signature.axes else 0)
 
 
 def aligned(x: Term, signature: Signature, static_rank: int) -> Term:
-    """Ready to broadcast with that many static axes. ONNX itself adds those that no row axis precedes."""
+    """With the missing static axes inserted after the row axis. Without one, ONNX's broadcasting does it."""
     return x.unsqueeze(range(1, 1 + static_rank - len(signature.shape))) if signature.axes else x
 
 
 def broadcastable(op: OpContext, operands: Iterable[Term]) -> list[Term]:
-    most = max(map(len, op.shapes[: len(operands := list(operands))]))
-    return [aligned(x, signature, most) for x, signature in zip(operands, op.inputs, strict=False)]
+    pairs = list(zip(operands, op.inputs, strict=False))
+    static_rank = max(len(signature.shape) for _, signature in pairs)
+    return [aligned(x, signature, static_rank) for x, signature in pairs]
 
 
 def with_rows(x: Term, signature: Signature) -> Term:
@@ -58,4 +59,4 @@ def reshaped(op: OpContext, x: Term, lengths: Iterable[int], rows: bool = True) 
     wanted = [max(n, -1) for n in lengths]
     if wanted.count(-1) > 1:
         raise refusal(op, "it has more than one free dimension; give the input a fixed shape")
-    return x.op("Reshape", [0] * rows + wanted)
+    return x.op("Reshape", [0, *wanted] if rows else wanted)

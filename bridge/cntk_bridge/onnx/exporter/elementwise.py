@@ -26,7 +26,7 @@ def _power(base: Term, exponent: Term) -> Term:
 
 
 def _log_plus(a: Term, b: Term) -> Term:
-    gap = where(a.eq(b), 0, (a - b).op("Abs"))  # equal infinities have no difference
+    gap = where(a.eq(b), 0, (a - b).op("Abs"))  # the difference of equal infinities is NaN
     return a.op("Max", b) + ((-gap).op("Exp") + 1).op("Log")
 
 
@@ -43,7 +43,7 @@ def _rule(formula: Callable[..., Term]) -> Rule:
 
 
 def _clip(op: OpContext, context: ExportContext, *operands: Term) -> Term:
-    """ONNX's own takes only scalar bounds, and differs if they are the wrong way round."""
+    """ONNX's Clip takes only scalar bounds, and differs from CNTK's if the lower one is the larger."""
     bounds = [
         np.asarray(var.stored_value()) for var in op.operands[1:] if var.stored and not var.signature.shape
     ]
@@ -57,8 +57,8 @@ def _filled(op: OpContext, context: ExportContext, x: Term) -> Term:
     return x.like(op["fillValue"]).op("Expand", x.op("Shape"))
 
 
-_SAME = "Abs Acos Asin Asinh Atan Atanh Cos Cosh Equal Exp Floor Greater Less Sigmoid Sin Sinh Tan Tanh"
-_OPERATORS = {name: name for name in _SAME.split()} | {
+_SAME_NAME = "Abs Acos Asin Asinh Atan Atanh Cos Cosh Equal Exp Floor Greater Less Sigmoid Sin Sinh Tan Tanh"
+_OPERATORS = {name: name for name in _SAME_NAME.split()} | {
     "ELU": "Elu",
     "ElementTimes": "Mul",
     "GreaterEqual": "GreaterOrEqual",

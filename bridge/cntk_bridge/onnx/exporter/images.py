@@ -30,12 +30,16 @@ def _margins(slide: Slide, length: int) -> tuple[int, int]:
 
 
 def _pads(margins: Margins, others: int = 0) -> list[int]:
-    """The positive margins, in ONNX's order, after so many other axes."""
-    return [n for side in zip(*margins, strict=True) for n in (*[0] * others, *(max(x, 0) for x in side))]
+    """ONNX's `pads` for the positive margins: all beginnings, then all ends. `others` axes come first."""
+    unpadded = [0] * others
+    begins = [max(before, 0) for before, _ in margins]
+    ends = [max(after, 0) for _, after in margins]
+    return [*unpadded, *begins, *unpadded, *ends]
 
 
 def _padded(x: Term, margins: Margins) -> Term:
-    return x.op("Pad", pads) if any(pads := _pads(margins, 2)) else x
+    pads = _pads(margins, 2)
+    return x.op("Pad", pads) if any(pads) else x
 
 
 def _trimmed(x: Term, slides: Sequence[Slide], margins: Margins) -> Term:
@@ -60,13 +64,19 @@ def _varies(slide: Slide, length: int) -> bool:
     )
 
 
-def _space(slides: Sequence[Slide], image: Sequence[int], channels: bool) -> tuple[list[Slide], Margins]:
-    """The spatial axes, in ONNX's order. Padding that varies is left to `_fitted`."""
-    pairs = list(zip(slides, image, strict=True))[::-1][channels:]
-    return [slide for slide, _ in pairs], [(0, 0) if _varies(*pair) else _margins(*pair) for pair in pairs]
+def _spatial_axes(
+    slides: Sequence[Slide], image: Sequence[int], has_channels: bool
+) -> tuple[list[Slide], Margins]:
+    """The spatial axes, in ONNX's order. Padding that varies is left to `_padded_at_run_time`."""
+    pairs = list(zip(slides, image, strict=True))
+    if has_channels:
+        pairs.pop()
+    pairs.reverse()
+    margins = [(0, 0) if _varies(slide, length) else _margins(slide, length) for slide, length in pairs]
+    return [slide for slide, _ in pairs], margins
 
 
-def _fitted(x: Term, slides: Sequence[Slide], image: Sequence[int], fill: float = 0) -> Term:
+def _padded_at_run_time(x: Term, slides: Sequence[Slide], image: Sequence[int], fill: float = 0) -> Term:
     """With the padding that varies, worked out from the image's size."""
     for axis, (slide, length) in enumerate(zip(slides, image, strict=True)):
         if _varies(slide, length):
@@ -82,34 +92,43 @@ def _fitted(x: Term, slides: Sequence[Slide], image: Sequence[int], fill: float 
 def _convolution(op: OpContext, context: ExportContext, kernel: Term, x: Term) -> Term:
     if op.shapes[1][-1] < 0:
         raise refusal(op, "the number of its channels is not known")
-    slides, maps, groups, image, mapped = convolution.geometry_of(op)
-    rank, total = len(image), prod(maps)
-    # Otherwise the windows slide along the channels too, as along one more axis of a grey image.
-    channels = rank > 1 and slides[-1].window(image[-1]) == Window(1, image[-1], image[-1])
+    slides, out_channels, groups, image, features = convolution.geometry_of(op)
+    rank = len(image)
+    filters = prod(out_channels)
+    # Windows that slide along the channels treat them as one more spatial axis of a one-channel image.
+    has_channels = rank > 1 and slides[-1].window(image[-1]) == Window(1, image[-1], image[-1])
     # A transposed convolution gives the shortest image, whose padding is the same for any number of windows.
-    typical = [slide.shortest(slide.span + 1) if n < 0 else n for slide, n in zip(slides, image, strict=True)]
-    space, margins = _space(slides, typical if op["transpose"] else image, channels)
-    weights = [total, image[-1] // groups if channels else 1, *(slide.size for slide in space)]
-    if tuple(weights) != op.shapes[0][::-1]:
-        kernel = kernel.op("Reshape", weights)
-    settings = _settings(space, margins) | {"dilations": [slide.dilation for slide in space], "group": groups}
-    # CNTK's result has each axis's maps just outside its windows; ONNX's has all maps first.
+    typical = [x.shortest(x.span + 1) if n < 0 else n for x, n in zip(slides, image, strict=True)]
+    spatial, margins = _spatial_axes(slides, typical if op["transpose"] else image, has_channels)
+    in_channels = image[-1] // groups if has_channels else 1
+    kernel_shape = [filters, in_channels, *(slide.size for slide in spatial)]
+    if tuple(kernel_shape) != op.shapes[0][::-1]:
+        kernel = kernel.op("Reshape", kernel_shape)
+    dilations = [slide.dilation for slide in spatial]
+    settings = _settings(spatial, margins) | {"dilations": dilations, "group": groups}
+
+    # ONNX's result has all output channels first, as in `separate`. Usually CNTK's has too, but in general
+    # each of its axes is that axis's output channels by its windows.
+    usual = has_channels and filters == out_channels[-1]
     counts = [slide.count(n) for slide, n in zip(slides, image, strict=True)][::-1]
-    apart, order = [*maps[::-1], *counts], [axis for i in range(rank) for axis in (i, rank + i)]
-    usual, x = channels and total == maps[-1], with_rows(x, op.inputs[1])
+    separate = [*out_channels[::-1], *counts]
+    interleaved = [axis for i in range(rank) for axis in (i, rank + i)]
+
+    x = with_rows(x, op.inputs[1])
     if op["transpose"]:
         if not usual:
-            x = reshaped(op, x, [apart[i] for i in order])
-            x = x.transpose([0, *(1 + order.index(i) for i in range(2 * rank))])
-            x = reshaped(op, x, [total, *counts[channels:]])
+            x = reshaped(op, x, [separate[i] for i in interleaved])
+            x = x.transpose([0, *(1 + interleaved.index(i) for i in range(2 * rank))])
+            x = reshaped(op, x, [filters, *(counts[1:] if has_channels else counts)])
         y = _padded(x.op("ConvTranspose", kernel, **settings), [(-a, -b) for a, b in margins])
-        return as_output(op, y if channels else y.op("Squeeze", [1]))
-    x = _fitted(x, slides, image)
-    y = _trimmed(x if channels else x.unsqueeze([1]), space, margins).op("Conv", kernel, **settings)
-    if total == 1 and not channels:
+        return as_output(op, y if has_channels else y.op("Squeeze", [1]))
+    x = _padded_at_run_time(x, slides, image)
+    y = _trimmed(x if has_channels else x.unsqueeze([1]), spatial, margins).op("Conv", kernel, **settings)
+    if filters == 1 and not has_channels:
         y = y.op("Squeeze", [1])
     elif not usual:
-        y = reshaped(op, reshaped(op, y, apart).transpose([0, *(1 + i for i in order)]), mapped[::-1])
+        y = reshaped(op, y, separate).transpose([0, *(1 + i for i in interleaved)])
+        y = reshaped(op, y, features[::-1])
     return as_output(op, y)
 
 
@@ -119,33 +138,35 @@ class _PoolingInput:
     def __init__(self, op: OpContext, x: Term, operand: int, attribute: str, fill: float = 0) -> None:
         shape = op.shapes[operand]
         slides = pooling.slides_of(op, shape, attribute)
-        self.channels = len(shape) > 1 and (slides[-1].size, slides[-1].stride, slides[-1].padding) == (
+        self.has_channels = len(shape) > 1 and (slides[-1].size, slides[-1].stride, slides[-1].padding) == (
             1,
             1,
             0,
         )
-        self.slides, margins = _space(slides, shape, self.channels)
+        self.slides, margins = _spatial_axes(slides, shape, self.has_channels)
         # ONNX has no window that is all padding. Those give 0, so they are padding of the result.
         pairs = list(zip(self.slides, margins, strict=True))
-        self.empty = [(self._empty(slide, a), self._empty(slide, b)) for slide, (a, b) in pairs]
+        self.empty = [
+            (self._empty_windows(slide, a), self._empty_windows(slide, b)) for slide, (a, b) in pairs
+        ]
         self.margins = [
             (a - first * slide.stride, b - last * slide.stride)
             for (slide, (a, b)), (first, last) in zip(pairs, self.empty, strict=True)
         ]
         self.varies = any(map(_varies, slides, shape))
-        image = _fitted(with_rows(x, op.inputs[operand]), slides, shape, fill)
-        self.inner = _trimmed(self.enter(image), self.slides, self.margins)
+        image = _padded_at_run_time(with_rows(x, op.inputs[operand]), slides, shape, fill)
+        self.inner = _trimmed(self.with_channels(image), self.slides, self.margins)
         self.settings = _settings(self.slides, self.margins)
 
     @staticmethod
-    def _empty(slide: Slide, margin: int) -> int:
+    def _empty_windows(slide: Slide, margin: int) -> int:
         return max((margin - slide.size) // slide.stride + 1, 0)
 
-    def enter(self, x: Term) -> Term:
-        return x if self.channels else x.unsqueeze([1])
+    def with_channels(self, x: Term) -> Term:
+        return x if self.has_channels else x.unsqueeze([1])
 
-    def leave(self, op: OpContext, x: Term) -> Term:
-        return as_output(op, x if self.channels else x.op("Squeeze", [1]))
+    def as_result(self, op: OpContext, x: Term) -> Term:
+        return as_output(op, x if self.has_channels else x.op("Squeeze", [1]))
 
 
 def _pooling(op: OpContext, context: ExportContext, x: Term) -> Term:
@@ -159,12 +180,12 @@ def _pooling(op: OpContext, context: ExportContext, x: Term) -> Term:
     def pooled(x: Term) -> tuple[Term, bool]:
         pool = _PoolingInput(op, x, 0, "poolingWindowShape", -inf if kind == "MaxPool" else 0)
         y = _padded(pool.inner.op(kind, **pool.settings, **settings), pool.empty)
-        return pool.leave(op, y), pool.varies
+        return pool.as_result(op, y), pool.varies
 
     y, varies = pooled(x)
     if not varies or (counts_padding and kind == "AveragePool"):
         return y
-    # ONNX takes the padding that varies for real cells, so pooled ones show how much of a window is real.
+    # ONNX counts run-time padding as part of the image. Pooling ones gives each window's unpadded share.
     share, _ = pooled(x.like(1).op("Expand", x.op("Shape")))
     return where(share > 0, y / share, 0)
 
@@ -176,22 +197,25 @@ def _unpooling(op: OpContext, context: ExportContext, pooled: Term, x: Term) -> 
     if pool.varies:
         raise refusal(op, "its padding depends on a free dimension; give the input a fixed shape")
     _, chosen = pool.inner.ops("MaxPool", [x.dtype, INT64], **pool.settings)
-    values, shape = pool.enter(with_rows(pooled, op.inputs[0])), pool.inner.op("Shape")
+    values = pool.with_channels(with_rows(pooled, op.inputs[0]))
+    shape = pool.inner.op("Shape")
     zeros = x.like(0).op("Expand", pool.inner.op("Size").unsqueeze([0]))
     spread = zeros.op("ScatterElements", chosen.op("Reshape", [-1]), values.op("Reshape", [-1]))
-    left_out = [
-        (-a, -b * (a < 0 or b <= -slide.stride))
-        for slide, (a, b) in zip(pool.slides, pool.margins, strict=True)
-    ]
-    return pool.leave(op, _padded(spread.op("Reshape", shape), left_out))
+    # The cells that `_trimmed` cut off come back as zeros.
+    left_out = []
+    for slide, (before, after) in zip(pool.slides, pool.margins, strict=True):
+        trimmed = before < 0 or after <= -slide.stride
+        left_out.append((-before, -after if trimmed else 0))
+    return pool.as_result(op, _padded(spread.op("Reshape", shape), left_out))
 
 
 def _roi_pooling(op: OpContext, context: ExportContext, x: Term, regions: Term) -> Term:
-    (across, down), (image, boxes) = op["roiOutputShape"], op.inputs
+    across, down = op["roiOutputShape"]
+    image, boxes = op.inputs
     if bool(image.axes) != bool(boxes.axes):
         raise refusal(op, "only one of its operands has dynamic axes")
     x, regions = with_rows(x, image), with_rows(regions, boxes)
-    samples = x.length(0).count_up().cast(x.dtype).unsqueeze([1, 2])
+    samples = x.length(0).arange().cast(x.dtype).unsqueeze([1, 2])
     owners = samples.op("Expand", regions.op("Shape", end=2).op("Concat", [1], axis=0))
     listed = owners.op("Concat", regions, axis=2).op("Reshape", [-1, 5])
     y = x.op("MaxRoiPool", listed, pooled_shape=[down, across], spatial_scale=op["spatialScale"])
@@ -200,19 +224,22 @@ def _roi_pooling(op: OpContext, context: ExportContext, x: Term, regions: Term) 
 
 
 def _batch_normalization(op: OpContext, context: ExportContext, x: Term, *operands: Term) -> Term:
-    given, dtype = op.inputs[0], x.dtype
+    given = op.inputs[0]
     rows = with_rows(x, given)
-    as_it_is = len(given.shape) == 1 or (op["spatial"] and given.shape)
     vectors = [
-        (y if len(shape) == 1 else y.op("Reshape", [-1])).cast(dtype)
+        (y if len(shape) == 1 else y.op("Reshape", [-1])).cast(x.dtype)
         for y, shape in zip(operands[:4], op.shapes[1:], strict=False)
     ]
-    y = (rows if as_it_is else rows.op("Flatten")).op("BatchNormalization", *vectors, epsilon=op["epsilon"])
-    return as_output(op, y if as_it_is else y.op("Reshape", rows.op("Shape")))
+    if len(given.shape) == 1 or (op["spatial"] and given.shape):
+        return as_output(op, rows.op("BatchNormalization", *vectors, epsilon=op["epsilon"]))
+    # ONNX normalises by channel, so each element of a sample is made a channel.
+    y = rows.op("Flatten").op("BatchNormalization", *vectors, epsilon=op["epsilon"])
+    return as_output(op, y.op("Reshape", rows.op("Shape")))
 
 
 def _crop(op: OpContext, context: ExportContext, x: Term, referent: Term, *_: Term) -> Term:
-    starts, lengths = [crop.crop_offset(op, axis) for axis in (1, 0)], op.shapes[1][1::-1]
+    starts = [crop.crop_offset(op, axis) for axis in (1, 0)]
+    lengths = op.shapes[1][1::-1]
     ends = referent.op("Shape", start=-2) if min(lengths) < 0 else x.like(list(lengths))
     y = x.op("Slice", starts, ends + x.like(starts), [-2, -1])
     if op.outputs[0].axes and not op.inputs[0].axes:

@@ -15,12 +15,15 @@ class SequenceTensors:
 
     def __init__(self, lengths: Term, steps: Term | None = None) -> None:
         """`steps` is the length that sequences are padded to; by default that of the longest."""
-        self.lengths, self.sequences = lengths, lengths.length(0)
+        self.lengths = lengths
         self.starts = lengths.op("CumSum", 0, exclusive=1)
-        self._steps = (steps or lengths.reduce("Max", [0], keep=False)).count_up().unsqueeze([1])
+        steps = steps or lengths.reduce("Max", [0], keep=False)
+        self._steps = steps.arange().unsqueeze([1])
+        # For each sample: its sequence, its time step, its row, and the number of steps after it.
         cells = (self._steps < lengths).transpose([1, 0]).op("NonZero")
-        self.owners, self.positions = cells.op("Gather", 0), cells.op("Gather", 1)
-        self.samples = self.owners.length(0).count_up()
+        self.owners = cells.op("Gather", 0)
+        self.positions = cells.op("Gather", 1)
+        self.samples = self.owners.length(0).arange()
         self.remaining = lengths.op("Gather", self.owners) - self.positions - 1
 
     def padded(self, x: Term, rank: int, fill: float = 0, backwards: bool = False) -> Term:

@@ -8,7 +8,7 @@ from onnx import helper
 
 from cntk_bridge.graph.nodes import Var
 from cntk_bridge.graph.op_context import OpContext
-from cntk_bridge.onnx.exporter.builder import Term, concat, described, needed, where
+from cntk_bridge.onnx.exporter.builder import Term, concat, live_nodes, value_info, where
 from cntk_bridge.onnx.exporter.context import ExportContext, Rule, aligned, refusal
 from cntk_bridge.onnx.exporter.shaping import END
 from cntk_bridge.values.types import dtype_name
@@ -16,7 +16,8 @@ from cntk_bridge.values.types import dtype_name
 
 def _initial(op: OpContext, context: ExportContext, initial: Term) -> Term:
     """The initial state, ready to broadcast with the operand. It has one row for each sequence, or none."""
-    given, static_rank = op.inputs[1], len(op.outputs[0].shape)
+    given = op.inputs[1]
+    static_rank = len(op.outputs[0].shape)
     if len(given.axes) == 2:
         layout = context.layouts[given.axes]
         initial = initial.op("Gather", layout.starts + layout.lengths - 1)
@@ -24,14 +25,16 @@ def _initial(op: OpContext, context: ExportContext, initial: Term) -> Term:
 
 
 def _shifted(op: OpContext, context: ExportContext, x: Term, initial: Term) -> Term:
-    (output,), offset = op.outputs, op["offset"]
-    layout, past = context.layouts[output.axes], op.node.op_name == "PastValue"
+    (output,) = op.outputs
+    offset = op["offset"]
+    layout = context.layouts[output.axes]
+    past = op.node.op_name == "PastValue"
     inside = (layout.positions if past else layout.remaining) >= offset
     x = aligned(x, op.inputs[0], len(output.shape))
     moved = x.op("Gather", where(inside, layout.samples + (-offset if past else offset), 0))
-    edge = _initial(op, context, initial)
-    edge = edge.op("Gather", layout.owners) if op.inputs[1].axes else edge
-    return where(inside.unsqueeze(range(-len(output.shape), 0)), moved, edge)
+    boundary = _initial(op, context, initial)
+    boundary = boundary.op("Gather", layout.owners) if op.inputs[1].axes else boundary
+    return where(inside.unsqueeze(range(-len(output.shape), 0)), moved, boundary)
 
 
 RULES: dict[str, Rule] = dict.fromkeys(("FutureValue", "PastValue"), _shifted)
@@ -39,13 +42,15 @@ RULES: dict[str, Rule] = dict.fromkeys(("FutureValue", "PastValue"), _shifted)
 
 def _first_state(op: OpContext, context: ExportContext, initial: Term) -> Term:
     """[batch, ...], or for a longer delay [offset, batch, ...] with the oldest step first."""
-    (output,), offset = op.outputs, op["offset"]
+    (output,) = op.outputs
+    offset = op["offset"]
     if output.shape.IsUnknown or output.shape.HasUnboundDimension:
         raise refusal(op, "the shape of what goes round its loop is not fixed")
     if not offset or op.shapes[0] != output.shape:
         raise refusal(op, "in a loop it must have an offset, and an operand as large as its initial state")
     batch = context.layouts[output.axes].lengths.op("Shape")
-    shape = concat([batch.like([offset] * (offset > 1)), batch, batch.like(list(output.shape[::-1]))])
+    history = [offset] if offset > 1 else []
+    shape = concat([batch.like(history), batch, batch.like(list(output.shape[::-1]))])
     return _initial(op, context, initial).op("Expand", shape)
 
 
@@ -64,23 +69,27 @@ def scan(
 ) -> dict[Var, Term]:
     """The wanted outputs of a loop. Its body sees one step of every sequence, so a row for each.
 
-    `convert` adds the outputs of a site to the terms that it is given.
+    `convert` adds the outputs of a node to the terms that it is given.
     """
-    builder, delays = context.builder, [op for op in loop if op.node.op_name in RULES]
-    inside, axes = {var for op in loop for var in op.node.outputs}, delays[0].outputs[0].axes
-    layout, backwards = context.layouts[axes], delays[0].node.op_name == "FutureValue"
+    builder = context.builder
+    delays = [op for op in loop if op.node.op_name in RULES]
+    inside = {var for op in loop for var in op.node.outputs}
+    axes = delays[0].outputs[0].axes
+    layout = context.layouts[axes]
+    backwards = delays[0].node.op_name == "FutureValue"
     for op in loop:
         if op in delays and (op.node.op_name != delays[0].node.op_name or op.operands[1] in inside):
             raise refusal(op, "its loop runs in both directions, or computes its own initial state")
         if op.outputs[0].axes != axes:
             raise refusal(op, "it changes the dynamic axes inside a loop")
     read = {var: None for op in loop if op not in delays for var in op.operands if var not in inside}
-    # A Scan takes its number of steps from its inputs, so it needs at least one.
     stepped = [var for var in read if len(var.signature.axes) == 2]
     inputs = [layout.padded(outer[x], len(x.signature.shape), backwards=backwards) for x in stepped]
-    inputs = inputs or [layout.padded(layout.samples, 0)]
-    first = [_first_state(op, context, outer[op.operands[1]].cast(_type(op))) for op in delays]
-    states, steps = ([builder.term("/step", x.dtype) for x in terms] for terms in (first, inputs))
+    if not inputs:  # a Scan takes its number of steps from its inputs
+        inputs = [layout.padded(layout.samples, 0)]
+    first = [_first_state(op, context, outer[op.operands[1]].cast(_output_dtype(op))) for op in delays]
+    states = [builder.term("/step", x.dtype) for x in first]
+    steps = [builder.term("/step", x.dtype) for x in inputs]
     with builder.subgraph() as nodes:
         terms = {var: outer[var] for var in read} | dict(zip(stepped, steps, strict=False))
         for op, state in zip(delays, states, strict=True):
@@ -91,13 +100,17 @@ def scan(
                 convert(op, terms)
         results = [_next_state(op, x, terms[op.operands[0]]) for op, x in zip(delays, states, strict=True)]
         results += [terms[var].op("Identity") for var in wanted]
-    ends = [*map(described, states + steps)], [*map(described, results)]
-    body = helper.make_graph(needed(nodes, {x.name for x in results}), "step", *ends)
+    body = helper.make_graph(
+        live_nodes(nodes, {x.name for x in results}),
+        "step",
+        inputs=[value_info(x) for x in states + steps],
+        outputs=[value_info(x) for x in results],
+    )
     found = builder.node(
         "Scan", first + inputs, [x.dtype for x in results], body=body, num_scan_inputs=len(inputs)
     )
     return {var: layout.packed(x, backwards) for var, x in zip(wanted, found[len(first) :], strict=True)}
 
 
-def _type(op: OpContext) -> str:
+def _output_dtype(op: OpContext) -> str:
     return dtype_name(op.outputs[0].dtype)

@@ -1,4 +1,4 @@
-"""Rules for the operations that sum or search: reductions, products, softmaxes and losses."""
+"""Rules for the operations that sum or search: reductions, matmuls, softmaxes and losses."""
 
 from __future__ import annotations
 
@@ -21,9 +21,11 @@ def _size(lengths: Sequence[int]) -> int:
 
 
 def _reduce(op: OpContext, context: ExportContext, x: Term) -> Term:
-    (static, dynamic), (given,), (output,) = reduced_axes(op), op.inputs, op.outputs
+    static, dynamic = reduced_axes(op)
+    given, output = op.inputs[0], op.outputs[0]
     kind = _KINDS.get(op["reductionOpName"], op["reductionOpName"])
-    rows, axes = [0] * (dynamic and bool(given.axes)), sorted(-1 - axis for axis in static)
+    rows = [0] if dynamic and given.axes else []
+    axes = sorted(-1 - axis for axis in static)
     keep = len(output.shape) == len(given.shape)
     if not kind.startswith("Arg"):
         y = x.reduce(kind, rows + axes, keep and bool(axes))
@@ -38,13 +40,14 @@ def _reduce(op: OpContext, context: ExportContext, x: Term) -> Term:
 
 
 def _shaped(op: OpContext, x: Term, given: Signature, have: Sequence[int], wanted: Sequence[int]) -> Term:
-    """Column-major shapes. Nothing is added where they agree, as in a usual layer."""
+    """Reshape from one column-major shape to another. Equal shapes, as in a usual layer, add no node."""
     return x if tuple(have) == tuple(wanted) else reshaped(op, x, wanted[::-1], bool(given.axes))
 
 
-def _product(op: OpContext, matrix: Term, right: Term, inner: int, outer: Sequence[int]) -> Term:
+def _matmul(op: OpContext, matrix: Term, right: Term, inner: int, outer: Sequence[int]) -> Term:
     """`matrix` is [inner, outer] in row-major order; `inner` counts axes of the right operand."""
-    (left, given), (output,) = op.inputs, op.outputs
+    left, given = op.inputs
+    (output,) = op.outputs
     rest = given.shape[inner:]
     rest = (_size(rest),) if left.axes else rest
     right = _shaped(op, right, given, given.shape, (_size(given.shape[:inner]), *rest))
@@ -52,16 +55,17 @@ def _product(op: OpContext, matrix: Term, right: Term, inner: int, outer: Sequen
 
 
 def _times(op: OpContext, context: ExportContext, left: Term, right: Term) -> Term:
-    shape, kept = op.shapes[0], op["outputRank"]
+    shape = op.shapes[0]
+    kept = op["outputRank"]
     matrix = _shaped(op, left, op.inputs[0], shape, (_size(shape[:kept]), _size(shape[kept:])))
-    return _product(op, matrix, right, len(shape) - kept, shape[:kept])
+    return _matmul(op, matrix, right, len(shape) - kept, shape[:kept])
 
 
 def _transpose_times(op: OpContext, context: ExportContext, left: Term, right: Term) -> Term:
     given = op.inputs[0]
     swapped = [0, 2, 1] if given.axes else [1, 0]
     matrix = left.transpose(swapped) if len(given.shape) == 2 else left.unsqueeze([-1])
-    return _product(op, matrix, right, 1, given.shape[1:])
+    return _matmul(op, matrix, right, 1, given.shape[1:])
 
 
 def _as_columns(x: Term, given: Signature) -> Term:
@@ -90,23 +94,25 @@ def _cross_entropy(op: OpContext, z: Term, labels: Term) -> Term:
 
 
 def _misses(op: OpContext, z: Term, labels: Term, top: Term | float = 1) -> Term:
-    z, labels = (_as_columns(x, op.inputs[0]) for x in (z, labels.op("Expand", z.op("Shape"))))
-    label, dtype = labels.op("ArgMax", axis=-1), z.dtype
+    labels = labels.op("Expand", z.op("Shape"))
+    z = _as_columns(z, op.inputs[0])
+    label = _as_columns(labels, op.inputs[0]).op("ArgMax", axis=-1)
+    dtype = z.dtype
     score = z.op("GatherElements", label, axis=-1)
-    earlier = z.length(-1).count_up() < label
+    earlier = z.length(-1).arange() < label
     before = where(z.eq(score), earlier.cast(dtype), (z < score).op("Not").cast(dtype))
     return _total((before.reduce("Sum", [-1]) >= top).cast(dtype))
 
 
-def _logistic(op: OpContext, chance: Term, labels: Term, weights: Term | None = None) -> Term:
-    losses = -log((labels * 2 - 1) * chance - labels + 1)
+def _logistic(op: OpContext, probability: Term, labels: Term, weights: Term | None = None) -> Term:
+    losses = -log((labels * 2 - 1) * probability - labels + 1)
     if weights is None:
         return _total(losses)
     return _total(losses * weights) / weights.op("Expand", losses.op("Shape")).op("ReduceMean", keepdims=0)
 
 
 def _cosine(op: OpContext, context: ExportContext, *operands: Term) -> Term:
-    flat = [x.op("Flatten", axis=int(bool(s.axes))) for x, s in zip(operands, op.inputs, strict=True)]
+    flat = [x.op("Flatten", axis=1 if s.axes else 0) for x, s in zip(operands, op.inputs, strict=True)]
     a, b = (x * reciprocal((x * x).reduce("Sum", [1]).op("Sqrt")) for x in flat)
     return (a * b).reduce("Sum", [1] if op.outputs[0].axes else [0, 1], keep=False)
 

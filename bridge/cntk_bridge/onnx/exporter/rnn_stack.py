@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from cntk_bridge.graph.op_context import OpContext
@@ -19,27 +20,44 @@ _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 }
 
 
-def _pieces(op: OpContext, weights: Term, gates: Sequence[int]) -> Iterator[Term]:
-    """The matrices, then their biases, each with a first axis for the direction."""
-    flat, hidden, widths, start = weights.op("Reshape", [-1]), op["hiddenSize"], layer_widths(op), 0
-    rows = len(gates) * hidden
-    for shape, width in [*(([1, rows, n], n) for n in widths), *[([1, rows], 1)] * len(widths)]:
-        piece = flat.op("Slice", [start], [start := start + rows * width]).op("Reshape", [len(gates), -1])
-        yield piece.op("Gather", gates).op("Reshape", shape)
+def _unpack_weights(op: OpContext, weights: Term, gates: Sequence[int]) -> tuple[list[Term], list[Term]]:
+    """The matrices and their biases, with the gates in ONNX's order and a first axis for the direction."""
+    flat = weights.op("Reshape", [-1])
+    widths = layer_widths(op)
+    rows = len(gates) * op["hiddenSize"]
+    matrix_shapes = [[1, rows, width] for width in widths]
+    bias_shapes = [[1, rows] for _ in widths]
+    pieces = []
+    start = 0
+    for shape in matrix_shapes + bias_shapes:
+        end = start + prod(shape)
+        by_gate = flat.op("Slice", [start], [end]).op("Reshape", [len(gates), -1])
+        pieces.append(by_gate.op("Gather", gates).op("Reshape", shape))
+        start = end
+    return pieces[: len(widths)], pieces[len(widths) :]
 
 
 def _stack(op: OpContext, context: ExportContext, x: Term, weights: Term) -> Term:
-    op_type, gates, settings = _CELLS[op["recurrentOp"]]
-    ways, layout = 1 + bool(op["bidirectional"]), context.layouts[op.inputs[0].axes]
-    settings = {key: value * ways if key == "activations" else value for key, value in settings.items()}
-    settings |= {"hidden_size": op["hiddenSize"], "direction": "bidirectional" if ways == 2 else "forward"}
-    pieces, x = list(_pieces(op, weights, gates)), layout.padded(x, 1)
-    matrices, biases = pieces[: len(pieces) // 2], pieces[len(pieces) // 2 :]
-    for first in range(0, len(matrices), 2 * ways):
-        places = range(first, first + 2 * ways, 2)
-        own, recurrent = (concat([matrices[i + k] for i in places]) for k in (0, 1))
+    op_type, gates, cell_attributes = _CELLS[op["recurrentOp"]]
+    directions = 2 if op["bidirectional"] else 1
+    attributes = cell_attributes | {
+        "hidden_size": op["hiddenSize"],
+        "direction": "bidirectional" if op["bidirectional"] else "forward",
+    }
+    if "activations" in attributes:
+        attributes["activations"] = cell_attributes["activations"] * directions
+    layout = context.layouts[op.inputs[0].axes]
+    matrices, biases = _unpack_weights(op, weights, gates)
+    x = layout.padded(x, 1)
+    # Each direction of each layer has two matrices: the input weights, then the recurrent weights.
+    for first in range(0, len(matrices), 2 * directions):
+        places = range(first, first + 2 * directions, 2)
+        input_weights = concat([matrices[i] for i in places])
+        recurrent_weights = concat([matrices[i + 1] for i in places])
         bias = concat([concat(biases[i : i + 2], 1) for i in places])
-        states = x.op(op_type, own, recurrent, bias, layout.lengths.cast("int32"), **settings)
+        states = x.op(
+            op_type, input_weights, recurrent_weights, bias, layout.lengths.cast("int32"), **attributes
+        )
         x = states.transpose([0, 2, 1, 3]).op("Reshape", [0, 0, -1])
     return layout.packed(x)
 

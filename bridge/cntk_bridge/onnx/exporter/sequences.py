@@ -30,20 +30,21 @@ def _reconcile(op: OpContext, context: ExportContext, x: Term, like: Term) -> Te
 
 
 def _reconcile_step(op: OpContext, context: ExportContext, x: Term, like: Term) -> Term:
-    """A step of a loop has a row for each sequence, as any operand with dynamic axes has there."""
+    """Inside a loop, every operand with dynamic axes already has a row for each sequence."""
     return x if op.inputs[0].axes else _reconcile(op, context, x, like)
 
 
 def _where(op: OpContext, context: ExportContext, condition: Term) -> Term:
-    """A step comes as often as it takes to keep up with the running sum of the condition."""
-    source, axes = context.layouts[op.inputs[0].axes], op.outputs[0].axes
+    """Repeat each step until the number of chosen steps reaches the running sum of the condition."""
+    source = context.layouts[op.inputs[0].axes]
+    axes = op.outputs[0].axes
     weights = source.padded(condition.op("Reshape", [-1]).cast("float64").op("Max", 0), 0)
     sums = weights.op("CumSum", source.lengths.like(0)) * (1 - float(np.finfo(condition.dtype).eps))
     due = sums.op("Ceil").cast("int64")
     selection = SequenceTensors(due.reduce("Max", [0], keep=False))
     if len(axes) == 2:
         context.layouts.setdefault(axes, selection)
-    # Each old step marks the new row at which it is used up; counting the marks finds a row's step.
+    # Each source step marks the output row after its last repeat. The marks up to a row count its source.
     ends = source.packed(due + selection.starts)
     zeros = ends.like(0).op("Expand", selection.owners.op("Shape") + 1)
     marks = zeros.op("ScatterElements", ends, _rows_like(ends.like(1), ends, 0), reduction="add")
@@ -67,7 +68,8 @@ def _batch_first(x: Term, rank: int) -> Term:
 
 
 def _unpack(op: OpContext, context: ExportContext, x: Term) -> list[Term]:
-    layout, rank = SequenceTensors(context.layouts[op.inputs[0].axes].lengths), len(op.shapes[0])
+    layout = SequenceTensors(context.layouts[op.inputs[0].axes].lengths)
+    rank = len(op.shapes[0])
     mask = layout.padded(where(layout.samples >= 0, x.like(1), 0), 0)
     results = [_batch_first(layout.padded(x, rank, op[PADDING]), rank), _batch_first(mask, 0)]
     return results[: len(op.outputs)]
@@ -84,8 +86,9 @@ def _to_sequence(op: OpContext, context: ExportContext, x: Term, lengths: Term |
 
 
 def _convolved_lengths(op: OpContext, context: ExportContext, kernel: Term, x: Term) -> Term:
-    move, lengths = sequence_slide(op), context.layouts[op.inputs[1].axes].lengths
-    counts = (lengths + (move.padding - move.span + move.stride)).op("Max", 0) / move.stride
+    slide = sequence_slide(op)
+    lengths = context.layouts[op.inputs[1].axes].lengths
+    counts = (lengths + (slide.padding - slide.span + slide.stride)).op("Max", 0) / slide.stride
     return counts.unsqueeze([1]).cast(x.dtype)
 
 
@@ -100,5 +103,5 @@ RULES: dict[str, Rule] = {
     "UnpackSequenceOp": _unpack,
     "Where": _where,
 }
-# Those that can also be inside a loop.
+# The rules for the body of a loop. The other operations of this file cannot be in one.
 STEP_RULES: dict[str, Rule] = {"ReconcileDynamicAxis": _reconcile_step}

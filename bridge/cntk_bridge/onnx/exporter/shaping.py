@@ -15,19 +15,20 @@ END = 2**63 - 1  # in a Slice, beyond any axis
 
 
 def _reshape(op: OpContext, context: ExportContext, x: Term) -> Term:
-    (given,), (output,), settings = op.inputs, op.outputs, op.node.attributes
+    given, output = op.inputs[0], op.outputs[0]
     if sum(n < 0 for n in output.shape) < 2:
         return reshaped(op, x, output.shape[::-1], bool(output.axes))
-    begin, end = (
-        rank(given) - shaping.position(op, settings.get(key, default), len(given.shape))
-        for key, default in (("beginAxis", Axis(0)), ("endAxis", END_STATIC))
-    )
+    # Reshape infers only one length, so those outside the reshaped range are read at run time.
+    attributes = op.node.attributes
+    begin = rank(given) - shaping.position(op, attributes.get("beginAxis", Axis(0)), len(given.shape))
+    end = rank(given) - shaping.position(op, attributes.get("endAxis", END_STATIC), len(given.shape))
     middle = x.like([max(n, -1) for n in op["newShape"][::-1]])
     return x.op("Reshape", concat([x.op("Shape", end=end), middle, x.op("Shape", start=begin)]))
 
 
 def _squeeze(op: OpContext, context: ExportContext, x: Term) -> Term:
-    dropped, kept = [], list(op.outputs[0].shape)
+    kept = list(op.outputs[0].shape)
+    dropped = []
     for axis, n in enumerate(op.shapes[0]):
         if kept[:1] == [n]:
             del kept[0]
@@ -37,28 +38,32 @@ def _squeeze(op: OpContext, context: ExportContext, x: Term) -> Term:
 
 
 def _transpose(op: OpContext, context: ExportContext, x: Term) -> Term:
-    (given,), order = op.inputs, shaping.axis_order(op)
-    rows = int(bool(given.axes))
+    (given,) = op.inputs
+    order = shaping.axis_order(op)
+    rows = 1 if given.axes else 0
     x = x.unsqueeze(range(rows, rows + len(order) - len(given.shape)))
     return x.transpose([*range(rows), *(rows + len(order) - 1 - axis for axis in reversed(order))])
 
 
 def _slice(op: OpContext, context: ExportContext, x: Term) -> Term:
-    settings, bounds = op.node.attributes, []
-    axes, begins, stops = (
-        settings.get(f"{key}Vec") or [op[key]] for key in ("axis", "beginIndex", "endIndex")
-    )
-    steps = settings.get("sliceStridesVec") or [settings.get("sliceStrides", 1)] * len(axes)
-    for named, begin, end, step in zip(axes, begins, stops, steps, strict=True):
-        ends = (begin, end or END) if step > 0 else (end - 1, begin - 1 if begin else -END)
-        bounds.append((*ends, -1 - op.axis(named, len(op.shapes[0])), step))
-    if len({axis for _, _, axis, _ in bounds}) < len(bounds):
+    starts, stops, axes, steps = [], [], [], []
+    for axis, begin, end, step in slicing.slice_attributes(op):
+        if step > 0:
+            starts.append(begin)
+            stops.append(end or END)
+        else:
+            starts.append(end - 1)
+            stops.append(begin - 1 if begin else -END)
+        axes.append(-1 - op.axis(axis, len(op.shapes[0])))
+        steps.append(step)
+    if len(set(axes)) < len(axes):
         raise refusal(op, "it names an axis twice")
-    return x.op("Slice", *zip(*bounds, strict=True))
+    return x.op("Slice", starts, stops, axes, steps)
 
 
 def _splice(op: OpContext, context: ExportContext, *operands: Term) -> Term:
-    (output,), along = op.outputs, slicing.spliced_axis(op)
+    (output,) = op.outputs
+    along = slicing.spliced_axis(op)
     parts = [aligned(x, given, len(output.shape)) for x, given in zip(operands, op.inputs, strict=True)]
     shapes = [shaping.extended(x, len(output.shape)) for x in op.shapes]
 
@@ -80,22 +85,20 @@ def _splice(op: OpContext, context: ExportContext, *operands: Term) -> Term:
 
 def _length(parts: Sequence[Term], shapes: Sequence[Sequence[int]], axis: int) -> Term:
     """The length of an axis that is free in one of the parts."""
-    return (
-        next(x for x, own in zip(parts, shapes, strict=True) if own[axis] < 0)
-        .length(-1 - axis)
-        .unsqueeze([0])
-    )
+    part = next(x for x, shape in zip(parts, shapes, strict=True) if shape[axis] < 0)
+    return part.length(-1 - axis).unsqueeze([0])
 
 
 def _pad(op: OpContext, context: ExportContext, x: Term) -> Term:
-    heads, feet, mode = list(op["paddingHead"]), list(op["paddingFoot"]), op["paddingMode"]
+    heads, feet = list(op["paddingHead"]), list(op["paddingFoot"])
+    mode = op["paddingMode"]
     if mode == PaddingMode.SYMMETRICPAD:
         for i, (head, foot) in enumerate(zip(heads, feet, strict=True)):
             before = [x.op("Slice", [head - 1], [-END], [-1 - i], [-1])] if head else []
             after = [x.op("Slice", [-1], [-1 - foot], [-1 - i], [-1])] if foot else []
             x = concat([*before, x, *after], -1 - i)
         return x
-    rows = [0] * bool(op.inputs[0].axes)
+    rows = [0] if op.inputs[0].axes else []
     pads = [*rows, *heads[::-1], *rows, *feet[::-1]]
     if mode == PaddingMode.REFLECTPAD:
         return x.op("Pad", pads, mode="reflect")
@@ -104,14 +107,14 @@ def _pad(op: OpContext, context: ExportContext, x: Term) -> Term:
 
 def _one_hot(op: OpContext, context: ExportContext, x: Term) -> Term:
     axis = op.axis(op["onehotAxis"], len(op.shapes[0]) + 1)
-    classes = x.builder.constant(op["numClass"], "int64").count_up().cast(x.dtype)
+    classes = x.builder.constant(op["numClass"], "int64").arange().cast(x.dtype)
     # ONNX's own OneHot would count a negative index from the end.
     return x.op("Floor").unsqueeze([-1 - axis]).eq(classes.unsqueeze(range(-axis, 0))).cast(x.dtype)
 
 
 def _gather(op: OpContext, context: ExportContext, indices: Term, table: Term) -> Term:
-    height = op.shapes[1][-1]
-    limit = indices.like(height) if height > 0 else table.length(0).cast(indices.dtype)
+    entries = op.shapes[1][-1]
+    limit = indices.like(entries) if entries > 0 else table.length(0).cast(indices.dtype)
     # ONNX would count a negative id from the end, so every bad id becomes one that it refuses.
     return table.op("Gather", where((indices > -1) & (indices < limit), indices, limit).cast("int64"))
 

@@ -14,27 +14,31 @@ from cntk_bridge.api.functions import elementwise as lib
 from cntk_bridge.api.functions import logic
 from cntk_bridge.api.functions.random import Dropout
 from cntk_bridge.api.variable import Operand
-from cntk_bridge.onnx.importer.tensors import ImportedTensor, known, require
+from cntk_bridge.onnx.importer.tensors import ImportedTensor, constant_of, require
 from cntk_bridge.values.types import DataType
 
 Rule = Callable[..., Any]
 
 
-def each(function: Callable[..., Operand], *operands: ImportedTensor) -> ImportedTensor:
-    """ONNX aligns shapes at their last axes, which are CNTK's first. Only the batch axis needs care."""
-    widest = max(operands, key=lambda x: (x.lead, x.rank))
-    static, fitted = len(widest.lengths), []
+def pointwise(function: Callable[..., Operand], *operands: ImportedTensor) -> ImportedTensor:
+    """Apply a function that broadcasts.
+
+    ONNX aligns shapes at their last axes, which are CNTK's first, so only the batch axis needs care.
+    """
+    widest = max(operands, key=lambda x: (x.dynamic_rank, x.rank))
+    fitted = []
     for x in operands:
-        if widest.lead:
-            surplus = x.lengths[: max(len(x.lengths) - static, 0)]
-            along = x.rank == widest.rank and x.lead == widest.lead
-            require(
-                along if x.lead else set(surplus) <= {1} and x.rank <= widest.rank,
-                "broadcasting along the batch axis",
-            )
+        if widest.dynamic_rank:
+            # An operand without dynamic axes may have axes of length 1 in their place.
+            surplus = x.lengths[: max(len(x.lengths) - len(widest.lengths), 0)]
+            if x.dynamic_rank:
+                aligns = x.rank == widest.rank and x.dynamic_rank == widest.dynamic_rank
+            else:
+                aligns = x.rank <= widest.rank and all(n == 1 for n in surplus)
+            require(aligns, "broadcasting along the batch axis")
             x = x.reshaped(x.lengths[len(surplus) :])
         fitted.append(x.operand)
-    return widest.becomes(function(*fitted)).typed(operands[-1].integer)
+    return widest.with_operand(function(*fitted)).with_integer(operands[-1].integer)
 
 
 def _unary(function: Callable[..., Operand]) -> Rule:
@@ -48,7 +52,7 @@ def _binary(function: Callable[..., Operand]) -> Rule:
         if broadcast and axis is not None:  # before opset 7
             b = b.reshaped(b.lengths + [1] * (a.rank - a.index(axis) - b.rank))
         require(function is not lib.ElementDivide or not a.integer, "division of whole numbers")
-        return each(function, a, b)
+        return pointwise(function, a, b)
 
     return rule
 
@@ -57,34 +61,36 @@ def _chained(function: Callable[..., Operand]) -> Rule:
     return lambda *operands: reduce(_binary(function), operands)
 
 
-def _clip(x: ImportedTensor, min: Any = -float("inf"), max: Any = float("inf")) -> ImportedTensor:
+def _clip(x: ImportedTensor, min: Any = -np.inf, max: Any = np.inf) -> ImportedTensor:
     if any(isinstance(y, ImportedTensor) and y.array is None for y in (min, max)):
         low, high = (y if isinstance(y, ImportedTensor) else x.number(y) for y in (min, max))
-        return each(lib.ElementMin, each(lib.ElementMax, x, low), high)
+        return pointwise(lib.ElementMin, pointwise(lib.ElementMax, x, low), high)
     # The upper bound wins where the two are the wrong way round.
-    return each(lib.Clip, x, x.number(np.minimum(known(min), known(max))), x.number(known(max))).typed(
-        x.integer
-    )
+    low = x.number(np.minimum(constant_of(min), constant_of(max)))
+    high = x.number(constant_of(max))
+    return pointwise(lib.Clip, x, low, high).with_integer(x.integer)
 
 
 def _cast(x: ImportedTensor, to: int, saturate: int = 1) -> ImportedTensor:
-    dtype, own = helper.tensor_dtype_to_np_dtype(to), x.operand.var.signature.dtype
+    dtype = helper.tensor_dtype_to_np_dtype(to)
+    own = x.operand.var.signature.dtype
     if dtype.kind == "b":
-        return each(lib.NotEqual, x, x.number(0))
+        return pointwise(lib.NotEqual, x, x.number(0))
     if dtype.kind in "iu":
-        cut = lib.ElementSelect(
-            lib.Less(x.operand, x.number(0).operand), lib.Ceil(x.operand), lib.Floor(x.operand)
-        )
-        return x if x.integer else x.becomes(cut).typed(True)
+        if x.integer:
+            return x
+        negative = lib.Less(x.operand, x.number(0).operand)
+        truncated = lib.ElementSelect(negative, lib.Ceil(x.operand), lib.Floor(x.operand))
+        return x.with_operand(truncated).with_integer(True)
     require(dtype.name in ("float32", "float64"), f"the type {dtype}")
     kind = DataType.Double if dtype.name == "float64" else DataType.Float
-    return (x if kind == own else x.then(lib.Cast, kind)).typed(False)
+    return (x if kind == own else x.then(lib.Cast, kind)).with_integer(False)
 
 
 def _dropout(
     x: ImportedTensor, ratio: Any = 0.5, training_mode: Any = False, seed: int = 0, is_test: int = 1
 ) -> ImportedTensor:
-    return x.then(Dropout, float(known(ratio).item()))
+    return x.then(Dropout, float(constant_of(ratio).item()))
 
 
 def _hard_swish(x: ImportedTensor) -> ImportedTensor:
@@ -93,11 +99,11 @@ def _hard_swish(x: ImportedTensor) -> ImportedTensor:
 
 def _sign(x: ImportedTensor) -> ImportedTensor:
     zero = x.number(0).operand
-    return x.becomes(lib.Minus(lib.Greater(x.operand, zero), lib.Less(x.operand, zero)))
+    return x.with_operand(lib.Minus(lib.Greater(x.operand, zero), lib.Less(x.operand, zero)))
 
 
-_SAME = "Abs Acos Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor Log Reciprocal Sin Sinh Sqrt Tan"
-_UNARY = {name: getattr(lib, name) for name in _SAME.split()} | {
+_SAME_NAME = "Abs Acos Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor Log Reciprocal Sin Sinh Sqrt Tan"
+_UNARY = {name: getattr(lib, name) for name in _SAME_NAME.split()} | {
     "Neg": lib.Negate,
     "Not": logic.ElementNot,
     "Relu": act.ReLU,
@@ -132,12 +138,12 @@ RULES: dict[str, Rule] = {
     "Identity": lambda x: x,
     "LeakyRelu": lambda x, alpha=0.01: x.then(act.LeakyReLU, alpha),
     "Max": _chained(lib.ElementMax),
-    "Mean": lambda *operands: each(lambda *x: lib.Mean(x), *operands),
+    "Mean": lambda *operands: pointwise(lambda *x: lib.Mean(x), *operands),
     "Min": _chained(lib.ElementMin),
-    "PRelu": lambda x, slope: each(act.PReLU, slope, x),
-    "Pow": lambda base, exponent: each(lib.Pow, base, exponent).typed(base.integer),
+    "PRelu": lambda x, slope: pointwise(act.PReLU, slope, x),
+    "Pow": lambda base, exponent: pointwise(lib.Pow, base, exponent).with_integer(base.integer),
     "Selu": lambda x, **alpha_and_gamma: x.then(act.SELU, **alpha_and_gamma),
     "Sign": _sign,
     "Sum": _chained(lib.Plus),
-    "Where": lambda condition, yes, no: each(lib.ElementSelect, condition, yes, no),
+    "Where": lambda condition, yes, no: pointwise(lib.ElementSelect, condition, yes, no),
 }

@@ -1,4 +1,4 @@
-"""Operators on tensors that are known beforehand, as in the arithmetic on shapes that exporters write."""
+"""Constant folding, mostly of the arithmetic on shapes that exporters write."""
 
 from __future__ import annotations
 
@@ -11,22 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import helper
 
-from cntk_bridge.onnx.importer.tensors import whole
+from cntk_bridge.onnx.importer.tensors import integers_of
 
 Array = NDArray[Any]
-# A few bytes of a file must not stand for gigabytes.
+# Keeps a few bytes of a file from making a constant of gigabytes.
 _MOST_ELEMENTS = 1 << 24
 
 
-def _affordable(shape: Iterable[int]) -> list[int]:
-    if prod(lengths := list(shape)) > _MOST_ELEMENTS:
+def _check_size(shape: Iterable[int]) -> list[int]:
+    lengths = list(shape)
+    if prod(lengths) > _MOST_ELEMENTS:
         raise ValueError(f"it makes a constant of shape {lengths}, with more than {_MOST_ELEMENTS} elements")
     return lengths
 
 
 def _broadcasting(function: Callable[..., Array]) -> Callable[..., Array]:
     def fold(*operands: Array) -> Array:
-        _affordable(np.broadcast_shapes(*(x.shape for x in operands)))
+        _check_size(np.broadcast_shapes(*(x.shape for x in operands)))
         return function(*operands)
 
     return fold
@@ -45,25 +46,27 @@ def _divide(a: Array, b: Array) -> Array:
 
 
 def _gather(x: Array, indices: Array, axis: int = 0) -> Array:
-    _affordable([indices.size, x.size // max(x.shape[axis], 1)])
+    _check_size([indices.size, x.size // max(x.shape[axis], 1)])
     return np.take(x, indices, axis)
 
 
 def _concat(*parts: Array, axis: int) -> Array:
-    _affordable([sum(x.size for x in parts)])
+    _check_size([sum(x.size for x in parts)])
     return np.concatenate(parts, axis)
 
 
 def _range(start: Array, limit: Array, delta: Array) -> Array:
-    _affordable([int((limit.item() - start.item()) / delta.item())])
+    _check_size([int((limit.item() - start.item()) / delta.item())])
     return np.arange(start.item(), limit.item(), delta.item(), dtype=start.dtype)
 
 
 def cuts(starts: Any, ends: Any, axes: Any, steps: Any) -> dict[int, slice]:
     """The settings of a Slice, by axis."""
-    count = len(whole(starts))
-    axes, steps = range(count) if axes is None else axes, [1] * count if steps is None else steps
-    return {axis: slice(*rest) for axis, *rest in zip(*map(whole, (axes, starts, ends, steps)), strict=True)}
+    starts, ends = integers_of(starts), integers_of(ends)
+    axes = range(len(starts)) if axes is None else integers_of(axes)
+    steps = [1] * len(starts) if steps is None else integers_of(steps)
+    settings = zip(axes, starts, ends, steps, strict=True)
+    return {axis: slice(start, end, step) for axis, start, end, step in settings}
 
 
 def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
@@ -74,11 +77,11 @@ def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 
 
 def _reshape(x: Array, shape: Any, allowzero: int = 0) -> Array:
-    return x.reshape([n if n or allowzero else x.shape[i] for i, n in enumerate(whole(shape))])
+    return x.reshape([n if n or allowzero else x.shape[i] for i, n in enumerate(integers_of(shape))])
 
 
 def _expand(x: Array, shape: Any) -> Array:
-    return np.broadcast_to(x, _affordable(np.broadcast_shapes(x.shape, tuple(whole(shape)))))
+    return np.broadcast_to(x, _check_size(np.broadcast_shapes(x.shape, tuple(integers_of(shape)))))
 
 
 def _filled(shape: Array, value: Any = None) -> Array:
@@ -109,7 +112,7 @@ FOLDS: dict[str, Callable[..., Array]] = {name: _broadcasting(x) for name, x in 
     "Range": _range,
     "Reshape": _reshape,
     "Slice": _slice,
-    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else tuple(whole(axes))),
+    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else tuple(integers_of(axes))),
     "Transpose": lambda x, perm=None: x.transpose(perm),
-    "Unsqueeze": lambda x, axes: np.expand_dims(x, whole(axes)),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, integers_of(axes)),
 }

@@ -17,7 +17,7 @@ from cntk_bridge.api.variable import Variable
 from cntk_bridge.onnx import file
 from cntk_bridge.onnx.importer import elementwise, images, reductions, shaping
 from cntk_bridge.onnx.importer.folding import FOLDS
-from cntk_bridge.onnx.importer.tensors import ImportedTensor, Open, Setting, require
+from cntk_bridge.onnx.importer.tensors import ImportContext, ImportedTensor, OpenLength, constant_of, require
 from cntk_bridge.serialization.structure import check_sample_size
 from cntk_bridge.values.axis import BATCH, SEQUENCE
 from cntk_bridge.values.device import DeviceDescriptor
@@ -37,12 +37,7 @@ def imported(model: onnx.ModelProto, device: DeviceDescriptor) -> Function:
     opset = max((x.version for x in model.opset_import if x.domain in _DOMAINS), default=_OLDEST_OPSET)
     require(opset >= _OLDEST_OPSET, f"opset {opset}")
     require(not model.graph.sparse_initializer, "a sparse initializer")
-    known = _RULES.keys() | FOLDS.keys()
-    foreign = [x for x in model.graph.node[::-1] if x.op_type not in known or x.domain not in _DOMAINS]
-    if first := {(x.domain, x.op_type): _described(x) for x in foreign}:
-        raise NotImplementedError(
-            f"it has operators that are not supported: {', '.join(sorted(first.values()))}"
-        )
+    _check_operators(model.graph)
     file.check(model)
     try:
         return _Importer(model, opset, device, batched=True).function
@@ -52,6 +47,18 @@ def imported(model: onnx.ModelProto, device: DeviceDescriptor) -> Function:
             with suppress(NotImplementedError):
                 return _Importer(model, opset, device, batched=False).function
         raise
+
+
+def _check_operators(graph: onnx.GraphProto) -> None:
+    """Refuse the graph with a list of all its unsupported operators, and the first node of each."""
+    supported = _RULES.keys() | FOLDS.keys()
+    unsupported: dict[tuple[str, str], str] = {}
+    for node in graph.node:
+        if node.op_type not in supported or node.domain not in _DOMAINS:
+            unsupported.setdefault((node.domain, node.op_type), _described(node))
+    if unsupported:
+        listed = ", ".join(sorted(unsupported.values()))
+        raise NotImplementedError(f"it has operators that are not supported: {listed}")
 
 
 def _described(node: onnx.NodeProto) -> str:
@@ -93,47 +100,43 @@ def _call(rule: Callable[..., Any], inputs: list[Any], attributes: dict[str, Any
         for name in attributes:
             require(name in parameters, f"the attribute {name!r}")
     if any(x is None for x in inputs):
-        return rule(
-            **{name: x for name, x in zip(parameters, inputs, strict=False) if x is not None}, **attributes
-        )
+        given = {name: x for name, x in zip(parameters, inputs, strict=False) if x is not None}
+        return rule(**given, **attributes)
     return rule(*inputs, **attributes)
 
 
 def _folds(op_type: str, inputs: list[ImportedTensor | None]) -> bool:
-    """Weights stay in the graph, to be trained; so does what is as long as the batch."""
-    arrays = [x.array for x in inputs if x and x.array is not None and not x.trainable]
-    if op_type not in FOLDS or len(arrays) < sum(map(bool, inputs)):
+    """Whether to fold a node. Weights stay in the graph to be trained, as does anything batch-sized."""
+    given = [x for x in inputs if x]
+    arrays = [x.array for x in given if x.array is not None and not x.trainable]
+    if op_type not in FOLDS or len(arrays) < len(given):
         return False
     return op_type not in ("ConstantOfShape", "Expand") or arrays[-1].dtype != object
 
 
 class _Importer:
     def __init__(self, model: onnx.ModelProto, opset: int, device: DeviceDescriptor, batched: bool) -> None:
-        graph, self._producer, self._batched = model.graph, model.producer_name, batched
+        graph = model.graph
+        self._producer = model.producer_name
+        self._batched = batched
         stored = {x.name for x in graph.initializer}
         inputs = [x for x in graph.input if x.name not in stored]
         codes = [x.type.tensor_type.elem_type for x in inputs] + [x.data_type for x in graph.initializer]
         dtype = next((_FLOATS[code] for code in codes if code in _FLOATS), DataType.Float)
-        sizes = [_lengths(x)[0] for x in inputs if self._lead(x)]
-        self._setting = Setting(opset, device, dtype, sizes[0] if sizes and sizes[0] > 0 else None)
+        sizes = [_lengths(x)[0] for x in inputs if self._dynamic_rank(x)]
+        self._context = ImportContext(opset, device, dtype, sizes[0] if sizes and sizes[0] > 0 else None)
         self._tensors = {x.name: self._initializer(x) for x in graph.initializer}
         self._tensors |= {x.name: self._input(x) for x in inputs}
-        self._setting.batched.extend(x for x in self._tensors.values() if x.lead)
+        self._context.batched.extend(x for x in self._tensors.values() if x.dynamic_rank)
         self._read = {name for node in graph.node for name in node.input} | {x.name for x in graph.output}
         for node in graph.node:
             try:
                 self._convert(node)
-            except (
-                ArithmeticError,
-                AttributeError,
-                LookupError,
-                TypeError,
-                ValueError,
-                NotImplementedError,
-            ) as error:
-                kind = NotImplementedError if isinstance(error, NotImplementedError) else ValueError
-                raise kind(f"{_described(node)}: {error}") from None
-        outputs = [*map(self._output, graph.output)]
+            except NotImplementedError as error:
+                raise NotImplementedError(f"{_described(node)}: {error}") from None
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise ValueError(f"{_described(node)}: {error}") from None
+        outputs = [self._output(x) for x in graph.output]
         self.function = outputs[0] if len(outputs) == 1 else Function.Combine(outputs)
 
     def _initializer(self, tensor: TensorProto) -> ImportedTensor:
@@ -141,27 +144,31 @@ class _Importer:
         trainable = tensor.data_type in _FLOATS and (bool(tensor.dims) or self._producer == file.PRODUCER)
         integer = tensor.data_type in _INTEGERS
         return ImportedTensor(
-            self._setting, array=_array(tensor), name=tensor.name, trainable=trainable, integer=integer
+            self._context, array=_array(tensor), name=tensor.name, trainable=trainable, integer=integer
         )
 
-    def _lead(self, info: onnx.ValueInfoProto) -> int:
+    def _dynamic_rank(self, info: onnx.ValueInfoProto) -> int:
         """The first axis is the batch, except in a vector of fixed length and in our own static inputs."""
-        lengths, dims = _lengths(info), info.type.tensor_type.shape.dim
+        lengths = _lengths(info)
+        dims = info.type.tensor_type.shape.dim
         if self._producer == file.PRODUCER or not self._batched:
-            return int(bool(dims and dims[0].dim_param))
+            return 1 if dims and dims[0].dim_param else 0
         if self._producer == "CNTK" and len(dims) > 1 and dims[0].dim_param == "Sequence":
             return 2
-        return int(len(lengths) > 1 or lengths == [FREE])
+        return 1 if len(lengths) > 1 or lengths == [FREE] else 0
 
     def _input(self, info: onnx.ValueInfoProto) -> ImportedTensor:
-        lead, code, setting = self._lead(info), info.type.tensor_type.elem_type, self._setting
+        dynamic_rank = self._dynamic_rank(info)
+        code = info.type.tensor_type.elem_type
+        context = self._context
         _check_type(code, info.name)
         lengths = _lengths(info)
-        if lead == 1 and setting.batch and lengths[0] not in (setting.batch, FREE):
-            lead = 0
-        shape, axes = lengths[lead:][::-1], [SEQUENCE, BATCH][2 - lead :]
-        x = Variable.InputVariable(shape, _FLOATS.get(code, setting.dtype), info.name, axes)
-        return _checked(ImportedTensor(setting, x, lead, integer=code in _INTEGERS), info.name)
+        if dynamic_rank == 1 and context.batch and lengths[0] not in (context.batch, FREE):
+            dynamic_rank = 0
+        shape = lengths[dynamic_rank:][::-1]
+        axes = [SEQUENCE, BATCH][2 - dynamic_rank :]
+        x = Variable.InputVariable(shape, _FLOATS.get(code, context.dtype), info.name, axes)
+        return _checked(ImportedTensor(context, x, dynamic_rank, integer=code in _INTEGERS), info.name)
 
     def _convert(self, node: onnx.NodeProto) -> None:
         inputs = [self._tensors[name] if name else None for name in node.input]
@@ -194,7 +201,7 @@ class _Importer:
             )
             raise
         return ImportedTensor(
-            self._setting, array=array, name=node.output[0], integer=array.dtype.kind in "iu"
+            self._context, array=array, name=node.output[0], integer=array.dtype.kind in "iu"
         )
 
     def _output(self, info: onnx.ValueInfoProto) -> Function:
@@ -203,8 +210,11 @@ class _Importer:
 
 
 def _checked(x: ImportedTensor, name: str) -> ImportedTensor:
-    if x.array is not None and x.array.dtype == object and not any(isinstance(n, Open) for n in x.array.flat):
-        x.array, x.integer = x.array.astype(np.int64), True
+    # Shapes are arrays of objects so as to hold open lengths. A part that has none is plain integers again.
+    is_shape = x.array is not None and x.array.dtype == object
+    if is_shape and not any(isinstance(n, OpenLength) for n in constant_of(x).flat):
+        x.array = constant_of(x).astype(np.int64)
+        x.integer = True
     check_sample_size(name, x.lengths)
     return x
 

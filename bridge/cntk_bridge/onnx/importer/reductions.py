@@ -1,4 +1,4 @@
-"""ONNX's operators that sum or search: reductions, products and softmaxes."""
+"""ONNX's operators that sum or search: reductions, matmuls and softmaxes."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any
 
 from cntk_bridge.api.functions import activations, elementwise, indexing, matmul, reductions, shaping
 from cntk_bridge.api.variable import Operand
-from cntk_bridge.onnx.importer.elementwise import Rule, each
+from cntk_bridge.onnx.importer.elementwise import Rule, pointwise
 from cntk_bridge.onnx.importer.shaping import transpose
-from cntk_bridge.onnx.importer.tensors import ImportedTensor, require, whole
+from cntk_bridge.onnx.importer.tensors import ImportedTensor, integers_of, require
 from cntk_bridge.values.axis import ALL, Axis
 
 
@@ -18,10 +18,15 @@ def _reduction(function: Callable[..., Operand]) -> Rule:
     def rule(
         x: ImportedTensor, axes: Any = (), keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> ImportedTensor:
-        chosen = {*map(x.index, whole(axes))} or set(range(0 if noop_with_empty_axes else x.rank))
-        if x.lead and chosen == set(range(x.rank)):
-            return replace(x.then(function, [ALL]), lead=0).reshaped([1] * x.rank * keepdims)
-        return x.then(function, [*map(x.axis, sorted(chosen))], bool(keepdims)) if chosen else x
+        chosen = {x.index(axis) for axis in integers_of(axes)}
+        if not chosen and not noop_with_empty_axes:
+            chosen = set(range(x.rank))
+        if not chosen:
+            return x
+        if x.dynamic_rank and len(chosen) == x.rank:
+            total = replace(x.then(function, [ALL]), dynamic_rank=0)
+            return total.reshaped([1] * x.rank if keepdims else [])
+        return x.then(function, [x.axis(i) for i in sorted(chosen)], bool(keepdims))
 
     return rule
 
@@ -31,7 +36,7 @@ def _search(function: Callable[..., Operand]) -> Rule:
         x: ImportedTensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
     ) -> ImportedTensor:
         require(not select_last_index, "select_last_index=1")
-        found = x.then(function, x.axis(axis)).typed(True)
+        found = x.then(function, x.axis(axis)).with_integer(True)
         return found if keepdims else found.then(shaping.Squeeze, [x.axis(axis)])
 
     return rule
@@ -39,8 +44,10 @@ def _search(function: Callable[..., Operand]) -> Rule:
 
 def _normalising(function: Callable[[Operand, Axis], Operand]) -> Rule:
     def rule(x: ImportedTensor, axis: int | None = None) -> ImportedTensor:
-        old = x.setting.opset < 13  # then all axes from `axis` on were taken together
-        along = x.axis((1 if old else -1) if axis is None else axis)
+        old = x.context.opset < 13  # then all axes from `axis` on were taken together
+        if axis is None:
+            axis = 1 if old else -1
+        along = x.axis(axis)
         if not old or along == Axis(0):
             return x.then(function, along)
         count = along.StaticAxisIndex() + 1
@@ -56,13 +63,13 @@ def _hardmax(x: Operand, axis: Axis) -> Operand:
 
 
 def _matmul(a: ImportedTensor, b: ImportedTensor) -> ImportedTensor:
-    require(a.lengths and (not b.lead or len(b.lengths) > 1), "a product along the batch axis")
+    require(a.lengths and (not b.dynamic_rank or len(b.lengths) > 1), "a product along the batch axis")
     if b.rank == 1:
         return _matmul(a, b.reshaped([*b.lengths, 1])).reshaped(a.lengths[:-1])
     if b.rank == 2:
-        return a.becomes(matmul.Times(b.operand, a.operand))
+        return a.with_operand(matmul.Times(b.operand, a.operand))
     require(len(a.lengths) > 1, "a product of a vector with a stack of matrices")
-    return each(matmul.MatMul, a, b)
+    return pointwise(matmul.MatMul, a, b)
 
 
 def _gemm(
@@ -76,17 +83,21 @@ def _gemm(
     broadcast: int = 0,
 ) -> ImportedTensor:
     a = transpose(a) if transA else a
-    require(not b.lead, "a product along the batch axis")
-    y = a.becomes((matmul.TransposeTimes if transB else matmul.Times)(b.operand, a.operand))
-    y = y if alpha == 1 else each(elementwise.ElementTimes, y, y.number(alpha))
+    require(not b.dynamic_rank, "a product along the batch axis")
+    times = matmul.TransposeTimes if transB else matmul.Times
+    y = a.with_operand(times(b.operand, a.operand))
+    if alpha != 1:
+        y = pointwise(elementwise.ElementTimes, y, y.number(alpha))
     if c is None:
         return y
-    return each(elementwise.Plus, y, c if beta == 1 else each(elementwise.ElementTimes, c, y.number(beta)))
+    if beta != 1:
+        c = pointwise(elementwise.ElementTimes, c, y.number(beta))
+    return pointwise(elementwise.Plus, y, c)
 
 
-_SAME = ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+_SAME_NAME = ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 RULES: dict[str, Rule] = {
-    **{f"Reduce{name}": _reduction(getattr(reductions, f"Reduce{name}")) for name in _SAME},
+    **{f"Reduce{name}": _reduction(getattr(reductions, f"Reduce{name}")) for name in _SAME_NAME},
     "ArgMax": _search(reductions.Argmax),
     "ArgMin": _search(reductions.Argmin),
     "Gemm": _gemm,

@@ -20,8 +20,8 @@ from cntk_bridge.values.types import DataType, dtype_name, type_of
 from cntk_bridge.values.view import NDArrayView
 
 
-class Open(Enum):
-    """A length that only the data tells. Shapes may hold it, but nothing can be worked out from it."""
+class OpenLength(Enum):
+    """A length that is known only at run time. A shape may hold it, but it cannot be computed with."""
 
     BATCH = "batch"
     FREE = "free"
@@ -31,7 +31,7 @@ class Open(Enum):
 
 
 @dataclass(frozen=True)
-class Setting:
+class ImportContext:
     """What all tensors of one model share."""
 
     opset: int
@@ -43,11 +43,14 @@ class Setting:
 
 @dataclass(eq=False)
 class ImportedTensor:
-    """`lead` counts the first axes, which stand for CNTK's dynamic ones. The others are reversed."""
+    """An ONNX tensor, which has either a constant `array` or an operand that the graph has `computed`.
 
-    setting: Setting
+    Its first `dynamic_rank` axes stand for CNTK's dynamic axes. The others are its static axes, reversed.
+    """
+
+    context: ImportContext
     computed: Operand | None = None
-    lead: int = 0
+    dynamic_rank: int = 0
     array: NDArray[Any] | None = None
     name: str = ""
     trainable: bool = False
@@ -58,14 +61,15 @@ class ImportedTensor:
         return self.computed or self.stored(self.trainable)
 
     def stored(self, trainable: bool) -> Variable:
-        array, setting = known(self), self.setting
+        array = constant_of(self)
+        context = self.context
         if array.dtype == object:
             raise NotImplementedError("it computes with the batch size or a free dimension")
         if not array.size:
             raise NotImplementedError(f"the tensor {self.name!r} is empty")
-        kind = type_of(array) if array.dtype.kind == "f" else setting.dtype
+        kind = type_of(array) if array.dtype.kind == "f" else context.dtype
         view = NDArrayView(
-            array.shape[::-1], array.astype(dtype_name(kind)).ravel(), setting.device, dataType=kind
+            array.shape[::-1], array.astype(dtype_name(kind)).ravel(), context.device, dataType=kind
         )
         return (Parameter if trainable else Constant)(view, self.name)
 
@@ -76,14 +80,15 @@ class ImportedTensor:
 
     @property
     def shape(self) -> list[Any]:
-        lead = [Open.BATCH, 1][: self.lead]
-        return lead + [n if n >= 0 else Open.FREE for n in self.lengths]
+        dynamic = [OpenLength.BATCH, 1][: self.dynamic_rank]
+        return dynamic + [n if n >= 0 else OpenLength.FREE for n in self.lengths]
 
     @property
     def rank(self) -> int:
-        return self.lead + len(self.lengths)
+        return self.dynamic_rank + len(self.lengths)
 
     def index(self, axis: int, rank: int | None = None) -> int:
+        """An ONNX axis, counted from the front."""
         rank = self.rank if rank is None else rank
         if not -rank <= axis < rank:
             raise ValueError(f"axis {axis} is not among the {rank} axes")
@@ -91,16 +96,17 @@ class ImportedTensor:
 
     def axis(self, axis: int) -> Axis:
         """CNTK's static axis for one of ONNX's."""
-        if (index := self.index(axis)) < self.lead:
+        index = self.index(axis)
+        if index < self.dynamic_rank:
             raise NotImplementedError("it works along the batch axis")
         return Axis(self.rank - 1 - index)
 
     def then(self, function: Callable[..., Operand], *arguments: Any, **named: Any) -> ImportedTensor:
         """The result of a function that keeps the dynamic axes."""
-        return self.becomes(function(self.operand, *arguments, **named))
+        return self.with_operand(function(self.operand, *arguments, **named))
 
-    def becomes(self, operand: Operand) -> ImportedTensor:
-        return ImportedTensor(self.setting, operand, self.lead, integer=self.integer)
+    def with_operand(self, operand: Operand) -> ImportedTensor:
+        return ImportedTensor(self.context, operand, self.dynamic_rank, integer=self.integer)
 
     def reshaped(self, lengths: Iterable[int]) -> ImportedTensor:
         """With these static axes, in ONNX's order."""
@@ -110,15 +116,15 @@ class ImportedTensor:
     def number(self, value: Any) -> ImportedTensor:
         """A constant of this tensor's type."""
         return ImportedTensor(
-            self.setting, array=np.asarray(value, dtype_name(self.operand.var.signature.dtype))
+            self.context, array=np.asarray(value, dtype_name(self.operand.var.signature.dtype))
         )
 
-    def typed(self, integer: bool) -> ImportedTensor:
-        return replace(self.becomes(self.operand), integer=integer)
+    def with_integer(self, integer: bool) -> ImportedTensor:
+        return replace(self.with_operand(self.operand), integer=integer)
 
 
-def known(x: Any) -> NDArray[Any]:
-    """An attribute, or the input that took its place in a later opset."""
+def constant_of(x: Any) -> NDArray[Any]:
+    """The value of an attribute, or of the constant input that took its place in a later opset."""
     if not isinstance(x, ImportedTensor):
         return np.asarray(x)
     if x.array is None:
@@ -126,8 +132,9 @@ def known(x: Any) -> NDArray[Any]:
     return x.array
 
 
-def whole(x: Any) -> list[int]:
-    if (array := known(x)).dtype == object:
+def integers_of(x: Any) -> list[int]:
+    array = constant_of(x)
+    if array.dtype == object:
         raise NotImplementedError("one of its settings depends on the batch size or a free dimension")
     return [int(n) for n in array.ravel()]
 
