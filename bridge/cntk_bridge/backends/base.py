@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from functools import partial
 from operator import attrgetter
 from typing import Any, cast
 
@@ -28,7 +27,7 @@ class Backend(ABC):
     """One device's memory and compiler."""
 
     def __init__(self) -> None:
-        self.arenas = ArenaPool(partial(self.empty, dtype=np.uint8))
+        self.arenas = ArenaPool(lambda size: self.empty(size, np.uint8))
         self.programs: BoundedCache[Hashable, CompiledProgram] = BoundedCache(attrgetter("nbytes"))
         self._programs_lock = threading.RLock()
 

@@ -75,6 +75,10 @@ class Executable(ABC, Generic[Binding]):
         """Roughly the memory that it keeps alive, but for its arrays and what graphs share."""
         return self.program.nbytes
 
+    def scratch_bytes(self, counts: Sequence[int]) -> int:
+        """The memory that a run with these counts needs for its temporaries."""
+        return self.program.arena_layout(tuple(map(capacity, counts)))[1] + self._extra_bytes
+
     def weights_changed(self, stamps: Mapping[Buffer, Hashable]) -> None:
         """Pre-pack before the next run. A weight's stamp is new whenever its data is."""
         raise NotImplementedError("This back end pre-packs nothing.")

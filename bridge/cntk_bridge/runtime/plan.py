@@ -12,7 +12,6 @@ from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler import debug
 from cntk_bridge.compiler.ir.kernel import Buffer
 from cntk_bridge.compiler.ir.opcodes import Opcode
-from cntk_bridge.compiler.schedule.memory import plan_arena
 from cntk_bridge.ops.lowering_context import BatchMetadata, Derived, LoweringContext
 from cntk_bridge.runtime.aliasing import without_aliases
 from cntk_bridge.runtime.checks import ErrorRecords
@@ -107,8 +106,7 @@ class Plan:
 
     def scratch_bytes(self, counts: Sequence[int]) -> int:
         """The memory that a run with these counts needs for its temporaries."""
-        schedule = self._executable.schedule
-        return plan_arena(schedule, dict(zip(schedule.counts, counts, strict=True)))[1]
+        return self._executable.scratch_bytes(counts)
 
     def run(self, scalars: Sequence[float], arrays: list[Array]) -> list[Array]:
         """`arrays` are the arguments' data, then the derived ones."""

@@ -176,10 +176,17 @@ def wide(job):
     return loss, loss
 
 
+def free_scratch_memory(device):
+    """What earlier runs have left would be enough for the next."""
+    for arena in device.backend.arenas.idle:
+        arena.free()
+
+
 @pytest.mark.parametrize("start", [1, 2])
 def test_out_of_memory_suggests_subdivisions_that_fit(start, device, monkeypatch):
     expected, job = Job(wide, device).run([4096]), divided(wide, device, start)
-    allocate, limit = device.backend.empty, 1 << 20
+    allocate, limit = device.backend.empty, 5 << 19
+    free_scratch_memory(device)
 
     def scarce(size, dtype):
         if size * np.dtype(dtype).itemsize > limit:
@@ -194,6 +201,7 @@ def test_out_of_memory_suggests_subdivisions_that_fit(start, device, monkeypatch
     assert 8 <= job.trainer.Subdivisions <= 64
     assert_same(job.run([4096]), expected)
     limit = 100
+    free_scratch_memory(device)
     job.trainer.Subdivisions = 1
     with pytest.raises(MemoryError, match="Subdivisions cannot help"):
         job.run([4096])
@@ -202,7 +210,8 @@ def test_out_of_memory_suggests_subdivisions_that_fit(start, device, monkeypatch
 def test_subdivisions_are_not_suggested_for_one_sequence_that_cannot_be_cut(monkeypatch):
     job = Job(lambda job: (lib.FutureValue(wide(job)[0]), None), CPU)
     batch, allocate = job.minibatch(0, 4096), CPU.backend.empty
+    free_scratch_memory(CPU)
     # No machine has 2 ** 60 bytes, so the error is NumPy's own.
-    monkeypatch.setattr(CPU.backend, "empty", lambda n, dtype: allocate(n if n < 1 << 20 else 1 << 60, dtype))
+    monkeypatch.setattr(CPU.backend, "empty", lambda n, dtype: allocate(n if n < 4 << 20 else 1 << 60, dtype))
     with pytest.raises(MemoryError, match="Subdivisions cannot help"):
         job.trainer.TrainMinibatch(batch, CPU)
