@@ -1,6 +1,7 @@
 """Train GloVe word vectors on a text file. Program.cs is the same program in C#."""
 
 import argparse
+import io
 import sys
 from pathlib import Path
 
@@ -112,7 +113,8 @@ def parse_options() -> argparse.Namespace:
 
 
 if __name__ == "__main__":
-    sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the corpus's letters
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the corpus's letters
     try:
         train(parse_options())
     except (OSError, RuntimeError, ValueError) as error:

@@ -1,6 +1,7 @@
 """Learn a text's next character with an LSTM, then write more. Program.cs is the same program in C#."""
 
 import gzip
+import io
 import sys
 import zlib
 from pathlib import Path
@@ -103,9 +104,11 @@ def generate(model: Function, prompt: list[int]) -> list[int]:
     written, fresh = list(prompt), prompt
     for step in range(GENERATED_LENGTH):
         # Only the first call starts a sequence. The others continue from its state.
-        outputs = {choice.Output: None}
+        outputs: dict[Variable, Value | None] = {choice.Output: None}
         choice.Evaluate({character: Value.CreateSequence(kinds, fresh, step == 0, device)}, outputs, device)
-        fresh = [int(outputs[choice.Output].GetDenseData(choice.Output)[0][-1])]
+        chosen = outputs[choice.Output]
+        assert chosen is not None
+        fresh = [int(chosen.GetDenseData(choice.Output)[0][-1])]
         written.append(fresh[0])
     return written
 
@@ -122,7 +125,8 @@ def read_text(path: str) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the corpus's letters
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the corpus's letters
     try:
         main(sys.argv[1:])
     except (OSError, RuntimeError, ValueError) as failure:

@@ -46,8 +46,10 @@ for step in range(1, STEPS + 1):
 
 # Evaluate on points that it has not seen.
 test_points, test_labels = draw(1000, 0)
-outputs = {chance.Output: None}
+outputs: dict[Variable, Value | None] = {chance.Output: None}
 chance.Evaluate({point: test_points}, outputs, device)
-chances = outputs[chance.Output].GetDenseData(chance.Output)
+result = outputs[chance.Output]
+assert result is not None
+chances = result.GetDenseData(chance.Output)
 right = sum(round(found[0]) == wanted for found, wanted in zip(chances, test_labels, strict=True))
 print(f"Test accuracy: {100 * right / len(test_labels):.2f}%")

@@ -100,9 +100,11 @@ def accuracy(model: Function, data: Images) -> float:
     for start in range(0, len(data.labels), 500):
         end = min(start + 500, len(data.labels))
         batch = Value.CreateBatch(data.shape, data.pixels[start * size : end * size], device)
-        outputs = {model.Output: None}
+        outputs: dict[Variable, Value | None] = {model.Output: None}
         model.Evaluate({model.Arguments[0]: batch}, outputs, device)
-        scores = outputs[model.Output].GetDenseData(model.Output)
+        result = outputs[model.Output]
+        assert result is not None
+        scores = result.GetDenseData(model.Output)
         right += sum(row.argmax() == data.labels[start + number] for number, row in enumerate(scores))
     return 100 * right / len(data.labels)
 
