@@ -6,6 +6,7 @@ usage: python3 tools/run.py COMMAND [ARGS]
   glove [ARGS]   build and run the C# GloVe sample
   test [ARGS]    run every test, the linters and the C# analyzers; ARGS go to pytest
   setup          prepare .venv and the .NET SDK, and build the assembly
+  docs           build the manual and the API reference as a searchable site, in build/site
   pack           leave the wheel and the NuGet package in dist/
   bench [ARGS]   run the benchmarks
   dotnet ARGS    run the .NET SDK
@@ -39,6 +40,10 @@ def setup(arguments: list[str]) -> None:
     Sdk.prepare(venv.prepare("test")).build(ASSEMBLY)
 
 
+def docs(arguments: list[str]) -> None:
+    subprocess.run([venv.prepare("docs"), "-m", "tools.docs"], cwd=ROOT, check=True)
+
+
 def pack(arguments: list[str]) -> None:
     Sdk.prepare(venv.prepare()).pack(ROOT / "dist")
 
@@ -55,13 +60,13 @@ def dotnet(arguments: list[str]) -> None:
 
 
 def main(name: str = "", *arguments: str) -> int | str:
-    commands = {command.__name__: command for command in (glove, test, setup, pack, bench, dotnet)}
+    commands = {command.__name__: command for command in (glove, test, setup, docs, pack, bench, dotnet)}
     if name in ("-h", "--help"):
         print(__doc__)
         return 0
     if name not in commands:
-        return f"There is no command '{name}'.\n\n" * bool(name) + __doc__
-    if arguments and name in ("setup", "pack"):
+        return f"There is no command '{name}'.\n\n{__doc__}" if name else __doc__
+    if arguments and name in ("setup", "docs", "pack"):
         return f"The command '{name}' takes no arguments."
     # The programs that we start search for others, and must not look in the working directory.
     os.environ["PATH"] = os.pathsep.join(x for x in os.get_exec_path() if Path(x).is_absolute())

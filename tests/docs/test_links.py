@@ -6,8 +6,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from markdown_it import MarkdownIt
 
+from tests.docs.pages import parse
 from tools.workspace import ROOT
 
 SOURCE_FOLDERS = ("bridge", "docs", "dotnet", "samples", "tests", "tools")
@@ -31,10 +31,6 @@ def source_paths():
 
 PATHS = source_paths()
 PAGES = sorted(path[1:] for path in PATHS if path.endswith(".md"))
-
-
-def parse(page):
-    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
 
 
 def inline_tokens(page):
