@@ -81,6 +81,13 @@ class _Loader:
         self._identity = digest(
             llvmlite.__version__, llvm.get_process_triple(), llvm.get_host_cpu_name(), _features()
         )
+        # The code generator has already vectorised and hoisted, so a short pipeline is enough. It is made
+        # once, because llvmlite never frees one.
+        self._passes = llvm.create_new_module_pass_manager()
+        self._passes.add_sroa_pass()
+        self._passes.add_instruction_combine_pass()
+        self._passes.add_simplify_cfg_pass()
+        self._passes.add_loop_rotate_pass()
         self._loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
 
     def load(self, sources: Sequence[Source]) -> list[Code]:
@@ -105,13 +112,9 @@ class _Loader:
         module.triple = self._machine.triple
         module.data_layout = str(self._machine.target_data)
         module.verify()
-        # The code generator has already vectorised and hoisted, so a short pipeline is enough.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_loop_rotate_pass()
-        passes.run(module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options(2)))
+        self._passes.run(
+            module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options(2))
+        )
         return bytes(self._machine.emit_object(module))
 
 
