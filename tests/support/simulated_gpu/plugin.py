@@ -58,9 +58,14 @@ def pytest_configure(config):
         install()
 
 
+def _chooses_its_device(test):
+    return any(mark.args[0] == "device" for mark in test.iter_markers("parametrize"))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc):
-    if metafunc.config.getoption("simulate_gpu") and "device" in metafunc.fixturenames:
+    takes_any_device = "device" in metafunc.fixturenames and not _chooses_its_device(metafunc.definition)
+    if metafunc.config.getoption("simulate_gpu") and takes_any_device:
         devices = [DeviceDescriptor.CPUDevice, DeviceDescriptor.GPUDevice(0)]
         # A mark takes the place of the fixture's own parameters.
         mark = pytest.mark.parametrize("device", devices, ids=str, indirect=True)
