@@ -6,12 +6,12 @@ import pytest
 import cntk_bridge
 from tests.support.formulas import scenario_of
 from tests.support.scenarios import Operand
-from tools.record.fuzz import Graph
+from tools.record.fuzz import RandomGraph
 
 
 @pytest.mark.parametrize("seed", range(20, 40))
 def test_outputs_and_gradients(same_as_cntk, seed):
-    graph = Graph(seed)
+    graph = RandomGraph(seed)
     same_as_cntk(graph.scenario, graph.tolerance)
 
 

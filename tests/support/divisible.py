@@ -1,4 +1,4 @@
-"""Small training jobs whose result must not depend on how their minibatches are divided."""
+"""Small training jobs whose result must not depend on how their minibatches are split up."""
 
 import numpy as np
 
@@ -15,9 +15,12 @@ class Job:
     """`build` takes the job, and gives a loss and a metric. Equal arguments give equal jobs."""
 
     def __init__(self, build, device, rule="Momentum", options=(), seed=0, wrap=lambda x: x):
-        self.device, self._random = device, np.random.RandomState(seed)
-        self._feeds, self.constants = {}, []
-        self.continuing, self._last_size = False, 0
+        self.device = device
+        self.constants = []
+        self.continuing = False  # whether some sequences go on in the next minibatch
+        self._random = np.random.RandomState(seed)
+        self._feeds = {}
+        self._last_size = 0
         self.loss, metric = build(self)
         self.learner = wrap(learner(cntk_bridge, rule, self.loss.Parameters(), options))
         self.trainer = lib.CreateTrainer(None, self.loss, metric, [self.learner])
@@ -33,15 +36,15 @@ class Job:
     def input(self, *shape, axes="batch", kind="dense"):
         """`axes`: batch, ragged, other (ragged, with lengths of its own), one (a single sequence) or none."""
         batch = Axis.DefaultBatchAxis()
-        dynamic = {"batch": [batch], "none": [], "other": [Axis("other"), batch]}.get(
-            axes, [Axis.DefaultDynamicAxis(), batch]
-        )
+        special = {"batch": [batch], "none": [], "other": [Axis("other"), batch]}
+        dynamic = special.get(axes, [Axis.DefaultDynamicAxis(), batch])
         x = Variable.InputVariable(shape, DOUBLE, "", dynamic, kind == "one-hot")
         self._feeds[x] = axes, kind
         return x
 
     def minibatch(self, step, size):
-        random, batch = np.random.RandomState(step), {}
+        random = np.random.RandomState(step)
+        batch = {}
         lengths = {"batch": [1] * size, "one": [size], "none": [1]}
         lengths |= {name: random.randint(1, 6, size) for name in ("ragged", "other")}
         starts = [not (self.continuing and i < self._last_size and i % 3 != 1) for i in range(size)]
@@ -109,7 +112,8 @@ def weighted(job):
 
 
 def assignments(job):
-    x, steps, seen, kept = job.input(3), job.constant([], 0.0), job.constant([3], 0.0), job.constant([1], 0.0)
+    x = job.input(3)
+    steps, seen, kept = (job.constant(shape, 0.0) for shape in ([], [3], [1]))
     counted = lib.Assign(steps, steps + job.constant([], 1.0))
     summed = lib.Assign(seen, plus(seen, lib.ReduceMean(x, Axis.DefaultBatchAxis())))
     return times(_error(job, x), counted), times(summed, lib.Assign(kept, job.input(1, axes="none")))
@@ -122,7 +126,7 @@ def _recurrence(job, x):
 
 
 def truncated(job):
-    """Sequences go on from one minibatch to the next, where their lengths put them in other parts."""
+    """Sequences go on in the next minibatch, where their lengths put them in other micro-batches."""
     job.continuing = True
     hidden = lib.Dropout(_recurrence(job, job.input(3, axes="ragged")), 0.3, 1).Output
     return _error(job, hidden), lib.SequenceLast(hidden)
@@ -138,7 +142,7 @@ def selected(job):
 
 
 def padded(job):
-    """The padding shows in the result, so every part must have as much of it as the whole."""
+    """The padding shows in the result, so every micro-batch must have as much of it as the whole."""
     steps = lib.SequenceUnpack(job.weights(3) * job.input(3, axes="ragged"), 0.5, True)
     loss = lib.Square(lib.ReduceMean(steps, Axis(1)))
     return loss, lib.ReduceMean(steps, Axis.AllAxes())

@@ -15,7 +15,7 @@ SAMPLES = 2
 
 
 def check(device, build, reference, *operands):
-    """Compare an operation's outputs with a reference, and its gradients with that one's differences."""
+    """Compare an operation's outputs with a reference, and its gradients with finite differences of that."""
     ours = operation(build, *operands, lengths=(1,) * SAMPLES, dtype=np.float64)(cntk_bridge, device)
     samples = SAMPLES if any(x.axes for x in operands) else 1
     data = []
@@ -54,7 +54,7 @@ def _taps(image_shape, sizes, counts, strides, before, dilation):
 
 
 def convolve(kernel, image, counts, strides, before, dilation=1, groups=1):
-    """The kernel is [*sizes, channels in a group, maps]."""
+    """The kernel is [*sizes, channels in a group, output channels]."""
     result = np.zeros((*counts, kernel.shape[-1]))
     for position, cell, place in _taps(image.shape, kernel.shape[:-2], counts, strides, before, dilation):
         parts = zip(np.split(image[place], groups), np.split(kernel[cell], groups, axis=1), strict=True)
@@ -62,12 +62,12 @@ def convolve(kernel, image, counts, strides, before, dilation=1, groups=1):
     return result
 
 
-def convolve_transposed(kernel, maps, lengths, strides, before, dilation=1):
+def convolve_transposed(kernel, features, lengths, strides, before, dilation=1):
     result = np.zeros((*lengths, kernel.shape[-2]))
     for position, cell, place in _taps(
-        lengths, kernel.shape[:-2], maps.shape[:-1], strides, before, dilation
+        lengths, kernel.shape[:-2], features.shape[:-1], strides, before, dilation
     ):
-        result[place] += kernel[cell] @ maps[position]
+        result[place] += kernel[cell] @ features[position]
     return result
 
 
@@ -100,6 +100,7 @@ def pool_regions(image, regions, bins):
             width = max(last - first + 1, 1) / n
             ends = first + math.floor(i * width), first + math.ceil((i + 1) * width)
             ranges.append(slice(*(max(int(end), 0) for end in ends)))
-        if (cells := image[tuple(ranges)]).size:
+        cells = image[tuple(ranges)]
+        if cells.size:
             result[*which, :, region] = cells.max((0, 1))
     return result

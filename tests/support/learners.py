@@ -8,15 +8,13 @@ RULES = (
 
 def learner(api, rule, parameters, options=()):
     """Its rate and momentum change after 6 samples. The momentum starts at 0."""
-    lib, schedule, settings = (
-        api.CNTKLib,
-        api.TrainingParameterScheduleDouble,
-        api.AdditionalLearningOptions(),
-    )
+    schedule = api.TrainingParameterScheduleDouble
+    settings = api.AdditionalLearningOptions()
     for name in options:
         setattr(settings, name, options[name])
     rate = schedule([(3, 0.1), (1, 0.06)], 2, 2)
-    momentum, variance = schedule([(1, 0.0), (1, 0.9), (1, 0.7)], 3, 3), schedule(0.95)
+    momentum = schedule([(1, 0.0), (1, 0.9), (1, 0.7)], 3, 3)
+    variance = schedule(0.95)
     name, *arguments = {
         "SGD": ["SGD"],
         "Momentum": ["MomentumSGD", momentum, True],
@@ -31,4 +29,4 @@ def learner(api, rule, parameters, options=()):
         "Adamax": ["Adam", momentum, False, variance, 1e-2, True],
         "AdaDelta": ["AdaDelta", 0.8, 0.1],
     }[rule]
-    return getattr(lib, f"{name}Learner")(parameters, rate, *arguments, settings)
+    return getattr(api.CNTKLib, f"{name}Learner")(parameters, rate, *arguments, settings)

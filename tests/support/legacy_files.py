@@ -35,7 +35,9 @@ class Network:
     """Each method adds a node and gives its name."""
 
     def __init__(self, version, dtype=np.float32):
-        self.version, self.dtype, self.nodes = version, np.dtype(dtype), {}
+        self.version = version
+        self.dtype = np.dtype(dtype)
+        self.nodes = {}
         self.criteria, self.outputs = [], []
 
     def since(self, version, data):
@@ -51,27 +53,19 @@ class Network:
         groups = {"FeatureNodes": [], "LabelNodes": [], criteria: self.criteria}
         if self.version == 1:
             groups["NodesReqMultiSeqHandling"] = self.criteria
-        groups |= {"EvalNodes": [], "OutputNodes": self.outputs} | (
-            {"PairNodes": []} if self.version == 1 else {}
-        )
-        return b"".join(
-            [
-                text("BCN") + self.since(2, text("BVersion") + pack("Q", self.version) + text("EVersion")),
-                pack("Q", len(self.nodes)) + text("BNodeList"),
-                *(
-                    precision + text(kind, name) + data
-                    for name, (kind, data, _) in sorted(self.nodes.items())
-                ),
-                text("ENodeList", "BRelation"),
-                *(text(name) + names(inputs) for name, (*_, inputs) in sorted(self.nodes.items())),
-                text("ERelation", "BRootNodes"),
-                *(
-                    text(f"B{group}") + names(members) + text(f"E{group}")
-                    for group, members in groups.items()
-                ),
-                text("ERootNodes", "ECN"),
-            ]
-        )
+        groups |= {"EvalNodes": [], "OutputNodes": self.outputs}
+        if self.version == 1:
+            groups["PairNodes"] = []
+        nodes = sorted(self.nodes.items())
+        parts = [text("BCN"), self.since(2, text("BVersion") + pack("Q", self.version) + text("EVersion"))]
+        parts.append(pack("Q", len(nodes)) + text("BNodeList"))
+        parts += [precision + text(kind, name) + data for name, (kind, data, _) in nodes]
+        parts.append(text("ENodeList", "BRelation"))
+        parts += [text(name) + names(inputs) for name, (_, _, inputs) in nodes]
+        parts.append(text("ERelation", "BRootNodes"))
+        parts += [text(f"B{group}") + names(members) + text(f"E{group}") for group, members in groups.items()]
+        parts.append(text("ERootNodes", "ECN"))
+        return b"".join(parts)
 
     def matrix(self, rows, columns, low=-0.5, high=0.5):
         values = numbers(rows * columns, len(self.nodes), low, high).astype(self.dtype)
@@ -116,19 +110,30 @@ class Network:
     def dropout(self, name, x, seed_code="Q"):
         return self.add("Dropout", name, x, data=self.since(16, pack(f"{seed_code}Q", 7, 9)))
 
-    def windows(self, window, maps, strides, padding, pooling=0, layout=CHW):
-        data = shape(*window) + shape(maps) + shape(*strides) + flags(True) + flags(*padding) + shape(0) * 2
+    def windows(self, window, out_channels, strides, padding, pooling=0, layout=CHW):
+        data = (
+            shape(*window)
+            + shape(out_channels)
+            + shape(*strides)
+            + flags(True)
+            + flags(*padding)
+            + shape(0) * 2
+        )
         data += pack("iiQ", pooling, layout, 0) + self.since(9, b"\0") + self.since(20, shape(0))
         return data + self.since(21, b"\0") + self.since(23, b"\0")
 
-    def convolution(self, name, weights, x, maps, flat, layout=CHW):
+    def convolution(self, name, weights, x, out_channels, flat, layout=CHW):
         """3 x 3 and padded. A `flat` one is made as by the node for images alone."""
         if self.version < 5:
             return self.add(
-                "Convolution", name, weights, x, data=pack("QQQQII?Q", 3, 3, 1, 1, maps, layout, True, 0)
+                "Convolution",
+                name,
+                weights,
+                x,
+                data=pack("QQQQII?Q", 3, 3, 1, 1, out_channels, layout, True, 0),
             )
         window, strides = ([3, 3, 1], [1, 1, 1]) if flat else ([3, 3], [1])
-        data = self.windows(window, maps, strides, [True], layout=layout) + pack("?", flat)
+        data = self.windows(window, out_channels, strides, [True], layout=layout) + pack("?", flat)
         return self.add("Convolution", name, weights, x, data=data + self.since(18, shape(1)))
 
     def normalization(self, name, x, size):
@@ -181,8 +186,8 @@ def detector(version, dtype=np.float32):
         data = pack("f", learns) + shape(*lengths) + net.matrix(lengths[0], math.prod(lengths[1:]), low, high)
         return net.add("LearnableParameter", name, data=data)
 
-    def convolution(name, weights, x, window, maps):
-        data = net.windows(window, maps, [1], [True]) + b"\0" + net.since(18, shape(1))
+    def convolution(name, weights, x, window, out_channels):
+        data = net.windows(window, out_channels, [1], [True]) + b"\0" + net.since(18, shape(1))
         return net.add("Convolution", name, weights, x, data=data)
 
     image = net.input("features", 6, 6, 2)
@@ -198,7 +203,8 @@ def detector(version, dtype=np.float32):
     x = net.add("ElementTimes", "lrn", x, net.add("Reciprocal", "inverse", base))
     x = net.add("RowStack", "mixed", x, image, data=pack("i", 3))
     corners = [tensor(name, 2, 2, low=n, high=n, learns=False) for name, n in (("from", 0), ("to", 48))]
-    zeros = net.add("Minus", "zeros", rois := net.input("rois", 4, 2), rois)
+    rois = net.input("rois", 4, 2)
+    zeros = net.add("Minus", "zeros", rois, rois)
     regions = net.add("Plus", "regions", zeros, net.add("RowStack", "corners", *corners, data=pack("i", 1)))
     x = net.add("ROIPooling", "roi", x, regions, data=shape(2, 2) + net.since(26, pack("id", 1, 1 / 12)))
     z = net.add("Times", "z", tensor("z.W", 3, 2, 2, 6), x, data=pack("Qi", 1, 1))
@@ -275,10 +281,8 @@ def translator(version, dtype=np.float32):
     padded = net.add("ScatterPacked", "padded", is_first, index("back", is_first), start)
     everywhere = net.add("If", "all", is_first, padded, net.delay("PastValue", "before", "all", 3))
     z = net.dense("z", gather("context", is_later, everywhere), 3, 3)
-    net.criteria, net.outputs = (
-        [net.add("CrossEntropyWithSoftmax", "ce", gather("rest", is_later, raw), z)],
-        [z],
-    )
+    net.criteria = [net.add("CrossEntropyWithSoftmax", "ce", gather("rest", is_later, raw), z)]
+    net.outputs = [z]
     return net
 
 

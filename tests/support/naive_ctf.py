@@ -33,7 +33,8 @@ def nearest_float32(token):
 
 
 def sample(text, dimension, sparse):
-    row, text = np.zeros(dimension), re.sub(GAP + rb"\Z", b"", text)
+    row = np.zeros(dimension)
+    text = re.sub(GAP + rb"\Z", b"", text)
     tokens = [x for x in re.split(rb"[ \t]+" if sparse else rb"[ \t]+|(?<=[\d.])(?=[+-])", text) if x]
     for place, token in enumerate(tokens):
         index, _, number = token.partition(b":") if sparse else (b"%d" % place, b"", token)
@@ -45,17 +46,21 @@ def sample(text, dimension, sparse):
 
 
 def read(text, fields, use_ids):
-    """For each sequence, whether it is sound, and each field's sound samples."""
-    sequences, key, fresh = [], None, True
+    """For each sequence, whether it is well formed, and each field's well-formed samples."""
+    sequences = []
+    key = None
+    fresh = True  # whether the next line with data begins a sequence
     for line in re.split(rb"[\r\n]", text):
         head, *parts = line.split(b"|")
         digits, rest = re.fullmatch(GAP + rb"(\d*)" + GAP + rb"(.*)", head, re.DOTALL).groups()
         new_key = int(digits) % 2**64 if digits else key
-        key, fresh = new_key, fresh or not use_ids or new_key != key
+        fresh = fresh or not use_ids or new_key != key
+        key = new_key
         parts = [re.fullmatch(rb"([^ \t]*)(.*)", x, re.DOTALL).groups() for x in parts if x[:1] != b"#"]
         bad_start = bool(rest) or len(digits.lstrip(b"0")) > 20
         if parts or bad_start:
-            sequences += [[]] * fresh
+            if fresh:
+                sequences.append([])
             sequences[-1].append((bad_start, parts))
             fresh = False
     return [sequence(lines, fields) for lines in sequences]
@@ -64,16 +69,18 @@ def read(text, fields, use_ids):
 def sequence(lines, fields):
     aliases = [field.alias.encode() for field in fields]
     parts = [part for _, own in lines for part in own]
-    sound = not any(bad for bad, _ in lines) and all(name for name, _ in parts)
-    room, found = sum(any(name in aliases for name, _ in own) for _, own in lines), []
+    well_formed = not any(bad for bad, _ in lines) and all(name for name, _ in parts)
+    # A field can have no more samples than there are lines with a known field.
+    room = sum(any(name in aliases for name, _ in own) for _, own in lines)
+    found = []
     for alias, field in zip(aliases, fields, strict=True):
         texts = [text for name, text in parts if name == alias]
         found.append([])
         for text in texts:
             with suppress(ValueError):
                 found[-1].append(sample(text, field.dimension, field.sparse))
-        sound &= 0 < len(found[-1]) == len(texts) <= room
-    return sound, found
+        well_formed &= 0 < len(found[-1]) == len(texts) <= room
+    return well_formed, found
 
 
 def random_text(random, fields):
@@ -82,19 +89,24 @@ def random_text(random, fields):
     def number():
         real = random.gauss(0, 1) * 10 ** random.randint(-42, 36)
         forms = [random.choice(ODD_NUMBERS), repr(real), f"{real:.6g}", f"{random.random():.3f}"]
-        return (
-            random.choice(forms)
-            if random.random() < reals
-            else str(random.randrange(10 ** random.randint(1, 10)))
-        )
+        if random.random() < share_of_reals:
+            return random.choice(forms)
+        return str(random.randrange(10 ** random.randint(1, 10)))
 
-    lines, reals = [], random.choice([0, 0.1, 0.9])
+    def entry(dimension, sparse):
+        index = random.randrange(dimension)
+        return f"{index}:{number()}" if sparse else number()
+
+    share_of_reals = random.choice([0, 0.1, 0.9])
+    lines = []
     for _ in range(random.randint(0, 8)):
         parts = ["|# note", "|other x"][: random.randint(0, 2)]
         for alias, dimension, sparse, _ in fields:
             count = random.choice([dimension, random.randint(0, dimension)])
-            values = [f"{random.randrange(dimension)}:" * sparse + number() for _ in range(count)]
-            parts += [random.choice([" ", "\t", "  "]).join([f"|{alias}", *values])] * (random.random() < 0.9)
+            values = [entry(dimension, sparse) for _ in range(count)]
+            separator = random.choice([" ", "\t", "  "])
+            if random.random() < 0.9:
+                parts.append(separator.join([f"|{alias}", *values]))
         random.shuffle(parts)
         lines.append(random.choice(["", "1 ", "1", "20\t"]) + random.choice(["", " "]).join(parts))
     text = bytearray(random.choice(["\n", "\r\n", "\n\n"]).join(lines).encode())

@@ -31,9 +31,9 @@ def convolutional(api, device, dropout=0.25):
     ]
     x = lib.ReLU(lib.BatchNormalization(x, scale, bias, *running, True, 50.0))
     x = lib.Pooling(x, api.PoolingType.Max, [2, 2], [2, 2])
-    return lib.Alias(
-        _dense(api, device, (lib.Dropout(x, dropout) if dropout else x).Output, 3, "scores"), "model"
-    )
+    if dropout:
+        x = lib.Dropout(x, dropout)
+    return lib.Alias(_dense(api, device, x.Output, 3, "scores"), "model")
 
 
 class Training:
@@ -41,9 +41,13 @@ class Training:
 
     def __init__(self, api, device, model):
         lib, schedule = api.CNTKLib, api.TrainingParameterScheduleDouble
-        self._api, self._device, self.model = api, device, model
-        self._x, self._labels = model.Arguments[0], _input(api, [3], "labels")
-        loss, error = (f(model, self._labels) for f in (lib.CrossEntropyWithSoftmax, lib.ClassificationError))
+        self.model = model
+        self._api = api
+        self._device = device
+        self._x = model.Arguments[0]
+        self._labels = _input(api, [3], "labels")
+        loss = lib.CrossEntropyWithSoftmax(model, self._labels)
+        error = lib.ClassificationError(model, self._labels)
         first, *others = model.Parameters()
         learners = [
             lib.MomentumSGDLearner([first], schedule([(8, 0.05), (0, 0.02)], 1, 1), schedule(0.9)),

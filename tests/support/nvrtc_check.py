@@ -26,7 +26,8 @@ def pytest_runtest_call(item):
     one_in = ONE_IN[item.config.getoption("nvrtc")]
     if not one_in or zlib.crc32(item.nodeid.encode()) % one_in:
         return (yield)
-    programs, compile_for_cpu = [], CpuBackend.compile
+    programs = []
+    compile_for_cpu = CpuBackend.compile
 
     def recording(backend, program, resident):
         executable = compile_for_cpu(backend, program, resident)

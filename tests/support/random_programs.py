@@ -4,7 +4,7 @@ import numpy as np
 
 from cntk_bridge.compiler.autodiff import gradients
 from cntk_bridge.compiler.ir import primitives as p
-from cntk_bridge.compiler.ir.extents import Count, Dim, factor
+from cntk_bridge.compiler.ir.extents import Count, Dim, ceil_div, factor
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.ir.tensor import apply, cast, expand, reshape, where
@@ -17,19 +17,23 @@ LENGTHS = [1, 1, 2, 3, 4, 5, 8, 12, 17, 36, 67, 132]
 
 
 def random_window(rng, length):
-    size, stride, dilation = (
-        int(n) for n in (rng.integers(1, 5), rng.choice([1, 1, 2, 3]), rng.choice([1, 1, 2]))
-    )
+    size = int(rng.integers(1, 5))
+    stride = int(rng.choice([1, 1, 2, 3]))
+    dilation = int(rng.choice([1, 1, 2]))
     count = max(length // stride + int(rng.integers(-1, 2)), 1)
     return Window(count, size, stride, int(rng.integers(-1, size)), dilation)
 
 
 class RandomProgram:
+    """A few random `move_` methods, each of which extends the graph; then a loss and the updates."""
+
     def __init__(self, seed, dtype):
         self.rng = np.random.default_rng(seed)
         self.dtype = dtype
         self.program = Program([COUNT], [p.scalar("rate")])
-        self.arrays, self.parameters, self.limits = {}, [], {}
+        self.arrays = {}
+        self.parameters = []
+        self.limits = {}  # for each fed array, the size of the table that it indexes, or None
         self.indices = []
         self.pool = [self.fed((Dim(COUNT), self.length(), self.pick([1, 1, 2, 4, 7])))]
         moves = [getattr(self, name) for name in dir(self) if name.startswith("move_")]
@@ -70,15 +74,16 @@ class RandomProgram:
 
     def feed(self, count):
         """Data for each fed array; indices include fractions and ones out of range."""
-        return [
-            self.rng.uniform(*((-1.5, limit + 1.5) if limit else (-1, 1)), count * factor(x.size)).astype(
-                self.dtype
-            )
-            for x, limit in self.limits.items()
-        ]
+        arrays = []
+        for x, limit in self.limits.items():
+            low, high = (-1.5, limit + 1.5) if limit else (-1, 1)
+            arrays.append(self.rng.uniform(low, high, count * factor(x.size)).astype(self.dtype))
+        return arrays
 
     def update(self, w, g, rate):
-        kind, rows = self.rng.integers(3), touched(g)
+        """Plain SGD, a rule on the touched rows alone, or a dense rule with state."""
+        kind = self.rng.integers(3)
+        rows = touched(g)
         if kind == 0:
             self.program.updates[w] = w - rate * g
             return
@@ -96,8 +101,10 @@ class RandomProgram:
 
     def move_function(self, x):
         name = Opcode(self.pick(["tanh", "exp", "log", "sqrt", "abs", "atan", "cos", "pow", "neg"]))
-        if name in ("log", "sqrt", "pow"):
-            return apply(name, x * x + 0.5, *[apply(Opcode.TANH, x)] * (name == "pow"))
+        if name == "pow":
+            return apply(name, x * x + 0.5, apply(Opcode.TANH, x))
+        if name in ("log", "sqrt"):
+            return apply(name, x * x + 0.5)
         return apply(name, apply(Opcode.TANH, x) if name == "exp" else x)
 
     def move_parameter(self, x):
@@ -137,8 +144,9 @@ class RandomProgram:
         return narrow(x, axis, start, self.length(), self.pick([1, 1, 2, -1]), self.pick([0, 0.5]))
 
     def move_window(self, x):
-        last, size, step = len(x.shape) - 1, self.pick([2, 3]), self.pick([1, 2])
-        shape = (*x.shape[:-1], size, -(-x.shape[-1] // step))
+        last = len(x.shape) - 1
+        size, step = self.pick([2, 3]), self.pick([1, 2])
+        shape = (*x.shape[:-1], size, ceil_div(x.shape[-1], step))
         windows = view(x, shape, [*map(along, range(last)), Read(((last + 1, step), (last, 1)), -1)])
         return reshape(p.reduce("sum", windows, [last]), (*x.shape[:-1], shape[-1]))
 
@@ -146,9 +154,9 @@ class RandomProgram:
         image = reshape(x, (x.shape[0], x.shape[1], 1, factor(x.size) // x.shape[1]))
         channels = self.pick([n for n in (1, 2, 3, 4, 7, 12) if image.shape[-1] % n == 0])
         image = reshape(x, (*image.shape[:2], image.shape[-1] // channels, channels))
-        groups, maps = self.pick([1, 1, channels]), self.pick([1, 3, 8, 20])
+        groups, out_channels = self.pick([1, 1, channels]), self.pick([1, 3, 8, 20])
         geometry = [random_window(self.rng, n) for n in image.shape[1:3]]
-        kernel = self.parameter((*(w.size for w in geometry), groups, channels // groups, maps))
+        kernel = self.parameter((*(w.size for w in geometry), groups, channels // groups, out_channels))
         return convolve(image, kernel, geometry) / (4 * channels)
 
     def move_concat(self, x):
@@ -158,10 +166,11 @@ class RandomProgram:
         )
 
     def move_product(self, x):
-        inner, outer, flip = x.shape[-1], self.length(), bool(self.rng.integers(2))
-        w = self.parameter((outer, inner) if flip else (inner, outer))
+        inner, outer = x.shape[-1], self.length()
+        transposed = bool(self.rng.integers(2))
+        w = self.parameter((outer, inner) if transposed else (inner, outer))
         flat = reshape(x, (Dim(COUNT, factor(x.size) // inner), inner))
-        return reshape(p.matmul(flat, w, False, flip), (*x.shape[:-1], outer)) / inner
+        return reshape(p.matmul(flat, w, False, transposed), (*x.shape[:-1], outer)) / inner
 
     def move_lookup(self, x):
         height, width = self.pick([3, 40, 40, 700]), x.shape[-1]
@@ -171,10 +180,9 @@ class RandomProgram:
             x = x * reshape(rows, (x.shape[0], *(1,) * (len(x.shape) - 2), width))
         return x
 
-    move_second_lookup = move_lookup
+    move_second_lookup = move_lookup  # makes lookups twice as likely
 
     def move_one_hot(self, x):
-        hot = p.one_hot(
-            p.to_index(self.fed((Dim(COUNT),), x.shape[-1]), x.shape[-1]), x.shape[-1], self.dtype
-        )
+        classes = x.shape[-1]
+        hot = p.one_hot(p.to_index(self.fed((Dim(COUNT),), classes), classes), classes, self.dtype)
         return x + reshape(hot, (x.shape[0], *(1,) * (len(x.shape) - 2), x.shape[-1]))

@@ -87,9 +87,8 @@ def main(folder, name):
     indices = {x.name: [np.random.randint(4, size=n) for n in LENGTHS[x.name]] for x in model.arguments}
     data, inputs = {}, {}
     for x in model.arguments:
-        data[x.name] = [
-            np.float32(np.eye(4)[i] + np.random.rand(len(i), 4) * (not x.is_sparse)) for i in indices[x.name]
-        ]
+        noise = 0 if x.is_sparse else 1
+        data[x.name] = [np.float32(np.eye(4)[i] + noise * np.random.rand(len(i), 4)) for i in indices[x.name]]
         inputs[x] = C.Value.one_hot([i.tolist() for i in indices[x.name]], 4) if x.is_sparse else data[x.name]
     outputs = [model.eval(inputs)]
     learner = C.sgd(model.parameters, C.learning_parameter_schedule_per_sample(0.05))

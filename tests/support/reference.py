@@ -14,7 +14,9 @@ _NAMES |= {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal"}
 
 def _view(node, shape, x):
     reads, fill = node.attr
-    grid, inside, coords = np.indices(shape), np.ones(shape, bool), []
+    grid = np.indices(shape)
+    inside = np.ones(shape, bool)
+    coords = []
     for read, length in zip(reads, x.shape, strict=True):
         scaled = read.offset + sum(grid[axis] * step for axis, step in read.terms)
         inside &= (scaled % read.divisor == 0) & (scaled >= 0) & (scaled // read.divisor < length)
@@ -74,7 +76,8 @@ RULES = {
 
 def evaluate(roots, leaves):
     """The roots' values, given those of the arrays and scalars by key (counts included)."""
-    values, extras, leaves = {}, {}, dict(leaves)
+    leaves = dict(leaves)
+    values, extras = {}, {}
     for node in nodes(roots):
         args = [values[x] for x in node.sources]
         if node.op is Opcode.CUSTOM_CALL:

@@ -74,10 +74,12 @@ def operation(build, *operands, lengths=(2, 2, 2), dtype=np.float32, seed=0):
     operands = [x if isinstance(x, Operand) else Operand(x) for x in operands]
 
     def scenario(api, device):
-        lib, kind = api.CNTKLib, api.DataType.Double if np.dtype(dtype) == np.float64 else api.DataType.Float
+        lib = api.CNTKLib
+        kind = api.DataType.Double if np.dtype(dtype) == np.float64 else api.DataType.Float
         variables, inputs, offsets = [], {}, []
         for i, x in enumerate(operands):
-            shape, steps = list(x.shape), ([1], [1] * len(lengths), list(lengths))[x.axes]
+            shape = list(x.shape)
+            steps = {STATIC: [1], BATCH: [1] * len(lengths), SEQUENCE: list(lengths)}[x.axes]
             count = math.prod(shape) * sum(steps)
             data = numbers(count, seed + i, x.low, x.high) if x.data is None else np.resize(x.data, count)
             if x.axes:
@@ -117,5 +119,5 @@ def operation(build, *operands, lengths=(2, 2, 2), dtype=np.float32, seed=0):
 
 
 def _axis_kind(api, axis):
-    """Axes that operations make up have names with a running number."""
+    """An axis that an operation has made has a running number in its name, which cannot be compared."""
     return axis.Name if axis in dynamic_axes(api, SEQUENCE) else "derived"

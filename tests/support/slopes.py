@@ -23,22 +23,21 @@ def slopes(build, *operands, device, lengths=(2, 2, 2), seed=0):
         def shifted(api, *variables):
             variables = list(variables)
             for i, direction in directions.items():
-                shift = view(api, device, operands[i].shape, direction * step * (i == moved), np.float64)
+                distance = step if i == moved else 0
+                shift = view(api, device, operands[i].shape, direction * distance, np.float64)
                 variables[i] = api.CNTKLib.Plus(variables[i], api.Constant(shift)).Output
             return build(api, *variables)
 
-        return operation(shifted, *operands, lengths=lengths, dtype=np.float64, seed=seed)(
-            cntk_bridge, device
-        )
+        scenario = operation(shifted, *operands, lengths=lengths, dtype=np.float64, seed=seed)
+        return scenario(cntk_bridge, device)
 
     def difference(i):
         change = run(i, _STEP)["outputs"][0] - run(i, -_STEP)["outputs"][0]
         return change @ numbers(len(change), seed + 100, 0.5, 1.5) / (2 * _STEP)  # `operation`'s weights
 
     gradients = run(None, 0)["gradients"]
-    return [g @ d for g, d in zip(gradients, directions.values(), strict=True)], [
-        *map(difference, directions)
-    ]
+    from_gradients = [g @ d for g, d in zip(gradients, directions.values(), strict=True)]
+    return from_gradients, [difference(i) for i in directions]
 
 
 def agree(found):

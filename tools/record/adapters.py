@@ -18,9 +18,14 @@ from tools.record.conversion import is_a
 Arguments = dict[str, Any]
 Adapter = Callable[[Connection, Any, Arguments], Any]
 
-CLASSES = {"CNTKLib": "", "Utils": "", "CNTKDictionary": "Dictionary"}
-CLASSES["TrainingParameterScheduleDouble"] = "training_double_parameter_schedule"
-# A leading dot means a function of the module.
+# The binding's name for a C# class. An empty name means the module itself.
+CLASSES = {
+    "CNTKDictionary": "Dictionary",
+    "CNTKLib": "",
+    "TrainingParameterScheduleDouble": "training_double_parameter_schedule",
+    "Utils": "",
+}
+# The binding's name for a C# member. A leading dot means a function of the module, and a final = a setter.
 NAMES = {
     "CNTKLib.TransposeTimes": "times_transpose",
     "CNTKLib.SequenceIsFirst": "is_first",
@@ -87,10 +92,8 @@ def to_numpy(cntk: Connection, data: Remote) -> np.ndarray:
     if is_a(data, "Value"):
         data = cntk(data, "data")
     if is_a(data, "NDArrayView") and cntk(data, "is_sparse"):
-        sparse, data = (
-            data,
-            cntk("", "NDArrayView", cntk(data, "DataType"), 0, cntk(data, "shape"), _cpu(cntk)),
-        )
+        sparse = data
+        data = cntk("", "NDArrayView", cntk(sparse, "DataType"), 0, cntk(sparse, "shape"), _cpu(cntk))
         cntk(data, "copy_from", sparse)
     return cntk(data, "to_ndarray").reshape(cntk(data, "shape"))
 
@@ -128,7 +131,8 @@ def _fill(cntk: Connection, view: Remote, a: Arguments) -> None:
 
 @adapts("Value.Create", "Value.CreateBatch", "Value.CreateSequence", "Value.CreateBatchOfSequences")
 def _value(cntk: Connection, owner: str, a: Arguments) -> Remote:
-    shape, place = a.get("sampleShape", (a.get("dimension"),)), (a["device"], a["readOnly"])
+    shape = a.get("sampleShape", (a.get("dimension"),))
+    place = a["device"], a["readOnly"]
     flags = [a["sequenceStartFlag"]] if "sequenceStartFlag" in a else a.get("sequenceStartFlags", [])
     if "dataBuffer" in a:
         a["batch"] = a["dataBuffer"][a["dataStart"] :][: a["dataSize"]]

@@ -1,4 +1,4 @@
-"""The pipe to the server, and the server's life."""
+"""Starts server.py under the real CNTK, and sends calls to it through a pipe."""
 
 import builtins
 import contextlib
@@ -40,11 +40,12 @@ class Connection:
     """`command` runs a Python 3.6 script with CNTK; `wrap` makes the stand-in for an object of a class."""
 
     def __init__(self, command: str, wrap: Callable[[str, int, object], Remote]) -> None:
-        self._command, self._wrap = [*shlex.split(command), str(Path(__file__).with_name("server.py"))], wrap
+        self._command = [*shlex.split(command), str(Path(__file__).with_name("server.py"))]
+        self._wrap = wrap
         self._process: subprocess.Popen[bytes] | None = None
 
     def start_scenario(self) -> None:
-        """Drop all objects and start the seeds again, in a new process if the last has ended."""
+        """Free the server's objects and reset its seeds. If it is not running, start it."""
         with contextlib.suppress(CntkCrashed):
             self("", "forget")
         if self._process is None:
@@ -54,8 +55,9 @@ class Connection:
         self("", "reset_random_seed", 0)
 
     def close(self) -> str:
-        """End the server. Returns its exit status and last words."""
-        process, self._process = self._process, None
+        """End the server. Returns its exit status and the end of its output."""
+        process = self._process
+        self._process = None
         if process is None:
             return ""
         process.communicate()
@@ -86,11 +88,17 @@ class Connection:
             raise getattr(builtins, error)(f"CNTK: {result}")
         if error:
             raise RecorderError(f"{name}{arguments}: {error}: {result}")
-        for given, values in zip((x for x in arguments if isinstance(x, dict)), filled, strict=True):
+        # CNTK fills in the dictionaries that name outputs, so the caller's get the server's values.
+        dictionaries = [x for x in arguments if isinstance(x, dict)]
+        for given, values in zip(dictionaries, filled, strict=True):
             given.update(zip(list(given), values, strict=True))
         return result
 
     def _load(self, kind: str, *parts: Any) -> Any:
         if kind == "array":
-            return np.frombuffer(parts[2], parts[0]).reshape(parts[1]).copy()
-        return parts[0] if kind == "tuple" else self._wrap(parts[1], parts[0], parts[2])
+            dtype, shape, data = parts
+            return np.frombuffer(data, dtype).reshape(shape).copy()
+        if kind == "tuple":
+            return parts[0]
+        number, class_name, identity = parts
+        return self._wrap(class_name, number, identity)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from enum import IntEnum
 from numbers import Integral, Real
 from typing import Any
@@ -13,14 +14,17 @@ from cntk_bridge import NDShape
 from tools.csharp import table
 from tools.record.connection import Connection, RecorderError, Remote
 
+
+def _enum(name: str, members: list[table.Member]) -> type[IntEnum]:
+    values = {}
+    for member in members:
+        key = "None_" if member.name == "None" else member.name
+        values[key] = int(member.signature.split()[-1])
+    return IntEnum(name, values)
+
+
 TYPES = table.read()
-ENUMS = {
-    name: IntEnum(
-        name, {re.sub("^None$", "None_", x.name): int(x.signature.split()[-1]) for x in kind.members}
-    )
-    for name, kind in TYPES.items()
-    if kind.is_enum
-}
+ENUMS = {name: _enum(name, kind.members) for name, kind in TYPES.items() if kind.is_enum}
 _LITERALS = {"true": True, "false": False, "null": None, '""': ""}
 
 
@@ -37,7 +41,7 @@ class Dictionary(dict[str, Any]):
 
 
 class _Mismatch(Exception):
-    pass
+    """An argument does not fit the overload that is being tried."""
 
 
 def _require(condition: object) -> None:
@@ -60,7 +64,9 @@ def _container(name: str) -> tuple[str, list[str]]:
     elements = TYPES[name].elements
     if pair := re.fullmatch(r"KeyValuePair<(.+)>", elements[0]):
         elements = table.split(pair[1])
-    return "list" if len(elements) == 1 else "map" if "Map" in name else "pair", elements
+    if len(elements) == 1:
+        return "list", elements
+    return ("map" if "Map" in name else "pair"), elements
 
 
 def bind(
@@ -73,15 +79,12 @@ def bind(
             names = [x.name for x in member.inputs]
             defaults = {x.name: _literal(x.default) for x in member.inputs if x.default}
             values = fallback | defaults | dict(zip(names, given, strict=False)) | named
-            if (
-                len(given) <= len(names)
-                and set(named) <= set(names[len(given) :])
-                and set(names) <= set(values)
-            ):
-                try:
-                    return member, {x.name: to_binding(cntk, x.type, values[x.name]) for x in member.inputs}
-                except _Mismatch:
-                    continue
+            too_many = len(given) > len(names) or not set(named) <= set(names[len(given) :])
+            too_few = any(name not in values for name in names)
+            if too_many or too_few:
+                continue
+            with suppress(_Mismatch):
+                return member, {x.name: to_binding(cntk, x.type, values[x.name]) for x in member.inputs}
     overloads = "\n".join(x.signature for x in members)
     raise RecorderError(f"No C# overload takes {given} and {named}:\n{overloads}")
 
@@ -92,26 +95,27 @@ def _literal(text: str) -> Any:
 
 
 def to_binding(cntk: Connection, kind: str, value: Any) -> Any:
-    shape, elements = _container(kind)
+    """An argument of the C# type `kind`, as the binding takes it."""
+    container, elements = _container(kind)
     number = isinstance(value, Real) and not isinstance(value, bool | IntEnum)
     if value is None:
-        _require(shape or (kind in TYPES and kind not in ENUMS))
+        _require(container or (kind in TYPES and kind not in ENUMS))
         return None
-    if shape == "map":
+    if container == "map":
         _require(isinstance(value, Mapping))
         return {to_binding(cntk, elements[0], k): to_binding(cntk, elements[1], v) for k, v in value.items()}
     if kind == "byte[]":
         _require(isinstance(value, bytes | bytearray))
         return bytes(value)
-    if shape or kind == "NDShape":
+    if container or kind == "NDShape":
         _require(isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping))
         if kind in ("T[]", "float[]", "double[]", "IEnumerable<T>"):
             _require(np.asarray(value).dtype.kind in "biuf")
             return np.ravel(value)
-        if shape == "pair":
+        if container == "pair":
             return tuple(to_binding(cntk, *pair) for pair in zip(elements, value, strict=True))
-        items = [to_binding(cntk, elements[0] if shape else "int", x) for x in value]
-        return items if shape else tuple(items[::-1])  # the binding reverses a tuple
+        items = [to_binding(cntk, elements[0] if container else "int", x) for x in value]
+        return items if container else tuple(items[::-1])  # the binding reverses a tuple
     if kind in ENUMS:
         _require(isinstance(value, IntEnum) and type(value).__name__ == kind)
         return int(value)
@@ -153,7 +157,8 @@ def _dictionary(cntk: Connection, items: dict[str, Any]) -> Remote:
 
 
 def from_binding(cntk: Connection, kind: str, value: Any) -> Any:
-    shape, elements = _container(kind)
+    """A result of the C# type `kind`, as this package would return it."""
+    container, elements = _container(kind)
     if value is None or isinstance(value, bytes | np.ndarray):
         return value
     if kind in ENUMS:
@@ -161,21 +166,21 @@ def from_binding(cntk: Connection, kind: str, value: Any) -> Any:
     if kind == "NDShape":
         return NDShape(value[::-1])
     if kind == "CNTKDictionary":
-        return _setting(cntk, value)
-    if shape == "list":
+        return _dictionary_value(cntk, value)
+    if container == "list":
         return [from_binding(cntk, elements[0], x) for x in value]
     return value
 
 
-def _setting(cntk: Connection, value: Any) -> Any:
+def _dictionary_value(cntk: Connection, value: Any) -> Any:
     if is_a(value, "CNTKDictionary"):
-        found = _setting(cntk, {key: cntk(value, "__getitem__", key) for key in cntk(value, "keys")})
+        found = _dictionary_value(cntk, {key: cntk(value, "__getitem__", key) for key in cntk(value, "keys")})
         found.original = value
         return found
     if isinstance(value, dict):
-        return Dictionary({key: _setting(cntk, x) for key, x in value.items()})
+        return Dictionary({key: _dictionary_value(cntk, x) for key, x in value.items()})
     if isinstance(value, list):
-        return [_setting(cntk, x) for x in value]
+        return [_dictionary_value(cntk, x) for x in value]
     if not isinstance(value, tuple):
         return value
     if not value or not isinstance(value[0], str):

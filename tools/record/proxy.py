@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cntk_bridge import NDShape
+from cntk_bridge import DataType, NDShape
 from tools.csharp.table import Member
 from tools.record.adapters import ADAPTERS, CLASSES, NAMES, positional, to_numpy
 from tools.record.answers import plain
@@ -37,15 +37,16 @@ def _call(
     asked = named.pop("dataType", None) if generic else None
     member, arguments = bind(cntk, members, given, named)
     originals = dict(zip(arguments, given, strict=False)) | named
-    double = asked == 2 if asked else np.float64 in map(_element_type, originals.values())
+    double = asked == DataType.Double if asked else np.float64 in map(_element_type, originals.values())
     key = f"{member.owner}.{name}"
     if key in ADAPTERS:
         result = ADAPTERS[key](cntk, owner, arguments | {"T": np.float64 if double else np.float32})
     elif member.kind == "ctor":
         result = cntk("", owner, *positional(arguments))
     else:
-        own = NAMES.get(key, name)
-        result = cntk("" if own[0] == "." else owner, own.lstrip("."), *positional(arguments))
+        binding_name = NAMES.get(key, name)
+        target = "" if binding_name.startswith(".") else owner
+        result = cntk(target, binding_name.lstrip("."), *positional(arguments))
     for filled in {"outputs", "outputsToFetch", "computedMeanAndVariances"} & set(arguments):
         originals[filled].update(zip(list(originals[filled]), arguments[filled].values(), strict=True))
     return from_binding(cntk, member.result, result)
@@ -54,7 +55,8 @@ def _call(
 def _member(cntk: Connection, owner: Any, kind: str, name: str) -> Any:
     members = _members(kind, name)
     call = partial(_call, cntk, owner, name, members)
-    return call if "(" in members[0].signature else call()
+    is_method = "(" in members[0].signature
+    return call if is_method else call()
 
 
 class _Class(type):
@@ -68,6 +70,8 @@ class _Class(type):
 
 
 class _Object(Remote):
+    """An instance of one of the C# classes."""
+
     _cntk: Connection
 
     def __getattr__(self, name: str) -> Any:

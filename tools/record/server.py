@@ -20,7 +20,7 @@ binding = importlib.import_module("cntk.cntk_py")
 # With sharing, CNTK overwrites values that some gradients, such as Pow's, still need.
 binding.disable_forward_values_sharing()
 
-# Nothing is let go during a scenario: many results point into the object that gave them.
+# Nothing is freed during a scenario: many results point into the object that gave them.
 objects = []
 
 
@@ -46,7 +46,7 @@ class Writer(pickle.Pickler):
 
 
 def identity(value: Any) -> Any:
-    """What is the same for all wrappers of one thing."""
+    """A key that all of SWIG's wrappers of one C++ object share."""
     if isinstance(value, (binding.Variable, binding.Function)):
         return value.uid()
     if isinstance(value, (binding.Axis, binding.DeviceDescriptor, binding.StreamInformation)):

@@ -37,7 +37,8 @@ class ndarray:
             raise TypeError(f"Cannot assign {type(value).__name__} to a device array.")
         if isinstance(value, ndarray) and value.data.device_id != self.data.device_id:
             raise ValueError("A copy from another GPU does not wait for that one's work.")
-        target, source = self[key]._elements, value._elements if isinstance(value, ndarray) else value
+        target = self[key]._elements
+        source = value._elements if isinstance(value, ndarray) else value
         np.broadcast_to(source, target.shape)
         get_current_stream().enqueue(lambda: np.copyto(target, source, "unsafe"))
 
@@ -50,8 +51,8 @@ class ndarray:
         return self._part(self._elements.view(dtype))
 
     def reshape(self, *shape):
-        elements = (whole := self if self.flags.c_contiguous else self.copy())._elements
-        return whole._part(elements.reshape(*shape))
+        contiguous = self if self.flags.c_contiguous else self.copy()
+        return contiguous._part(contiguous._elements.reshape(*shape))
 
     def copy(self):
         result = empty(self.shape, self.dtype)
@@ -67,7 +68,8 @@ class ndarray:
             raise TypeError(f"set takes a NumPy array of {self.dtype}")
         if arr.shape != self.shape or not self.flags.c_contiguous:
             raise ValueError(f"set needs a contiguous array, and data of shape {self.shape}")
-        stream, target, source = get_current_stream(), self._elements, arr.copy()
+        stream = get_current_stream()
+        target, source = self._elements, arr.copy()
         stream.refuse_capture("A copy from the host")
         stream.enqueue(lambda: np.copyto(target, source))
 

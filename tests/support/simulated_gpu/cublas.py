@@ -37,7 +37,8 @@ def matrix(address, rows, columns, leading, dtype):
 def gemm(number, handle, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
     if not all(type(x) is int and 0 <= x < 2**31 for x in (transa, transb, m, n, k, lda, ldb, ldc)):
         raise TypeError("ctypes passes only a Python int that fits as a C int")
-    a_shape, b_shape = (k, m) if transa else (m, k), (n, k) if transb else (k, n)
+    a_shape = (k, m) if transa else (m, k)
+    b_shape = (n, k) if transb else (k, n)
     if lda < max(a_shape[0], 1) or ldb < max(b_shape[0], 1) or ldc < max(m, 1):
         return INVALID_VALUE
     alpha, beta = (ctypes.cast(x, ctypes.POINTER(number))[0] for x in (alpha, beta))

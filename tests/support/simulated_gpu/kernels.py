@@ -80,7 +80,9 @@ class Module:
 
 class Function:
     def __init__(self, module, funcname):
-        self.module, self.name, self.entry = module, funcname, module.library[f"{funcname}_entry"]
+        self.module = module
+        self.name = funcname
+        self.entry = module.library[f"{funcname}_entry"]
         self.max_threads, self.parameters = (ctypes.c_int * 2).in_dll(module.library, f"{funcname}_form")
 
     def __call__(self, grid, block, args, shared_mem=0, stream=None):
@@ -91,7 +93,9 @@ class Function:
             raise TypeError(f"{self.name} takes {self.parameters} 64-bit integers, not {args}")
         words = (ctypes.c_uint64 * len(args))(*map(int, args))
 
-        name, entry, module = self.name, self.entry, weakref.ref(self.module)
+        # A queued launch must not keep its module alive, as a real one does not.
+        name, entry = self.name, self.entry
+        module = weakref.ref(self.module)
 
         def run():
             if not module():

@@ -16,7 +16,8 @@ called = set()
 
 def install(rank):
     """Each rank now seems to have a GPU of its own."""
-    cupy.cuda.nccl, cupy.Device.pci_bus_id = sys.modules[__name__], f"0000:0{rank}:00.0"
+    cupy.cuda.nccl = sys.modules[__name__]
+    cupy.Device.pci_bus_id = f"0000:0{rank}:00.0"
     sys.modules["cupy.cuda"] = cupy.cuda
 
 

@@ -18,7 +18,7 @@ class CUDARuntimeError(RuntimeError):
 
 @contextmanager
 def undisturbed():
-    """A finaliser that waited in the middle of some work would run later work before its end."""
+    """Holds off the garbage collector: a finaliser that waits would run later work inside the current."""
     with lock:
         collecting = gc.isenabled()
         gc.disable()
@@ -48,7 +48,9 @@ class Stream:
 
     def __init__(self, null=False, ptds=False, non_blocking=False):
         self.ptr = 0 if null else next(self.pointers)
-        self.queue, self.completed, self.captured = deque(), 0, None
+        self.queue = deque()
+        self.completed = 0
+        self.captured = None  # the work so far, while a graph is being captured
         by_pointer[self.ptr] = self
 
     def __enter__(self):
@@ -100,7 +102,8 @@ class Stream:
     def end_capture(self):
         if self.captured is None:
             raise CUDARuntimeError("The stream is not capturing")
-        graph, self.captured = Graph(self.captured), None
+        graph = Graph(self.captured)
+        self.captured = None
         return graph
 
 
