@@ -28,7 +28,7 @@ _NUMPY_TYPES = {"Single": "float32", "Double": "float64", "Int32": "int32", "Int
 
 # One ctypes type serves every array, because making one for each length takes longer than a small copy.
 _memory_at: Callable[[int], Any] = (ctypes.c_char * sys.maxsize).from_address
-# By address, so that views of one array have one storage, and plans can see that they overlap.
+# Keyed by address, so that views of one .NET array share a storage and plans can see that they overlap.
 _borrowed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
 
 
@@ -38,7 +38,8 @@ def connect(assembly_version: str, embedded: bool) -> None:
         raise RuntimeError(f"it has version {__version__}, and the assembly needs {assembly_version}")
     if not embedded:
         return
-    gc.freeze()  # the modules' objects would be most of the work in each of the assembly's full collections
+    # Otherwise the modules' objects would be most of the work in each collection that the assembly asks for.
+    gc.freeze()
     # Importing `signal` takes Ctrl+C wherever Python sees no handler, as on Windows and under mono.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -100,8 +101,16 @@ def override(writer: progress_writer.ProgressWriter, names: list[str], call: Cal
     """Send these methods to a C# subclass, as call(method's name, key, numbers)."""
 
     def forward(name: str, *arguments: Any) -> None:
-        key, numbers = (arguments[0], arguments[1:]) if name == "Write" else ("", arguments)
-        call(name, key, [float(x) for each in numbers for x in (each if isinstance(each, tuple) else [each])])
+        key = ""
+        numbers: list[float] = []
+        for argument in arguments:
+            if isinstance(argument, str):
+                key = argument
+            elif isinstance(argument, tuple):
+                numbers += map(float, argument)
+            else:
+                numbers.append(float(argument))
+        call(name, key, numbers)
 
     for name in names:
         progress_writer.override(writer, name, partial(forward, name))

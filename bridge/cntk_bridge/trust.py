@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 _MACOS_ADMINISTRATORS = 80
 
 
@@ -35,7 +35,7 @@ def is_trusted(path: Path) -> bool:
 
 
 def _is_in_private_place(path: Path) -> bool:
-    """Windows lets any user write to a new folder of a drive, and to parts of its own, but not to these."""
+    """On Windows, only these folders are closed to other users by default."""
     trees = map(os.environ.get, ("USERPROFILE", "LOCALAPPDATA", "ProgramFiles", "ProgramFiles(x86)"))
     windows = Path(os.environ["SYSTEMROOT"])
     folder = path if path.is_dir() else path.parent
@@ -43,8 +43,11 @@ def _is_in_private_place(path: Path) -> bool:
 
 
 def _has_trusted_owners(path: Path) -> bool:
-    reached, names, links = Path("/"), [*reversed(path.parts)], 0
-    while names and links <= _MOST_LINKS:
+    """Resolves the path one name at a time, as the system does, and checks each entry on the way."""
+    reached = Path("/")
+    names = [*reversed(path.parts)]
+    links = 0
+    while names and links <= _MAX_LINKS:
         name = names.pop()
         entry = reached.parent if name == ".." else reached / name
         status = entry.lstat()
@@ -79,7 +82,8 @@ def _is_private_group(number: int) -> bool:
     import pwd
 
     try:
-        user, group = pwd.getpwuid(os.geteuid()).pw_name, grp.getgrgid(number)
+        user = pwd.getpwuid(os.geteuid()).pw_name
+        group = grp.getgrgid(number)
     except KeyError:
         return False
     return number == os.getegid() and {group.gr_name, *group.gr_mem} == {user}

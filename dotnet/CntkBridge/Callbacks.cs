@@ -6,7 +6,7 @@ namespace CNTK.Bridge;
 
 /// <summary>
 /// Lets Python call delegates and overrides. Neither collector can free a cycle that runs through both heaps, so
-/// Python refers to them weakly, and the wrapper that they were given to, or one that a container made of it, keeps them alive.
+/// Python refers to them weakly. They stay alive as long as the handle of the object that they were given to.
 /// </summary>
 internal static class Callbacks
 {
@@ -48,7 +48,7 @@ internal static class Callbacks
             }
         };
         Interpreter.Call("cntk_bridge.interop.override", writer, names, call);
-        Keep(writer, writer); // a vector holds another wrapper, which has no overrides
+        Keep(writer, writer); // A vector holds only a plain wrapper of the same handle, which must keep this subclass alive.
     }
 
     private static void Dispatch(ProgressWriter writer, string name, string key, double[] numbers)

@@ -23,6 +23,7 @@ public abstract class PythonObject : IDisposable, IElement
     }
 
     /// <summary>Whether both wrap the same Python object, or equal ones.</summary>
+    /// <param name="obj">The object to compare with.</param>
     public override bool Equals(object? obj) =>
         ReferenceEquals(this, obj)
         || (obj is PythonObject other && (Handle.IsOn(other.Handle) || Interpreter.Call<bool>("cntk_bridge.interop.are_equal", this, other)));

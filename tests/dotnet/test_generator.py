@@ -8,7 +8,7 @@ import pytest
 
 from cntk_bridge import Axis, DataType, NDShape
 from tools.csharp import support, surface
-from tools.csharp.introspection import takes
+from tools.csharp.introspection import bind
 
 
 def reduce(shape: Iterable[int], axis: "Axis | str", rank: int = 1, *, dataType: DataType | None = None): ...
@@ -39,7 +39,7 @@ def scale(*arguments): ...
     ],
 )
 def test_an_overload_needs_a_signature_that_admits_it(function, arguments, keywords, expected):
-    assert takes(function, arguments, keywords) == expected
+    assert (bind(function, arguments, keywords) is not None) == expected
 
 
 def test_what_python_lacks_is_left_out(monkeypatch):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -155,6 +156,12 @@ def with_pip(new_machine, sdk, project):
     """A machine with only Python, after the first `dotnet run`; and what that printed."""
     machine = new_machine()
     return machine, *machine.run(sdk.dotnet, "run", "--no-build", "--configuration", "Release", cwd=project)
+
+
+def test_the_package_has_the_documentation_beside_the_assembly(feed):
+    (package,) = feed.glob("*.nupkg")
+    with zipfile.ZipFile(package) as archive:
+        assert b'<param name="leftOperand">' in archive.read("lib/netstandard2.0/CntkBridge.xml")
 
 
 def test_the_first_run_installs_says_so_and_trains(with_pip):

@@ -9,17 +9,19 @@ _KEPT = re.compile(r"Action|ProgressWriterVector|Learner|LearnerVector|IList<Lea
 
 
 def _kept(member: Member) -> str:
+    """The arguments that must stay alive because Python may call them, joined by commas."""
     return ", ".join(p.name for p in member.parameters if _KEPT.fullmatch(p.type))
 
 
 def constructor_body(member: Member) -> str:
     if member.owner.endswith("ProgressWriter"):
         return "{ Callbacks.ConnectOverrides(this); }"
-    return f"{{ Callbacks.Keep(this, {kept}); }}" if (kept := _kept(member)) else "{ }"
+    kept = _kept(member)
+    return f"{{ Callbacks.Keep(this, {kept}); }}" if kept else "{ }"
 
 
 def method_body(member: Member, call: str) -> str:
-    """What the call makes keeps the arguments; if it makes nothing, the object that it was made on does."""
+    """The result keeps the callbacks alive. If there is no result, `this` keeps them."""
     kept = _kept(member)
     if kept and member.result == "void" and not member.is_static:
         return f"{{ {call}; Callbacks.Keep(this, {kept}); }}"

@@ -1,7 +1,8 @@
 """Prints the C# file of one type."""
 
+from . import documentation
 from .containers import print_container
-from .members import documentation, print_member
+from .members import print_member
 from .table import Type
 
 _HEADER = [
@@ -9,7 +10,7 @@ _HEADER = [
     "using System.Collections;",
     "using CNTK.Bridge;",
 ]
-# These can be changed, and C++'s containers held copies of them.
+# Mutable types that CNTK's C++ containers held by value, so a vector or a map must copy them.
 _BY_VALUE = {
     "CNTKDictionary",
     "DictionaryValue",
@@ -28,9 +29,7 @@ def _print_type(type_: Type, types: dict[str, Type]) -> list[str]:
     name = type_.name.rpartition(".")[2]
     if type_.is_container:
         base, body = print_container(type_)
-        return _block(
-            f"/// <summary>CNTK's {name}, held in managed memory.</summary>", f"class {name} : {base}", body
-        )
+        return _block(documentation.of_container(type_), f"class {name} : {base}", body)
     body = [line for member in type_.members for line in print_member(member, types)]
     for nested in types.values():
         if nested.name.rpartition(".")[0] == type_.name:
@@ -38,25 +37,30 @@ def _print_type(type_: Type, types: dict[str, Type]) -> list[str]:
     if type_.namespace == "CNTK.Bridge" and any(member.name == "AsString" for member in type_.members):
         body += ["/// <inheritdoc/>", "public override string ToString() => AsString();"]
     if type_.is_wrapper:
-        declaration, body = f"class {name} : {type_.base or 'PythonObject'}", body + _wrapping(type_, types)
+        declaration = f"class {name} : {type_.base or 'PythonObject'}"
+        body += _wrapping(type_, types)
     else:
         declaration = f"{'enum' if type_.is_enum else 'class'} {name}"
-    return _block(documentation(type_.name), declaration, body)
+    return _block(documentation.of_type(type_), declaration, body)
 
 
 def _wrapping(type_: Type, types: dict[str, Type]) -> list[str]:
+    """The members with which the assembly makes a wrapper of a Python object."""
     subclasses = [other.name for other in types.values() if other.base == type_.name]
     choices = "".join(f"handle.IsA<{name}>() ? {name}.Wrap(handle) : " for name in subclasses)
-    copy = f'Interpreter.Call<{type_.name}>("cntk_bridge.interop.copy_of", this)'
-    return [
+    modifiers = "static new" if type_.base else "static"
+    lines = [
         f"internal {type_.name}(Interpreter.Handle handle) : base(handle) {{ }}",
-        f"internal static {'new ' * bool(type_.base)}{type_.name} Wrap(Interpreter.Handle handle) => "
+        f"internal {modifiers} {type_.name} Wrap(Interpreter.Handle handle) => "
         f"{choices}new {type_.name}(handle);",
         f"private protected override PythonObject WrapAgain(Interpreter.Handle handle) => "
         f"new {type_.name}(handle);",
-        *([f"private protected override PythonObject Copy() => {copy};"] if type_.name in _BY_VALUE else []),
     ]
+    if type_.name in _BY_VALUE:
+        copy = f'Interpreter.Call<{type_.name}>("cntk_bridge.interop.copy_of", this)'
+        lines.append(f"private protected override PythonObject Copy() => {copy};")
+    return lines
 
 
-def _block(comment: str, declaration: str, body: list[str]) -> list[str]:
-    return [comment, f"public {declaration}", "{", *(f"    {line}" for line in body), "}"]
+def _block(comment: list[str], declaration: str, body: list[str]) -> list[str]:
+    return [*comment, f"public {declaration}", "{", *(f"    {line}" for line in body), "}"]

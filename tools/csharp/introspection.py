@@ -6,12 +6,15 @@ import textwrap
 import types
 import typing
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 from typing import Any
 
 import cntk_bridge
 from cntk_bridge.api.functions.overloads import name_may_come_early
+
+from . import docstrings
 
 MISSING = object()
 
@@ -36,13 +39,25 @@ def can_set(cls: type, name: str) -> bool:
     return not (hasattr(cls, "__dataclass_params__") and cls.__dataclass_params__.frozen)
 
 
-def takes(function: Callable[..., Any], arguments: Sequence[type], keywords: Sequence[str]) -> bool:
-    """Whether its signature and annotations admit positional arguments of these classes, and the keywords."""
+@dataclass(frozen=True)
+class Binding:
+    """The Python overload that takes some arguments, and the parameter that receives each of them."""
+
+    overload: Callable[..., Any]
+    parameters: list[str]
+
+
+def bind(function: Callable[..., Any], arguments: Sequence[type], keywords: Sequence[str]) -> Binding | None:
+    """The first overload that admits positional arguments of these classes, and the keywords."""
+    moved = []
     if arguments and arguments[-1] is str and _is_decorated_by(function, name_may_come_early):
-        arguments, keywords = arguments[:-1], [*keywords, "name"]
-    return any(
-        _binds(variant, arguments, keywords) for variant in typing.get_overloads(function) or [function]
-    )
+        arguments = arguments[:-1]
+        moved = ["name"]
+    for overload in typing.get_overloads(function) or [function]:
+        parameters = _receivers(overload, arguments, [*keywords, *moved])
+        if parameters is not None:
+            return Binding(overload, parameters + moved)
+    return None
 
 
 def constructor(cls: type) -> Callable[..., Any]:
@@ -52,10 +67,7 @@ def constructor(cls: type) -> Callable[..., Any]:
 
 def summary(target: object) -> str:
     """The first paragraph of a docstring that the package wrote."""
-    module = target.__name__ if inspect.ismodule(target) else getattr(target, "__module__", "")
-    ours = isinstance(target, property) or module.startswith("cntk_bridge")
-    text = inspect.getdoc(target) if ours else None
-    return " ".join((text or "").split("\n\n")[0].split())
+    return " ".join(docstrings.of(target).description.partition("\n\n")[0].split())
 
 
 @cache
@@ -77,29 +89,32 @@ def _is_decorated_by(function: Callable[..., Any], decorator: Callable[..., Any]
     return inspect.isfunction(function) and function.__code__ in decorator.__code__.co_consts
 
 
-def _binds(function: Callable[..., Any], arguments: Sequence[type], keywords: Sequence[str]) -> bool:
+def _receivers(
+    function: Callable[..., Any], arguments: Sequence[type], keywords: Sequence[str]
+) -> list[str] | None:
+    """The parameter that each positional argument goes to, or None if the call does not fit."""
     signature = inspect.signature(function)
     try:
         bound = signature.bind(*arguments, **dict.fromkeys(keywords, Any))
     except TypeError:
-        return False
+        return None
+    receivers = []
     for name, given in bound.arguments.items():
         parameter = signature.parameters[name]
         annotation = _evaluate(parameter.annotation, function)
         classes = given if parameter.kind == parameter.VAR_POSITIONAL else [given]
         if parameter.kind != parameter.VAR_KEYWORD and not all(_admits(annotation, cls) for cls in classes):
-            return False
-    return True
+            return None
+        receivers += [name] * len(classes)
+    return receivers[: len(arguments)]
 
 
 def _evaluate(annotation: Any, function: Callable[..., Any]) -> Any:
     # Public names are added because modules import some of them only for the type checker.
-    names = vars(cntk_bridge)
+    names = vars(cntk_bridge) | getattr(inspect.unwrap(function), "__globals__", {})
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
     try:
-        return typing.get_type_hints(holder, names | getattr(inspect.unwrap(function), "__globals__", {}))[
-            "it"
-        ]
+        return typing.get_type_hints(holder, names)["it"]
     except NameError:
         return Any
 

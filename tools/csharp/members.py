@@ -1,39 +1,32 @@
 """Prints the members of a forwarding class."""
 
 import json
-from xml.sax.saxutils import escape
 
-from . import callbacks, introspection
+from . import callbacks, documentation, introspection
 from .forms import Form, form_of
 from .surface import OPERATORS, type_argument
 from .table import Member, Parameter, Type
 
+# The DictionaryValue.Type of each C# number that Python cannot recognise.
 _HELD_AS = {"uint": "SizeT", "float": "Float"}
 
 # Python has these in a second form that gives all the sequences in one array, so they cross together.
 _JOINED = {"Value.GetDenseData": "joined_dense", "Value.GetOneHotData": "joined_one_hot"}
 
 
-def documentation(path: str) -> str:
-    text = introspection.summary(introspection.find(path)) or f"Stands for cntk_bridge.{path}."
-    return f"/// <summary>{escape(text)}</summary>"
-
-
 def print_member(member: Member, types: dict[str, Type]) -> list[str]:
-    path = (
-        member.owner if member.kind == "ctor" else f"{member.owner}.{OPERATORS.get(member.name, member.name)}"
-    )
+    comment = documentation.of_member(member, types)
     if member.kind == "enum value":
-        return [documentation(path), f"{member.signature},"]
+        return [*comment, f"{member.signature},"]
     attributes = ["[Obsolete]"] if "[Obsolete]" in member.modifiers else []
     modifiers = member.modifiers.replace("[Obsolete] ", "")
     if _introduces(member, types):
         modifiers = modifiers.replace("override ", "")
-    return [documentation(path), *attributes, f"public {modifiers}{_definition(member, types)}"]
+    return [*comment, *attributes, f"public {modifiers}{_definition(member, types)}"]
 
 
 def _introduces(member: Member, types: dict[str, Type]) -> bool:
-    """Whether no base class has the member, which is so while Python has it only in the subclass."""
+    """Whether no base class has the member. Then there is nothing to override."""
     base = types[member.owner].base
     return base is None or all(other.name != member.name for other in types[base].members)
 
@@ -46,7 +39,8 @@ def _definition(member: Member, types: dict[str, Type]) -> str:
     # Python cannot tell int from uint, or float from double.
     if member.owner == "DictionaryValue" and member.kind == "ctor":
         arguments += [f"Type.{_HELD_AS[p.type]}" for p in member.parameters if p.type in _HELD_AS]
-    head = f"{member.result} {member.name}{'<T>' * member.is_generic}".strip()
+    type_parameters = "<T>" if member.is_generic else ""
+    head = f"{member.result} {member.name}{type_parameters}".strip()
 
     match member.kind:
         case "ctor":
@@ -73,9 +67,8 @@ def _definition(member: Member, types: dict[str, Type]) -> str:
         return f"{head}({parameters}) => {call};"
     if joined := _JOINED.get(f"{member.owner}.{member.name}"):
         return f"{head}({parameters}) => {_call(member.result, 'this', joined, arguments)};"
-    target, name = (
-        (None, f"cntk_bridge.{member.owner}.{member.name}") if member.is_static else ("this", member.name)
-    )
+    target = None if member.is_static else "this"
+    name = f"cntk_bridge.{member.owner}.{member.name}" if member.is_static else member.name
     outputs = [parameter for parameter in member.parameters if parameter.is_out]
     if outputs:
         call = _call(f"Tuple<{', '.join(output.type for output in outputs)}>", target, name, arguments)
@@ -96,8 +89,12 @@ def _argument(parameter: Parameter, member: Member, types: dict[str, Type]) -> s
 
 
 def _call(result: str, target: str | None, name: str, arguments: list[str]) -> str:
-    method = f"Interpreter.{'CallMethod' if target else 'Call'}{'' if result == 'void' else f'<{result}>'}"
-    return f"{method}({', '.join([*filter(None, [target]), json.dumps(name), *arguments])})"
+    """A call of a method of the target or, without one, of the function at a dotted path."""
+    type_arguments = "" if result == "void" else f"<{result}>"
+    call = ", ".join([json.dumps(name), *arguments])
+    if target:
+        return f"Interpreter.CallMethod{type_arguments}({target}, {call})"
+    return f"Interpreter.Call{type_arguments}({call})"
 
 
 def _accessors(member: Member, types: dict[str, Type]) -> str:
@@ -106,8 +103,10 @@ def _accessors(member: Member, types: dict[str, Type]) -> str:
     if member.has_setter and member.result.endswith("Vector"):
         read += f".WrittenThrough(vector => {member.name} = vector)"
     getter = f"get => {read};"
+    if not member.has_setter:
+        return getter
     value = _argument(Parameter(member.result, "value"), member, types)
-    return getter + f' set => Interpreter.Set({owner}, "{member.name}", {value});' * member.has_setter
+    return f'{getter} set => Interpreter.Set({owner}, "{member.name}", {value});'
 
 
 def _operator(member: Member, arguments: list[str]) -> str:
@@ -116,7 +115,8 @@ def _operator(member: Member, arguments: list[str]) -> str:
 
 def _conversion(member: Member) -> str:
     """Null converts to null, so that the call it was meant for names the missing argument."""
-    source, python_name = member.parameters[0].name, OPERATORS[member.name]
+    source = member.parameters[0].name
+    python_name = OPERATORS[member.name]
     if python_name == "CreateNDShape":
         return f"{source} is null ? null : {python_name}({source})"
     return f"{source}?.{python_name}{'()' if python_name == 'ToFunction' else ''}"

@@ -10,11 +10,13 @@ from .table import Member
 PAGE = Path(__file__).parents[2] / "docs" / "reference" / "api.md"
 
 # These exist only for the sake of an unsupported feature, although calling them throws nothing.
-_IN_VAIN = {
+_SERVES_ONLY = {
     r"\bfloat16\b": "float16",
     r"\bHTKFeatureConfiguration": "HTK readers",
     r"\bCustomProxyOp\b": "to build, save and load a custom proxy operation, which throws when it is run",
 }
+_NO_EFFECT = re.compile("Has no effect|Prints nothing|Set what GetTraceLevel gives")
+_THROWS = "throws `NotSupportedException`"
 
 
 def refusal(member: Member) -> bool:
@@ -27,6 +29,21 @@ def _summary(member: Member) -> str:
     return introspection.summary(introspection.find(path))
 
 
+def _classify(row: dict[str, str], member: Member | None) -> tuple[str, str, str]:
+    """A row's group, the name that the page lists it under, and its note there."""
+    owner = row["type"].partition(".")[0]
+    whole_type = any(re.match(pattern, owner) for pattern in _SERVES_ONLY)
+    name = f"{owner}.{member.name}" if member and not whole_type else owner
+    if member and refusal(member):
+        return "unsupported", name, _THROWS
+    for pattern, feature in _SERVES_ONLY.items():
+        if re.search(pattern, f"{owner} {row['signature']}"):
+            return "unsupported", name, f"serves only {feature}"
+    if member and _NO_EFFECT.match(_summary(member)):
+        return "idle", name, _summary(member)
+    return "working", name, ""
+
+
 def page() -> str:
     members = {(m.owner, m.signature): m for type_ in table.read().values() for m in type_.members}
     rows = [row for row in table.rows(table.FOLDER / "cntk.tsv") if row["kind"] not in ("class", "enum")]
@@ -34,23 +51,10 @@ def page() -> str:
     notes: dict[str, str] = {}
     for row in rows:
         member = members.get((row["type"], row["signature"]))
-        owner = row["type"].partition(".")[0]
-        name = f"{owner}.{member.name}" if member else owner
-        text = f"{owner} {row['signature']}"
-        feature = next((feature for pattern, feature in _IN_VAIN.items() if re.search(pattern, text)), "")
-        if re.fullmatch("|".join(pattern + ".*" for pattern in _IN_VAIN), owner):
-            name = owner
-        if member and refusal(member):
-            group, notes[name] = "unsupported", "throws `NotSupportedException`"
-        elif feature:
-            group = "unsupported"
-            notes.setdefault(name, f"serves only {feature}")
-        elif member and re.match(
-            "Has no effect|Prints nothing|Set what GetTraceLevel gives", _summary(member)
-        ):
-            group, notes[name] = "idle", _summary(member)
-        else:
-            group = "working"
+        group, name, note = _classify(row, member)
+        # One member that throws decides the note for all the overloads of its name.
+        if not notes.get(name) or note == _THROWS:
+            notes[name] = note
         groups[group][name] += 1
     counts = {group: names.total() for group, names in groups.items()}
     tables = {

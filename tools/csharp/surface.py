@@ -8,7 +8,7 @@ import numpy as np
 
 from . import introspection, table
 from .forms import SCALARS, Form, form_of
-from .introspection import MISSING, find
+from .introspection import MISSING, Binding, find
 from .table import Member, Parameter, Type
 
 # C#'s operators and conversions, and the member of the same class that each stands for in Python.
@@ -55,6 +55,22 @@ def type_argument(member: Member) -> str | None:
     return given.get("initValue") if "dataType" not in given else None
 
 
+def binding(member: Member, types: dict[str, Type]) -> Binding | None:
+    """How Python receives a call of a method or a constructor, if it can."""
+    cls = find(member.owner)
+    if member.kind == "ctor":
+        function = introspection.constructor(cls) if types[member.owner].is_wrapper else None
+    else:
+        function = getattr(cls, member.name, None)
+    if not callable(function):
+        return None
+    instance = [] if member.is_static else [Any]
+    arguments = [_class_of(parameter, member, types) for parameter in member.inputs]
+    keywords = ["dataType"] if type_argument(member) else []
+    found = introspection.bind(function, instance + arguments, keywords)
+    return found and replace(found, parameters=found.parameters[len(instance) :])
+
+
 def _python_has(member: Member, types: dict[str, Type]) -> bool:
     cls = find(member.owner)
     if member.name in _INHERITED:
@@ -65,13 +81,7 @@ def _python_has(member: Member, types: dict[str, Type]) -> bool:
         return False
     if member.kind == "property" or member.name in OPERATORS:
         return introspection.has_attribute(cls, OPERATORS.get(member.name, member.name))
-    if member.kind == "ctor":
-        function = introspection.constructor(cls) if types[member.owner].is_wrapper else None
-    else:
-        function = getattr(cls, member.name, None)
-    arguments = [Any] * (not member.is_static) + [_class_of(p, member, types) for p in member.inputs]
-    keywords = ["dataType"] if type_argument(member) else []
-    return callable(function) and introspection.takes(function, arguments, keywords)
+    return binding(member, types) is not None
 
 
 def _class_of(parameter: Parameter, member: Member, types: dict[str, Type]) -> Any:

@@ -23,7 +23,9 @@ class Parameter:
     is_out: bool = False
 
     def __str__(self) -> str:
-        return f"{'out ' * self.is_out}{self.type} {self.name}{f' = {self.default}' if self.default else ''}"
+        modifier = "out " if self.is_out else ""
+        default = f" = {self.default}" if self.default else ""
+        return f"{modifier}{self.type} {self.name}{default}"
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,10 @@ class Type:
 
 def split(text: str) -> list[str]:
     """Splits at the commas outside angle brackets."""
-    parts, depth = [""], 0
+    parts = [""]
+    depth = 0
     for character in text:
-        depth += (character == "<") - (character == ">")
+        depth += {"<": 1, ">": -1}.get(character, 0)
         if character == "," and depth == 0:
             parts.append("")
         else:
@@ -95,7 +98,8 @@ def all_rows() -> list[dict[str, str]]:
     """CNTK 2.7's API, what earlier versions had besides, and our additions."""
     listed = [row for name in ("cntk", "earlier", "bridge") for row in rows(FOLDER / f"{name}.tsv")]
     # Each learner also takes the IList that Function.Parameters() gives. C# allows no conversion from that.
-    vector, any_list = "ParameterVector parameters", "IEnumerable<Parameter> parameters"
+    vector = "ParameterVector parameters"
+    any_list = "IEnumerable<Parameter> parameters"
     return listed + [
         row | {"signature": row["signature"].replace(vector, any_list)}
         for row in listed
@@ -107,7 +111,9 @@ def read() -> dict[str, Type]:
     """Every type of the tables. Enumerators are left out: each container has one."""
     types: dict[str, Type] = {}
     for row in all_rows():
-        name, kind, signature = row["type"], row["kind"], row["signature"]
+        name = row["type"]
+        kind = row["kind"]
+        signature = row["signature"]
         if name.endswith("Enumerator"):
             continue
         if kind in ("class", "enum"):
@@ -118,7 +124,10 @@ def read() -> dict[str, Type]:
         else:
             member = _member(name, kind, signature)
             types[name].members.append(member)
-            types[name].is_wrapper |= not member.is_static and (kind != "ctor" or bool(member.parameters))
+            # Classes of static members have a default constructor too, so that one proves nothing.
+            is_default_constructor = kind == "ctor" and not member.parameters
+            if not member.is_static and not is_default_constructor:
+                types[name].is_wrapper = True
     return types
 
 

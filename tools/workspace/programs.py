@@ -7,7 +7,7 @@ from . import ROOT, find_program, say, venv
 
 
 def install(python: Path, package: str, folder: Path) -> None:
-    """Says why if it fails, and leaves it to the caller to notice."""
+    """Installs a package. A failure is printed and not raised, so the caller must check for the program."""
     say(f"Installing {package} from conda-forge into {folder}")
     if micromamba := find_program("micromamba"):
         options = ["--yes", "--quiet", "-p", folder, "-c", "conda-forge"]
@@ -20,7 +20,9 @@ def install(python: Path, package: str, folder: Path) -> None:
 def mono(python: Path) -> Path | None:
     """The prefix of a mono that has the reference assemblies of .NET Framework 4.6.1."""
     own = ROOT / ".mono"
-    prefixes = [own, *(found.resolve().parents[1] for found in [find_program("mono")] if found)]
+    prefixes = [own]
+    if on_path := find_program("mono"):
+        prefixes.append(on_path.resolve().parents[1])
 
     def find() -> Path | None:
         return next((prefix for prefix in prefixes if (prefix / "lib" / "mono" / "4.6.1-api").is_dir()), None)

@@ -68,7 +68,7 @@ def _find() -> Path | None:
     # conda-forge's package unpacks into the first folder on Linux and macOS, into the second on Windows.
     own = [_PREFIX / "lib" / "dotnet", _PREFIX / "dotnet"]
     file = "dotnet.exe" if os.name == "nt" else "dotnet"
-    # What the user named and what the checkout holds are not found by searching.
+    # DOTNET_ROOT and the checkout are trusted. Only what a search finds needs find_program's checks.
     named = [Path(folder, file) for folder in [os.environ.get("DOTNET_ROOT"), *own] if folder]
     searched = (find_program("dotnet", [folder]) for folder in [*os.get_exec_path(), Path.home() / ".dotnet"])
     for dotnet in [*named, *searched]:

@@ -33,7 +33,7 @@ def prepare(*extras: str) -> Path:
     if all(stamp.exists() and stamp.read_text() == wanted for stamp in stamps.values()):
         return PYTHON
     say(f"Installing cntk-bridge[{','.join(stamps)}] into {FOLDER}")
-    # Not the interpreter: it is also there after an attempt that failed for want of ensurepip.
+    # Look for pip, because an attempt that failed for want of ensurepip leaves an interpreter behind.
     if not PYTHON.with_stem("pip").exists():
         subprocess.run([sys.executable, "-m", "venv", FOLDER], cwd=ROOT, check=True)
     install(PYTHON, "--editable", f".[{','.join(stamps)}]")

@@ -7,7 +7,7 @@ public abstract class Container<TContents> : IDisposable, IElement
 {
     private TContents? contents;
 
-    // False for one that only shows an element of another container.
+    // False if this is a view of an element of another container, which then owns the contents.
     private bool ownsContents = true;
 
     private protected Container(TContents contents) => this.contents = contents;
@@ -16,7 +16,7 @@ public abstract class Container<TContents> : IDisposable, IElement
 
     private protected abstract IEnumerable<PythonObject> Wrappers { get; }
 
-    /// <summary>Lets go of the elements. What was put in or taken out stays usable.</summary>
+    /// <summary>Releases the elements. The wrappers that the program put in or took out stay usable.</summary>
     public virtual void Dispose()
     {
         if (ownsContents && contents is not null)
@@ -31,16 +31,17 @@ public abstract class Container<TContents> : IDisposable, IElement
         GC.SuppressFinalize(this);
     }
 
-    object IElement.Copy() => Over(CopyOfContents(), owned: true);
+    object IElement.Copy() => CloneWith(CopyOfContents(), owned: true);
 
-    object IElement.Share() => Over(Contents, owned: false);
+    object IElement.Share() => CloneWith(Contents, owned: false);
 
     private protected abstract TContents CopyOfContents();
 
-    private Container<TContents> Over(TContents elements, bool owned)
+    private Container<TContents> CloneWith(TContents elements, bool owned)
     {
         var other = (Container<TContents>)MemberwiseClone();
-        (other.contents, other.ownsContents) = (elements, owned);
+        other.contents = elements;
+        other.ownsContents = owned;
         return other;
     }
 }

@@ -2,7 +2,7 @@ using System.Collections;
 
 namespace CNTK.Bridge;
 
-/// <summary>Walks a vector or a map. As in CNTK, it stops early if a vector changes size on the way.</summary>
+/// <summary>Enumerates a vector or a map. As in CNTK, it stops early if a vector changes size on the way.</summary>
 /// <typeparam name="T">The element.</typeparam>
 public class Enumerator<T> : IEnumerator<T>
 {
@@ -11,7 +11,12 @@ public class Enumerator<T> : IEnumerator<T>
     private readonly int count;
     private int position = -1;
 
-    internal Enumerator(List<T> elements, Func<T, T> share) => (this.elements, this.share, count) = (elements, share, elements.Count);
+    internal Enumerator(List<T> elements, Func<T, T> share)
+    {
+        this.elements = elements;
+        this.share = share;
+        count = elements.Count;
+    }
 
     /// <summary>The element that the last <see cref="MoveNext"/> reached.</summary>
     public T Current => IsOnElement

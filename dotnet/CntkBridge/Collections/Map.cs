@@ -2,7 +2,7 @@ using System.Collections;
 
 namespace CNTK.Bridge;
 
-/// <summary>What all of CNTK's maps have. As in CNTK, a missing or repeated key is an argument out of range.</summary>
+/// <summary>The base of CNTK's maps. As in CNTK, a missing or repeated key is an argument out of range.</summary>
 /// <typeparam name="TKey">The key.</typeparam>
 /// <typeparam name="TValue">The value, which may be null.</typeparam>
 public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, IDictionary<TKey, TValue>, IMap
@@ -38,6 +38,8 @@ public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, I
     private ICollection<KeyValuePair<TKey, TValue>> Pairs => Contents;
 
     /// <summary>The value of a key.</summary>
+    /// <param name="key">The key.</param>
+    /// <exception cref="ArgumentOutOfRangeException">The key is read, and the map does not have it.</exception>
     public TValue this[TKey key]
     {
         get => TryGetValue(key, out TValue value)
@@ -48,6 +50,9 @@ public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, I
 
 #pragma warning disable CA1725 // CNTK names this parameter differently from IDictionary.
     /// <summary>Adds a key that the map does not have yet.</summary>
+    /// <param name="key">The key.</param>
+    /// <param name="val">The value.</param>
+    /// <exception cref="ArgumentOutOfRangeException">The map already has the key.</exception>
     public void Add(TKey key, TValue val)
 #pragma warning restore CA1725
     {
@@ -60,18 +65,24 @@ public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, I
     }
 
     /// <summary>Adds an entry whose key the map does not have yet.</summary>
+    /// <param name="item">The key and its value.</param>
+    /// <exception cref="ArgumentOutOfRangeException">The map already has the key.</exception>
     public void Add(KeyValuePair<TKey, TValue> item) => Add(item.Key, item.Value);
 
     /// <summary>Whether there are no entries.</summary>
     public bool empty() => Count == 0;
 
     /// <summary>Whether the key is present.</summary>
+    /// <param name="key">The key.</param>
     public bool ContainsKey(TKey key) => Contents.ContainsKey(key);
 
     /// <summary>Whether the key is present with this value.</summary>
+    /// <param name="item">The key and its value.</param>
     public bool Contains(KeyValuePair<TKey, TValue> item) => Pairs.Contains(item);
 
     /// <summary>Looks a key up, and says whether it was present.</summary>
+    /// <param name="key">The key.</param>
+    /// <param name="value">The key's value, or the default value if the key is missing.</param>
     public bool TryGetValue(TKey key, out TValue value)
     {
         bool present = Contents.TryGetValue(key, out TValue own);
@@ -80,18 +91,25 @@ public abstract class Map<TKey, TValue> : Container<Dictionary<TKey, TValue>>, I
     }
 
     /// <summary>Removes a key, and says whether it was present.</summary>
+    /// <param name="key">The key.</param>
     public bool Remove(TKey key) => Contents.Remove(key);
 
     /// <summary>Removes a key if it has this value, and says whether it had.</summary>
+    /// <param name="item">The key and its value.</param>
     public bool Remove(KeyValuePair<TKey, TValue> item) => Pairs.Remove(item);
 
     /// <summary>Removes every entry.</summary>
     public void Clear() => Contents.Clear();
 
     /// <summary>Copies the entries to the start of an array.</summary>
+    /// <param name="array">The array to copy to.</param>
+    /// <exception cref="ArgumentException">The elements do not fit in the array.</exception>
     public void CopyTo(KeyValuePair<TKey, TValue>[] array) => CopyTo(array, 0);
 
     /// <summary>Copies the entries to a position in an array.</summary>
+    /// <param name="array">The array to copy to.</param>
+    /// <param name="arrayIndex">The first position in the array to write.</param>
+    /// <exception cref="ArgumentException">The elements do not fit in the array.</exception>
     public void CopyTo(KeyValuePair<TKey, TValue>[] array, int arrayIndex) =>
         Contents.Select(Element.Entry).ToList().CopyTo(Argument.NotNull(array, nameof(array)), arrayIndex);
 

@@ -1,6 +1,6 @@
 namespace CNTK.Bridge;
 
-/// <summary>What all of CNTK's pairs have.</summary>
+/// <summary>The base of CNTK's pairs.</summary>
 /// <typeparam name="TFirst">The first element.</typeparam>
 /// <typeparam name="TSecond">The second element.</typeparam>
 public abstract class Pair<TFirst, TSecond> : Container<object?[]>, IPair

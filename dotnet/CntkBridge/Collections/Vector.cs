@@ -2,7 +2,7 @@ using System.Collections;
 
 namespace CNTK.Bridge;
 
-/// <summary>What all of CNTK's vectors have. Bad indices and ranges throw what <see cref="List{T}"/> throws.</summary>
+/// <summary>The base of CNTK's vectors. Bad indices and ranges throw what <see cref="List{T}"/> throws.</summary>
 /// <typeparam name="TSelf">The vector's own class.</typeparam>
 /// <typeparam name="T">The element.</typeparam>
 public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>, IVector
@@ -54,6 +54,8 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>, IVe
     private protected override IEnumerable<PythonObject> Wrappers => typeof(T).IsValueType ? [] : Contents.OfType<PythonObject>();
 
     /// <summary>The element at a position.</summary>
+    /// <param name="index">The position, counted from 0.</param>
+    /// <exception cref="ArgumentOutOfRangeException">The position lies outside the vector.</exception>
     public T this[int index]
     {
         get => Element.Out(Contents[index]);
@@ -65,9 +67,12 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>, IVe
     }
 
     /// <summary>A vector that holds one element several times.</summary>
+    /// <param name="value">The element to repeat.</param>
+    /// <param name="count">The number of elements.</param>
     public static TSelf Repeat(T value, int count) => Of(Enumerable.Repeat(Argument.NotNull(value, nameof(value)), count));
 
     /// <summary>Appends an element.</summary>
+    /// <param name="x">The element.</param>
     public void Add(T x)
     {
         Contents.Add(Element.In(Argument.NotNull(x, nameof(x))));
@@ -75,9 +80,13 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>, IVe
     }
 
     /// <summary>Appends the elements of a vector.</summary>
+    /// <param name="values">The elements, which are copied.</param>
     public void AddRange(TSelf values) => InsertRange(Count, values);
 
     /// <summary>Inserts an element before a position.</summary>
+    /// <param name="index">The position, counted from 0.</param>
+    /// <param name="x">The element.</param>
+    /// <exception cref="ArgumentOutOfRangeException">The position lies outside the vector.</exception>
     public void Insert(int index, T x)
     {
         Contents.Insert(index, Element.In(Argument.NotNull(x, nameof(x))));
@@ -85,6 +94,9 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>, IVe
     }
 
     /// <summary>Inserts the elements of a vector before a position.</summary>
+    /// <param name="index">The position, counted from 0.</param>
+    /// <param name="values">The elements, which are copied.</param>
+    /// <exception cref="ArgumentOutOfRangeException">The position lies outside the vector.</exception>
     public void InsertRange(int index, TSelf values)
     {
         Contents.InsertRange(index, Argument.NotNull(values, nameof(values)).CopyOfContents());
@@ -92,9 +104,16 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>, IVe
     }
 
     /// <summary>A copy of a range.</summary>
+    /// <param name="index">The position, counted from 0.</param>
+    /// <param name="count">The number of elements.</param>
+    /// <exception cref="ArgumentOutOfRangeException">The position or the count is negative.</exception>
+    /// <exception cref="ArgumentException">The range runs past the end of the vector.</exception>
     public TSelf GetRange(int index, int count) => Of(Contents.GetRange(index, count));
 
     /// <summary>Overwrites the elements from a position on. The vector does not grow.</summary>
+    /// <param name="index">The position, counted from 0.</param>
+    /// <param name="values">The elements, which are copied.</param>
+    /// <exception cref="ArgumentOutOfRangeException">The elements do not fit at that position.</exception>
     public void SetRange(int index, TSelf values)
     {
         if (index < 0 || index > Count - Argument.NotNull(values, nameof(values)).Count)
@@ -109,6 +128,8 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>, IVe
     }
 
     /// <summary>Removes the element at a position.</summary>
+    /// <param name="index">The position, counted from 0.</param>
+    /// <exception cref="ArgumentOutOfRangeException">The position lies outside the vector.</exception>
     public void RemoveAt(int index)
     {
         Contents.RemoveAt(index);
@@ -116,6 +137,10 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>, IVe
     }
 
     /// <summary>Removes a range.</summary>
+    /// <param name="index">The position, counted from 0.</param>
+    /// <param name="count">The number of elements.</param>
+    /// <exception cref="ArgumentOutOfRangeException">The position or the count is negative.</exception>
+    /// <exception cref="ArgumentException">The range runs past the end of the vector.</exception>
     public void RemoveRange(int index, int count)
     {
         Contents.RemoveRange(index, count);
@@ -129,6 +154,10 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>, IVe
     public void Reverse() => Reverse(0, Count);
 
     /// <summary>Reverses a range in place.</summary>
+    /// <param name="index">The position, counted from 0.</param>
+    /// <param name="count">The number of elements.</param>
+    /// <exception cref="ArgumentOutOfRangeException">The position or the count is negative.</exception>
+    /// <exception cref="ArgumentException">The range runs past the end of the vector.</exception>
     public void Reverse(int index, int count)
     {
         Contents.Reverse(index, count);
@@ -136,12 +165,22 @@ public abstract class Vector<TSelf, T> : Container<List<T>>, IEnumerable<T>, IVe
     }
 
     /// <summary>Copies the elements to the start of an array.</summary>
+    /// <param name="array">The array to copy to.</param>
+    /// <exception cref="ArgumentException">The elements do not fit in the array.</exception>
     public void CopyTo(T[] array) => CopyTo(array, 0);
 
     /// <summary>Copies the elements to a position in an array.</summary>
+    /// <param name="array">The array to copy to.</param>
+    /// <param name="arrayIndex">The first position in the array to write.</param>
+    /// <exception cref="ArgumentException">The elements do not fit in the array.</exception>
     public void CopyTo(T[] array, int arrayIndex) => CopyTo(0, array, arrayIndex, Count);
 
     /// <summary>Copies a range to a position in an array.</summary>
+    /// <param name="index">The position, counted from 0.</param>
+    /// <param name="array">The array to copy to.</param>
+    /// <param name="arrayIndex">The first position in the array to write.</param>
+    /// <param name="count">The number of elements.</param>
+    /// <exception cref="ArgumentException">The elements do not fit in the array.</exception>
     public void CopyTo(int index, T[] array, int arrayIndex, int count)
     {
         Contents.CopyTo(index, Argument.NotNull(array, nameof(array)), arrayIndex, count);

@@ -11,7 +11,7 @@ internal static class Argument
 {
     public static T NotNull<T>(T value, string name) => value ?? throw new ArgumentNullException(name);
 
-    /// <summary>A wrapper or a scalar as it is, a pair for a tuple, and any other collection for a list.</summary>
+    /// <summary>Wrappers and scalars pass unchanged. A pair becomes a Python tuple, and any other collection a list.</summary>
     public static object Of(object? value, string name) => NotNull(value, name)! switch
     {
         PythonObject or string or ValueType or byte[] => value!,
@@ -47,9 +47,11 @@ internal static class Argument
         ICollection<T>[] parts = [.. NotNull(sequences, name).Select(part => NotNull(part, name) as ICollection<T> ?? [.. part])];
         int[] lengths = [.. parts.Select(part => part.Count)];
         var flat = new T[lengths.Sum()];
-        for (int i = 0, at = 0; i < parts.Length; at += lengths[i++])
+        int offset = 0;
+        for (int i = 0; i < parts.Length; i++)
         {
-            parts[i].CopyTo(flat, at);
+            parts[i].CopyTo(flat, offset);
+            offset += lengths[i];
         }
 
         return new Joined(flat, lengths);
@@ -83,7 +85,7 @@ internal static class Argument
         return entries;
     }
 
-    /// <summary>One of CNTK's maps would make a new wrapper of each key and value.</summary>
+    /// <summary>Bypasses the interface of CNTK's maps, which would make a new wrapper of each key and value.</summary>
     private static IDictionary<TKey, TValue> Contents<TKey, TValue>(IDictionary<TKey, TValue> map) =>
         map is IMap own ? (IDictionary<TKey, TValue>)own.Entries : map;
 

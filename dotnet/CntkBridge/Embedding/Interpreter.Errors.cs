@@ -5,6 +5,7 @@ namespace CNTK.Bridge;
 internal static partial class Interpreter
 {
     /// <summary>The exception that CNTK would throw. The inner one keeps Python's traceback.</summary>
+    /// <remarks>tools/csharp/markup.py has the same table, for the documentation.</remarks>
     private static Exception Translate(PythonException error)
     {
         bool Is(string name) => error.Type.IsSubclass(Global("builtins." + name));

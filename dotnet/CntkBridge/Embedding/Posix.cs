@@ -4,7 +4,7 @@ using System.Text;
 
 namespace CNTK.Bridge;
 
-/// <summary>What netstandard2.0 cannot ask about files and users on Linux and macOS.</summary>
+/// <summary>The calls on files and users that netstandard2.0 lacks, for Linux and macOS.</summary>
 internal static class Posix
 {
     public const int GroupWrite = 0b000_010_000;
@@ -24,7 +24,8 @@ internal static class Posix
         const int WorkingDirectory = -100, NoFollow = 0x100, TypeModeAndOwners = 0x1b;
 
         // Unlike stat, statx has one layout on every processor.
-        byte[] name = CString(path), fields = new byte[256];
+        byte[] name = CString(path);
+        byte[] fields = new byte[256];
         int result = IsLinux ? statx(WorkingDirectory, name, NoFollow, TypeModeAndOwners, fields)
             : RuntimeInformation.ProcessArchitecture == Architecture.X64 ? LstatOfIntelMac(name, fields)
             : lstat(name, fields);
@@ -34,6 +35,7 @@ internal static class Posix
             return error is NoSuchFile or NotAFolder ? null : throw new Win32Exception(error);
         }
 
+        // The byte offsets of these fields in struct statx, or in macOS's struct stat.
         (int mode, int owner, int group) = IsLinux ? (28, 20, 24) : (4, 16, 20);
         return new Status(BitConverter.ToUInt16(fields, mode), BitConverter.ToUInt32(fields, owner), BitConverter.ToUInt32(fields, group));
     }
@@ -51,7 +53,8 @@ internal static class Posix
     /// <summary>Whether it is the group that many systems make for one user, whose files it may then write by default.</summary>
     public static bool IsPrivateGroup(uint group)
     {
-        (IntPtr account, IntPtr entry) = (getpwuid(User), getgrgid(group));
+        IntPtr account = getpwuid(User);
+        IntPtr entry = getgrgid(group);
         if (group != getegid() || account == IntPtr.Zero || entry == IntPtr.Zero)
         {
             return false;

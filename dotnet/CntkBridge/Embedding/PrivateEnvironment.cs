@@ -21,14 +21,15 @@ internal sealed class PrivateEnvironment
                 "cntk-bridge",
                 "environments");
 
-        // Two builds may bear one version. The hash is FNV-1a, because .NET's own ones need OpenSSL on Linux.
+        // Two builds may have the same version. The hash is FNV-1a, because .NET's own ones need OpenSSL on Linux.
         ulong hash = 0xcbf29ce484222325;
         foreach (byte next in File.ReadAllBytes(wheel))
         {
             hash = unchecked((hash ^ next) * 0x100000001b3);
         }
 
-        (this.wheel, folder) = (wheel, Path.Combine(home, $"{version}-{hash >> 32:x8}"));
+        this.wheel = wheel;
+        folder = Path.Combine(home, $"{version}-{hash >> 32:x8}");
     }
 
     /// <summary>If this folder exists, every package comes from it and no index is asked.</summary>
@@ -62,7 +63,7 @@ internal sealed class PrivateEnvironment
     /// <summary>Makes the folder, and says what must be put right before anything is installed there.</summary>
     public string? Prepare()
     {
-        // Made first, so that nobody else can make it after it has been judged.
+        // It is made before it is checked, so that nobody else can make it in between.
         if (!Trust.IsWindows && Trust.IsAbsolute(folder))
         {
             Posix.CreatePrivateFolder(folder);
@@ -83,7 +84,7 @@ internal sealed class PrivateEnvironment
     public Script Create(string python, string? uv, string? nvidiaSmi) =>
         Script.Run("install.py", python, "-I", [wheel, hasWheels ? Wheels : null, Marker, uv, nvidiaSmi], Console.Error);
 
-    // On Windows only the place is judged, and an account without a profile has to name some other place.
+    // Windows trusts only certain folders, which an account without a profile lacks. So a chosen folder is accepted there.
     private string? Objection() =>
         Trust.IsWindows && isChosen ? null : Trust.Objection(folder) ?? (File.Exists(Marker) ? Trust.Objection(Marker) : null);
 }

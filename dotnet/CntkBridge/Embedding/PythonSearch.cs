@@ -15,8 +15,8 @@ internal sealed class PythonSearch(Version newest)
 
     private readonly StringBuilder tried = new();
 
-    // The first interpreter that lacked only the package.
-    private string? foundation;
+    // The first interpreter that lacked only the package. A private environment is made from it.
+    private string? basePython;
 
     public static string RequiredVersion =>
         typeof(PythonSearch).Assembly.GetCustomAttribute<AssemblyInformationalVersionAttribute>().InformationalVersion;
@@ -53,10 +53,10 @@ internal sealed class PythonSearch(Version newest)
             throw Failure(obstacle);
         }
 
-        string? uv = foundation is null ? OnPath("uv") : SearchPath.Find("uv", Skip);
+        string? uv = basePython is null ? OnPath("uv") : SearchPath.Find("uv", Skip);
 
         // uv runs the nearest .venv to see whether that will do, and on Windows any user can make one at the top of a drive.
-        if (foundation is null && EnvironmentsAbove(Trust.SystemFolder).All(IsTrusted))
+        if (basePython is null && EnvironmentsAbove(Trust.SystemFolder).All(IsTrusted))
         {
             Console.Error.WriteLine("cntk-bridge: no suitable Python is installed, so uv is asked to fetch one");
             if (Probe(uv, PythonOfUv) is { } managed)
@@ -66,15 +66,19 @@ internal sealed class PythonSearch(Version newest)
         }
 
         Script install = environment.Create(
-            foundation ?? throw Failure($"Install {Versions}, or uv, and put it on PATH. The rest is then installed for you."),
+            basePython ?? throw Failure($"Install {Versions}, or uv, and put it on PATH. The rest is then installed for you."),
             uv,
             SearchPath.Find("nvidia-smi", Skip));
         if (!install.Succeeded)
         {
             Note("a private environment", install.Errors);
         }
+        else if (Probe(install.Output.Last()) is { } installed)
+        {
+            return installed;
+        }
 
-        return (install.Succeeded ? Probe(install.Output.Last()) : null) ?? throw Failure(
+        throw Failure(
             $"Check that pip can reach its index. Without a network, put the wheels into {environment.Wheels}. Or {ownPython}");
     }
 
@@ -92,7 +96,7 @@ internal sealed class PythonSearch(Version newest)
         }
     }
 
-    /// <summary>Null for one that is missing. What the user named is taken at their word, and what a search found is judged.</summary>
+    /// <summary>In order of preference, with null for a missing one. Those that the user named are trusted; those found by searching are checked.</summary>
     private IEnumerable<string?> Candidates(PrivateEnvironment? environment)
     {
         if (Environment.GetEnvironmentVariable("VIRTUAL_ENV") is { Length: > 0 } active)
@@ -120,13 +124,13 @@ internal sealed class PythonSearch(Version newest)
         yield return environment?.Interpreter;
         yield return OnPath(Trust.IsWindows ? "python" : "python3");
         yield return OnPath(Trust.IsWindows ? "py" : "python");
-        for (int minor = OldestMinor; minor <= newest.Minor && foundation is null && !Trust.IsWindows; minor++)
+        for (int minor = OldestMinor; minor <= newest.Minor && basePython is null && !Trust.IsWindows; minor++)
         {
             yield return OnPath($"python3.{minor}");
         }
     }
 
-    /// <summary>A relative path means another file in each working directory, so it counts as found.</summary>
+    /// <summary>A relative path means another file in each working directory, so it is checked like a search result.</summary>
     private string? Named(string python) =>
         Trust.IsAbsolute(python) || IsTrusted(Path.GetFullPath(python)) ? Path.GetFullPath(python) : null;
 
@@ -163,13 +167,14 @@ internal sealed class PythonSearch(Version newest)
         var probe = Script.Run("probe.py", program, options, [RequiredVersion, $"{newest.Minor}", $"{8 * IntPtr.Size}"]);
         if (probe.Output.Length >= 2)
         {
-            (string executable, string library) = (probe.Output[probe.Output.Length - 2], probe.Output.Last());
+            string executable = probe.Output[probe.Output.Length - 2];
+            string library = probe.Output.Last();
             if (probe.Succeeded)
             {
                 return (executable, library);
             }
 
-            foundation ??= executable;
+            basePython ??= executable;
         }
 
         Note(program, probe.Errors.Length > 0 ? probe.Errors : "it does not answer as Python does");

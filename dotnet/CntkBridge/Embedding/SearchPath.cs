@@ -2,7 +2,7 @@ using System.Runtime.InteropServices;
 
 namespace CNTK.Bridge;
 
-/// <summary>PATH and PYTHONPATH, without what another user could have filled.</summary>
+/// <summary>PATH and PYTHONPATH, without the folders that another user could have written to.</summary>
 internal static class SearchPath
 {
     /// <summary>For the programs that we start, which search it in their turn.</summary>
@@ -10,7 +10,7 @@ internal static class SearchPath
 
     /// <summary>
     /// An absolute entry is the user's own choice. What an empty or relative one means depends on the working directory,
-    /// so it is judged and made absolute.
+    /// so it is checked and made absolute.
     /// </summary>
     public static string ForModules => Join(
         from entry in Entries("PYTHONPATH")
@@ -41,7 +41,7 @@ internal static class SearchPath
         return null;
     }
 
-    /// <summary>Has the Python that is about to start in this process see what its probe saw.</summary>
+    /// <summary>Gives the Python that is about to start in this process the same PYTHONPATH as its probe had.</summary>
     public static void PrepareModules()
     {
         if (Entries("PYTHONPATH").All(Trust.IsAbsolute))

@@ -4,19 +4,20 @@ using System.Runtime.InteropServices;
 namespace CNTK.Bridge;
 
 /// <summary>
-/// Decides whether another user could have put something where a search found it. Each answer is the reason
-/// to think so, or null. cntk_bridge/trust.py has the same rule for programs that Python looks for.
+/// Checks that no other user could have planted a file that a search found. Each check returns the reason to
+/// distrust the file, or null. cntk_bridge/trust.py has the same rule for programs that Python looks for.
 /// </summary>
 internal static class Trust
 {
-    private const int MostLinks = 40;
+    private const int MaxLinks = 40;
+    private const uint MacAdministrators = 80;
 
     public static bool IsWindows => RuntimeInformation.IsOSPlatform(OSPlatform.Windows);
 
     /// <summary>Where the programs that we start run. They read settings from there and above, so no user may write there.</summary>
     public static string SystemFolder => IsWindows ? Environment.SystemDirectory : "/";
 
-    /// <summary>Judges a file or folder, every folder that leads to it, and the targets of links on the way.</summary>
+    /// <summary>Checks a file or folder, every folder that leads to it, and the targets of links on the way.</summary>
     public static string? Objection(string path)
     {
         if (!IsAbsolute(path))
@@ -34,11 +35,13 @@ internal static class Trust
         }
     }
 
-    /// <summary>Also judges what a Python reads as it starts: its folder, and the packages of its virtual environment.</summary>
+    /// <summary>Also checks what a Python reads as it starts: its folder, and the packages of its virtual environment.</summary>
     public static string? ObjectionToProgram(string program)
     {
-        string folder = Path.GetDirectoryName(program), prefix = Path.GetDirectoryName(folder) ?? folder;
-        string settings = Path.Combine(prefix, "pyvenv.cfg"), libraries = Path.Combine(prefix, "lib");
+        string folder = Path.GetDirectoryName(program);
+        string prefix = Path.GetDirectoryName(folder) ?? folder;
+        string settings = Path.Combine(prefix, "pyvenv.cfg");
+        string libraries = Path.Combine(prefix, "lib");
         IEnumerable<string> Parts()
         {
             yield return folder;
@@ -64,8 +67,9 @@ internal static class Trust
     }
 
     /// <summary>
-    /// For a file, or a folder of files, beside the program. Whoever can change this assembly gains nothing by changing
-    /// those, so a program that one account deploys and another runs is served. Windows itself loads code from there.
+    /// Checks a file, or a folder of files, beside the program. It may be as writable as this assembly, because whoever
+    /// can change the assembly controls the program anyway. That lets one account deploy a program and another run it.
+    /// Nothing is checked on Windows, which itself loads code from the program's folder.
     /// </summary>
     public static string? ObjectionBesideProgram(string path)
     {
@@ -77,25 +81,25 @@ internal static class Trust
         // A program in a single file has no assembly on disk.
         string own = typeof(Trust).Assembly.Location is { Length: > 0 } assembly ? assembly : AppContext.BaseDirectory;
         Posix.Status program = Posix.StatusOf(own)!;
-        int open = program.IsLink || program.IsSticky ? 0 : program.Mode;
-        string? Judge(string each)
+        int programMode = program.IsLink || program.IsSticky ? 0 : program.Mode;
+        string? Check(string each)
         {
             Posix.Status status = Posix.StatusOf(each)!;
-            int further = status.IsLink ? 0 : status.Mode & ~open & (Posix.GroupWrite | Posix.OthersWrite);
-            return status.Owner == program.Owner && further == 0 ? null
+            int extraWriters = status.IsLink ? 0 : status.Mode & ~programMode & (Posix.GroupWrite | Posix.OthersWrite);
+            return status.Owner == program.Owner && extraWriters == 0 ? null
                 : status.IsLink ? Objection(each)
                 : ObjectionToEntry(each, status, isLast: true);
         }
 
-        return Judge(path) ?? First(Entries(path, "*").Select(Judge));
+        return Check(path) ?? First(Entries(path, "*").Select(Check));
     }
 
     public static bool IsInside(string path, string folder)
     {
-        string Closed(string each) => each.TrimEnd(Path.DirectorySeparatorChar) + Path.DirectorySeparatorChar;
+        string WithSeparator(string each) => each.TrimEnd(Path.DirectorySeparatorChar) + Path.DirectorySeparatorChar;
 
         return folder.Length > 0
-            && Closed(path).StartsWith(Closed(folder), IsWindows ? StringComparison.OrdinalIgnoreCase : StringComparison.Ordinal);
+            && WithSeparator(path).StartsWith(WithSeparator(folder), IsWindows ? StringComparison.OrdinalIgnoreCase : StringComparison.Ordinal);
     }
 
     /// <summary>Unlike <see cref="Path.IsPathRooted"/>, this is false for Windows' <c>\tools</c> and <c>C:tools</c>.</summary>
@@ -133,17 +137,26 @@ internal static class Trust
             : $"{path} is outside your profile and Program Files";
     }
 
+    /// <summary>Resolves the path one name at a time, as the system does, and checks each entry on the way.</summary>
     private static string? ObjectionToOwners(string path)
     {
         var names = new Stack<string>();
-        void Push(string text) => Array.ForEach([.. Enumerable.Reverse(text.Split('/')).Where(name => name is not ("" or "."))], names.Push);
+        void Push(string text)
+        {
+            foreach (string name in Enumerable.Reverse(text.Split('/')).Where(name => name is not ("" or ".")))
+            {
+                names.Push(name);
+            }
+        }
 
         Push(path);
         string reached = "/";
-        for (int links = 0; names.Count > 0;)
+        int links = 0;
+        while (names.Count > 0)
         {
-            string name = names.Pop(), next = name == ".." ? Path.GetDirectoryName(reached) ?? reached : Path.Combine(reached, name);
-            if (Posix.StatusOf(next) is not { } status || links > MostLinks)
+            string name = names.Pop();
+            string next = name == ".." ? Path.GetDirectoryName(reached) ?? reached : Path.Combine(reached, name);
+            if (Posix.StatusOf(next) is not { } status || links > MaxLinks)
             {
                 return $"{next} does not exist";
             }
@@ -157,7 +170,8 @@ internal static class Trust
             {
                 string target = Posix.TargetOf(next);
                 Push(target);
-                (reached, links) = (Path.IsPathRooted(target) ? "/" : reached, links + 1);
+                reached = Path.IsPathRooted(target) ? "/" : reached;
+                links++;
             }
             else
             {
@@ -182,5 +196,5 @@ internal static class Trust
 
     // Homebrew and /Applications let macOS's administrators write.
     private static bool IsOwnOrAdministrators(uint group) =>
-        Posix.IsPrivateGroup(group) || (group == 80 && RuntimeInformation.IsOSPlatform(OSPlatform.OSX));
+        Posix.IsPrivateGroup(group) || (group == MacAdministrators && RuntimeInformation.IsOSPlatform(OSPlatform.OSX));
 }

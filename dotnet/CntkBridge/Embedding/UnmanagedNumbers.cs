@@ -3,8 +3,8 @@ using System.Collections.ObjectModel;
 namespace CNTK.Bridge;
 
 /// <summary>
-/// Python's memory, dressed as a collection for <see cref="List{T}"/>'s constructor and <c>ToArray</c>. Both only
-/// ask for the count and one block copy, so the data is copied once and no array stands in between.
+/// Python's memory, presented as a collection for <see cref="List{T}"/>'s constructor and <c>ToArray</c>. Both only
+/// ask for the count and one block copy, so the data is copied once and no intermediate array is made.
 /// </summary>
 internal sealed unsafe class UnmanagedNumbers<T>(IntPtr start, long bytes) : Collection<T>, ICollection<T>
     where T : unmanaged

@@ -2,7 +2,7 @@
 
 Each attempt has a folder of its own, and the marker names it only once it works. So an attempt that is
 killed, even one whose pip lives on, harms no other. Only the standard library may be imported here.
-The assembly finds and judges every path that it is given; this script searches for nothing.
+The assembly finds and checks every path that it is given; this script searches for nothing.
 """
 
 import os
@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# What CNTK's own package could do, a program may expect.
+# CNTK's own package could read and write ONNX, so programs expect that.
 EXTRAS = "onnx"
 
 
@@ -73,10 +73,11 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def install(folder: Path, requirement: str, wheels: Path | None, uv: Path | None) -> Path | None:
-    """uv is quicker. pip gets its turn all the same, because only it reads the settings in pip.conf."""
+    """Tries uv, which is quicker, and then pip, which alone reads the settings in pip.conf."""
     environment = Path(tempfile.mkdtemp(prefix="env-", dir=folder))
     python = environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-    what = [*(["--no-index", "--find-links", wheels.as_uri()] if wheels else []), requirement]
+    offline = ["--no-index", "--find-links", wheels.as_uri()] if wheels else []
+    what = [*offline, requirement]
     # This script may be running in the damaged environment that it has just removed.
     venv = [sys._base_executable, "-I", "-m", "venv", environment]
     if uv:
@@ -98,7 +99,8 @@ def create(wheel: Path, wheels: Path | None, marker: Path, uv: Path | None, nvid
     python = None
     for extra in gpu_extras(nvidia_smi):
         say(f"there is an NVIDIA driver, so CuPy ({extra}) is installed too. That is a large download.")
-        if not (python := install(folder, f"{wheel}[{EXTRAS},{extra}]", wheels, uv)):
+        python = install(folder, f"{wheel}[{EXTRAS},{extra}]", wheels, uv)
+        if not python:
             say(f"going on without CuPy, for the CPU only. To try again, delete {folder}")
     python = python or install(folder, f"{wheel}[{EXTRAS}]", wheels, uv)
     if not python or not works(python):
