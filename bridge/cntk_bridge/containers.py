@@ -79,7 +79,7 @@ def _span(index: int, count: int, size: int) -> slice:
     return slice(index, index + count)
 
 
-def _two(arguments: tuple[Any, ...], subject: str) -> tuple[Any, Any]:
+def _two_elements(arguments: tuple[Any, ...], subject: str) -> tuple[Any, Any]:
     match arguments:
         case (first, second) | ((first, second),):
             return first, second
@@ -104,7 +104,7 @@ class _Vector(list[_T]):
     @classmethod
     def Repeat(cls, value: _T, count: int) -> Self:
         """A vector that holds one element several times."""
-        _span(0, count, count)
+        _span(0, count, count)  # refuses a negative count
         return cls([value] * count)
 
     def Add(self, x: _T) -> None:
@@ -145,7 +145,8 @@ class _Vector(list[_T]):
 
     def Remove(self, value: _T) -> bool:
         """Remove the first equal element, and say whether there was one."""
-        if found := value in self:
+        found = value in self
+        if found:
             self.remove(value)
         return found
 
@@ -205,7 +206,9 @@ class _Pair(list[Any], Generic[_T, _U]):
     def __init__(self, pair: tuple[_T, _U] | _Pair[_T, _U], /) -> None: ...
 
     def __init__(self, *elements: Any) -> None:
-        super().__init__(_two(elements, "A pair is made from") if elements else [self._zero, self._zero])
+        super().__init__(
+            _two_elements(elements, "A pair is made from") if elements else [self._zero, self._zero]
+        )
 
     @property
     def first(self) -> _T:
@@ -261,8 +264,12 @@ class _Map(dict[_T, _U]):
     def Add(self, entry: tuple[_T, _U], /) -> None: ...
 
     def Add(self, *entry: Any) -> None:
-        """Add(key, val) or Add(entry), for a key that the map does not have yet."""
-        key, value = _two(entry, "Add takes")
+        """Add an entry.
+
+        Raises:
+            ValueError: The map has the key already.
+        """
+        key, value = _two_elements(entry, "Add takes")
         if key in self:
             raise ValueError(f"The map already has the key {key!r}.")
         self[key] = value

@@ -22,7 +22,7 @@ def _draft_prefix(target: Path) -> str:
 
 
 def _permissions(target: Path) -> int | None:
-    """Those of the file that is to be replaced, if there is one."""
+    """The permissions of the file that is to be replaced, or None if there is none."""
     try:
         mode = target.stat().st_mode
     except FileNotFoundError:
@@ -36,11 +36,12 @@ def _permissions(target: Path) -> int | None:
 
 @contextmanager
 def draft_of(path: FilePath, parts: Iterable[Any]) -> Iterator[Path]:
-    """A file with these bytes, safely on the disk that `path` is on. It is removed unless it is moved."""
+    """A temporary file with these bytes, flushed to disk beside `path`. It is removed unless it is moved."""
     target = Path(os.path.realpath(path))
     draft = target.parent / f"{_draft_prefix(target)}{os.urandom(8).hex()}"
     try:
-        if (permissions := _permissions(target)) is None:
+        permissions = _permissions(target)
+        if permissions is None:
             target.parent.mkdir(parents=True, exist_ok=True)
         try:
             # A private file's draft is private from the start.
@@ -60,7 +61,7 @@ def draft_of(path: FilePath, parts: Iterable[Any]) -> Iterator[Path]:
 
 
 def write(path: FilePath, parts: Iterable[Any]) -> None:
-    """Whatever happens, the file is either as it was or complete."""
+    """Write a file atomically: whatever happens, it is either as it was or complete."""
     with draft_of(path, parts) as draft:
         draft.replace(os.path.realpath(path))
 

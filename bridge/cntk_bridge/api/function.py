@@ -35,13 +35,19 @@ Fetched = MutableMapping[Any, Any]
 
 
 class Function(Operand):
-    """A composite is the whole graph below a root; a primitive or a block is that one operation."""
+    """A model, or one operation of it. The operations of CNTKLib make them.
+
+    A composite Function is the whole graph that computes its outputs. A primitive Function, such as a
+    composite's RootFunction, is a single operation, which may be a block with a graph inside.
+    """
 
     __slots__ = ("_attributes", "_composite", "_name", "_uid", "node")
     MaxNumOutputs: ClassVar[int] = MAX_OUTPUTS
 
     def __init__(self, node: Node, name: str, composite: bool = True) -> None:
-        self.node, self._name, self._composite = node, name, composite
+        self.node = node
+        self._name = name
+        self._composite = composite
         self._uid = new_uid("CompositeFunction") if composite else node.uid
         self._attributes = {} if composite else node.attributes
 
@@ -52,7 +58,17 @@ class Function(Operand):
         computeDevice: DeviceDescriptor | None = None,
         format: ModelFormat = ModelFormat.CNTKv2,
     ) -> Function:
-        """Read a model from a file, or from the bytes of one."""
+        """Read a model from a file, or from the bytes of one.
+
+        Args:
+            computeDevice: Where its parameters are put. By default, on the default device.
+            format: CNTKv2, which also reads CNTK's version 1 models, or ONNX.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: It is damaged, or is not a model in that format.
+            NotImplementedError: The model uses something that is not supported.
+        """
         source = bytes(filepath) if isinstance(filepath, bytearray | memoryview) else filepath
         model = models.load(source, or_default(computeDevice), format)
         function = Function(model.root, model.name)
@@ -69,7 +85,14 @@ class Function(Operand):
     def Save(
         self, filepath: FilePath | None = None, format: ModelFormat = ModelFormat.CNTKv2
     ) -> bytes | None:
-        """Write the whole graph to a file, which is replaced in one step; without a path, give its bytes."""
+        """Write the whole graph, with its parameters, to a file. Without a path, return the file's bytes.
+
+        An existing file is replaced in one step, so a failure leaves it as it was.
+
+        Raises:
+            OSError: The file cannot be written.
+            NotImplementedError: The format is ONNX, and there is no path or an operation has no ONNX form.
+        """
         model = Model(self.node, self.Name, Function.AsComposite(self).Uid)
         if filepath is not None:
             models.save(model, filepath, format)
@@ -80,16 +103,21 @@ class Function(Operand):
 
     @checked
     def Restore(self, filepath: FilePath) -> None:
-        """Take the values of parameters and constants, and random streams, from a saved equal graph."""
+        """Take the parameters, constants and random states from a saved copy of this graph.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: It is damaged, or holds another graph.
+        """
         models.restore(self.node, filepath)
 
     @staticmethod
     @checked
     def Combine(operands: Iterable[Operand], name: str = "") -> Function:
-        """One Function with all these outputs."""
-        variables = [
-            var for x in operands for var in (x.node.outputs if isinstance(x, Function) else [var_of(x)])
-        ]
+        """One Function with all the outputs of the operands, to be computed or saved together."""
+        variables: list[Var] = []
+        for operand in operands:
+            variables += operand.node.outputs if isinstance(operand, Function) else [var_of(operand)]
         if not variables:
             raise ValueError("Combine needs at least one operand.")
         return Function(make_node(COMBINE, variables, {}, name), name)
@@ -120,12 +148,12 @@ class Function(Operand):
 
     @property
     def Uid(self) -> str:
-        """The name that it was given automatically. A loaded Function has the one in its file."""
+        """An identifier that it was given automatically. A loaded Function has the one in its file."""
         return self._uid
 
     @property
     def OpName(self) -> str:
-        """The operation's name; ask the RootFunction of a composite."""
+        """A primitive Function's operation, such as "Times". For a composite, ask its RootFunction."""
         return "CompositeFunctionOpName" if self._composite else self.node.op_name
 
     @property
@@ -134,7 +162,7 @@ class Function(Operand):
         return VERSIONS["CompositeFunction" if self._composite else "PrimitiveFunction"]
 
     def Attributes(self) -> CNTKDictionary:
-        """A copy of an operation's settings; ask the RootFunction of a composite."""
+        """A copy of a primitive Function's settings. For a composite, ask its RootFunction."""
         return cast(CNTKDictionary, copied(self._attributes if self._composite else to_file(self.node)))
 
     def GetCustomAttributes(self) -> CNTKDictionary:
@@ -167,7 +195,11 @@ class Function(Operand):
 
     @property
     def Output(self) -> Variable:
-        """The only output."""
+        """The only output.
+
+        Raises:
+            ValueError: There are several.
+        """
         return handle(self.var)
 
     @property
@@ -182,7 +214,7 @@ class Function(Operand):
 
     @property
     def Arguments(self) -> list[Variable]:
-        """The Inputs that have no value of their own."""
+        """The Inputs that have no value of their own, and so must be fed or replaced."""
         return [x for x in dict.fromkeys(self.Inputs) if not x.var.stored]
 
     def _inputs(self, kind: VariableKind) -> list[Variable]:
@@ -202,14 +234,30 @@ class Function(Operand):
 
     @checked
     def ReplacePlaceholders(self, placeholderReplacements: Mapping[Key, Operand]) -> Function:
-        """Put variables in the place of placeholders, in this very graph, and return it."""
+        """Replace placeholders in this graph itself. This is how a recurrent loop is closed.
+
+        Args:
+            placeholderReplacements: Each placeholder, and what takes its place.
+
+        Returns:
+            This Function.
+
+        Raises:
+            ValueError: A key is not a placeholder of this graph, or a replacement does not fit. The graph is
+                then unchanged.
+        """
         replace_placeholders(self.node, _pairs(placeholderReplacements))
         return self
 
     @checked
     def ReplacePlaceholder(self, placeholderReplacement: Operand) -> Function:
-        """Replace the only placeholder."""
-        if len(placeholders := self.Placeholders()) != 1:
+        """Replace the only placeholder, as ReplacePlaceholders does.
+
+        Raises:
+            ValueError: There is not exactly one, or the replacement does not fit.
+        """
+        placeholders = self.Placeholders()
+        if len(placeholders) != 1:
             raise ValueError(f"{self} has {len(placeholders)} placeholders; use ReplacePlaceholders.")
         return self.ReplacePlaceholders({placeholders[0]: placeholderReplacement})
 
@@ -219,7 +267,20 @@ class Function(Operand):
         parameterCloneMethod: ParameterCloningMethod = ParameterCloningMethod.Share,
         replacements: Mapping[Key, Operand] | None = None,
     ) -> Function:
-        """A new graph with inputs of its own. Any of its variables can be replaced by another."""
+        """A copy of the graph.
+
+        Args:
+            parameterCloneMethod: Whether the parameters are shared, copied, or copied into constants.
+            replacements: Variables of this graph, and what the copy has in their place. What only a replaced
+                variable depends on is left out.
+
+        Raises:
+            ValueError: A replacement does not fit, or only some of the outputs are replaced.
+
+        Warning:
+            The copy has input variables of its own. Feed it through its own Arguments, or map each input to
+            itself in `replacements`.
+        """
         pairs = _pairs(replacements or {})
         if self.node.op is not COMBINE and not pairs.keys().isdisjoint(self.node.outputs):
             if not pairs.keys() >= set(self.node.outputs):
@@ -237,7 +298,11 @@ class Function(Operand):
 
     @checked
     def FindAllWithName(self, name: str, nestedSearchInsideBlockFunction: bool = False) -> list[Function]:
-        """The operations with this name, from the root down."""
+        """The operations with this name, from the root down.
+
+        Args:
+            nestedSearchInsideBlockFunction: Whether to look inside blocks too.
+        """
         return [
             primitive(node)
             for node in preorder(self.node, nestedSearchInsideBlockFunction)
@@ -246,7 +311,14 @@ class Function(Operand):
 
     @checked
     def FindByName(self, name: str, nestedSearchInsideBlockFunction: bool = False) -> Function | None:
-        """The one operation with this name, or None."""
+        """The one operation with this name, or null if there is none.
+
+        Args:
+            nestedSearchInsideBlockFunction: Whether to look inside blocks too.
+
+        Raises:
+            RuntimeError: Several have the name.
+        """
         found = self.FindAllWithName(name, nestedSearchInsideBlockFunction)
         if len(found) > 1:
             raise RuntimeError(f"{len(found)} operations are named '{name}'; use FindAllWithName.")
@@ -254,7 +326,11 @@ class Function(Operand):
 
     @checked
     def SetName(self, name: str) -> None:
-        """Name a Function that has no name yet."""
+        """Name a Function that has no name yet.
+
+        Raises:
+            ValueError: It has one already.
+        """
         if self.Name:
             raise ValueError(f"{self} is already named '{self.Name}'.")
         if self._composite:
@@ -268,11 +344,19 @@ class Function(Operand):
         return self.node.op
 
     def BlockRoot(self) -> Function:
-        """The last operation inside a block."""
+        """The last operation inside a block.
+
+        Raises:
+            ValueError: This is not a block.
+        """
         return primitive(self._block().root)
 
     def BlockArgumentsMapping(self) -> list[tuple[Variable, Variable]]:
-        """Each placeholder inside a block, and the variable that it stands for."""
+        """Each placeholder inside a block, and the variable that it stands for.
+
+        Raises:
+            ValueError: This is not a block.
+        """
         self._block()
         return [(handle(inner), handle(outer)) for inner, outer in self.node.arguments()]
 
@@ -294,10 +378,22 @@ class Function(Operand):
     ) -> None: ...
 
     def Evaluate(self, inputs: Mapping[Any, Value], outputs: Fetched, *rest: Any, **named: Any) -> None:
-        """Compute the keys of `outputs`: a None entry gets a new Value, and a Value is overwritten.
+        """Run the graph on a minibatch, without training it.
 
-        Evaluate(inputs, outputs, [createPersistentOutputValues,] computeDevice); results always persist.
+        The first call for a set of outputs compiles the graph, and later ones reuse the code. Calls from
+        several threads take turns.
+
+        Args:
+            inputs: A Value for each input variable that the outputs depend on.
+            outputs: Its keys are the variables to compute, which may be any in the graph. A null entry is
+                given a new Value, and an existing Value is overwritten.
+            createPersistentOutputValues: Has no effect: a result stays valid for as long as it is referenced.
+
+        Raises:
+            ValueError: An input is missing or does not fit its variable, or an output is not part of the
+                graph.
         """
+        # This is a hot path, so the full check of the arguments is only for unusual calls.
         device: Any = rest[-1] if rest else None
         usual = (
             type(inputs) is type(outputs) is dict
@@ -328,7 +424,11 @@ class Function(Operand):
 
     @checked
     def AsString(self, doNotInferOutputs: bool = True) -> str:
-        """Its operation, arguments and outputs."""
+        """A description of its operation, arguments and outputs.
+
+        Args:
+            doNotInferOutputs: Has no effect: the outputs are always known.
+        """
         kind = f"Composite({self.node.op_name})" if self._composite else self.OpName
         return f"{kind}: {', '.join(map(str, self.Arguments))} -> {', '.join(map(str, self.Outputs))}"
 
@@ -375,9 +475,10 @@ Operand._makers = FunctionMakers(primitive, as_function, operation)
 
 
 def _along_sequence(op: Op, var: Var, other: Var) -> Var:
-    """As in CNTK, an operand is put on the other's sequence axis by a node of its own.
+    """As in CNTK, an operand without the other's sequence axis is broadcast along it by a node of its own.
 
-    One whose axes are open may yet become a product's weights or a kernel, which must not be repeated.
+    An operand whose axes are unknown may yet turn out to be a matmul's weights or a convolution's kernel,
+    which must not be broadcast. So that is done only for the operations that can work with unknown shapes.
     """
     axes = var.signature.axes
     if len(other.signature.axes) == 2 and (axes == (BATCH,) or (axes == UNKNOWN_AXES and op.partial)):
@@ -408,7 +509,8 @@ def by_var(values: Mapping[Any, Any]) -> dict[Var, Any]:
 def check_outputs(wanted: Iterable[Var], roots: Iterable[Node]) -> None:
     """Refuse variables that are not part of the graph."""
     known = {var for node in nodes_below(roots) for var in (*node.inputs, *node.outputs)}
-    if foreign := [var for var in wanted if var not in known]:
+    foreign = [var for var in wanted if var not in known]
+    if foreign:
         raise ValueError(f"{', '.join(map(str, foreign))} cannot be fetched: it is not part of this graph.")
 
 

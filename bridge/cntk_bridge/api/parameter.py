@@ -15,7 +15,7 @@ from cntk_bridge.values.arguments import check, checked, dispatched
 from cntk_bridge.values.device import CPU, DeviceDescriptor, or_default
 from cntk_bridge.values.dictionary.types import CNTKDictionary
 from cntk_bridge.values.initializers import ConstantInitializer, initial_value, seeded
-from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.shape import INFERRED, NDShape
 from cntk_bridge.values.types import DataType, dtype_name, type_of
 from cntk_bridge.values.view import NDArrayView
 
@@ -40,7 +40,7 @@ class _Stored(Variable):
         var = leaf(cls._kind, stored_signature(value.Shape, value.DataType), name, trainable)
         if trainable and value.IsReadOnly:
             raise ValueError(f"{var} cannot share a read-only view. Give it the view's DeepClone(false).")
-        var.value = value.Alias()  # a plan tells variables apart by their views
+        var.value = value.Alias()  # each variable needs its own view, by which plans identify it
         return cast(Self, handle(var))
 
     @overload
@@ -52,7 +52,7 @@ class _Stored(Variable):
         device: DeviceDescriptor | None = None,
         name: str = "",
     ) -> Self:
-        return cls._from_recipe(NDShape(shape), dataType, initValue, or_default(device), name)
+        return cls._initialized(NDShape(shape), dataType, initValue, or_default(device), name)
 
     @overload
     def __new__(
@@ -63,7 +63,7 @@ class _Stored(Variable):
         device: DeviceDescriptor | None = None,
         name: str = "",
     ) -> Self:
-        return cls._from_recipe(NDShape(shape), dataType, initializer, or_default(device), name)
+        return cls._initialized(NDShape(shape), dataType, initializer, or_default(device), name)
 
     @overload
     def __new__(
@@ -76,9 +76,24 @@ class _Stored(Variable):
         dataType: DataType | None = None,
     ) -> Self:
         kind = type_of(initValue) if dataType is None else dataType
-        return cls._from_recipe(NDShape(shape), kind, initValue, or_default(device), name)
+        return cls._initialized(NDShape(shape), kind, initValue, or_default(device), name)
 
     def __new__(cls, *arguments: Any, **named: Any) -> Any:
+        """Make one from a shape and an initial value, or from a view; or cast a variable that is one.
+
+        In Python, without a `dataType` it is Float, unless `initValue` is a numpy.float64.
+
+        Args:
+            shape: Dimensions may be NDShape.InferredDimension. The first operation that uses the variable
+                fills them in.
+            initValue: The value of every element.
+            initializer: How to draw the values, such as CNTKLib.GlorotUniformInitializer().
+            value: A view, whose storage is shared and not copied.
+
+        Raises:
+            ValueError: A dimension is free or 0, a Parameter is given a read-only view, or the variable is of
+                another kind.
+        """
         try:
             form = check(_Stored.__new__, cls, *arguments, **named)
         except TypeError as error:
@@ -86,7 +101,7 @@ class _Stored(Variable):
         return form(cls, *arguments, **named)
 
     @classmethod
-    def _from_recipe(
+    def _initialized(
         cls,
         shape: NDShape,
         data_type: DataType,
@@ -99,9 +114,11 @@ class _Stored(Variable):
             dtype_name(data_type)
         if shape.HasFreeDimension or 0 in shape:
             raise ValueError(f"A {cls._kind.name} cannot have a free or empty dimension, as in {shape}.")
-        recipe = seeded(start) if isinstance(start, CNTKDictionary) else ConstantInitializer(float(start))
+        initializer = (
+            seeded(start) if isinstance(start, CNTKDictionary) else ConstantInitializer(float(start))
+        )
         var = leaf(cls._kind, stored_signature(shape, data_type), name, cls._kind == VariableKind.Parameter)
-        var.make_value = partial(initial_value, recipe, data_type=data_type, device=device)
+        var.make_value = partial(initial_value, initializer, data_type=data_type, device=device)
         if typed and not shape.HasUnboundDimension and not shape.IsUnknown:
             var.stored_value()
         return cast(Self, handle(var))
@@ -112,14 +129,18 @@ class _Stored(Variable):
 
     @checked
     def SetValue(self, value: NDArrayView) -> None:
-        """Overwrite the value, in place."""
+        """Overwrite the value in place.
+
+        Raises:
+            ValueError: The view has another shape or data type.
+        """
         var = self.var
         if var.value is None:
             if value.DataType != self.DataType:
                 raise ValueError(f"{var} is {self.DataType.name}, but is given {value.DataType.name} data.")
             own = self.Shape
             fits = len(own) == len(value.Shape) and all(
-                a in (b, -1) for a, b in zip(own, value.Shape, strict=True)
+                a in (b, INFERRED) for a, b in zip(own, value.Shape, strict=True)
             )
             if fits or own.IsUnknown:
                 var.signature = stored_signature(value.Shape, value.DataType)
@@ -131,20 +152,14 @@ class _Stored(Variable):
 
 
 class Parameter(_Stored):
-    """A value that learners change.
-
-    Parameter(shape, dataType, initValue or initializer, device=None, name="")
-    Parameter(shape, initValue, device, name), Float unless initValue is a numpy.float64
-    Parameter(view, name=""), which shares the view's storage
-    Parameter(variable), for a variable that is one
-    """
+    """A variable with a value of its own, which learners change: a model's weights."""
 
     __slots__ = ()
     _kind = VariableKind.Parameter
 
 
 class Constant(_Stored):
-    """A value that learners leave alone. It has the constructors of Parameter."""
+    """A variable with a value of its own, which learners leave alone."""
 
     __slots__ = ()
     _kind = VariableKind.Constant
@@ -164,7 +179,7 @@ class Constant(_Stored):
     @staticmethod
     @dispatched
     def Scalar(*arguments: Any, **named: Any) -> Any:
-        """A constant without axes, by default on the CPU."""
+        """A constant that is a single number, with no axes. By default it is on the CPU."""
 
     @checked
     def CloneAs(self, dataType: DataType) -> Constant:

@@ -75,10 +75,10 @@ def dynamic_axes(axes: Iterable[Axis]) -> tuple[Axis, ...]:
 
 
 class Variable(Operand):
-    """A node's edge in a graph. There is one object for each, so they serve as dictionary keys.
+    """An input, an output or a stored value of a graph. Variables can be the keys of a dictionary.
 
-    Variable(function) is the function's output, and Variable() stands for nothing.
-    Variable(shape, varType, dataType, value, needsGradient, dynamicAxes, isSparse, name, uid) is any kind.
+    Make an input with InputVariable, and stored values with Parameter and Constant. A Function with one
+    output can be used wherever a Variable is expected.
     """
 
     __slots__ = ("_checksum", "_stamp", "_var")
@@ -117,7 +117,14 @@ class Variable(Operand):
 
     @dispatched
     def __new__(cls, *arguments: Any, **named: Any) -> Any:
-        """One of the three forms."""
+        """A Function's only output, or a new variable of any kind. Without arguments, it stands for nothing.
+
+        Args:
+            varType: Its kind.
+            value: The value of a parameter or a constant, which is shared unless it is read-only. Other kinds
+                have none.
+            uid: Its Uid. If empty, it gets a new one.
+        """
 
     @staticmethod
     @checked
@@ -129,7 +136,14 @@ class Variable(Operand):
         isSparse: bool = False,
         needsGradient: bool = False,
     ) -> Variable:
-        """A variable that is given a Value on each call. By default it has a sequence and a batch axis."""
+        """A variable that is given a Value on each call.
+
+        Args:
+            shape: The shape of one sample.
+            isSparse: Whether it takes sparse data, such as one-hot indices.
+            needsGradient: Whether gradients are computed for it.
+            dynamicAxes: The batch axis, and at most one sequence axis. By default it has both.
+        """
         axes = (SEQUENCE, BATCH) if dynamicAxes is None else dynamicAxes
         signature = _signature(shape, dataType, axes, isSparse)
         return handle(_declare(VariableKind.Input, signature, None, needsGradient, name))
@@ -156,7 +170,7 @@ class Variable(Operand):
 
     @property
     def Uid(self) -> str:
-        """The name that it was given automatically. A loaded variable has the one in its file."""
+        """An identifier that it was given automatically. A loaded variable has the one in its file."""
         return self._var.uid
 
     @property
@@ -206,7 +220,7 @@ class Variable(Operand):
 
     @property
     def Owner(self) -> Function | None:
-        """The primitive Function that computes it."""
+        """The primitive Function that computes it, or null if it is not an output."""
         return self._makers.primitive(self._var.owner) if self._var.owner else None
 
     def ToFunction(self) -> Function:
@@ -222,20 +236,28 @@ class Variable(Operand):
         return len(self._var.signature.axes) > 1
 
     def GetValue(self) -> NDArrayView:
-        """The value of a Parameter or a Constant, shared."""
+        """The value of a Parameter or a Constant. It is shared, not copied.
+
+        Raises:
+            ValueError: The variable is of another kind, or its shape has not been inferred yet.
+        """
         return self._var.stored_value()
 
     @property
     def CurrentValueTimeStamp(self) -> int:
-        """A count that has grown whenever the value of a Parameter or a Constant is found changed."""
+        """A count that grows when the value of a Parameter or a Constant has changed since it was last read.
+
+        Reading it takes a checksum of the whole value.
+        """
         # Compared on request, because compiled steps and shared views write without announcing it.
         checksum = zlib.crc32(np.ravel(self.GetValue()).data)
-        self._stamp += checksum != self._checksum
+        if checksum != self._checksum:
+            self._stamp += 1
         self._checksum = checksum
         return self._stamp
 
     def IsInitialized(self) -> bool:
-        """False only for Variable()."""
+        """Whether it stands for something: false only if it was constructed without arguments."""
         return not isinstance(self, _Nothing)
 
     def AsString(self) -> str:
@@ -247,7 +269,7 @@ class Variable(Operand):
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (carried_nodes(self._var.owner), self._var)
 
-    # Last, as from here on this name means the property.
+    # This comes last because it hides the class DataType from the annotations below it.
     @property
     def DataType(self) -> DataType:
         """The type of the elements."""
@@ -299,6 +321,9 @@ def handle(var: Var) -> Variable:
     """The one public object for a variable."""
     if var.handle is None:
         variable = object.__new__(Variable.classes.get(var.kind, Variable))
-        variable._var, variable._checksum, variable._stamp, var.handle = var, None, 0, variable
+        variable._var = var
+        variable._checksum = None
+        variable._stamp = 0
+        var.handle = variable
     found: Variable = var.handle
     return found

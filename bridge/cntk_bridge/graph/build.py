@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any
 
 from cntk_bridge.graph.nodes import UNKNOWN_SIGNATURE, Block, Node, Op, Signature, Var, VariableKind, new_uid
@@ -12,8 +11,7 @@ from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.graph.walk import leaves, loop_closers, nodes_below
 
 # Gathers variables under one root: its outputs are its inputs themselves.
-COMBINE = Op("Combine", 44, lambda site: site.inputs, lambda site, context, *tensors: tensors)
-_needs_gradient = attrgetter("needs_gradient")
+COMBINE = Op("Combine", 44, lambda op: op.inputs, lambda op, context, *tensors: tensors)
 
 
 def leaf(kind: VariableKind, signature: Signature, name: str = "", needs_gradient: bool = False) -> Var:
@@ -31,8 +29,7 @@ def node_uid(op: Op | Block) -> str:
 
 
 def make_node(op: Op | Block, inputs: Iterable[Var], attributes: dict[str, Any], name: str) -> Node:
-    uid = node_uid(op)
-    node = Node(op, list(inputs), attributes, checked_name(name), uid)
+    node = Node(op, list(inputs), attributes, checked_name(name), node_uid(op))
     infer(node)
     return node
 
@@ -45,15 +42,16 @@ def make_block(op_name: str, operands: Sequence[Var], body: Callable[..., Node],
     return make_node(Block(op_name, root, placeholders), [*own, *operands], {}, name)
 
 
-def infer(node: Node, meaning: Mapping[Var, Var] | None = None) -> None:
+def infer(node: Node, bindings: Mapping[Var, Var] | None = None) -> None:
     """Bring a node's outputs, and the inferred dimensions of its parameters, up to date with its inputs.
 
-    Inside a block, `meaning` gives the real operands, so that those get the shapes and errors name them.
+    Inside a block, `bindings` maps each placeholder to its real operand, which gets the inferred shape and
+    is named in errors.
     """
     if node.op is COMBINE:
         node.outputs = node.inputs
         return
-    operands = [meaning.get(var, var) for var in node.inputs] if meaning else node.inputs
+    operands = [bindings.get(var, var) for var in node.inputs] if bindings else node.inputs
     if isinstance(node.op, Block):
         signatures = _infer_block(node, node.op, operands)
     else:
@@ -64,19 +62,20 @@ def infer(node: Node, meaning: Mapping[Var, Var] | None = None) -> None:
                 var.signature = replace(settled, dtype=var.signature.dtype or signatures[0].dtype)
     while len(node.outputs) < len(signatures):
         node.add_output()
-    needs_gradient = any(map(_needs_gradient, operands))
+    needs_gradient = any(var.needs_gradient for var in operands)
     for var, signature in zip(node.outputs, signatures, strict=True):
         var.signature, var.needs_gradient = signature, needs_gradient
+        # Of a primitive's outputs, only the first has a gradient.
         needs_gradient = needs_gradient and isinstance(node.op, Block)
 
 
-def infer_nodes(nodes: Sequence[Node], meaning: Mapping[Var, Var] | None = None) -> None:
-    """Infer nodes, producers first, after their leaves have changed; with loops, until nothing does."""
+def infer_nodes(nodes: Sequence[Node], bindings: Mapping[Var, Var] | None = None) -> None:
+    """Infer nodes again, producers first. If they have loops, repeat until no signature changes."""
     looped = loop_closers(nodes)
     for _ in range(2 * len(looped) + 2):
         before = [(var.signature, var.needs_gradient) for var in looped]
         for node in nodes:
-            infer(node, meaning)
+            infer(node, bindings)
         if before == [(var.signature, var.needs_gradient) for var in looped]:
             return
     raise ValueError(f"The shape of {looped[0]} changes each time round its loop.")
@@ -87,11 +86,11 @@ def infer_below(variables: Iterable[Var]) -> None:
 
 
 def _infer_block(node: Node, block: Block, operands: Sequence[Var]) -> Sequence[Signature]:
-    meaning = dict(zip(block.placeholders, operands[len(operands) - len(block.placeholders) :], strict=True))
+    bindings = dict(zip(block.placeholders, operands[len(operands) - len(block.placeholders) :], strict=True))
     try:
-        infer_nodes(nodes_below([block.root]), meaning)
+        infer_nodes(nodes_below([block.root]), bindings)
     except ValueError as error:
-        raise ValueError(f"{node} of {', '.join(map(str, meaning.values()))} fails in {error}") from None
-    for placeholder, var in meaning.items():
+        raise ValueError(f"{node} of {', '.join(map(str, bindings.values()))} fails in {error}") from None
+    for placeholder, var in bindings.items():
         placeholder.signature = var.signature
     return [var.signature for var in block.root.outputs]

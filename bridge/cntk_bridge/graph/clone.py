@@ -16,7 +16,14 @@ from cntk_bridge.values.shape import NDShape
 
 
 class ParameterCloningMethod(IntEnum):
-    """What a clone does with parameters: use the same ones, copy them, or copy them into constants."""
+    """What a clone does with parameters and constants.
+
+    Attributes:
+        Share: It uses the same ones, so training either graph changes both.
+        Clone: It has copies.
+        Freeze: It has copies, which are all constants.
+        Invalid: Refused by Clone.
+    """
 
     Share = 0
     Clone = 1
@@ -40,7 +47,7 @@ def flattened(root: Node, method: ParameterCloningMethod) -> Node:
 
 
 def _resolved_attributes(node: Node) -> dict[str, Any]:
-    """The attributes that depend on the operands' shapes, such as Axis(-1), as what they stand for now.
+    """The attributes that depend on the operands' shapes, such as Axis(-1), with their present meaning.
 
     CNTK fixes them when a node is built, so they do not follow a replacement of another shape.
     """
@@ -75,7 +82,9 @@ class _Cloner:
     ) -> None:
         if ParameterCloningMethod(method) == ParameterCloningMethod.Invalid:
             raise ValueError("A graph is cloned with ParameterCloningMethod Share, Clone or Freeze.")
-        self._method, self._replacements, self._flat = method, dict(replacements), flat
+        self._method = method
+        self._replacements = dict(replacements)
+        self._flat = flat
         self._copies: dict[Var, Var] = {}
 
     def _inputs(self, node: Node) -> list[Var]:
@@ -98,9 +107,10 @@ class _Cloner:
         return copies[root]
 
     def _rewire_replacements(self, nodes: list[Node]) -> None:
-        """A replacement that is computed from parts of this graph is computed from their copies instead.
+        """Make a replacement that is computed from parts of this graph use the copies of those parts.
 
-        Not if that could close a loop: so a graph's own output can replace its input, to apply it twice.
+        One that would close a loop keeps the originals. That lets a graph's own output replace its input, to
+        apply the graph twice.
         """
         looping = {old for old, new in self._replacements.items() if new.owner}
         for node in nodes:
@@ -119,7 +129,7 @@ class _Cloner:
                 self._replacements[old] = copy.outputs[new.owner.outputs.index(new)]
 
     def _without_inputs(self, node: Node) -> Node:
-        state = node.state and node.state.DeepClone()
+        state = node.state.DeepClone() if node.state else None
         copy = Node(node.op, [], own_copy(node.attributes), node.name, node_uid(node.op), state=state)
         if node.op is COMBINE:
             copy.outputs = copy.inputs
@@ -129,7 +139,7 @@ class _Cloner:
         return copy
 
     def _fill_block(self, copy: Node, block: Block) -> None:
-        """A block's own parameters can be replaced by anything; what has no value becomes an argument."""
+        """Clone a block's inside. A parameter there whose replacement has no value becomes an argument."""
         operands = copy.inputs[len(copy.inputs) - len(block.placeholders) :]
         own = {var: self._variable(var) for var in leaves(block.root) if var.stored}
         outside = {var: new for var, new in own.items() if not new.stored}
@@ -152,5 +162,6 @@ class _Cloner:
         freeze = var.stored and self._method == ParameterCloningMethod.Freeze
         kind = VariableKind.Constant if freeze else var.kind
         copy = leaf(kind, var.signature, var.name, var.needs_gradient and not freeze)
-        copy.value, copy.make_value = var.value and var.value.DeepClone(), var.make_value
+        copy.value = var.value.DeepClone() if var.value else None
+        copy.make_value = var.make_value
         return copy

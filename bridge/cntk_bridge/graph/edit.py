@@ -41,6 +41,6 @@ def replace_placeholders(root: Node, replacements: Mapping[Var, Var]) -> None:
 
 
 def _filled_in(new: Signature, old: Signature) -> Signature:
-    """A placeholder takes from the one that it replaces what it leaves open itself."""
+    """A new placeholder's signature, with an unknown shape or axes taken from the one that it replaces."""
     shape = old.shape if new.shape.IsUnknown else new.shape
     return replace(new, shape=shape, axes=old.axes if new.axes == UNKNOWN_AXES else new.axes)

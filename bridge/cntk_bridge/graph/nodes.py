@@ -15,7 +15,6 @@ from cntk_bridge.values.types import DataType
 from cntk_bridge.values.view import NDArrayView
 
 MAX_OUTPUTS = 64
-_EXACT = frozenset({bool, int, str, NDShape})  # where equal values of one class are the same value
 _uids = itertools.count()
 
 
@@ -48,12 +47,14 @@ _STORED = frozenset({VariableKind.Parameter, VariableKind.Constant})
 
 
 def stored_signature(shape: NDShape, dtype: DataType) -> Signature:
-    """That of a parameter or a constant."""
+    """The signature of a parameter or a constant, which has no dynamic axes."""
     return Signature(shape, DataType(dtype), ())
 
 
 @dataclass(eq=False, repr=False)
 class Var:
+    """An edge of the graph. Programs see it through its `handle`, a Variable."""
+
     kind: VariableKind
     signature: Signature
     name: str
@@ -90,7 +91,7 @@ class LayOut(NamedTuple):
     """How an operation makes the layout of its output's new dynamic axes.
 
     `compute` takes the node, the batch metadata and flat host data for the inputs that `needs` lists.
-    `probe` is given such an input's position and tensor, and reduces it to what the host has to see.
+    `probe` is given such an input's position and tensor, and reduces it to the data that `compute` needs.
     """
 
     compute: Callable[..., Any]
@@ -117,7 +118,7 @@ class Op:
     partial: bool = False
     # Whether `infer` is used whatever is unknown, because the output's dynamic axes are not the operands'.
     own_axes: bool = False
-    # Whether the first input is read at other steps. In a loop, `lower` is given None for it.
+    # Whether the first input is read at other time steps. In a loop, `lower` is given None for it.
     delays: bool = False
     # Whether it leaves a state for sequences that go on in the next minibatch.
     carries: bool = False
@@ -135,32 +136,6 @@ class Block:
     placeholders: list[Var]
 
 
-def attributes_key(attributes: Mapping[str, Any]) -> Hashable:
-    """Equal only for attributes of the same types and values. None if one is a dictionary or an array."""
-    parts: list[Any] = []
-    for name, value in attributes.items():
-        kind = type(value)
-        if kind in _EXACT:
-            parts += name, kind, value
-        elif frozen := _frozen(value):
-            parts += name, frozen
-        else:
-            return None
-    return tuple(parts)
-
-
-def _frozen(value: Any) -> tuple[Any, ...] | None:
-    kind = type(value)
-    if kind is float:
-        return kind, value or value.hex()  # the two zeros are equal
-    if kind is list:
-        items = kind, *map(_frozen, value)
-        return items if all(items) else None
-    if kind is Axis:
-        return kind, value.key
-    return (kind, value) if kind in _EXACT else None
-
-
 def own_copy(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Attributes for another node. Lists are shared, as only dictionaries are ever changed in place."""
     return {key: copied(x) if isinstance(x, dict) else x for key, x in attributes.items()}
@@ -168,6 +143,8 @@ def own_copy(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(eq=False, repr=False)
 class Node:
+    """One application of an operation or a block. Programs see it through a Function."""
+
     op: Op | Block
     inputs: list[Var]
     attributes: dict[str, Any]

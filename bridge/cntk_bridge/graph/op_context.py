@@ -17,12 +17,14 @@ class OpContext:
 
     def __init__(self, node: Node, op: Op, inputs: Sequence[Signature], operands: Sequence[Var]) -> None:
         """`operands` are the node's inputs, or inside a block what those stand for."""
-        self.node, self.inputs, self.operands = node, list(inputs), operands
+        self.node = node
+        self.inputs = list(inputs)
+        self.operands = operands
         self.outputs: list[Signature] = []
-        # What the rule has taken settings for that depend on the operands, such as Axis(-1).
+        # The meaning that the rule gave to each attribute that depends on the operands, such as Axis(-1).
         self.resolved: dict[Any, Any] = {}
         unknown = [x.shape.IsUnknown and not var.stored for x, var in zip(inputs, operands, strict=True)]
-        # A guess is safe enough when it rests on an operand that comes from a sequence.
+        # A loop is inferred from partly unknown operands: at a delay, or where a known sequence enters it.
         guided = op.delays or any(len(x.axes) == 2 and not x.shape.IsUnknown for x in inputs)
         if any(unknown) and not (op.own_axes or (op.partial and guided)):
             self.outputs = [self.result(UNKNOWN_SHAPE)] * max(len(node.outputs), op.outputs)
@@ -45,7 +47,7 @@ class OpContext:
         return ValueError(f"{self.node}: {problem}. Operands: {', '.join(map(str, described))}.")
 
     def settle(self, position: int, shape: Iterable[int]) -> NDShape:
-        """Fill in an input's inferred dimensions. It lasts only for a parameter or a constant."""
+        """Fill in an input's inferred dimensions. Only a parameter or a constant keeps them afterwards."""
         self.inputs[position] = replace(self.inputs[position], shape=NDShape(shape))
         return self.inputs[position].shape
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from cntk_bridge.compiler.dag import components, postorder
 from cntk_bridge.graph.nodes import Block, Node, Op, Var
 
-# Far more blocks than can sensibly hand a variable straight on.
+# A chain of blocks that each pass a variable on unchanged is taken for a cycle beyond this length.
 _MOST_ALIASES = 100_000
 
 
@@ -21,8 +21,9 @@ def nodes_below(roots: Iterable[Node]) -> list[Node]:
 
 
 def loop_closers(nodes: Sequence[Node]) -> list[Var]:
-    """The operands that are read before their node has its turn, when the nodes go in this order."""
-    waiting, found = set(nodes), []
+    """The back edges: operands that are read before their own node comes, in this order of the nodes."""
+    waiting = set(nodes)
+    found = []
     for node in nodes:
         for var in node.inputs:
             if var.owner in waiting:
@@ -36,7 +37,8 @@ def preorder(root: Node, into_blocks: bool) -> list[Node]:
     order: dict[Node, None] = {}
     stack = [root]
     while stack:
-        if (node := stack.pop()) not in order:
+        node = stack.pop()
+        if node not in order:
             order[node] = None
             stack += reversed(producers(node))
             if into_blocks and isinstance(node.op, Block):
@@ -54,12 +56,13 @@ def leaves(root: Node) -> list[Var]:
         entered.add(var.owner)
         return var.owner.inputs
 
-    # CNTK looks at the root's outputs first, and a Combine's can be such variables.
+    # CNTK looks at the root's outputs first, and a Combine's outputs can be leaves.
     direct = [var for var in root.outputs if var.owner is None]
     return [var for var in postorder([*direct, *root.inputs], operands) if var.owner is None]
 
 
-# Blocks that are quicker to lower whole, by name: each gives the operation to use, if its node allows.
+# Blocks that have a faster lowering as a whole, by name. Each function gives that operation for a node,
+# or None if the node does not qualify.
 SHORTCUTS: dict[str, Callable[[Node], Op | None]] = {}
 
 
@@ -76,17 +79,18 @@ class Flat:
     `variables` come operands first, except that in a loop a delay comes before its first operand.
     """
 
-    def __init__(self, roots: Iterable[Var], meaning: dict[Var, Var] | None = None) -> None:
-        self._meaning = {} if meaning is None else meaning
+    def __init__(self, roots: Iterable[Var], bindings: dict[Var, Var] | None = None) -> None:
+        self._bindings = {} if bindings is None else bindings
         self.variables = postorder(map(self.resolve, roots), self.operands)
         groups = components(self.variables, self.operands)
-        self.looped = {var for x in groups if len(x) > 1 or x[0] in self.operands(x[0]) for var in x}
+        loops = [group for group in groups if len(group) > 1 or group[0] in self.operands(group[0])]
+        self.looped = {var for loop in loops for var in loop}
         if self.looped:
             self.variables = [var for group in groups for var in self._ordered(group)]
 
     def below(self, roots: Iterable[Var]) -> Flat:
         """The part that the roots, which may lie inside blocks, depend on."""
-        return Flat(roots, self._meaning)
+        return Flat(roots, self._bindings)
 
     def opens(self, block: Node) -> bool:
         """Whether a block is looked into."""
@@ -95,11 +99,11 @@ class Flat:
     def resolve(self, var: Var) -> Var:
         """The variable that a block's output or placeholder stands for."""
         for _ in range(_MOST_ALIASES):
-            if var in self._meaning:
-                var = self._meaning[var]
+            if var in self._bindings:
+                var = self._bindings[var]
             elif var.owner and isinstance(var.owner.op, Block) and self.opens(var.owner):
-                self._meaning.update(var.owner.arguments())
-                self._meaning.update(zip(var.owner.outputs, var.owner.op.root.outputs, strict=True))
+                self._bindings.update(var.owner.arguments())
+                self._bindings.update(zip(var.owner.outputs, var.owner.op.root.outputs, strict=True))
             else:
                 return var
         raise ValueError(f"{var} stands for itself.")

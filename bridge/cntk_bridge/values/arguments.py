@@ -20,7 +20,7 @@ import numpy as np
 Call = TypeVar("Call", bound=Callable[..., Any])
 
 
-class _Kind(NamedTuple):
+class _Constraint(NamedTuple):
     """What an annotation admits, and how a message says so."""
 
     admits: Callable[[Any], bool]
@@ -34,39 +34,43 @@ def _is_number(value: Any, kind: type, codes: str) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool | Enum)
 
 
-_ANYTHING = _Kind(lambda value: True, "anything")
-_SCALARS: dict[Any, _Kind] = {
-    bool: _Kind(lambda value: isinstance(value, bool | np.bool_), "True or False"),
-    int: _Kind(lambda value: type(value) is int or _is_number(value, numbers.Integral, "iu"), "an integer"),
-    float: _Kind(lambda value: type(value) is float or _is_number(value, numbers.Real, "iuf"), "a number"),
-    str: _Kind(lambda value: isinstance(value, str), "a string"),
-    os.PathLike: _Kind(lambda value: isinstance(value, os.PathLike), "a path"),
-    types.NoneType: _Kind(lambda value: value is None, "None"),
+_ANYTHING = _Constraint(lambda value: True, "anything")
+_SCALARS: dict[Any, _Constraint] = {
+    bool: _Constraint(lambda value: isinstance(value, bool | np.bool_), "True or False"),
+    int: _Constraint(
+        lambda value: type(value) is int or _is_number(value, numbers.Integral, "iu"), "an integer"
+    ),
+    float: _Constraint(
+        lambda value: type(value) is float or _is_number(value, numbers.Real, "iuf"), "a number"
+    ),
+    str: _Constraint(lambda value: isinstance(value, str), "a string"),
+    os.PathLike: _Constraint(lambda value: isinstance(value, os.PathLike), "a path"),
+    types.NoneType: _Constraint(lambda value: value is None, "None"),
 }
 
 
-def _kind(annotation: Any) -> _Kind:
+def _constraint(annotation: Any) -> _Constraint:
     origin, parts = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
-        options = [*map(_kind, parts)]
+        options = [*map(_constraint, parts)]
         description = " or ".join(dict.fromkeys(option.description for option in options))
-        return _Kind(lambda value: any(option.admits(value) for option in options), description)
+        return _Constraint(lambda value: any(option.admits(value) for option in options), description)
     if origin in _SCALARS:
         return _SCALARS[origin]
     if origin is Any or not isinstance(origin, type) or getattr(origin, "_is_protocol", False):
         return _ANYTHING
     if parts and issubclass(origin, Mapping):
-        return _Kind(lambda value: isinstance(value, Mapping), "a dictionary")
+        return _Constraint(lambda value: isinstance(value, Mapping), "a dictionary")
     if parts and origin in (Iterable, Sequence, list):
-        return _list_of(_kind(parts[0]))
+        return _list_of(_constraint(parts[0]))
     if parts and origin is tuple:
-        return _list_of(_kind(parts[0]) if len({*parts} - {...}) == 1 else _ANYTHING)
+        return _list_of(_constraint(parts[0]) if len({*parts} - {...}) == 1 else _ANYTHING)
     name = origin.__name__
     description = vars(origin).get("_described_as") or f"{'an' if name[0] in 'AEIO' else 'a'} {name}"
-    return _Kind(lambda value: isinstance(value, origin), description)
+    return _Constraint(lambda value: isinstance(value, origin), description)
 
 
-def _list_of(item: _Kind) -> _Kind:
+def _list_of(item: _Constraint) -> _Constraint:
     def admits(value: Any) -> bool:
         if isinstance(value, list | tuple):
             return all(map(item.admits, value))
@@ -75,7 +79,7 @@ def _list_of(item: _Kind) -> _Kind:
         # Others may be good for only one pass, so their items are left to the function.
         return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
-    return _Kind(
+    return _Constraint(
         admits, "a list" if item is _ANYTHING else f"a list in which each item is {item.description}"
     )
 
@@ -99,7 +103,7 @@ class _Overload:
         hints = typing.get_type_hints(function, names)
         parameters = inspect.signature(function).parameters.values()
         named = [x for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
-        self._kinds = {x.name: _kind(hints.get(x.name, Any)) for x in named}
+        self._constraints = {x.name: _constraint(hints.get(x.name, Any)) for x in named}
         self._order = [x.name for x in named if x.kind != x.KEYWORD_ONLY]
         self._required = [x.name for x in named if x.default is x.empty]
         self._takes_more = any(x.kind == x.VAR_POSITIONAL for x in parameters)
@@ -110,13 +114,13 @@ class _Overload:
         for name in named:
             if name in given:
                 return _Misfit(0, f"{name} is given twice")
-            if name in self._kinds:
+            if name in self._constraints:
                 given[name] = named[name]
             elif not self._takes_others:
                 return _Misfit(0, f"there is no parameter {name}")
         for position, (name, value) in enumerate(given.items()):
-            if not self._kinds[name].admits(value):
-                expected = self._kinds[name].description
+            if not self._constraints[name].admits(value):
+                expected = self._constraints[name].description
                 return _Misfit(position, f"{name} must be {expected}, not {_short.repr(value)}")
         if len(arguments) > len(self._order) and not self._takes_more:
             return _Misfit(len(given), f"{_short.repr(arguments[len(self._order)])} is one argument too many")
@@ -128,12 +132,13 @@ class _Overload:
 
 @cache
 def _overloads(function: Callable[..., Any]) -> list[_Overload]:
-    """Read at the first call, when every class that an annotation names exists."""
+    """A function's overloads. They are read at its first call, when every annotation can be resolved."""
     return [*map(_Overload, typing.get_overloads(function) or [function])]
 
 
 _WITH_ITEMS = (list, tuple, np.ndarray)
-# The overload for each list of classes that has fitted one, where the classes alone decide.
+# The overload that was chosen for each list of argument classes. A call with a list or an array is not
+# cached, because its items matter too.
 _chosen: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
 
@@ -173,7 +178,10 @@ def checked(function: Call) -> Call:
 
 
 def dispatched(function: Call) -> Call:
-    """Call the first `typing.overload` that fits. They have the bodies, and this has only the docstring."""
+    """Call the first `typing.overload` that fits the arguments.
+
+    Each overload has a real body, and the decorated function has only the docstring.
+    """
 
     @wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
@@ -184,7 +192,10 @@ def dispatched(function: Call) -> Call:
 
 
 def check_all(namespace: dict[str, Any], but: Container[str]) -> None:
-    """Check the calls that are made through a module's public functions, but not those among them."""
+    """Make a module's public functions `checked`, except those named in `but`.
+
+    Only this module's names are rebound, so the package's own calls of the functions skip the check.
+    """
     for name, function in list(namespace.items()):
         if inspect.isfunction(function) and not name.startswith("_") and name not in but:
             namespace[name] = checked(function)

@@ -16,16 +16,27 @@ _suffixes: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 
 
 class Axis:
-    """Axis(staticAxisIdx), where -1 is the last; or Axis(name, isOrderedDynamicAxis=True)."""
+    """A static axis, which is one of a sample's, or a dynamic axis: the batch or a sequence."""
 
     __slots__ = ("_index", "_name", "_ordered")
 
     @checked
     def __init__(self, which: int | str | None = None, isOrderedDynamicAxis: bool = True) -> None:
+        """A static axis by its index, or a dynamic axis by its name.
+
+        Args:
+            which: An index, where 0 is the first axis and -1 the last; or a name. Dynamic axes of the same
+                name are the same axis.
+            isOrderedDynamicAxis: True for a sequence axis, and false for a batch axis.
+        """
         if which is None:
-            self._index, self._name, self._ordered = _DYNAMIC, "", False
+            self._index = _DYNAMIC
+            self._name = ""
+            self._ordered = False
         elif isinstance(which, str):
-            self._index, self._name, self._ordered = _DYNAMIC, which, bool(isOrderedDynamicAxis)
+            self._index = _DYNAMIC
+            self._name = which
+            self._ordered = bool(isOrderedDynamicAxis)
             _names_in_use.add(which)
         else:
             self._index = operator.index(which)
@@ -83,7 +94,7 @@ class Axis:
 
     @property
     def key(self) -> tuple[int, str, bool]:
-        """All that there is to it. As in CNTK, equality overlooks whether it is ordered."""
+        """The three fields that a file holds. As in CNTK, equality ignores the last."""
         return self._index, self._name, self._ordered
 
     @property
@@ -116,13 +127,20 @@ class Axis:
 
     @checked
     def StaticAxisIndex(self, checkStaticAxis: bool = True) -> int:
-        """The index of a static axis."""
+        """The index of a static axis.
+
+        Args:
+            checkStaticAxis: If false, another kind of axis gives CNTK's code for that kind.
+
+        Raises:
+            ValueError: The axis is not static, and that is checked.
+        """
         if checkStaticAxis and not self.IsStatic:
             raise ValueError(f"{self} is not a static axis.")
         return self._index
 
     def AsString(self) -> str:
-        """Such as "Axis('defaultBatchAxis')"."""
+        """A description, such as "Axis('defaultBatchAxis')"."""
         return f"Axis('{self._name}')"
 
     __repr__ = AsString
@@ -134,7 +152,8 @@ class Axis:
         return hash(self._name)
 
 
-SEQUENCE, BATCH = Axis("defaultDynamicAxis"), Axis("defaultBatchAxis", False)
+SEQUENCE = Axis("defaultDynamicAxis")
+BATCH = Axis("defaultBatchAxis", False)
 # A BrainScript model's sequence axis has no name, unless the model has several.
 USUAL_SEQUENCES = (SEQUENCE, Axis(""))
 OPERAND_SEQUENCE = Axis("__operandSequenceAxis")

@@ -14,7 +14,7 @@ from cntk_bridge.backends.base import Array
 from cntk_bridge.values.arrays import Joined, as_array, host_array
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.layout import Layout
-from cntk_bridge.values.packing import Tight
+from cntk_bridge.values.packing import Unpadded
 from cntk_bridge.values.shape import FREE, NDShape
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
@@ -54,7 +54,8 @@ def join(sequences: Any) -> tuple[Joined, DataType]:
         return sequences, type_of(sequences.flat)
     if isinstance(sequences, np.ndarray) and sequences.ndim > 1:
         return Joined(sequences, np.full(len(sequences), sequences[0].size)), type_of(sequences)
-    arrays, kind = sequences, type_of(sequences[0])
+    arrays = sequences
+    kind = type_of(sequences[0])
     if set(map(type, arrays)) != {np.ndarray}:
         arrays = [as_array(x, f"Sequence {i}") for i, x in enumerate(sequences)]
     on_host = arrays is sequences or set(map(type, arrays)) == {np.ndarray}
@@ -65,7 +66,8 @@ def join(sequences: Any) -> tuple[Joined, DataType]:
 def _join_on_gpu(arrays: Sequence[Array]) -> Array:
     import cupy
 
-    flat, at = cupy.empty(sum(x.size for x in arrays), np.result_type(*{x.dtype for x in arrays})), 0
+    flat = cupy.empty(sum(x.size for x in arrays), np.result_type(*{x.dtype for x in arrays}))
+    at = 0
     for array in arrays:
         flat[at : at + array.size] = cupy.asarray(array).reshape(-1)
         at += array.size
@@ -73,7 +75,7 @@ def _join_on_gpu(arrays: Sequence[Array]) -> Array:
 
 
 def layout_of(lengths: Any, start_flags: Any) -> Layout:
-    """No flags at all mean that every sequence is new."""
+    """The layout of sequences of these lengths. An empty list of flags means that all are new."""
     flags = host_array(start_flags, "The sequence start flags")
     if not flags.size:
         return Layout(lengths) if len(lengths) > 1 else Layout.uniform(1, int(lengths[0]))
@@ -97,38 +99,38 @@ def count_samples(sizes: Any, each: int, sample: NDShape, unit: str = "elements"
     return lengths
 
 
-def tight(storage: Storage, sample: NDShape, layout: Layout, read_only: bool) -> Tight:
+def unpadded(storage: Storage, sample: NDShape, layout: Layout, read_only: bool) -> Unpadded:
     shape = tuple.__new__(NDShape, (*sample, layout.samples))
-    return Tight(NDArrayView.over(storage, shape, bool(read_only)), layout, 2)
+    return Unpadded(NDArrayView.over(storage, shape, bool(read_only)), layout, 2)
 
 
 def dense(
     shape: Any, data: Joined, flags: Any, kind: DataType, device: DeviceDescriptor, read_only: bool
-) -> Tight:
+) -> Unpadded:
     sample = sample_shape(shape)
     layout = layout_of(count_samples(data.lengths, sample.TotalSize, sample), flags)
-    return tight(Storage.copy_of(data.flat, kind, device), sample, layout, read_only)
+    return unpadded(Storage.copy_of(data.flat, kind, device), sample, layout, read_only)
 
 
 def one_hot(
     shape: Any, data: Joined, flags: Any, kind: DataType, device: DeviceDescriptor, read_only: bool
-) -> Tight:
+) -> Unpadded:
     sample = sample_shape(shape)
     if not sample:
         raise ValueError("A one-hot sample needs at least one axis.")
     layout = layout_of(count_samples(data.lengths, math.prod(sample[1:]), sample, "indices"), flags)
     sparse = SparseData.one_hot(sample[0], data.flat, dtype_name(kind))
-    return tight(Storage(sparse, device), sample, layout, read_only)
+    return unpadded(Storage(sparse, device), sample, layout, read_only)
 
 
 def one_hot_batch(
     dimension: Any, indices: Any, kind: DataType, device: DeviceDescriptor, read_only: bool
-) -> Tight:
+) -> Unpadded:
     sparse = SparseData.one_hot(dimension, indices, dtype_name(kind))
     if not sparse.columns:
         raise ValueError("A batch cannot be empty: it has no indices.")
     layout = Layout.uniform(sparse.columns, 1)
-    return tight(Storage(sparse, device), NDShape([dimension]), layout, read_only)
+    return unpadded(Storage(sparse, device), NDShape([dimension]), layout, read_only)
 
 
 def csc(
@@ -139,18 +141,18 @@ def csc(
     kind: DataType | None,
     device: DeviceDescriptor,
     read_only: bool,
-) -> Tight:
+) -> Unpadded:
     if operator.index(length) < 1:
         raise ValueError(f"A sequence needs at least one sample, but its length is {length}.")
     starts, rows, values = parts
     dimensions = (*sample_shape(shape), length)
     view = NDArrayView(dimensions, starts, rows, values, device, bool(read_only), dataType=kind)
-    return Tight(view, layout_of([length], flags), 2)
+    return Unpadded(view, layout_of([length], flags), 2)
 
 
 def of_views(
     shape: Any, views: Sequence[NDArrayView], flags: Any, device: DeviceDescriptor, read_only: bool
-) -> Tight:
+) -> Unpadded:
     first = views[0]
     if not is_dimension(shape):  # the first view gives a free dimension its length
         lengths = itertools.chain(first.Shape, itertools.repeat(FREE))
@@ -159,7 +161,7 @@ def of_views(
     layout = layout_of([_length_of(view, i, sample, first) for i, view in enumerate(views)], flags)
     if len(views) == 1:
         view = first.AsShape((*sample, layout.samples))
-        return Tight(
+        return Unpadded(
             view.Alias(read_only) if view.Device is device else view.DeepClone(device, read_only), layout, 2
         )
     data: Array
@@ -168,7 +170,7 @@ def of_views(
         data = SparseData.join([view.sparse.with_height(height) for view in views])
     else:
         data = np.concatenate([view.host for view in views])
-    return tight(Storage(data, device), sample, layout, read_only)
+    return unpadded(Storage(data, device), sample, layout, read_only)
 
 
 def _length_of(view: object, index: int, sample: NDShape, first: NDArrayView) -> int:

@@ -33,7 +33,8 @@ class DeviceDescriptor:
     _excluded: ClassVar[frozenset[DeviceDescriptor]] = frozenset()
 
     def __init__(self, kind: DeviceKind, number: int, hardware: DeviceDescriptor | None = None) -> None:
-        self._kind, self._number = kind, number
+        self._kind = kind
+        self._number = number
         # The device that holds this one's data and does its work: itself, unless it is a stand-in.
         self.hardware: DeviceDescriptor = hardware or self
 
@@ -60,7 +61,12 @@ class DeviceDescriptor:
     @staticmethod
     @arguments.checked
     def GPUDevice(deviceId: int) -> DeviceDescriptor:
-        """A GPU by its CUDA number. With CNTK_BRIDGE_DEVICE=cpu it computes on the CPU."""
+        """A GPU by its CUDA number. With CNTK_BRIDGE_DEVICE=cpu it computes on the CPU.
+
+        Raises:
+            RuntimeError: No GPU can be used. The message says why.
+            ValueError: There is no GPU of that number.
+        """
         if deviceId < 0:
             raise ValueError(f"GPUDevice({deviceId}): GPUs are numbered from 0.")
         if _cpu_only():
@@ -81,9 +87,12 @@ class DeviceDescriptor:
 
     @classmethod
     def UseDefaultDevice(cls) -> DeviceDescriptor:
-        """The device that was set as default, else the first not excluded. It is fixed from now on.
+        """The default device: the one that was set, or else the first of AllDevices that is not excluded.
 
-        With CNTK_BRIDGE_DEVICE=cpu, the CPU comes first.
+        With CNTK_BRIDGE_DEVICE=cpu, the CPU comes first. After this call, the default cannot change.
+
+        Raises:
+            RuntimeError: Every device is excluded.
         """
         if cls._default is None:
             allowed = [device for device in cls.AllDevices() if device not in cls._excluded]
@@ -96,7 +105,17 @@ class DeviceDescriptor:
     @classmethod
     @arguments.checked
     def TrySetDefaultDevice(cls, newDefaultDevice: DeviceDescriptor, acquireDeviceLock: bool = False) -> bool:
-        """Choose the default device; false if it is excluded. Devices are never locked."""
+        """Choose the default device.
+
+        Args:
+            acquireDeviceLock: Has no effect: devices are never locked.
+
+        Returns:
+            False if the device is excluded, else true.
+
+        Raises:
+            RuntimeError: Another device has already been used as the default.
+        """
         if newDefaultDevice is cls._default:
             return True
         if cls._default_used and cls.UseDefaultDevice().hardware is not newDefaultDevice.hardware:
@@ -119,7 +138,7 @@ class DeviceDescriptor:
         return False
 
     def AsString(self) -> str:
-        """Such as "CPU" or "GPU[0]"."""
+        """Its name, such as "CPU" or "GPU[0]"."""
         if self._kind == DeviceKind.CPU:
             return "CPU"
         return f"GPU[{self._number}]" if self.hardware is self else f"GPU[{self._number}] on the CPU"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class float16:
-    """Not supported: making one always throws."""
+    """CNTK's 16-bit number, which is not supported: making one always throws."""
 
     def __init__(self, other: float16 | None = None) -> None:
         raise NotImplementedError("float16 is not supported; use Float or Double.")

@@ -1,4 +1,4 @@
-"""Recipes for a parameter's first value."""
+"""Initialisers: dictionaries that say how a parameter's first value is drawn."""
 
 from __future__ import annotations
 
@@ -58,54 +58,94 @@ def ConstantInitializer(value: float = 0.0) -> CNTKDictionary:
 
 
 def UniformInitializer(scale: float, seed: int | None = None) -> CNTKDictionary:
-    """Uniform within ±scale."""
+    """Uniform values within ±scale."""
     return _random("uniform1", scale, seed)
 
 
 def TruncatedNormalInitializer(scale: float = 1, seed: int | None = None) -> CNTKDictionary:
-    """Normal with deviation `scale`, drawn again when beyond twice that."""
+    """Normal values with standard deviation `scale`. Those beyond twice that are drawn again."""
     return _random("TruncNormal", scale, seed)
 
 
 def NormalInitializer(
     scale: float, outputRank: int = _INFER, filterRank: int = _INFER, seed: int | None = None
 ) -> CNTKDictionary:
-    """Normal with deviation `scale`."""
+    """Normal values with standard deviation `scale`. The ranks do not change them."""
     return _random("normal", scale, seed, outputRank=outputRank, filterRank=filterRank)
 
 
 def XavierInitializer(
     scale: float = 1, outputRank: int = _INFER, filterRank: int = _INFER, seed: int | None = None
 ) -> CNTKDictionary:
-    """Uniform within ±scale √(3 / fan in)."""
+    """Uniform values within ±scale * sqrt(3 / fan in).
+
+    Args:
+        scale: What the values are multiplied by. It must be positive.
+        outputRank: How many axes make up the fan out: the first ones after the filter's, or the last ones if
+            it is negative. By default it is 1. For a convolution's kernel, give -1.
+        filterRank: How many leading axes are a convolution's window, such as 2 for an image. By default none
+            are.
+    """
     return _random("xavier", scale, seed, outputRank=outputRank, filterRank=filterRank)
 
 
 def GlorotUniformInitializer(
     scale: float = 1, outputRank: int = _INFER, filterRank: int = _INFER, seed: int | None = None
 ) -> CNTKDictionary:
-    """Uniform within ±scale √(6 / (fan in + fan out))."""
+    """Uniform values within ±scale * sqrt(6 / (fan in + fan out)).
+
+    Args:
+        scale: What the values are multiplied by. It must be positive.
+        outputRank: How many axes make up the fan out: the first ones after the filter's, or the last ones if
+            it is negative. By default it is 1. For a convolution's kernel, give -1.
+        filterRank: How many leading axes are a convolution's window, such as 2 for an image. By default none
+            are.
+    """
     return _random("glorotUniform", scale, seed, outputRank=outputRank, filterRank=filterRank)
 
 
 def GlorotNormalInitializer(
     scale: float = 1, outputRank: int = _INFER, filterRank: int = _INFER, seed: int | None = None
 ) -> CNTKDictionary:
-    """Normal with deviation scale √(2 / (fan in + fan out))."""
+    """Normal values with standard deviation scale * sqrt(2 / (fan in + fan out)).
+
+    Args:
+        scale: What the values are multiplied by. It must be positive.
+        outputRank: How many axes make up the fan out: the first ones after the filter's, or the last ones if
+            it is negative. By default it is 1. For a convolution's kernel, give -1.
+        filterRank: How many leading axes are a convolution's window, such as 2 for an image. By default none
+            are.
+    """
     return _random("glorotNormal", scale, seed, outputRank=outputRank, filterRank=filterRank)
 
 
 def HeUniformInitializer(
     scale: float = 1, outputRank: int = _INFER, filterRank: int = _INFER, seed: int | None = None
 ) -> CNTKDictionary:
-    """Uniform within ±scale √(6 / fan in)."""
+    """Uniform values within ±scale * sqrt(6 / fan in).
+
+    Args:
+        scale: What the values are multiplied by. It must be positive.
+        outputRank: How many axes make up the fan out: the first ones after the filter's, or the last ones if
+            it is negative. By default it is 1. For a convolution's kernel, give -1.
+        filterRank: How many leading axes are a convolution's window, such as 2 for an image. By default none
+            are.
+    """
     return _random("heUniform", scale, seed, outputRank=outputRank, filterRank=filterRank)
 
 
 def HeNormalInitializer(
     scale: float = 1, outputRank: int = _INFER, filterRank: int = _INFER, seed: int | None = None
 ) -> CNTKDictionary:
-    """Normal with deviation scale √(2 / fan in)."""
+    """Normal values with standard deviation scale * sqrt(2 / fan in).
+
+    Args:
+        scale: What the values are multiplied by. It must be positive.
+        outputRank: How many axes make up the fan out: the first ones after the filter's, or the last ones if
+            it is negative. By default it is 1. For a convolution's kernel, give -1.
+        filterRank: How many leading axes are a convolution's window, such as 2 for an image. By default none
+            are.
+    """
     return _random("heNormal", scale, seed, outputRank=outputRank, filterRank=filterRank)
 
 
@@ -119,7 +159,11 @@ def BilinearInitializer(kernelWidth: int, kernelHeight: int) -> CNTKDictionary:
 def RandomInitializerWithRank(
     initializer: CNTKDictionary, outputRank: int, filterRank: int
 ) -> CNTKDictionary:
-    """A copy with these ranks, if it has a use for them. It must not have others already."""
+    """A copy of an initialiser with these ranks, if it is of a kind that has ranks.
+
+    Raises:
+        ValueError: It has other ranks already.
+    """
     recipe = _checked(initializer)
     for key, rank in (("outputRank", outputRank), ("filterRank", filterRank)):
         if key in recipe:
@@ -152,7 +196,7 @@ def _checked(initializer: CNTKDictionary) -> CNTKDictionary:
 
 
 def seeded(initializer: CNTKDictionary) -> CNTKDictionary:
-    """The recipe for one parameter: a random one without a seed takes the next."""
+    """A copy of the initialiser for one parameter. A random one without a seed takes the next seed."""
     recipe = _checked(initializer)
     if recipe.get("randomSeed") == _AUTOMATIC:
         recipe["randomSeed"] = SizeT(streams.next_seed())
@@ -160,6 +204,7 @@ def seeded(initializer: CNTKDictionary) -> CNTKDictionary:
 
 
 def _fans(recipe: CNTKDictionary, shape: NDShape) -> tuple[int, int]:
+    """The fan in and the fan out of a parameter of this shape."""
     if "outputRank" not in recipe:
         return 1, 1
     outputs = min(len(shape), 1) if recipe["outputRank"] == _INFER else recipe["outputRank"]
@@ -185,11 +230,9 @@ def _bilinear(width: int, height: int, shape: NDShape) -> NDArray[np.float32]:
 
 
 def _drawn(recipe: CNTKDictionary, shape: NDShape, data_type: DataType) -> NDArray[Any]:
-    kind, seed, rounded = (
-        recipe["initializerType"],
-        recipe["randomSeed"],
-        np.dtype(dtype_name(data_type)).type,
-    )
+    kind = recipe["initializerType"]
+    seed = recipe["randomSeed"]
+    rounded = np.dtype(dtype_name(data_type)).type
     # Both factors are rounded before they are multiplied, as in CNTK.
     size = rounded(math.sqrt((_UNIFORM | _NORMAL)[kind](*_fans(recipe, shape)))) * rounded(recipe["scale"])
     if kind in _UNIFORM:

@@ -19,12 +19,13 @@ class Layout:
 
     `continued` marks those that began in an earlier minibatch; each carries on from the last sequence
     in its lane there. By default every sequence is new and has a lane of its own.
-    In a part of a minibatch, `longest` is the length to which the whole would be padded.
+    In a micro-batch, `longest` is the length to which the whole minibatch would be padded.
     """
 
     def __init__(self, lengths: Any, continued: Any = None, lanes: Any = None, longest: int = 0) -> None:
         self.lengths: Numbers = np.array(lengths, np.int32)
-        self.sequences, self.samples = len(self.lengths), int(self.lengths.sum())
+        self.sequences = len(self.lengths)
+        self.samples = int(self.lengths.sum())
         self.steps = int(self.lengths.max(initial=0))
         self.longest = max(longest, self.steps)
         self.continued: NDArray[np.bool_] | None = None
@@ -34,7 +35,7 @@ class Layout:
         if lanes is not None and not np.array_equal(lanes, np.arange(self.sequences)):
             self._lanes = np.array(lanes, np.int32)
         self.masked = self.ragged or self.continued is not None  # whether CNTK's form of it has a mask
-        # Whether its dimensions say everything.
+        # Whether the numbers of time steps and of sequences describe it fully.
         self.regular = not self.masked and self._lanes is None and self.longest == self.steps
         self._key = (
             self.lengths.tobytes(),
@@ -118,7 +119,7 @@ def fitted_sample(value: NDShape, packed_axes: int, wanted: NDShape) -> NDShape 
 def split_shape(
     value: NDShape, sample: NDShape, dynamic_axes: int, variable: object
 ) -> tuple[NDShape, Layout]:
-    """A Value's shape, as that of one sample of a variable and a layout."""
+    """Divide a Value's shape into that of one sample of a variable, and a layout."""
     if isinstance(found := divided_shape(value, sample, dynamic_axes), str):
         raise ValueError(f"A Value of shape {value} {found} {variable}.")
     return found
@@ -126,7 +127,7 @@ def split_shape(
 
 @lru_cache(maxsize=64)
 def divided_shape(value: NDShape, sample: NDShape, dynamic_axes: int) -> tuple[NDShape, Layout] | str:
-    """As `split_shape`, but gives the reason where that raises."""
+    """As `split_shape`, but if the shapes do not fit it returns the middle of the error message."""
     own, rest = value[: len(sample)], value[len(sample) :]
     if len(own) < len(sample) or any(
         want >= 0 and have != want for have, want in zip(own, sample, strict=True)
@@ -134,7 +135,8 @@ def divided_shape(value: NDShape, sample: NDShape, dynamic_axes: int) -> tuple[N
         return f"does not begin with the shape {sample} of"
     if dynamic_axes == 1 and len(rest) == 1:
         rest = (1, *rest)
-    steps, sequences, *beyond = (*rest, 1, 1)[: max(len(rest), 2)]
-    if beyond or (dynamic_axes < 2 and steps != 1) or (not dynamic_axes and sequences != 1):
+    steps = rest[0] if rest else 1
+    sequences = rest[1] if len(rest) > 1 else 1
+    if len(rest) > 2 or (dynamic_axes < 2 and steps != 1) or (not dynamic_axes and sequences != 1):
         return "has more dynamic axes than"
     return NDShape(own), Layout.uniform(sequences, steps)

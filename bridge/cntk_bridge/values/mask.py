@@ -17,7 +17,13 @@ from cntk_bridge.values.shape import INFERRED, NDShape
 
 
 class MaskKind(IntEnum):
-    """What a mask says about one step."""
+    """What a mask says about one time step.
+
+    Attributes:
+        Invalid: It is padding.
+        Valid: It holds a sample.
+        SequenceBegin: It holds the first sample of a new sequence.
+    """
 
     Invalid = 0
     Valid = 1
@@ -25,12 +31,20 @@ class MaskKind(IntEnum):
 
 
 class NDMask:
-    """A MaskKind for each step of each sequence, at first all Valid. NumPy sees the shape reversed."""
+    """A MaskKind for each time step of each sequence of a padded Value.
+
+    In Python, NumPy sees the shape reversed.
+
+    Warning:
+        A new mask is all Valid, which says that each sequence continues one from the previous minibatch.
+        MarkSequenceBegin makes a sequence new.
+    """
 
     __slots__ = ("_device", "_kinds")
 
     @checked
     def __init__(self, shape: Iterable[int], device: DeviceDescriptor = CPU) -> None:
+        """A mask of shape [time steps x sequences] that is all Valid."""
         shape = NDShape(shape)
         if len(shape) > 2 or min(shape, default=0) < 0:
             raise ValueError(
@@ -48,13 +62,14 @@ class NDMask:
     @staticmethod
     def of(layout: Layout, dynamic_axes: int) -> NDMask:
         kinds = layout.cells().astype(np.uint8)
-        kinds[:, :1] *= MaskKind.SequenceBegin.value
+        begins = layout.lengths > 0
         if layout.continued is not None:
-            kinds[layout.continued, :1] //= MaskKind.SequenceBegin.value
+            begins &= ~layout.continued
+        kinds[begins, :1] = MaskKind.SequenceBegin
         return NDMask.over(kinds.reshape(layout.dimensions(dynamic_axes)[::-1]))
 
     def mark_all_new(self) -> None:
-        """Say what no mask would: every sequence is new and has all the steps."""
+        """Mark every sequence as new and without padding, which is what having no mask means."""
         self.Clear()
         self._kinds[(..., 0) if self._kinds.ndim else ...] = MaskKind.SequenceBegin
 
@@ -65,7 +80,8 @@ class NDMask:
         layout = Layout(valid.sum(1), kinds[:, 0] == MaskKind.Valid)
         if not valid[:, 0].all():
             raise ValueError(f"The mask leaves out the first step of sequence {valid[:, 0].argmin()}.")
-        if (holes := (valid[:, 1:] > valid[:, :-1]).any(1)).any():
+        holes = (valid[:, 1:] > valid[:, :-1]).any(1)
+        if holes.any():
             raise ValueError(
                 f"The mask has a hole in sequence {holes.argmax()}: only its last steps can be invalid."
             )
@@ -88,17 +104,35 @@ class NDMask:
 
     @checked
     def InvalidateSection(self, sectionOffset: Iterable[int], sectionShape: Iterable[int]) -> None:
-        """Mark a block as padding. A dimension that is inferred or left out reaches to the end."""
+        """Mark a block as padding. Only the last time steps of a sequence can be padding.
+
+        Args:
+            sectionOffset: The block's first time step and first sequence.
+            sectionShape: Its lengths. One that is inferred or left out reaches to the end.
+
+        Raises:
+            ValueError: The block is not within the mask.
+        """
         self._mark(sectionOffset, sectionShape, MaskKind.Invalid)
 
     @checked
     def MarkSequenceBegin(self, offset: Iterable[int], sectionShape: Iterable[int] | None = None) -> None:
-        """Mark a step, or a block of them, as the first of a new sequence."""
+        """Mark a time step, or a block of them, as the first of a new sequence.
+
+        Args:
+            offset: The time step and the sequence.
+            sectionShape: The block's lengths. By default it is one time step of one sequence.
+
+        Raises:
+            ValueError: The block is not within the mask.
+        """
         one_step = [1] * len(self.Shape)
         self._mark(offset, one_step if sectionShape is None else sectionShape, MaskKind.SequenceBegin)
 
     def _mark(self, offset: Iterable[int], section: Iterable[int], kind: MaskKind) -> None:
-        starts, lengths, shape = [*map(operator.index, offset)], NDShape(section), self.Shape
+        starts = [*map(operator.index, offset)]
+        lengths = NDShape(section)
+        shape = self.Shape
         if len(starts) > len(shape) or len(lengths) > len(shape):
             raise ValueError(
                 f"The section at {starts} of shape {lengths} has more axes than the mask, {shape}."

@@ -26,7 +26,14 @@ Table = NDArray[np.int64]  # rows of id, lane, begin and end
 
 @dataclass(frozen=True)
 class SequenceInfo:
-    """A sequence or a gap: the steps of one lane from Begin up to, but not including, End."""
+    """A sequence or a gap in an MBLayout.
+
+    Attributes:
+        Id: The sequence's id, or -1 for a gap.
+        Lane: The lane that it lies in.
+        Begin: Its first time step, which is negative if it began in an earlier minibatch.
+        End: One past its last time step, which may lie in a later minibatch.
+    """
 
     Id: int
     Lane: int
@@ -40,13 +47,15 @@ class SequenceInfo:
 
 
 class MBLayout:
-    """Sequences and gaps over parallel lanes. They must cover every step of every lane, once.
+    """Where the sequences of a minibatch lie, in parallel lanes of equal length.
 
-    A complete layout has no room for more, so it never changes.
+    Sequences and gaps must cover every time step of every lane exactly once. A complete layout has no room
+    for more, so it never changes.
     """
 
     @checked
     def __init__(self, numLanes: int, numSteps: int) -> None:
+        """An empty layout, to be filled by AddSequence and AddGap."""
         self._lanes, self._steps = operator.index(numLanes), operator.index(numSteps)
         if not (0 <= self._lanes <= _LARGEST and 0 <= self._steps <= _LARGEST):
             raise ValueError(f"A layout cannot have {numLanes} lanes of {numSteps} steps.")
@@ -59,17 +68,18 @@ class MBLayout:
 
         They are in the order of the packed data, which within a lane must be that of time.
         """
-        layout, rows = MBLayout(num_lanes, num_steps), _table_of(ids, lanes, begins, ends)
-        # A gap may come before each sequence, and before a stop at the end of each lane.
-        stops = _table_of(_GAP, np.arange(num_lanes), num_steps, 0)
-        _, lane, begin, end = _by_place(np.concatenate([rows, stops])).T
+        layout = MBLayout(num_lanes, num_steps)
+        rows = _table_of(ids, lanes, begins, ends)
+        # A gap may come before each sequence, and before a sentinel row at the end of each lane.
+        sentinels = _table_of(_GAP, np.arange(num_lanes), num_steps, 0)
+        _, lane, begin, end = _by_place(np.concatenate([rows, sentinels])).T
         reached = np.roll(end, 1)
         layout._rows = np.concatenate([rows, _table_of(_GAP, lane, reached, begin)[reached < begin]])
         return layout
 
     @staticmethod
     def of(layout: Layout, ids: Any = None) -> MBLayout:
-        """A Layout does not say how early a continued sequence began, so it gets -1."""
+        """The public form of a Layout. That does not say when a continued sequence began, so it gets -1."""
         order = np.argsort(layout.lanes, kind="stable")
         lanes, lengths = layout.lanes[order], layout.lengths[order]
         starts = np.cumsum(lengths) - lengths
@@ -85,7 +95,16 @@ class MBLayout:
 
     @checked
     def AddSequence(self, id: int, lane: int, begin: int, end: int) -> None:
-        """Place a whole sequence. It may begin before step 0 or end after the last step."""
+        """Place a sequence in a lane.
+
+        Args:
+            id: A number from 0 up that no other sequence in the layout has.
+            begin: Its first time step, which is negative if it began in an earlier minibatch.
+            end: One past its last time step, which is above NumSteps if it goes on in the next minibatch.
+
+        Raises:
+            ValueError: The id is taken, or the sequence lies outside the layout or overlaps something.
+        """
         id, lane, begin, end = map(operator.index, (id, lane, begin, end))
         what = f"Sequence {id}"
         if not 0 <= id < 2**63:
@@ -99,7 +118,11 @@ class MBLayout:
 
     @checked
     def AddGap(self, lane: int, begin: int, end: int) -> None:
-        """Declare that some steps of a lane hold no samples. An empty gap is ignored."""
+        """Declare that the time steps of a lane from `begin` up to `end` hold no samples.
+
+        Raises:
+            ValueError: The gap lies outside the layout or overlaps something.
+        """
         lane, begin, end = map(operator.index, (lane, begin, end))
         if not 0 <= begin <= end <= self._steps:
             raise ValueError(f"A gap from {begin} to {end} is not within the {self._steps} steps.")
@@ -139,7 +162,8 @@ class MBLayout:
     @property
     def _table(self) -> Table:
         if self._added:
-            self._rows, self._added = _by_place(np.concatenate([self._rows, self._added])), []
+            self._rows = _by_place(np.concatenate([self._rows, self._added]))
+            self._added = []
         return self._rows
 
     @property
@@ -147,7 +171,7 @@ class MBLayout:
         return self._table.compress(self._table[:, 0] != _GAP, 0)
 
     def _lengths(self, rows: Table) -> NDArray[np.int64]:
-        """The steps that each has within the minibatch."""
+        """How many of each row's time steps are within the minibatch."""
         return np.minimum(rows[:, 3], self._steps) - np.maximum(rows[:, 2], 0)
 
     def _check_complete(self) -> None:
@@ -164,7 +188,7 @@ class MBLayout:
 
     @cached_property
     def packing(self) -> Layout:
-        """What the runtime needs to know."""
+        """The sequences as the runtime takes them. The layout must be complete."""
         self._check_complete()
         rows = self._sequences
         return Layout(self._lengths(rows), rows[:, 2] < 0, rows[:, 1])
@@ -216,7 +240,11 @@ class MBLayout:
 
     @checked
     def At(self, lane: int, step: int) -> SequenceInfo:
-        """The sequence or the gap that covers a step."""
+        """The sequence or the gap that covers a step.
+
+        Raises:
+            ValueError: The step is outside the layout, or is not covered yet.
+        """
         self._check_lane(lane)
         if not 0 <= step < self._steps:
             raise ValueError(f"There is no step {step} in a layout of {self._steps} steps.")
@@ -239,7 +267,12 @@ class MBLayout:
 
     @checked
     def Decimate(self, rank: int, workers: int) -> MBLayout:
-        """One worker's share: whole sequences, balanced by samples. They keep their ids."""
+        """One worker's share: whole sequences, balanced by samples. They keep their ids.
+
+        Args:
+            rank: Which worker, counted from 0.
+            workers: How many there are.
+        """
         return self.part(self.share(rank, workers), workers)
 
     def share(self, rank: int, workers: int) -> NDArray[np.bool_]:
@@ -274,7 +307,8 @@ class MBLayout:
         lines = [[" ", *"?" * steps, " "] for _ in range(lanes)]
         table = self._table
         for id, lane, begin, end in table[(table[:, 1] < lanes) & (table[:, 2] < steps)].tolist():
-            line, first, last = lines[lane], max(begin, 0), min(end, steps)
+            line = lines[lane]
+            first, last = max(begin, 0), min(end, steps)
             line[1 + first : 1 + last] = ("." if id == _GAP else chr(ord("a") + id % 26)) * (last - first)
             if id != _GAP and 0 <= begin < end:
                 line[1 + begin] = line[1 + begin].upper()
@@ -309,6 +343,8 @@ def even_runs(layout: Layout, workers: int) -> NDArray[np.int64]:
     ranks = np.arange(workers + 1)
     if layout.sequences <= workers:
         return np.minimum(ranks, layout.sequences)
+    # Each sequence goes to the worker whose equal share of the samples holds its middle. `spare` counts the
+    # sequences before each cut beyond one for each worker, so making it monotonic leaves no run empty.
     middles = layout.starts + layout.lengths / 2
     spare = np.searchsorted(middles, ranks * layout.samples / workers) - ranks
     spare[-1] = layout.sequences

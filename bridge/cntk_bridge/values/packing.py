@@ -26,8 +26,8 @@ class Packed(NamedTuple):
     data: NDArrayView | SparseData
 
 
-class Tight(NamedTuple):
-    """Packed samples. The view's last axis counts them."""
+class Unpadded(NamedTuple):
+    """Samples without padding, one sequence after another. The view's last axis counts them."""
 
     view: NDArrayView
     layout: Layout
@@ -56,9 +56,10 @@ class Tight(NamedTuple):
 
 
 class Padded(NamedTuple):
-    """A view and a mask that the caller can reach, so they are read anew every time.
+    """Sequences padded to the longest, and their mask. The program can change both, so each use reads them.
 
-    `origin` knows what a mask cannot say, such as lanes. It holds until the mask is changed.
+    `origin` is the layout that they were made from. It has what a mask cannot say, such as lanes, and is
+    valid until the mask is changed.
     """
 
     view: NDArrayView
@@ -69,9 +70,15 @@ class Padded(NamedTuple):
     def shape(self) -> NDShape:
         return self.view.Shape
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a dense view says all that there is to say."""
+        return self.mask is None and self.origin is None and not self.view.IsSparse
+
     def split(self, sample: NDShape, dynamic_axes: int, variable: object) -> Split:
         sample, block = split_shape(self.shape, sample, dynamic_axes, variable)
-        view, layout = self.view.AsShape((*sample, block.samples)), self.origin or block
+        view = self.view.AsShape((*sample, block.samples))
+        layout = self.origin or block
         if self.mask is None:
             if self.origin:
                 _check_block(layout.dimensions(2), block, variable)
@@ -84,7 +91,7 @@ class Padded(NamedTuple):
         return sample, layout, view
 
     def overwritten(self, source: Padded) -> Padded:
-        """Copies in place whatever there is a place for, so that aliases see it."""
+        """Copies in place where possible, so that aliases see the new data."""
         self.view.CopyFrom(source.view)
         mask = self.mask
         if source.mask is None:

@@ -14,18 +14,25 @@ INFERRED, _UNKNOWN, FREE = -1, -2, -3
 _UNSIGNED = 2**32
 _FIRST_WRAPPED = _UNSIGNED + FREE  # C# passes the negative dimensions as unsigned numbers
 _SYMBOLS = {INFERRED: "?", _UNKNOWN: "???", FREE: "*"}
-_NOT_SHAPES = (bool, Enum, str, bytes, Mapping, Set)  # although they can be counted to or iterated
+_NOT_SHAPES = (bool, Enum, str, bytes, Mapping, Set)  # these would pass for a rank or a list
 
 
 class NDShape(tuple[int, ...]):
-    """Dimensions in column-major order: axis 0 varies fastest. It is a tuple."""
+    """The dimensions of an array or a sample, in column-major order: axis 0 varies fastest.
+
+    In Python it is a tuple, and any list of integers can stand for it.
+
+    Attributes:
+        InferredDimension: A dimension that the first operation on the variable works out.
+        FreeDimension: A dimension that may differ on every call.
+    """
 
     __slots__ = ()
     InferredDimension: ClassVar[int] = INFERRED
     FreeDimension: ClassVar[int] = FREE
 
     def __new__(cls, dimensions: Iterable[int] | int = (), dimension: int = INFERRED) -> NDShape:
-        """From the dimensions, or from a number of axes and one dimension for them all."""
+        """A shape from its dimensions, or from a number of axes and one dimension for them all."""
         if dimension != INFERRED and isinstance(dimensions, Iterable):
             raise TypeError(f"NDShape takes a list of dimensions alone, without {dimension!r}.")
         if type(dimensions) is list or type(dimensions) is tuple:
@@ -97,7 +104,11 @@ class NDShape(tuple[int, ...]):
 
     @property
     def TotalSize(self) -> int:
-        """The number of elements."""
+        """The number of elements.
+
+        Raises:
+            RuntimeError: A dimension is inferred or free, or the shape is unknown.
+        """
         if self and min(self) < 0:
             raise RuntimeError(f"The size of shape {self} is not known.")
         return math.prod(self)
@@ -119,7 +130,7 @@ class NDShape(tuple[int, ...]):
         return NDShape(self[beginAxisId:end])
 
     def AsString(self) -> str:
-        """Such as "[300 x 6000]"."""
+        """The dimensions as text, such as "[300 x 6000]"."""
         return f"[{' x '.join(_SYMBOLS.get(n, str(n)) for n in self)}]"
 
     __str__ = AsString
@@ -144,7 +155,7 @@ _MOST_AXES = 32
 
 
 def checked_shape(dimensions: Sequence[int]) -> NDShape:
-    """A shape from a file."""
+    """A shape that was read from a file, which is refused if it has too many axes."""
     if len(dimensions) > _MOST_AXES:
         raise ValueError(f"it has a shape of {len(dimensions)} axes")
     return NDShape(dimensions)

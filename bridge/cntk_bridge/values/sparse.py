@@ -46,7 +46,8 @@ class SparseData(NamedTuple):
     def from_csc(height: int, columns: int, col_starts: Any, rows: Any, values: NDArray[Any]) -> SparseData:
         """Checks compressed columns. Rows may come in any order, and repeated ones are summed."""
         _check_height(height)
-        starts, rows = whole_numbers(col_starts, "colStarts"), whole_numbers(rows, "rowIndices")
+        starts = whole_numbers(col_starts, "colStarts")
+        rows = whole_numbers(rows, "rowIndices")
         if starts.size != columns + 1:
             raise ValueError(f"{columns} columns need {columns + 1} colStarts, not {starts.size}.")
         if rows.size != values.size:
@@ -76,11 +77,9 @@ class SparseData(NamedTuple):
         places = owners.astype(np.int64) * height + rows
         if (places[1:] <= places[:-1]).any():
             _, first, merged = np.unique(places, return_index=True, return_inverse=True)
-            rows, owners, values = (
-                rows[first],
-                owners[first],
-                np.bincount(merged, values).astype(values.dtype),
-            )
+            rows = rows[first]
+            owners = owners[first]
+            values = np.bincount(merged, values).astype(values.dtype)
         return SparseData(height, columns, values.dtype, rows, owners, values)
 
     @staticmethod

@@ -28,17 +28,19 @@ class Storage:
     __slots__ = ("__weakref__", "array", "borrowed", "device", "loans", "resident", "version")
 
     def __init__(self, array: Array, device: DeviceDescriptor) -> None:
-        self.array, self.device = array, device
+        self.array = array
+        self.device = device
         self.resident = False  # whether a plan reads or writes it in place
         self.version = 0  # grows after each write
-        self.loans = 0  # how many arrays there are through which NumPy, DLPack or .NET can write unseen
+        self.loans = 0  # arrays in NumPy, DLPack or .NET whose writes `version` does not count
         self.borrowed = False  # whether the array is a .NET program's
 
     @staticmethod
     def borrow(array: NDArray[Any]) -> Storage:
         """A flat array whose owner may write to it at any time."""
         storage = Storage(array, CPU)
-        storage.borrowed, storage.loans = True, 1
+        storage.borrowed = True
+        storage.loans = 1
         return storage
 
     @staticmethod
@@ -66,7 +68,7 @@ class Storage:
         return CPU.backend if isinstance(self.array, _ON_HOST) else self.device.backend
 
     def lend(self, part: NDArray[Any]) -> NDArray[Any]:
-        """Some of the array, as one that counts among the loans until it and all views of it are gone."""
+        """A NumPy array over part of the storage. It counts as a loan until it and all its views are gone."""
         lent = np.frombuffer(part.data, part.dtype)  # a view of `part` itself would not be their base
         self.loans += 1
         weakref.finalize(lent, self._take_back).atexit = False
@@ -77,7 +79,7 @@ class Storage:
         self.loans -= 1
 
     def settle(self, device: DeviceDescriptor) -> None:
-        """Put the array in a device's own memory, if it is not there. Only a dense one can be."""
+        """Put the array in a device's own memory, if it is not there. A sparse one becomes dense."""
         if isinstance(self.array, SparseData):
             self.array = self.array.dense()
         if self.backend is not device.backend:
@@ -86,7 +88,7 @@ class Storage:
             self.device = device
 
     def move(self, device: DeviceDescriptor) -> None:
-        """What a program asks for by name. A GPU borrows nothing, even if it is a stand-in."""
+        """ChangeDevice. A borrowed array is copied for a GPU, even one that computes on the CPU."""
         if self.borrowed and device is not CPU:
             self._copy_to(device)
         if not isinstance(self.array, SparseData):

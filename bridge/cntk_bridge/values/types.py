@@ -36,7 +36,7 @@ _NAMES: dict[DataType, DType] = {DataType.Float: FLOAT32, DataType.Double: FLOAT
 
 
 def dtype_name(data_type: DataType) -> DType:
-    """The name that NumPy and the compiler use."""
+    """The compiler's record for a data type, which NumPy also takes as a dtype."""
     if not isinstance(data_type, int):
         raise TypeError(f"Expected a DataType, such as DataType.Float, not {data_type!r}.")
     if data_type not in _NAMES:
@@ -47,7 +47,7 @@ def dtype_name(data_type: DataType) -> DType:
 
 
 def as_flag(name: str, value: object) -> bool:
-    """Anything else in a flag's place, such as a misplaced argument, would count as true and be ignored."""
+    """Refuse anything but a bool. A misplaced argument would otherwise silently count as true."""
     if type(value) is not bool and type(value) is not np.bool_:
         raise TypeError(f"{name} must be True or False, not {reprlib.repr(value)}.")
     return bool(value)
@@ -61,7 +61,7 @@ def is_list(value: object) -> bool:
 def type_of(data: Any) -> DataType:
     """The type that data gets when none is asked for: Double for an array of float64, else Float."""
     dtype = getattr(data, "dtype", None)
-    # By its code, as NumPy takes None to be equal to float64. PyTorch's types have only a name.
+    # NumPy's types are compared by code, because float64 equals None. PyTorch's have only a name.
     code = getattr(dtype, "char", None)
     double = code == "d" if code else str(dtype) == "torch.float64"
     return DataType.Double if double else DataType.Float

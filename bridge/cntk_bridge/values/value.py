@@ -15,7 +15,7 @@ from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
 from cntk_bridge.values.layout import Layout, Numbers, divided_shape, fitted_sample
 from cntk_bridge.values.mask import NDMask
 from cntk_bridge.values.mblayout import MBLayout
-from cntk_bridge.values.packing import Packed, Padded, Tight
+from cntk_bridge.values.packing import Packed, Padded, Unpadded
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.sparse import ONE_HOT_SKIP, SparseData
 from cntk_bridge.values.storage import Storage
@@ -26,32 +26,49 @@ if TYPE_CHECKING:
     from cntk_bridge.api.function import Function
     from cntk_bridge.api.variable import Variable
 
-_new, _tuple = object.__new__, tuple.__new__
+# Hot paths make Values and shapes with these, which skip the constructors' checks.
+_new = object.__new__
+_tuple = tuple.__new__
 _FLOAT, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 # The arrays that need no conversion, by the dataType that is asked for.
 _READY = {None: _FLOAT, DataType.Float: _FLOAT, DataType.Double: _DOUBLE}
 
 
 class Value:
-    """Samples in sequences. Its shape is a sample's, then the steps, then the sequences.
+    """A minibatch of data for one variable: sequences of samples, dense or sparse.
 
-    Value(data, mask=None) shares the storage of an NDArrayView and of an NDMask.
+    Its shape is a sample's, then the time steps, then the sequences. Make one with CreateBatch,
+    CreateSequence or CreateBatchOfSequences, and read one with GetDenseData.
     """
 
     OneHotSkip: ClassVar[int] = ONE_HOT_SKIP
 
-    # A dense Value of equal, new sequences has only `plain`, and any other has only `_contents`. Most are fed
-    # or read once and dropped, so host data stays `bare` until its view is asked for.
-    bare: tuple[NDArray[Any], NDShape, DeviceDescriptor, bool] | None = None  # the last says read-only
-    _contents: Tight | Padded | None = None
+    # The data is in exactly one of three attributes:
+    # - `plain` is the view of dense, new sequences of equal length.
+    # - `bare` is the same data as (host array, shape, device, read-only). Most Values are used once and
+    #   dropped, so the view is made only when `plain` is first read.
+    # - `_contents` holds anything else: sparse data, or sequences that differ in length or are continued.
+    bare: tuple[NDArray[Any], NDShape, DeviceDescriptor, bool] | None = None
+    _contents: Unpadded | Padded | None = None
     _axes = 2  # how many of the last axes are dynamic, when no variable is there to say
     _mb_layout: MBLayout | None = None
-    # What a reader or a graph gives is "packed" in CNTK: a variable is fed its own samples and sequences,
-    # where others are divided by shape alone. This counts its dynamic axes, until its data is looked at.
+    # CNTK calls a Value from a reader or from a graph "packed". A variable takes the samples and sequences of
+    # such a Value as they are, but divides any other by its shape. This is a packed Value's number of dynamic
+    # axes. It becomes 0 when the program looks at the data, which in CNTK unpacks it.
     packed_axes = 0
     _was_packed = False
 
     def __init__(self, data: NDArrayView, mask: NDMask | None = None) -> None:
+        """A Value that shares the storage of a view and of a mask.
+
+        Args:
+            data: The samples, with each sequence padded to the longest.
+            mask: Which time steps are padding, and which begin a sequence. Without one, all sequences are new
+                and have no padding.
+
+        Raises:
+            ValueError: The data's shape does not end in the mask's.
+        """
         if not isinstance(data, NDArrayView):
             raise TypeError(
                 f"A Value is made from an NDArrayView, not {type(data).__name__}; see Value.CreateBatch."
@@ -70,23 +87,24 @@ class Value:
     @cached_property
     def plain(self) -> NDArrayView | None:
         if bare := self.bare:
-            storage = Storage(bare[0], bare[2])
+            array, shape, device, read_only = bare
+            storage = Storage(array, device)
             storage.loans = 1  # NumPy may have the array already
-            vars(self).setdefault("plain", NDArrayView.over(storage, bare[1], bare[3]))
+            vars(self).setdefault("plain", NDArrayView.over(storage, shape, read_only))
             self.bare = None
-        view: NDArrayView = vars(self)["plain"]  # of two threads, the first one's
+        view: NDArrayView = vars(self)["plain"]  # if two threads race, both get the first one's view
         return view
 
-    def _hold(self, contents: Tight | Padded) -> None:
-        if isinstance(contents, Tight) and contents.layout.regular and not contents.view.IsSparse:
+    def _hold(self, contents: Unpadded | Padded) -> None:
+        if isinstance(contents, Unpadded) and contents.layout.regular and not contents.view.IsSparse:
             contents = contents.padded()
-        if isinstance(contents, Padded) and contents[1:] == (None, None) and not contents.view.IsSparse:
+        if isinstance(contents, Padded) and contents.is_plain:
             self.plain, self._contents = contents.view, None
         else:
             self._contents, self.plain = contents, None
 
     @staticmethod
-    def _of(contents: Tight | Padded, axes: int = 2, mb_layout: MBLayout | None = None) -> Value:
+    def _of(contents: Unpadded | Padded, axes: int = 2, mb_layout: MBLayout | None = None) -> Value:
         value = _new(Value)
         value._hold(contents)
         value._axes, value._mb_layout = axes, mb_layout
@@ -111,8 +129,9 @@ class Value:
     def wrapper(
         sample_shape: NDShape, layout: Layout, dynamic_axes: int, device: DeviceDescriptor
     ) -> Callable[[Any], Value]:
-        """`from_packed`, made ready for many minibatches of one form."""
-        shape, regular = _tuple(NDShape, sample_shape + layout.dimensions(dynamic_axes)), layout.regular
+        """A function that does `from_packed` quickly, for many minibatches of one shape and layout."""
+        shape = _tuple(NDShape, sample_shape + layout.dimensions(dynamic_axes))
+        regular = layout.regular
 
         def wrap(data: Any) -> Value:
             value = _new(Value)
@@ -126,7 +145,7 @@ class Value:
                 view = NDArrayView.over(
                     Storage(data, device), _tuple(NDShape, (*sample_shape, layout.samples))
                 )
-                value.plain, value._contents = None, Tight(view, layout, dynamic_axes)
+                value.plain, value._contents = None, Unpadded(view, layout, dynamic_axes)
             return value
 
         return wrap
@@ -163,18 +182,28 @@ class Value:
         dataType: DataType | None = None,
         **named: Any,
     ) -> Value:
-        """A sequence of one step for each sample, dense or as one-hot indices. The data is copied.
+        """A batch of samples, each of which is a sequence of one time step. The data is copied.
 
-        CreateBatch(sampleShape, batch, device, readOnly=False)
-        CreateBatch(sampleShape, dataBuffer, dataStart, dataSize, device, readOnly=False)
-        CreateBatch(dimension, indices, device, readOnly=False)
+        In Python, the data is Double if it is an array of float64, and otherwise Float, unless `dataType`
+        says which.
+
+        Args:
+            sampleShape: The shape of one sample. A single number is the dimension of one-hot samples, and the
+                data is then their indices.
+            batch: The samples, one after another, each in column-major order. The index OneHotSkip gives a
+                sample of zeros.
+            dataStart, dataSize: The part of the data to use, counted in elements.
+
+        Raises:
+            ValueError: The data is empty or is not a whole number of samples, or an index is out of range.
         """
+        # The usual call ends in `device` or `device, readOnly`. Any other is turned into that one.
         count = len(rest)
         if named or not 0 < count < 3 or not isinstance(device := rest[0], DeviceDescriptor):
             if count > 2 or "dataSize" in named:
                 return Value.CreateBatch(sampleShape, *_in_range(batch, *rest, **named), dataType=dataType)
             return Value.CreateBatch(
-                sampleShape, batch, *_place("CreateBatch", *rest, **named), dataType=dataType
+                sampleShape, batch, *_device_and_read_only("CreateBatch", *rest, **named), dataType=dataType
             )
         read_only = count == 2 and rest[1] is not False and as_flag("readOnly", rest[1])
         if type(sampleShape) is not NDShape and type(sampleShape) is not list:
@@ -257,18 +286,32 @@ class Value:
         dataType: DataType | None = None,
         **named: Any,
     ) -> Value:
-        """One sequence: dense, as one-hot indices or as compressed sparse columns. The data is copied.
+        """One sequence, from dense samples, one-hot indices or compressed sparse columns. The data is copied.
 
-        CreateSequence(sampleShape, sequence, [sequenceStartFlag,] device, readOnly=False)
-        CreateSequence(dimension, indices, [sequenceStartFlag,] device, readOnly=False)
-        CreateSequence(sampleShape or dimension, sequenceLength, colStarts, rowIndices, nonZeroValues, ...)
+        In Python, the data is Double if it is an array of float64, and otherwise Float, unless `dataType`
+        says which.
+
+        Args:
+            sampleShape: The shape of one sample. A single number is the dimension of one-hot samples, and the
+                data is then their indices.
+            sequence: The samples, one after another, each in column-major order.
+            sequenceLength: The number of samples in the sparse columns.
+            colStarts: Where each column begins in `rowIndices` and `nonZeroValues`, and then where the last
+                one ends.
+            rowIndices, nonZeroValues: The row and the value of each non-zero element.
+            sequenceStartFlag: False if the sequence continues the one in the previous minibatch.
+
+        Raises:
+            ValueError: The data is empty or is not a whole number of samples, or an index is out of range.
         """
         sparse = creation.is_dimension(sequence) and len(rest) > 2
-        parts, rest = (rest[:3], rest[3:]) if sparse else ((), rest)
-        flag, rest = _flags(rest, named, "sequenceStartFlag", True)
+        parts = rest[:3] if sparse else ()
+        rest = rest[len(parts) :]
+        flag, rest = _start_flags(rest, named, "sequenceStartFlag", True)
         if not isinstance(flag, (bool, np.bool_)):
             raise TypeError(f"sequenceStartFlag must be true or false, not {flag!r}.")
-        flags, place = () if flag else (False,), _place("CreateSequence", *rest, **named)
+        flags = () if flag else (False,)
+        place = _device_and_read_only("CreateSequence", *rest, **named)
         if sparse:
             return Value._of(creation.csc(sampleShape, sequence, parts, flags, dataType, *place))
         data = real_numbers(sequence, "The sequence")
@@ -308,13 +351,23 @@ class Value:
         dataType: DataType | None = None,
         **named: Any,
     ) -> Value:
-        """Sequences of any lengths, dense or as one-hot indices. The data is copied.
+        """Sequences of any lengths, from dense samples or one-hot indices. The data is copied.
 
-        CreateBatchOfSequences(sampleShape, sequences, [sequenceStartFlags,] device, readOnly=False)
-        CreateBatchOfSequences(dimension, indices, [sequenceStartFlags,] device, readOnly=False)
+        In Python, the data is Double if it is an array of float64, and otherwise Float, unless `dataType`
+        says which.
+
+        Args:
+            sampleShape: The shape of one sample. A single number is the dimension of one-hot samples, and the
+                data is then their indices.
+            batchOfSequences: For each sequence, its samples one after another.
+            sequenceStartFlags: For each sequence, false if it continues the one in its place in the previous
+                minibatch. An empty list means that all are new.
+
+        Raises:
+            ValueError: A sequence is empty or is not a whole number of samples, or an index is out of range.
         """
-        flags, rest = _flags(rest, named, "sequenceStartFlags", ())
-        place = _place("CreateBatchOfSequences", *rest, **named)
+        flags, rest = _start_flags(rest, named, "sequenceStartFlags", ())
+        place = _device_and_read_only("CreateBatchOfSequences", *rest, **named)
         data, kind = creation.join(creation.listed(batchOfSequences))
         make = creation.one_hot if creation.is_dimension(sampleShape) else creation.dense
         return Value._of(make(sampleShape, data, flags, dataType or kind, *place))
@@ -353,15 +406,27 @@ class Value:
         dataType: DataType | None = None,
         **named: Any,
     ) -> Value:
-        """Sequences given as views, as real numbers, or as integers, which are one-hot indices along axis 0.
+        """Sequences of any lengths, from views, real numbers or one-hot indices.
 
-        Create(sampleShape or dimension, sequences, [sequenceStartFlags,] device, readOnly=False)
-        Create(sampleShape, views, [sequenceStartFlags,] device, readOnly=False, createNewCopy=False)
-        A single view on the same device is shared, unless createNewCopy is true.
+        The data is copied, except that a single view on the same device is shared.
+
+        Args:
+            sampleShape: The shape of one sample. A single number is the dimension of one-hot samples, and the
+                data is then their indices.
+            sequences: For each sequence, a view or its samples one after another.
+            sequenceStartFlags: For each sequence, false if it continues the one in its place in the previous
+                minibatch. An empty list means that all are new.
+            createNewCopy: Whether even a single view is copied.
+
+        Raises:
+            ValueError: A sequence is empty or is not a whole number of samples, or an index is out of range.
+
+        Warning:
+            Integers are always taken as one-hot indices along axis 0, never as dense data.
         """
-        flags, rest = _flags(rest, named, "sequenceStartFlags", ())
+        flags, rest = _start_flags(rest, named, "sequenceStartFlags", ())
         copy = as_flag("createNewCopy", rest[2] if len(rest) == 3 else named.pop("createNewCopy", False))
-        place = _place("Create", *(rest[:2] if len(rest) == 3 else rest), **named)
+        place = _device_and_read_only("Create", *(rest[:2] if len(rest) == 3 else rest), **named)
         sequences = creation.listed(sequences)
         if not isinstance(sequences[0], NDArrayView):
             data, kind = creation.join(sequences)
@@ -382,16 +447,26 @@ class Value:
         *,
         dataType: DataType | None = None,
     ) -> Value:
-        """A layout's samples, dense or as one-hot indices, in the order of `layout.Sequences`."""
+        """Sequences that lie in parallel lanes, as a layout describes them. The data is copied.
+
+        Args:
+            sampleShape: The shape of one sample. A single number is the dimension of one-hot samples, and the
+                data is then their indices.
+            samples: The samples of each of the layout's Sequences in turn, with nothing for the gaps.
+
+        Raises:
+            ValueError: The layout is not complete, or has another number of samples.
+        """
         if not isinstance(layout, MBLayout):
             raise TypeError(f"Expected an MBLayout, not {type(layout).__name__}.")
-        plan, batch = layout.packing, Value.CreateBatch(sampleShape, samples, device, dataType=dataType)
-        if batch.Shape[-1] != plan.samples:
-            raise ValueError(f"The layout has {plan.samples} samples, but the data has {batch.Shape[-1]}.")
+        expected = layout.packing.samples
+        batch = Value.CreateBatch(sampleShape, samples, device, dataType=dataType)
+        if batch.Shape[-1] != expected:
+            raise ValueError(f"The layout has {expected} samples, but the data has {batch.Shape[-1]}.")
         return Value.from_packed(batch._held.view.storage.array, NDShape(batch.Shape[:-2]), layout, 2, device)
 
     @property
-    def _held(self) -> Tight | Padded:
+    def _held(self) -> Unpadded | Padded:
         if self.plain is not None:
             return Padded(self.plain, None)
         if self._contents is None:
@@ -400,7 +475,7 @@ class Value:
 
     def _exposed(self) -> Padded:
         """The padded form. From now on it is the Value's contents, as the caller may write to it."""
-        if isinstance(held := self._held, Tight):
+        if isinstance(held := self._held, Unpadded):
             held = self._contents = held.padded()
         return held
 
@@ -410,16 +485,21 @@ class Value:
         return Packed(sample, layout, packing.columns_of(view) if view.IsSparse else view)
 
     def _divided(self, sample: NDShape, dynamic_axes: int, variable: object) -> packing.Split:
+        """The data as sequences of a variable's samples. `variable` is only named in errors."""
         held = self._held
-        if isinstance(held, Tight) and dynamic_axes == held.dynamic_axes and sample == held.view.Shape[:-1]:
+        if (
+            isinstance(held, Unpadded)
+            and dynamic_axes == held.dynamic_axes
+            and sample == held.view.Shape[:-1]
+        ):
             return sample, held.layout, held.view
-        # Once it is unpacked, CNTK refuses what only a packed Value fits. That would help nobody.
+        # Unlike in CNTK, a Value that was once packed still feeds a variable that only its packed form fits.
         if self.packed_axes or (
             self._was_packed and isinstance(divided_shape(held.shape, sample, dynamic_axes), str)
         ):
             if (fitted := fitted_sample(held.shape, self._axes, sample)) is not None:
                 _, layout, view = self._split_alone()
-                held = Tight(view.AsShape((*fitted, layout.samples)), layout, 2)
+                held = Unpadded(view.AsShape((*fitted, layout.samples)), layout, 2)
             elif self._axes == 2 and len(held.shape) == 3:
                 raise ValueError(
                     f"A Value of shape {held.shape} has samples of {held.shape[0]} elements, "
@@ -440,7 +520,7 @@ class Value:
     def _variable(
         self, output: Variable | Function, data_type: DataType | None
     ) -> tuple[NDShape, int, object]:
-        """What dividing the data into sequences needs to know of a variable."""
+        """A Variable's or a Function's shape and number of dynamic axes, and the variable itself."""
         if data_type is not None and data_type != self.DataType:
             raise TypeError(f"The Value holds {self.DataType.name} data, not {DataType(data_type).name}.")
         variable: Any = getattr(output, "Output", output)
@@ -453,6 +533,7 @@ class Value:
         return self._divided(*self._variable(output, data_type))
 
     def _split_alone(self) -> packing.Split:
+        """The data as sequences, when there is no variable to give the shape of a sample."""
         held = self._held
         sample = NDShape(held.shape[: len(held.shape) - self._axes])
         # A mask of one axis has the steps of one sequence.
@@ -460,7 +541,7 @@ class Value:
 
     @cached_property
     def nbytes(self) -> int:
-        """The size of the data when first asked, which .NET does once, to pace its collections."""
+        """The size of the data when first asked, which .NET reports to its garbage collector."""
         return (self.plain or self._held.view).nbytes if self.IsValid else 0
 
     @property
@@ -474,7 +555,7 @@ class Value:
 
     @property
     def Mask(self) -> NDMask | None:
-        """The mask, shared; null if all sequences are new and equally long."""
+        """The mask, shared, or null if all sequences are new and equally long."""
         self._unpack()
         held = self._held
         return self._exposed().mask if isinstance(held, Padded) or held.layout.masked else None
@@ -482,7 +563,7 @@ class Value:
     @property
     def MaskedCount(self) -> int:
         """The number of steps that are padding."""
-        if isinstance(held := self._held, Tight):
+        if isinstance(held := self._held, Unpadded):
             return held.layout.sequences * held.layout.steps - held.layout.samples
         return held.mask.MaskedCount if held.mask else 0
 
@@ -528,17 +609,45 @@ class Value:
     def GetDenseData(
         self, outputVariable: Variable | Function, *, dataType: DataType | None = None
     ) -> list[NDArray[Any]]:
-        """A new, flat array for each sequence, as the variable's axes divide the data."""
+        """A copy of the data: for each sequence, its samples one after another, without padding.
+
+        Args:
+            outputVariable: The variable whose shape and dynamic axes divide the data into samples and
+                sequences.
+
+        Raises:
+            TypeError: The Value has another element type than the one asked for.
+            ValueError: Its shape does not fit the variable.
+        """
         return self.joined_dense(outputVariable, dataType=dataType).copy_apart()
 
     def GetOneHotData(self, outputVariable: Variable | Function) -> list[NDArray[Any]]:
-        """For each sequence, where the 1 is in each sample; -1 for a sample of zeros."""
+        """For each sequence, the index of the 1 in each sample, or -1 for a sample of zeros.
+
+        Args:
+            outputVariable: The variable whose shape and dynamic axes divide the data into samples and
+                sequences.
+
+        Raises:
+            ValueError: A sample is not one-hot.
+        """
         return self.joined_one_hot(outputVariable).copy_apart()
 
     def GetSparseData(
         self, outputVariable: Variable | Function, *, dataType: DataType | None = None
     ) -> tuple[int, Numbers, Numbers, NDArray[Any], int]:
-        """The only sequence: its length, colStarts, rowIndices, nonZeroValues and the number of those."""
+        """The only sequence, as compressed sparse columns.
+
+        It gives the sequence's length, colStarts, rowIndices, nonZeroValues and the number of non-zero
+        values.
+
+        Args:
+            outputVariable: The variable whose shape and dynamic axes divide the data into samples and
+                sequences.
+
+        Raises:
+            ValueError: The Value has several sequences.
+        """
         return extraction.csc(*self._split(outputVariable, dataType)[1:])
 
     def CopyVariableValueTo(
@@ -560,7 +669,11 @@ class Value:
     def Decimate(self, rank: int, workers: int, by: MBLayout | None = None) -> Value | None:
         """A copy of one worker's share of the sequences, or null if it has none.
 
-        To keep the streams of a minibatch together, decimate them all by the layout of one.
+        Args:
+            rank: Which worker, counted from 0.
+            workers: How many there are.
+            by: The layout that decides the shares, by default this Value's. To keep the streams of a
+                minibatch together, decimate them all by the layout of one.
         """
         _, layout, view = self._split_alone()
         own = self._describe(layout)
@@ -574,18 +687,20 @@ class Value:
             )
         if not kept.any():
             return None
-        part, samples = own.part(kept, workers), packing.select(view, kept.repeat(layout.lengths))
+        part = own.part(kept, workers)
+        samples = packing.select(view, kept.repeat(layout.lengths))
         axes = 2 if layout.steps > 1 else self._axes
-        return self._like(Tight(samples, part.packing, axes), axes, part)
+        return self._like(Unpadded(samples, part.packing, axes), axes, part)
 
-    def _like(self, contents: Tight | Padded, axes: int, mb_layout: MBLayout | None) -> Value:
+    def _like(self, contents: Unpadded | Padded, axes: int, mb_layout: MBLayout | None) -> Value:
         """A Value of other contents that variables divide in the same way."""
         value = Value._of(contents, axes, mb_layout)
-        value.packed_axes, value._was_packed = axes if self.packed_axes else 0, self._was_packed
+        value.packed_axes = axes if self.packed_axes else 0
+        value._was_packed = self._was_packed
         return value
 
     def _describe(self, layout: Layout) -> MBLayout:
-        """The layout that the Value was given holds unless its mask has been changed since."""
+        """The MBLayout that the Value was given, unless its mask has changed since; else a new one."""
         given = self._mb_layout
         return given if given is not None and given.packing == layout else MBLayout.of(layout)
 
@@ -603,14 +718,18 @@ class Value:
         return self._like(held._replace(view=held.view.Alias(readOnly)), self._axes, self._mb_layout)
 
     def CopyFrom(self, source: Value) -> None:
-        """Overwrite the data, and the lengths of the sequences, with those of a Value of the same shape."""
+        """Overwrite the data, and the lengths of the sequences, with those of a Value of the same shape.
+
+        Raises:
+            ValueError: The shapes or the types differ, or this Value is read-only.
+        """
         if not isinstance(source, Value):
             raise TypeError(f"Expected a Value, not {type(source).__name__}.")
         if self.plain is not None and source.plain is not None:
             self.plain.CopyFrom(source.plain)
         else:
             held = source._held
-            self._hold(self._exposed().overwritten(held.padded() if isinstance(held, Tight) else held))
+            self._hold(self._exposed().overwritten(held.padded() if isinstance(held, Unpadded) else held))
         self._axes, self._mb_layout = source._axes, source._mb_layout
         if self.packed_axes:
             self.packed_axes = source.packed_axes
@@ -637,12 +756,12 @@ class Value:
     def __dlpack_device__(self) -> Any:
         return self._padded_view().__dlpack_device__()
 
-    # Last, as from here on these three names mean the properties.
+    # These come last because they hide the classes of the same names from the annotations below them.
     @property
     def Layout(self) -> MBLayout:
         """The sequences, over parallel lanes."""
         held = self._held
-        return self._describe(held.layout if isinstance(held, Tight) else self._split_alone()[1])
+        return self._describe(held.layout if isinstance(held, Unpadded) else self._split_alone()[1])
 
     @property
     def DataType(self) -> DataType:
@@ -670,7 +789,7 @@ def _batch_shape(elements: int, *sample: int) -> NDShape:
     return NDShape((*shape, 1, elements // size))
 
 
-def _flags(
+def _start_flags(
     rest: tuple[Any, ...], named: dict[str, Any], name: str, default: Any
 ) -> tuple[Any, tuple[Any, ...]]:
     """The start flags, which may stand before the device, and the arguments after them."""
@@ -679,7 +798,7 @@ def _flags(
     return named.pop(name, default), rest
 
 
-def _place(
+def _device_and_read_only(
     method: str, device: DeviceDescriptor | None = None, readOnly: bool = False, *more: Any, **unknown: Any
 ) -> tuple[DeviceDescriptor, bool]:
     if more or unknown:
@@ -698,4 +817,4 @@ def _in_range(buffer: Any, dataStart: int, dataSize: int, *rest: Any, **named: A
     flat = buffer.reshape(-1) if hasattr(buffer, "reshape") else buffer
     if dataStart < 0 or dataSize < 0 or dataStart + dataSize > len(flat):
         raise ValueError(f"{dataSize} elements from {dataStart} on are not within a buffer of {len(flat)}.")
-    return flat[dataStart : dataStart + dataSize], *_place("CreateBatch", *rest, **named)
+    return flat[dataStart : dataStart + dataSize], *_device_and_read_only("CreateBatch", *rest, **named)

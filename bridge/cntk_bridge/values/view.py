@@ -26,13 +26,9 @@ from cntk_bridge.values.types import DataType, StorageFormat, as_flag, dtype_nam
 
 
 class NDArrayView:
-    """An array on a device. NumPy and DLPack see it in row-major order, with the shape reversed.
+    """An array on a device, dense or sparse, with its elements in column-major order.
 
-    NDArrayView(dataType, [storageType,] viewShape, device) is filled with zeros.
-    NDArrayView(viewShape, dataBuffer, [numBufferElements,] device, readOnly=False) copies the data,
-    but for a .NET array on CPUDevice, which it borrows.
-    NDArrayView(viewShape, colStarts, rowIndices, nonZeroValues, [numNonZeroValues,] device, readOnly=False)
-    copies compressed sparse columns, which run along axis 0.
+    In Python, NumPy and DLPack see it in row-major order, with the shape reversed.
     """
 
     __slots__ = ("_offset", "_read_only", "_shape", "storage")
@@ -109,6 +105,23 @@ class NDArrayView:
     ) -> None: ...
 
     def __init__(self, *arguments: Any, readOnly: Any = False, dataType: Any = None) -> None:
+        """A view of zeros, of dense data, or of compressed sparse columns that run along axis 0.
+
+        Args:
+            dataBuffer: The elements, in column-major order. It may be longer than the shape needs.
+            numBufferElements: How many elements of the buffer may be used.
+            colStarts: Where each column begins in `rowIndices` and `nonZeroValues`, and then where the last
+                one ends.
+            rowIndices, nonZeroValues: The row and the value of each non-zero element.
+            numNonZeroValues: How many of those to use. By default all are.
+
+        Raises:
+            ValueError: There is too little data for the shape, or the sparse columns are malformed.
+
+        Warning:
+            A dense .NET array on the CPU is borrowed, as in CNTK: writing to either the array or the view
+            changes both. Any other data is copied.
+        """
         if arguments and isinstance(arguments[-1], bool | np.bool_):
             readOnly, arguments = bool(arguments[-1]), arguments[:-1]
         readOnly = as_flag("readOnly", readOnly)
@@ -132,12 +145,19 @@ class NDArrayView:
                 storage = Storage(columns, checked(device))
             case _:
                 raise TypeError(f"No NDArrayView constructor takes these {len(arguments)} arguments.")
-        self.storage, self._shape, self._offset, self._read_only = storage, shape, 0, bool(readOnly)
+        self.storage = storage
+        self._shape = shape
+        self._offset = 0
+        self._read_only = readOnly
 
     @staticmethod
     def over(storage: Storage, shape: NDShape, read_only: bool = False, offset: int = 0) -> NDArrayView:
+        """A view of existing storage, without any check."""
         view = object.__new__(NDArrayView)
-        view.storage, view._shape, view._offset, view._read_only = storage, shape, offset, read_only
+        view.storage = storage
+        view._shape = shape
+        view._offset = offset
+        view._read_only = read_only
         return view
 
     @staticmethod
@@ -151,7 +171,7 @@ class NDArrayView:
         *,
         dataType: DataType = DataType.Float,
     ) -> NDArrayView:
-        """The uniform values that CNTK draws for this seed."""
+        """Uniform values from `rangeBegin` to `rangeEnd`. They are the ones that CNTK draws for this seed."""
         shape = NDShape(shape)
         values = streams.uniform(shape.TotalSize, rangeBegin, rangeEnd, seed, dataType)
         return NDArrayView.over(Storage(values, or_default(device)), shape)
@@ -167,7 +187,7 @@ class NDArrayView:
         *,
         dataType: DataType = DataType.Float,
     ) -> NDArrayView:
-        """The normally distributed values that CNTK draws for this seed."""
+        """Normally distributed values. They are the ones that CNTK draws for this seed."""
         shape = NDShape(shape)
         values = streams.normal(shape.TotalSize, mean, stdDev, seed, dataType)
         return NDArrayView.over(Storage(values, or_default(device)), shape)
@@ -175,7 +195,8 @@ class NDArrayView:
     @property
     def flat(self) -> Array:
         """The elements, shared, wherever they are now; of a sparse view, a dense copy."""
-        array, size = self.storage.array, math.prod(self._shape)
+        array = self.storage.array
+        size = math.prod(self._shape)
         if type(array) is SparseData:
             return self.sparse.dense()
         return array if array.size == size else array[self._offset : self._offset + size]
@@ -183,10 +204,11 @@ class NDArrayView:
     @property
     def sparse(self) -> SparseData:
         """The non-zero elements, in columns along axis 0."""
-        data, (height, columns) = self.storage.array, _matrix(self._shape)
+        data = self.storage.array
+        height, columns = _matrix(self._shape)
         if not isinstance(data, SparseData):
             return SparseData.from_dense(height, self.host)
-        # In columns this short, the view begins and ends between two of them.
+        # With columns of this height, the view is a run of whole columns of the storage.
         unit = math.gcd(data.height, self._offset, height * columns)
         return data.with_height(unit).part(self._offset // unit, height * columns // unit).with_height(height)
 
@@ -224,7 +246,11 @@ class NDArrayView:
         return self._read_only
 
     def SetValue(self, value: float | float16) -> None:
-        """Set every element."""
+        """Set every element to one number.
+
+        Raises:
+            ValueError: The view is sparse or read-only.
+        """
         if not isinstance(value, Real) or isinstance(value, bool | Enum):
             raise TypeError(f"SetValue takes a number, not {value!r}; CopyFrom takes a view.")
         if self.IsSparse:
@@ -232,7 +258,11 @@ class NDArrayView:
         self._assign(value)
 
     def CopyFrom(self, source: NDArrayView) -> None:
-        """Overwrite the elements with those of a view of the same shape and type, on any device."""
+        """Overwrite the elements with those of another view, which may be dense or sparse and on any device.
+
+        Raises:
+            ValueError: The shapes or the types differ, or this view is read-only.
+        """
         if not isinstance(source, NDArrayView):
             raise TypeError(f"Expected an NDArrayView, not {type(source).__name__}.")
         both_scalar = source.Shape.TotalSize == self._shape.TotalSize == 1
@@ -245,21 +275,18 @@ class NDArrayView:
             self._assign(source.flat)
             return
         storage = self._writable()
-        if (size := self._shape.TotalSize) == storage.array.height * storage.array.columns:
+        size = self._shape.TotalSize
+        if size == storage.array.height * storage.array.columns:
             storage.array = source.sparse
-        else:
-            unit = math.gcd(storage.array.height, self._offset, size)
-            whole, first, end = (
-                storage.array.with_height(unit),
-                self._offset // unit,
-                (self._offset + size) // unit,
-            )
-            parts = (
-                whole.part(0, first),
-                source.sparse.with_height(unit),
-                whole.part(end, whole.columns - end),
-            )
-            storage.array = SparseData.join(parts)
+            return
+        # With columns of this height, the view is a run of whole columns, which can be swapped for others.
+        unit = math.gcd(storage.array.height, self._offset, size)
+        whole = storage.array.with_height(unit)
+        first = self._offset // unit
+        end = first + size // unit
+        before = whole.part(0, first)
+        after = whole.part(end, whole.columns - end)
+        storage.array = SparseData.join([before, source.sparse.with_height(unit), after])
 
     def _assign(self, source: Array | float) -> None:
         self._writable().backend.assign(self.flat, source)
@@ -281,7 +308,12 @@ class NDArrayView:
     def DeepClone(
         self, device: DeviceDescriptor | bool | None = None, readOnly: bool | None = None
     ) -> NDArrayView:
-        """A copy, by default on the same device and as writable as this view."""
+        """A copy with storage of its own.
+
+        Args:
+            device: Where the copy is. By default it is on this view's device.
+            readOnly: By default the copy is writable if a device is given, and otherwise is as this view is.
+        """
         if readOnly is not None and type(readOnly) is not bool:
             check(NDArrayView.DeepClone, self, device, readOnly)
         if isinstance(device, bool) and readOnly is None:
@@ -302,7 +334,11 @@ class NDArrayView:
         return NDArrayView.over(self.storage, self._shape, readOnly or self._read_only, self._offset)
 
     def AsShape(self, newShape: Iterable[int]) -> NDArrayView:
-        """The same storage under another shape of the same size."""
+        """A view of the same storage with another shape.
+
+        Raises:
+            ValueError: The number of elements differs.
+        """
         shape = NDShape.CreateNDShape(newShape)
         if shape.TotalSize != self._shape.TotalSize:
             raise ValueError(f"Shapes {self._shape} and {shape} differ in size.")
@@ -312,7 +348,16 @@ class NDArrayView:
     def SliceView(
         self, startOffset: Iterable[int], extent: Iterable[int], readOnly: bool = False
     ) -> NDArrayView:
-        """A part that is contiguous in memory, sharing it. Axes beyond `extent` are taken at one position."""
+        """A view of a contiguous part of the same storage.
+
+        Args:
+            startOffset: Where the part begins, on every axis.
+            extent: Its lengths. An inferred dimension reaches to the end. The axes that are left out are
+                taken at their offset, and dropped.
+
+        Raises:
+            ValueError: The part is not within the view, or is not contiguous in memory.
+        """
         starts, lengths = ([*map(operator.index, x)] for x in (startOffset, extent))
         shape = self._shape
         if len(starts) != len(shape) or len(lengths) > len(shape):
@@ -322,7 +367,9 @@ class NDArrayView:
         lengths = [
             shape[i] - starts[i] if n == NDShape.InferredDimension else n for i, n in enumerate(lengths)
         ]
-        offset, step, partial = 0, 1, False
+        offset = 0
+        stride = 1
+        partial = False  # whether an earlier axis is not taken whole
         for start, length, limit in zip(starts, lengths + [1] * len(shape), shape, strict=False):
             if start < 0 or length < 1 or start + length > limit:
                 raise ValueError(f"The slice at {starts} of extent {lengths} is not within shape {shape}.")
@@ -330,7 +377,9 @@ class NDArrayView:
                 raise ValueError(
                     f"The slice at {starts} of extent {lengths} is not contiguous in shape {shape}."
                 )
-            offset, step, partial = offset + start * step, step * limit, partial or length < limit
+            offset += start * stride
+            stride *= limit
+            partial = partial or length < limit
         return NDArrayView.over(
             self.storage, NDShape(lengths), readOnly or self._read_only, self._offset + offset
         )
@@ -373,7 +422,7 @@ class NDArrayView:
     def __dlpack_device__(self) -> Any:
         return self._native().__dlpack_device__()
 
-    # Last, as from here on these two names mean the properties.
+    # These come last because they hide the classes of the same names from the annotations below them.
     @property
     def DataType(self) -> DataType:
         """The type of the elements."""
@@ -418,7 +467,8 @@ def _dense(
     else:
         numbers = data.array[: shape.TotalSize] if isinstance(data, Storage) else data
         storage = Storage.copy_of(numbers, kind or type_of(numbers), device, aligned=True)
-    size, available = shape.TotalSize, min([storage.array.size, *count])
+    size = shape.TotalSize
+    available = min([storage.array.size, *count])
     if available < size:
         raise ValueError(f"Shape {shape} needs {size} elements, but the data has {available}.")
     return storage
@@ -427,7 +477,8 @@ def _dense(
 def _csc(
     shape: NDShape, starts: Any, rows: Any, data: Any, kind: DataType, count: int | None = None
 ) -> SparseData:
-    rows, values = whole_numbers(rows, "rowIndices"), Storage.copy_of(data, kind, CPU).array
+    rows = whole_numbers(rows, "rowIndices")
+    values = Storage.copy_of(data, kind, CPU).array
     if count is not None and not 0 <= count <= min(rows.size, values.size):
         raise ValueError(
             f"numNonZeroValues is {count}, with {rows.size} rowIndices and {values.size} nonZeroValues."

@@ -45,7 +45,7 @@ __all__ = [
 
 
 def Sigmoid(operand: Operand, name: str = "") -> Function:
-    """1 / (1 + exp(-x))."""
+    """The logistic function, 1 / (1 + exp(-x))."""
     return operation(ops.STABLE_SIGMOID, [operand], name)
 
 
@@ -55,7 +55,7 @@ def Tanh(operand: Operand, name: str = "") -> Function:
 
 
 def ReLU(operand: Operand, name: str = "") -> Function:
-    """x where it is positive, else 0."""
+    """The rectified linear unit: x where it is positive, else 0."""
     return operation(ops.RELU, [operand], name)
 
 
@@ -76,7 +76,7 @@ def ELU(operand: Operand, name: str) -> Function: ...
 
 @name_may_come_early
 def ELU(operand: Operand, alpha: float | None = None, name: str = "") -> Function:
-    """x, but alpha (exp(x) - 1) below 0. By default alpha is 1."""
+    """The exponential linear unit: x, but alpha * (exp(x) - 1) below 0. By default alpha is 1."""
     if alpha is None:
         return operation(ops.ELU, [operand], name)
 
@@ -89,7 +89,7 @@ def ELU(operand: Operand, alpha: float | None = None, name: str = "") -> Functio
 def SELU(
     operand: Operand, gamma: float = 1.0507009873554805, alpha: float = 1.6732632423543772, name: str = ""
 ) -> Function:
-    """gamma times ELU(x, alpha)."""
+    """The scaled exponential linear unit: gamma * ELU(x, alpha)."""
 
     def body(x: Operand) -> Function:
         return ElementTimes(
@@ -107,7 +107,7 @@ def LeakyReLU(operand: Operand, name: str) -> Function: ...
 
 @name_may_come_early
 def LeakyReLU(operand: Operand, alpha: float = 0.01, name: str = "") -> Function:
-    """x, but alpha x below 0. Without alpha, it is the 0.01 that CNTK had up to 2.3.1."""
+    """x, but alpha * x below 0. By default alpha is 0.01, as in CNTK up to 2.3.1."""
     scale = number(alpha, operand)
     return block(
         "LeakyReLU", [operand], lambda x: _scaled_below_zero(x, scale, x, operand), name, alpha=float(alpha)
@@ -115,7 +115,11 @@ def LeakyReLU(operand: Operand, alpha: float = 0.01, name: str = "") -> Function
 
 
 def PReLU(alpha: Operand, operand: Operand, name: str = "") -> Function:
-    """x, but alpha x below 0, where alpha can be learnt."""
+    """The parametric ReLU: x, but alpha * x below 0.
+
+    Args:
+        alpha: The slope below 0, usually a Parameter. It broadcasts against the operand.
+    """
     return block("PReLU", [operand, alpha], lambda x, scale: _scaled_below_zero(x, scale, x, operand), name)
 
 
@@ -130,7 +134,7 @@ def Softsign(operand: Operand, name: str = "") -> Function:
 
 
 def HardSigmoid(operand: Operand, alpha: float, beta: float, name: str = "") -> Function:
-    """alpha x + beta, limited to the range from 0 to 1."""
+    """alpha * x + beta, clipped to the range from 0 to 1."""
 
     def body(x: Operand) -> Function:
         zero, one = number(0, operand), number(1, operand)
@@ -149,7 +153,12 @@ def Softmax(operand: Operand, name: str) -> Function: ...
 
 @name_may_come_early
 def Softmax(operand: Operand, axis: Axis | None = None, name: str = "") -> Function:
-    """exp(x), scaled to sum to 1 along an axis; by default over each sample, or a parameter's columns."""
+    """exp(x), scaled to sum to 1.
+
+    Args:
+        axis: The axis along which the result sums to 1. By default it does so over each whole sample, or over
+            each column of a parameter.
+    """
     if axis is None:
         return operation(softmax.SOFTMAX, [operand], name)
     shape = shape_of(operand)

@@ -28,71 +28,78 @@ __all__ = [
 ]
 
 
-def _convolution(
-    kernel: Operand,
-    operand: Operand,
+def _attributes(
     strides: Iterable[int],
     sharing: Iterable[bool],
-    autoPadding: Iterable[bool],
+    auto_padding: Iterable[bool],
     dilation: Iterable[int],
-    reductionRank: int,
-    maxTempMemSizeInSamples: int,
-    name: str,
-    **settings: Any,
-) -> Function:
-    attributes = {
+    workspace_samples: int,
+    **overrides: Any,
+) -> dict[str, Any]:
+    """A convolution's attributes, as model files have them."""
+    return {
         "strides": NDShape(strides),
         "dilation": NDShape(dilation),
         "sharing": [*map(bool, sharing)],
-        "autoPadding": [*map(bool, autoPadding)],
+        "autoPadding": [*map(bool, auto_padding)],
         "sequential": False,
         "lowerPad": NDShape([0]),
         "upperPad": NDShape([0]),
         "transpose": False,
         "outputShape": NDShape([0]),
         "kernelShape": NDShape([0]),
-        "maxTempMemSizeInSamples": operator.index(maxTempMemSizeInSamples),
+        "maxTempMemSizeInSamples": operator.index(workspace_samples),
         "groups": 1,
-        **settings,
+        **overrides,
     }
-    op = CONVOLUTION_SEQUENCE_SHAPE if attributes["sequential"] else CONVOLUTION
-    if reductionRank == 1:
+
+
+def _convolution(
+    kernel: Operand, operand: Operand, attributes: dict[str, Any], reduction_rank: int, name: str
+) -> Function:
+    """The primitive. With a reduction rank of 0, both operands are first given a channel axis of length 1."""
+    sequential, transpose = attributes["sequential"], attributes["transpose"]
+    op = CONVOLUTION_SEQUENCE_SHAPE if sequential else CONVOLUTION
+    if reduction_rank == 1:
         return operation(op, [kernel, operand], name, **attributes)
-    op_name = "ConvolutionTranspose" if attributes["transpose"] else "Convolution"
+    op_name = "ConvolutionTranspose" if transpose else "Convolution"
     weights, image = shape_of(kernel), shape_of(operand)
-    rank = len(weights) - 1 if image.IsUnknown else len(image) + attributes["sequential"]
-    if reductionRank != 0 or len(weights) - rank not in (0, 1):
+    sequence_axes = 1 if sequential else 0
+    rank = len(weights) - 1 if image.IsUnknown else len(image) + sequence_axes
+    if reduction_rank != 0 or len(weights) - rank not in (0, 1):
         raise ValueError(
             f"{op_name} of {var_of(kernel)} and {var_of(operand)}: reductionRank must be 1, or 0 with a "
-            f"kernel that has the operand's axes and at most one more; it is {reductionRank}."
+            f"kernel that has the operand's axes and at most one more; it is {reduction_rank}."
         )
+    extended = dict(attributes)
+    if len(attributes["strides"]) == rank:
+        extended["strides"] = attributes["strides"].AppendShape([1])
+    if len(attributes["autoPadding"]) == rank:
+        extended["autoPadding"] = [*attributes["autoPadding"], False]
 
     def with_one_channel(kernel: Operand, operand: Operand) -> Function:
-        place = Axis(len(weights) if attributes["transpose"] else rank)
-        last = Axis(rank - attributes["sequential"])
-        operands = [Reshape(kernel, [1], place, place), Reshape(operand, [1], last, last)]
-        return operation(op, operands, name, **attributes)
+        in_kernel = Axis(len(weights) if transpose else rank)
+        in_operand = Axis(rank - sequence_axes)
+        operands = [Reshape(kernel, [1], in_kernel, in_kernel), Reshape(operand, [1], in_operand, in_operand)]
+        return operation(op, operands, name, **extended)
 
-    if len(attributes["strides"]) == rank:
-        attributes["strides"] = attributes["strides"].AppendShape([1])
-    if len(attributes["autoPadding"]) == rank:
-        attributes["autoPadding"].append(False)
-    if attributes["sequential"]:
+    if sequential:
         return with_one_channel(kernel, operand)
     return block(op_name, [kernel, operand], with_one_channel, name)
 
 
-def _along_sequence(kernel: Operand, operand: Operand, *settings: Any, groups: int) -> Function:
+def _along_sequence(
+    kernel: Operand, operand: Operand, attributes: dict[str, Any], reduction_rank: int, name: str
+) -> Function:
     """As CNTK builds it: an ordinary convolution of the padded sequences, cut to their new lengths."""
-    geometry, (rank, memory, name) = [*map(list, settings[:4])], settings[4:]
-
-    def convolved(x: Operand, name: str, sequential: bool) -> Function:
-        arguments: tuple[Any, ...] = (*geometry, rank, memory, name)
-        return _convolution(kernel, x, *arguments, groups=groups, sequential=sequential)
-
     padded = SequenceUnpack(operand, 0, True)
-    result = convolved(TransposeAxes(padded, Axis(-1), Axis(-2)) if rank else padded, name, False)
-    lengths = StopGradient(convolved(operand, f"{name}_sequence_shape", True))
+    if reduction_rank:
+        padded = TransposeAxes(padded, Axis(-1), Axis(-2))  # the time steps come before the channels
+    result = _convolution(kernel, padded, attributes, reduction_rank, name)
+    sequential = attributes | {"sequential": True}
+    lengths = StopGradient(
+        _convolution(kernel, operand, sequential, reduction_rank, f"{name}_sequence_shape")
+    )
     return ToSequence(TransposeAxes(result, Axis(-1), Axis(-2)), lengths, "ConvOverSequenceAxisPrefix")
 
 
@@ -162,15 +169,35 @@ def Convolution(
     sequential: bool = False,
     name: str = "",
 ) -> Function:
-    """Slides a kernel of [width, height, channels, maps], not flipped, over the operand.
+    """Slides a kernel over the operand, without flipping it.
 
-    Strides and padding apply to the channel axis too. With `reductionRank` 0 there is no such axis.
-    With `sequential`, the sequence is one more axis of the operand, just before the channels.
+    A list with fewer entries than the operand has axes repeats its last entry.
+
+    Args:
+        convolutionMap: The kernel, of shape [width x height x input channels x output channels] for an image.
+            The input channels may be inferred.
+        operand: The image, of shape [width x height x channels], or a signal of any other rank.
+        strides: How far the window moves along each axis.
+        sharing: Must be true for each axis along which the window moves.
+        autoPadding: For each axis, whether it is padded with zeros so that a stride of 1 keeps its length.
+        dilation: For each axis, the distance between the elements that the kernel reads.
+        reductionRank: 1 if the operand's last axis is its channels, or 0 if it has no such axis.
+        groups: Into how many groups the channels are split. Each output channel reads only its own group.
+        maxTempMemSizeInSamples: Saved with the model, and has no effect.
+        sequential: Whether the sequence is one more axis to slide along, just before the channels.
+
+    Raises:
+        ValueError: The kernel and the settings do not fit the operand.
+
+    Warning:
+        Strides and padding apply to the channel axis too. For an image, the usual `autoPadding` is true,
+        true, false.
     """
-    settings = strides, sharing, autoPadding, dilation, reductionRank, maxTempMemSizeInSamples, name
-    form = _along_sequence if sequential else _convolution
     # A program for CNTK 2.2 has maxTempMemSizeInSamples in the place of groups, and passes 0.
-    return form(convolutionMap, operand, *settings, groups=operator.index(groups) or 1)
+    groups = operator.index(groups) or 1
+    attributes = _attributes(strides, sharing, autoPadding, dilation, maxTempMemSizeInSamples, groups=groups)
+    build = _along_sequence if sequential else _convolution
+    return build(convolutionMap, operand, attributes, reductionRank, name)
 
 
 def SpatialConvolution(
@@ -183,10 +210,9 @@ def SpatialConvolution(
     maxTempMemSizeInSamples: int,
     name: str = "",
 ) -> Function:
-    """A convolution of an operand that has no channel axis."""
-    return _convolution(
-        convolutionMap, operand, strides, sharing, autoPadding, dilation, 0, maxTempMemSizeInSamples, name
-    )
+    """Convolution with a `reductionRank` of 0, for an operand that has no channel axis."""
+    attributes = _attributes(strides, sharing, autoPadding, dilation, maxTempMemSizeInSamples)
+    return _convolution(convolutionMap, operand, attributes, 0, name)
 
 
 def ConvolutionSequenceShape(
@@ -202,12 +228,14 @@ def ConvolutionSequenceShape(
     maxTempMemSizeInSamples: int,
     name: str = "",
 ) -> Function:
-    """The length that each sequence has after a sequential convolution."""
-    settings = strides, sharing, autoPadding, dilation, 1, maxTempMemSizeInSamples, name
-    others: dict[str, Any] = {"transpose": bool(transpose), "outputShape": NDShape(outputShape)}
-    return _convolution(
-        convolutionMap, operand, *settings, sequential=True, groups=operator.index(groups), **others
+    """The length that each sequence has after a sequential Convolution with these settings."""
+    attributes = _attributes(
+        strides, sharing, autoPadding, dilation, maxTempMemSizeInSamples, sequential=True
     )
+    attributes.update(
+        transpose=bool(transpose), outputShape=NDShape(outputShape), groups=operator.index(groups)
+    )
+    return _convolution(convolutionMap, operand, attributes, 1, name)
 
 
 def SpatialConvolutionSequenceShape(
@@ -221,8 +249,10 @@ def SpatialConvolutionSequenceShape(
     name: str = "",
 ) -> Function:
     """The length that each sequence has after a sequential convolution without a channel axis."""
-    settings = strides, sharing, autoPadding, dilation, 0, maxTempMemSizeInSamples, name
-    return _convolution(convolutionMap, operand, *settings, sequential=True)
+    attributes = _attributes(
+        strides, sharing, autoPadding, dilation, maxTempMemSizeInSamples, sequential=True
+    )
+    return _convolution(convolutionMap, operand, attributes, 0, name)
 
 
 @overload
@@ -238,8 +268,9 @@ def ConvolutionTranspose(
     maxTempMemSizeInSamples: int = 0,
     name: str = "",
 ) -> Function:
-    settings = strides, sharing, autoPadding, dilation, reductionRank, maxTempMemSizeInSamples, name
-    return _convolution(convolutionMap, operand, *settings, transpose=True, outputShape=NDShape(outputShape))
+    attributes = _attributes(strides, sharing, autoPadding, dilation, maxTempMemSizeInSamples, transpose=True)
+    attributes.update(outputShape=NDShape(outputShape))
+    return _convolution(convolutionMap, operand, attributes, reductionRank, name)
 
 
 @overload
@@ -255,21 +286,32 @@ def ConvolutionTranspose(
     maxTempMemSizeInSamples: int,
     name: str = "",
 ) -> Function:
-    settings = strides, sharing, [False], dilation, 1, maxTempMemSizeInSamples, name
-    shapes: dict[str, Any] = {
-        "lowerPad": NDShape(lowerPad),
-        "upperPad": NDShape(upperPad),
-        "outputShape": NDShape(outputShape),
-    }
-    return _convolution(convolutionMap, operand, *settings, transpose=True, **shapes)
+    attributes = _attributes(strides, sharing, [False], dilation, maxTempMemSizeInSamples, transpose=True)
+    attributes.update(
+        lowerPad=NDShape(lowerPad), upperPad=NDShape(upperPad), outputShape=NDShape(outputShape)
+    )
+    return _convolution(convolutionMap, operand, attributes, 1, name)
 
 
 @name_may_come_early
 @dispatched
 def ConvolutionTranspose(*arguments: Any, **named: Any) -> Any:
-    """The adjoint of a convolution, with a kernel of [width, height, result's channels, operand's channels].
+    """The adjoint of a convolution, also called deconvolution. A stride above 1 enlarges the image.
 
-    The further arguments are either
-    strides, sharing, autoPadding, outputShape, dilation, reductionRank, maxTempMemSizeInSamples, name; or
-    strides, sharing, lowerPad, upperPad, outputShape, dilation, maxTempMemSizeInSamples, name.
+    The settings are those of the Convolution that would turn the result into the operand's shape.
+
+    Args:
+        convolutionMap: The kernel, of shape [width x height x output channels x input channels].
+        strides: How far apart neighbouring elements of the operand land in the result, for each axis.
+        sharing: Must be true for each axis along which the window moves.
+        autoPadding: For each axis, whether that convolution pads it.
+        lowerPad, upperPad: In place of `autoPadding`, how much to cut from the start and the end of each
+        axis.
+        outputShape: The result's shape, since a stride above 1 allows several. By default it is worked out.
+        dilation: For each axis, the distance between the elements that the kernel writes.
+        reductionRank: 1 if the operand's last axis is its channels, or 0 if it has no such axis.
+        maxTempMemSizeInSamples: Saved with the model, and has no effect.
+
+    Raises:
+        ValueError: The kernel and the settings do not fit the operand, or `outputShape`.
     """

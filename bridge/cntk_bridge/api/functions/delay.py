@@ -21,7 +21,7 @@ _lock = threading.Lock()
 
 
 def _default_state(op: Op) -> Constant:
-    """As in CNTK, all graphs share it, and files show that. One that was changed is not given out again."""
+    """The zero that all graphs share, as they do in CNTK. A new one replaces it if a program changed it."""
     with _lock:
         if op not in _default_states or _default_states[op].Value().host.any():
             _default_states[op] = Constant.Scalar(DataType.Float, 0.0)
@@ -30,7 +30,8 @@ def _default_state(op: Op) -> Constant:
 
 def _delay(op: Op, operand: Operand, initial: Any, offset: int, name: str) -> Function:
     if initial is not None and not isinstance(initial, Operand):
-        initial, offset = None, initial
+        offset = initial  # the overload without an initial state
+        initial = None
     state = _default_state(op) if initial is None else initial
     return operation(op, [operand, state], name, offset=operator.index(offset))
 
@@ -51,7 +52,18 @@ def PastValue(operand: Operand, offset: int, name: str = "") -> Function: ...
 def PastValue(
     operand: Operand, initialState: Operand | int | None = None, offset: int = 1, name: str = ""
 ) -> Function:
-    """The operand `offset` steps earlier; before that the initial state, which may be left out for 0."""
+    """The operand's value at an earlier time step of its sequence.
+
+    To make a recurrent loop, apply it to a placeholder, and then use ReplacePlaceholders to put the loop's
+    output in that place.
+
+    Args:
+        initialState: What stands for the time steps before a sequence's start. By default it is 0.
+        offset: How many time steps earlier.
+
+    Raises:
+        ValueError: The operand has no sequence axis, or the offset is negative.
+    """
     return _delay(ops.PAST_VALUE, operand, initialState, offset, name)
 
 
@@ -71,5 +83,16 @@ def FutureValue(operand: Operand, offset: int, name: str = "") -> Function: ...
 def FutureValue(
     operand: Operand, initialState: Operand | int | None = None, offset: int = 1, name: str = ""
 ) -> Function:
-    """The operand `offset` steps later; after that the initial state, which may be left out for 0."""
+    """The operand's value at a later time step of its sequence.
+
+    To make a recurrent loop, apply it to a placeholder, and then use ReplacePlaceholders to put the loop's
+    output in that place.
+
+    Args:
+        initialState: What stands for the time steps after a sequence's end. By default it is 0.
+        offset: How many time steps later.
+
+    Raises:
+        ValueError: The operand has no sequence axis, or the offset is negative.
+    """
     return _delay(ops.FUTURE_VALUE, operand, initialState, offset, name)

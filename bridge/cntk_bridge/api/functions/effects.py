@@ -16,7 +16,13 @@ __all__ = ["Assign", "CustomProxyOp"]
 
 
 def Assign(ref: Operand, operand: Operand, name: str = "") -> Function:
-    """The operand, which is also written to a Parameter or Constant after each run, before any learner."""
+    """Gives the operand, and also writes it to a Parameter or a Constant.
+
+    The write happens after each run, and before any learner's update.
+
+    Args:
+        ref: The Parameter or Constant that is overwritten.
+    """
     return operation(ASSIGN, [ref, operand], name)
 
 
@@ -27,6 +33,13 @@ def CustomProxyOp(
     outputType: DataType,
     name: str = "",
 ) -> Function:
-    """Stands for another runtime's operation in a saved model. As in CNTK, it cannot be run."""
+    """Stands for another runtime's operation in a saved model.
+
+    Args:
+        customOp: That operation's name.
+
+    Warning:
+        As in CNTK, a graph that has one can be saved and loaded, but not run.
+    """
     settings = {"customOp": customOp, "outputShape": NDShape(outputShape), "newDataType": int(outputType)}
     return operation(CUSTOM_PROXY_OP, listed("CustomProxyOp", operands), name, **settings)

@@ -59,22 +59,22 @@ __all__ = [
 
 
 def Negate(operand: Operand, name: str = "") -> Function:
-    """-x."""
+    """The negative, -x."""
     return operation(ops.NEGATE, [operand], name)
 
 
 def Log(operand: Operand, name: str = "") -> Function:
-    """The natural logarithm; -85.1 below 1e-37."""
+    """The natural logarithm. As in CNTK, it is -85.1 for anything below 1e-37."""
     return operation(ops.LOG, [operand], name)
 
 
 def Reciprocal(operand: Operand, name: str = "") -> Function:
-    """1 / x; 0 at 0."""
+    """1 / x. As in CNTK, it is 0 where x is 0."""
     return operation(ops.RECIPROCAL, [operand], name)
 
 
 def Square(operand: Operand, name: str = "") -> Function:
-    """x²."""
+    """The square of each element."""
     return ElementTimes(operand, operand, name)
 
 
@@ -94,7 +94,7 @@ def Abs(operand: Operand, name: str = "") -> Function:
 
 
 def Floor(operand: Operand, name: str = "") -> Function:
-    """The nearest whole number that is not greater."""
+    """Rounds down to a whole number."""
     return operation(ops.FLOOR, [operand], name)
 
 
@@ -149,17 +149,21 @@ def Atanh(operand: Operand, name: str = "") -> Function:
 
 
 def Ceil(operand: Operand, name: str = "") -> Function:
-    """The nearest whole number that is not less."""
+    """Rounds up to a whole number."""
     return Negate(Floor(Negate(operand)), name)
 
 
 def Round(operand: Operand, name: str = "") -> Function:
-    """The nearest whole number; a half goes up."""
+    """Rounds to the nearest whole number. A half is rounded up."""
     return Floor(Plus(operand, float_number(0.5)), name)
 
 
 def Cast(nodeInput: Operand, outputType: DataType, name: str = "") -> Function:
-    """x, converted to Float or Double."""
+    """The operand, converted to Float or Double.
+
+    Raises:
+        NotImplementedError: `outputType` is any other type.
+    """
     dtype_name(outputType)
     return operation(ops.CAST, [nodeInput], name, newDataType=int(outputType))
 
@@ -180,34 +184,34 @@ def OnesLike(operand: Operand, name: str = "") -> Function:
 
 
 def StopGradient(operand: Operand, name: str = "") -> Function:
-    """x, with no gradient passing through."""
+    """The operand itself, but no gradient flows back through it."""
     return operation(ops.STOP_GRADIENT, [operand], name)
 
 
 def Plus(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """The sum."""
+    """The elementwise sum. The operands broadcast, aligned at axis 0."""
     return operation(ops.PLUS, [leftOperand, rightOperand], name)
 
 
 def Minus(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """The difference."""
+    """The elementwise difference. The operands broadcast, aligned at axis 0."""
     return operation(ops.MINUS, [leftOperand, rightOperand], name)
 
 
 def ElementTimes(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """The product."""
+    """The elementwise product. The operands broadcast, aligned at axis 0."""
     return operation(ops.ELEMENT_TIMES, [leftOperand, rightOperand], name)
 
 
 def ElementDivide(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """The quotient; 0 where the divisor is 0."""
+    """The elementwise quotient. As in CNTK, it is 0 where the divisor is 0."""
     return block(
         "ElementDivide", [leftOperand, rightOperand], lambda a, b: ElementTimes(a, Reciprocal(b), name), name
     )
 
 
 def Pow(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """The power. 0 to any power but 0 is 0."""
+    """The left operand to the power of the right. 0 to any power other than 0 is 0."""
     return operation(ops.POW, [leftOperand, rightOperand], name)
 
 
@@ -252,21 +256,21 @@ def ElementSelect(condition: Operand, thenOperand: Operand, elseOperand: Operand
 
 
 def ElementMin(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """The smaller; the right one on a tie or a NaN."""
+    """The elementwise minimum. On a tie or a NaN, it is the right operand."""
     return block(
         "ElementMin", [leftOperand, rightOperand], lambda a, b: ElementSelect(Less(a, b), a, b), name
     )
 
 
 def ElementMax(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """The larger; the right one on a tie or a NaN."""
+    """The elementwise maximum. On a tie or a NaN, it is the right operand."""
     return block(
         "ElementMax", [leftOperand, rightOperand], lambda a, b: ElementSelect(Greater(a, b), a, b), name
     )
 
 
 def Clip(operand: Operand, min: Operand, max: Operand, name: str = "") -> Function:
-    """x, limited to a range. The bounds get no gradient."""
+    """The operand, limited to the range from `min` to `max`. The bounds get no gradient."""
     return operation(ops.CLIP, [operand, min, max], name)
 
 
@@ -275,11 +279,11 @@ def _added(*terms: Operand) -> Function:
 
 
 def Sum(operands: Iterable[Operand], name: str = "") -> Function:
-    """The sum of several operands."""
+    """The elementwise sum of several operands."""
     return block("Sum", listed("Sum", operands), _added, name)
 
 
 def Mean(operands: Iterable[Operand], name: str = "") -> Function:
-    """The mean of several operands."""
+    """The elementwise mean of several operands."""
     terms = listed("Mean", operands)
     return block("Mean", terms, lambda *x: ElementDivide(_added(*x), number(len(x), terms[0])), name)

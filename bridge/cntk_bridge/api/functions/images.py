@@ -40,14 +40,21 @@ def Crop(
 
 @dispatched
 def Crop(*arguments: Any, **named: Any) -> Any:
-    """The part of an image with the referent's width and height, at the offsets or where it lines up.
+    """The part of an image that has another's width and height.
 
-    It lines up by an image that both come from, or by two ancestors given in place of the offsets:
-    Crop(nodeInput, nodeReferent, [offsetX, offsetY, or ancestorInput, ancestorReferent,] name)
+    Without offsets, it is the part that lines up with the referent, as worked out from an image that both are
+    computed from.
+
+    Args:
+        nodeInput: The image to crop.
+        nodeReferent: The image whose width and height the result has.
+        offsetX, offsetY: Where the part begins.
+        ancestorInput, ancestorReferent: Two images that line up with each other, from which the input and the
+        referent are computed.
     """
 
 
-def _checked(op_name: str, operand: Operand, size: int, divisors: tuple[int, int, int]) -> int:
+def _checked_block_size(op_name: str, operand: Operand, size: int, divisors: tuple[int, int, int]) -> int:
     shape = shape_of(operand)
     fits = (
         len(shape) == 3
@@ -63,8 +70,12 @@ def _checked(op_name: str, operand: Operand, size: int, divisors: tuple[int, int
 
 
 def DepthToSpace(operand: Operand, blockSize: int, name: str = "") -> Function:
-    """Spreads the channels of each pixel over a square of `blockSize` pixels a side."""
-    size = _checked("DepthToSpace", operand, blockSize, (1, 1, blockSize * blockSize))
+    """Spreads the channels of each pixel over a square of `blockSize` pixels a side.
+
+    Raises:
+        ValueError: The operand is not an image whose channels are a multiple of the square of `blockSize`.
+    """
+    size = _checked_block_size("DepthToSpace", operand, blockSize, (1, 1, blockSize * blockSize))
 
     def body(x: Operand) -> Function:
         x = Transpose(Reshape(x, [INFERRED, size, size], Axis(2), Axis(3)), [*map(Axis, (3, 0, 4, 1, 2))])
@@ -74,8 +85,12 @@ def DepthToSpace(operand: Operand, blockSize: int, name: str = "") -> Function:
 
 
 def SpaceToDepth(operand: Operand, blockSize: int, name: str = "") -> Function:
-    """Gathers each square of `blockSize` pixels a side into the channels of one pixel."""
-    size = _checked("SpaceToDepth", operand, blockSize, (blockSize, blockSize, 1))
+    """Gathers each square of `blockSize` pixels a side into the channels of one pixel.
+
+    Raises:
+        ValueError: The operand is not an image whose width and height are multiples of `blockSize`.
+    """
+    size = _checked_block_size("SpaceToDepth", operand, blockSize, (blockSize, blockSize, 1))
 
     def body(x: Operand) -> Function:
         x = Reshape(Reshape(x, [size, INFERRED], Axis(0), Axis(1)), [size, INFERRED], Axis(2), Axis(3))

@@ -17,7 +17,14 @@ __all__ = ["EyeLike", "GatherOp", "OneHotOp", "TopK"]
 
 
 def OneHotOp(operand: Operand, numClass: int, outputSparse: bool, axis: Axis, name: str = "") -> Function:
-    """Inserts an axis of classes, with 1 at each index. An index out of range gives zeros."""
+    """Turns indices into one-hot vectors. An index out of range gives zeros.
+
+    Args:
+        operand: The indices, counted from 0.
+        numClass: The length of each vector.
+        outputSparse: Whether the result is declared sparse.
+        axis: Where the axis of the classes is inserted.
+    """
     settings = {
         "numClass": operator.index(numClass),
         "oneHotOutputSparse": bool(outputSparse),
@@ -34,7 +41,13 @@ def GatherOp(indices: Operand, reference: Operand, name: str) -> Function: ...
 
 @name_may_come_early
 def GatherOp(indices: Operand, reference: Operand, axis: Axis | None = None, name: str = "") -> Function:
-    """The slices at these indices along an axis, by default the last. One out of range is an error."""
+    """Looks up slices of a table, as an embedding does.
+
+    Args:
+        indices: Which slices, counted from 0. An index out of range is an error when the graph runs.
+        reference: The table.
+        axis: The table's axis that the indices refer to. By default it is the last.
+    """
     if axis is None:
         return operation(ops.GATHER, [indices, reference], name)
     last = Axis(-1)
@@ -55,8 +68,13 @@ def TopK(operand: Operand, k: int, name: str) -> Function: ...
 
 @name_may_come_early
 def TopK(operand: Operand, k: int, axis: Axis | None = None, name: str = "") -> Function:
-    """Two outputs: the k largest along an axis, by default 0, in descending order; and their indices."""
-    first, count = Axis(0), operator.index(k)
+    """The k largest elements along an axis, which by default is axis 0.
+
+    Returns:
+        A Function with two outputs: the elements in descending order, and their indices.
+    """
+    first = Axis(0)
+    count = operator.index(k)
     if axis is None or axis == first:
         return operation(TOP_K, [operand], name, axis=first, numItems=count)
 

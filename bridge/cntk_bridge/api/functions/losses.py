@@ -46,7 +46,13 @@ def SquaredError(prediction: Operand, targets: Operand, name: str = "") -> Funct
 
 
 def BinaryCrossEntropy(prediction: Operand, targets: Operand, name: str = "") -> Function:
-    """The cross entropy of each predicted probability, which is kept 1e-6 away from 0 and 1."""
+    """The cross entropy of each predicted probability against its target.
+
+    Args:
+        prediction: Probabilities, such as Sigmoid gives. 1e-6 is added inside each logarithm to keep it
+            finite.
+        targets: From 0 to 1.
+    """
 
     def body(chance: Operand, label: Operand) -> Function:
         yes = Log(Plus(float_number(1e-6), chance))
@@ -59,7 +65,12 @@ def BinaryCrossEntropy(prediction: Operand, targets: Operand, name: str = "") ->
 def WeightedBinaryCrossEntropy(
     prediction: Operand, targets: Operand, weights: Operand, name: str = ""
 ) -> Function:
-    """The whole minibatch's cross entropy for targets of 0 or 1, with the weights scaled to average 1."""
+    """The weighted cross entropy of predicted probabilities, as one number for the whole minibatch.
+
+    Args:
+        targets: Each is 0 or 1.
+        weights: How much each term counts. They are scaled to average 1.
+    """
     return operation(ops.LOGISTIC, [prediction, targets, weights], name)
 
 
@@ -67,8 +78,8 @@ def _is_column(operand: Operand) -> bool:
     return all(n == 1 for n in shape_of(operand)[1:])
 
 
-def _pairs_up(prediction: Operand, labels: Operand) -> bool:
-    """Whether CNTK's product with the labels is right: of two matrices it would pair all the columns."""
+def _dot_product_fits(prediction: Operand, labels: Operand) -> bool:
+    """Whether CNTK's TransposeTimes with the labels is right. For two matrices it would mix columns."""
     return len(shape_of(labels)) <= 2 and (_is_column(labels) or _is_column(prediction))
 
 
@@ -84,11 +95,17 @@ def CrossEntropyWithSoftmax(prediction: Operand, labels: Operand, name: str) -> 
 def CrossEntropyWithSoftmax(
     prediction: Operand, labels: Operand, axis: Axis | None = None, name: str = ""
 ) -> Function:
-    """The cross entropy of the prediction's softmax along an axis, by default 0. Labels should sum to 1."""
+    """The cross entropy between the labels and the softmax of the prediction: the usual loss of a classifier.
+
+    Args:
+        prediction: The scores before any softmax.
+        labels: One-hot, or any probabilities that sum to 1. They may be sparse.
+        axis: The axis of the classes. By default it is axis 0.
+    """
     along = Axis(0) if axis is None else axis
 
     def body(z: Operand, label: Operand) -> Function:
-        if along == Axis(0) and _pairs_up(prediction, labels):
+        if along == Axis(0) and _dot_product_fits(prediction, labels):
             return Minus(ReduceLogSum(z, along), TransposeTimes(label, z))
         return Minus(ReduceLogSum(z, along), ReduceSum(ElementTimes(label, z), along))
 
@@ -99,7 +116,7 @@ def CrossEntropyWithSoftmax(
 def ClassificationError(prediction: Operand, labels: Operand, axis: Axis, name: str = "") -> Function:
     def body(z: Operand, label: Operand) -> Function:
         one = number(1, prediction)
-        if axis == Axis(0) and _pairs_up(prediction, labels) and _is_column(prediction):
+        if axis == Axis(0) and _dot_product_fits(prediction, labels) and _is_column(prediction):
             return Minus(one, TransposeTimes(label, Hardmax(z)))
         wrong = ReduceSum(NotEqual(label, Equal(z, ReduceMax(z, axis))), axis)
         return ReduceMean(GreaterEqual(wrong, one), ALL_STATIC)
@@ -134,14 +151,24 @@ def ClassificationError(prediction: Operand, labels: Operand, topN: int, name: s
 
 @dispatched
 def ClassificationError(*arguments: Any, **named: Any) -> Any:
-    """1 for each sample whose top class is wrong; with `topN` above 1, the minibatch's count of misses.
+    """1 for each sample whose highest score is not at its label, else 0.
 
-    ClassificationError(prediction, labels, [topN,] [axis,] name)
+    Args:
+        prediction: A score for each class.
+        labels: One-hot.
+        topN: A sample is right if its label is among this many highest scores.
+        axis: The axis of the classes. By default it is axis 0.
+
+    Raises:
+        ValueError: `topN` is below 1, or above 1 with an axis other than 0.
+
+    Warning:
+        With `topN` above 1, the result is one number: the count of wrong samples in the minibatch.
     """
 
 
 def CosineDistance(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """The cosine of the angle between two samples: 1 when they point the same way, 0 if one is all zeros."""
+    """The cosine similarity of two samples: 1 if they point the same way, and 0 if one is all zeros."""
     return operation(distances.COS_DISTANCE, [leftOperand, rightOperand], name)
 
 
@@ -152,6 +179,11 @@ def CosineDistanceWithNegativeSamples(
     numberOfNegativeSamples: int,
     name: str = "",
 ) -> Function:
-    """Each left sample's cosine with its right one, then with those from `shiftWindow` samples further on."""
+    """The cosine of each left sample with its own right sample, and then with those of other samples.
+
+    Args:
+        shiftWindow: How many samples further on in the minibatch the first negative is.
+        numberOfNegativeSamples: How many consecutive samples serve as negatives.
+    """
     counts = map(float_number, (shiftWindow, numberOfNegativeSamples))
     return operation(distances.COS_DISTANCE_WITH_NEGATIVE_SAMPLES, [leftOperand, rightOperand, *counts], name)

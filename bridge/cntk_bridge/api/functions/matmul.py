@@ -40,10 +40,26 @@ def Times(
     inferInputRankToMap: int = -1,
     name: str = "",
 ) -> Function:
-    """The left's first `outputRank` axes stay; its others are summed against the right's leading axes."""
+    """The matrix product. A left operand of shape [m x n] and a right one of shape [n] give [m].
+
+    Args:
+        leftOperand: Usually the weights. Its summed dimensions may be inferred from the right operand.
+        rightOperand: Usually the data, which may be sparse. Its leading axes are summed over, and the rest
+            stay.
+        outputRank: How many leading axes of the left operand stay. The rest are summed over.
+        inferInputRankToMap: If it is 0 or more, and the left operand's last dimension is inferred, that
+            dimension stands for as many axes as leave this many of the right operand's. With -2, the products
+            are also summed over each sequence.
+
+    Raises:
+        ValueError: The shapes do not fit.
+    """
     operands = [leftOperand, rightOperand]
-    rank, kept = operator.index(outputRank), operator.index(inferInputRankToMap)
-    return operation(ops.TIMES, operands, name, outputRank=rank, inferInputRankToMap=kept)
+    attributes = {
+        "outputRank": operator.index(outputRank),
+        "inferInputRankToMap": operator.index(inferInputRankToMap),
+    }
+    return operation(ops.TIMES, operands, name, **attributes)
 
 
 @overload
@@ -58,14 +74,25 @@ def TransposeTimes(leftOperand: Operand, rightOperand: Operand, name: str) -> Fu
 def TransposeTimes(
     leftOperand: Operand, rightOperand: Operand, outputRank: int = 1, name: str = ""
 ) -> Function:
-    """The product with the transpose of a matrix or a vector on the left."""
+    """The matrix product of the left operand's transpose and the right operand.
+
+    Args:
+        leftOperand: A matrix or a vector.
+        outputRank: Must be 1.
+    """
     return operation(
         ops.TRANSPOSE_TIMES, [leftOperand, rightOperand], name, outputRank=operator.index(outputRank)
     )
 
 
 def MatMul(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """ONNX's product, so Times(right, left), for each matrix in the first two axes. The others broadcast."""
+    """ONNX's matrix product, which for two matrices is Times(right, left).
+
+    Operands of more axes are stacks of matrices in their first two axes. The other axes broadcast.
+
+    Raises:
+        ValueError: The left operand's axis 0 does not match the right operand's axis 1.
+    """
     operands = [leftOperand, rightOperand]
     shapes = [*map(shape_of, operands)]
     if max(map(len, shapes)) <= 2:
@@ -92,7 +119,14 @@ def Gemm(
     transB: bool = False,
     name: str = "",
 ) -> Function:
-    """alpha A B + beta C, for matrices A and B that may be transposed first."""
+    """alpha * A * B + beta * C, where A * B is a matrix product.
+
+    Args:
+        transA, transB: Whether that matrix is transposed first.
+
+    Raises:
+        ValueError: A or B is not a matrix, or the shapes do not fit.
+    """
     for matrix in (operandA, operandB):
         if len(shape_of(matrix)) != 2 and not shape_of(matrix).IsUnknown:
             raise ValueError(f"Gemm: {var_of(matrix)} is not a matrix.")

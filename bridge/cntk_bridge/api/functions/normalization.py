@@ -107,9 +107,29 @@ def BatchNormalization(
     disableRegularization: bool = False,
     name: str = "",
 ) -> Function:
-    """Normalises by the minibatch's statistics in training, and by the running ones in evaluation.
+    """Normalises by the minibatch's statistics in training, and by their running averages in evaluation.
 
-    `runningInvStd` holds a variance. Training overwrites the three running values.
+    Args:
+        scale, bias: What the normalised operand is multiplied by, and what is then added. Usually Parameters.
+        runningMean: A Constant for the running mean. Training overwrites it.
+        runningInvStd: A Constant for the running variance, despite its name. Training overwrites it.
+        runningCount: A scalar Constant for the number of samples seen. Training overwrites it.
+        spatial: Whether all the pixels of a channel share their statistics, as after a convolution. Otherwise
+            each element has its own.
+        normalizationTimeConstant: Over about how many samples the running statistics are averaged. A negative
+            number averages all of them equally.
+        blendTimeConstant: Saved with the model. Training always normalises by the minibatch's own statistics.
+        epsilon: Added to the variance.
+        useCuDNNEngine: If false, a spatial `scale` may have any size that divides a sample's, as in CNTK's
+            own engine.
+        disableRegularization: Saved with the model, and has no effect.
+
+    Raises:
+        ValueError: A statistic has the wrong size, or is not a Constant or a Parameter.
+
+    Warning:
+        With the default `normalizationTimeConstant` of 0, evaluation uses the statistics of the last training
+        minibatch alone.
     """
     return operation(
         BATCH_NORMALIZATION,
@@ -133,7 +153,8 @@ def LocalResponseNormalization(
         raise ValueError(f"LocalResponseNormalization of {var_of(operand)}: depthRadius is {depthRadius}.")
 
     # As in CNTK, a window of more than all the channels is cut to that many.
-    channels = (INFERRED, *shape_of(operand))[-1]
+    shape = shape_of(operand)
+    channels = shape[-1] if shape else INFERRED
     window = min(depth, channels) if channels > 0 else depth
 
     def body(x: Operand) -> Function:
@@ -147,8 +168,16 @@ def LocalResponseNormalization(
 
 
 def ImageScaler(operand: Operand, scaler: float, biases: Iterable[float], name: str = "") -> Function:
-    """scaler * x + the bias of each channel."""
-    shifts, shape = [*map(float, biases)], shape_of(operand)
+    """scaler * x + the bias of each channel.
+
+    Args:
+        biases: One for each channel.
+
+    Raises:
+        ValueError: The operand is not an image with that many channels.
+    """
+    shifts = [*map(float, biases)]
+    shape = shape_of(operand)
     if not shifts or not (shape.IsUnknown or (len(shape) == 3 and shape[2] in (len(shifts), INFERRED))):
         raise ValueError(f"ImageScaler: {var_of(operand)} is not an image with {len(shifts)} channels.")
 
@@ -205,15 +234,21 @@ def MeanVarianceNormalization(
 @name_may_come_early
 @dispatched
 def MeanVarianceNormalization(*arguments: Any, **named: Any) -> Any:
-    """(x - mean) / (deviation + epsilon), over each channel of each image or over all its channels.
+    """(x - mean) / (standard deviation + epsilon), with the statistics of each sample by itself.
 
-    MeanVarianceNormalization(operand, [epsilon,] useStatsAcrossChannels, doVarianceScaling, name)
+    Args:
+        useStatsAcrossChannels: Whether the statistics are of the whole sample. Otherwise each channel has its
+            own.
+        doVarianceScaling: If false, the mean is subtracted and nothing is divided.
+
+    Raises:
+        ValueError: `epsilon` is negative, or the operand has no axes.
     """
 
 
 def PerDimMeanVarianceNormalize(
     operand: Operand, mean: Operand | NDArrayView, invStdDev: Operand | NDArrayView, name: str = ""
 ) -> Function:
-    """(x - mean) * invStdDev."""
+    """(x - mean) * invStdDev, with statistics such as ComputeInputPerDimMeansAndInvStdDevs gives."""
     operands = [Constant(x) if isinstance(x, NDArrayView) else x for x in (operand, mean, invStdDev)]
     return block("PerDimMeanVarianceNormalize", operands, lambda x, m, s: ElementTimes(Minus(x, m), s), name)

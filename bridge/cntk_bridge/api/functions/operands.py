@@ -26,13 +26,14 @@ def number(value: float, like: Operand, shape: Iterable[int] = ()) -> Constant:
 
 
 def float_number(value: float, shape: Iterable[int] = ()) -> Constant:
-    """A constant that CNTK makes Float whatever the operands' type, and so has as Float in checkpoints."""
+    """A Float constant, where CNTK makes one whatever the operands' type. Checkpoints must match it."""
     return Constant(shape, DataType.Float, value, CPU)
 
 
 def listed(op_name: str, items: Iterable[Item], what: str = "operands") -> list[Item]:
-    """At least one item."""
-    if not (found := list(items)):
+    """The items as a list, which must not be empty."""
+    found = list(items)
+    if not found:
         raise ValueError(f"{op_name} was given an empty list of {what}.")
     return found
 

@@ -98,10 +98,19 @@ def Pooling(
 @name_may_come_early
 @dispatched
 def Pooling(*arguments: Any, **named: Any) -> Any:
-    """The maximum or the average of each window. One of unknown shape covers all axes but the last.
+    """The maximum or the average of each window of the operand.
 
-    After operand, poolingType and poolingWindowShape come either strides, autoPadding, ceilOutDim,
-    includePad, name; or strides, lowerPad, upperPad, ceilOutDim, includePad, name.
+    Args:
+        poolingWindowShape: The window, such as [2 x 2]. NDShape.Unknown() covers all axes but the last, which
+            is global pooling.
+        strides: How far the window moves along each axis. A list that is too short repeats its last entry.
+        autoPadding: For each axis, whether it is padded so that a stride of 1 keeps its length.
+        lowerPad, upperPad: In place of `autoPadding`, the padding before and after each axis.
+        ceilOutDim: Whether the number of windows along an axis is rounded up, and not down.
+        includePad: Whether padding counts as zeros in an average.
+
+    Raises:
+        ValueError: The window does not fit the operand.
     """
 
 
@@ -144,7 +153,16 @@ def Unpooling(
     autoPadding: Iterable[bool] = (False,),
     name: str = "",
 ) -> Function:
-    """Puts each element where its window of `poolingInput` has its maximum, and 0 elsewhere."""
+    """Undoes max pooling: each element goes where its window had its maximum, and the rest is 0.
+
+    Args:
+        operand: Values with the shape of the pooled result.
+        poolingInput: What was pooled. The result has its shape.
+        UnpoolingType: Must be Max.
+        UnpoolingWindowShape: The window of that pooling.
+        strides: How far the window moves along each axis. A list that is too short repeats its last entry.
+        autoPadding: For each axis, whether it is padded so that a stride of 1 keeps its length.
+    """
     settings = {"poolingType": int(UnpoolingType), "unpoolingWindowShape": NDShape(UnpoolingWindowShape)}
     return operation(UNPOOLING, [operand, poolingInput], name, **settings, **_placement(strides, autoPadding))
 
@@ -157,6 +175,13 @@ def ROIPooling(
     spatialScale: float,
     name: str = "",
 ) -> Function:
-    """Max pools each region (x1, y1, x2, y2), times `spatialScale`, to a grid of `roiOutputShape`."""
+    """Max pools each region of interest of an image to a grid of a fixed size.
+
+    Args:
+        rois: The regions, of shape [4 x regions]. Each is x1, y1, x2, y2.
+        poolingType: Must be Max.
+        roiOutputShape: The grid's width and height.
+        spatialScale: What the regions' coordinates are multiplied by, to give pixels of the operand.
+    """
     settings = {"roiOutputShape": NDShape(roiOutputShape), "spatialScale": float(spatialScale)}
     return operation(ROI_POOLING, [operand, rois], name, poolingType=int(poolingType), **settings)

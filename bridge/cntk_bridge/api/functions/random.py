@@ -61,7 +61,11 @@ def _sampled(op: Op, weights: Operand, count: int, duplicates: bool, seed: int |
 
 
 def Dropout(operand: Operand, dropoutRate: float, seed: int | None = None, name: str = "") -> Function:
-    """In training, zeroes elements at that rate and scales the others up to match; else the identity."""
+    """In training, zeroes elements at random and scales the others up to match. Otherwise it does nothing.
+
+    Args:
+        dropoutRate: The probability that an element is zeroed.
+    """
     return _seeded(ops.DROPOUT, [operand], seed, name, dropoutRate=float(dropoutRate))
 
 
@@ -92,14 +96,14 @@ def NormalRandom(
     seed: int | None = None,
     name: str = "",
 ) -> Function:
-    """Normal values with deviation `scale`, shared by all the samples of a minibatch."""
+    """Normal values with standard deviation `scale`, shared by all the samples of a minibatch."""
     return _shaped(shape, dataType, "normal", [mean, scale], seed, name)
 
 
 def NormalRandomLike(
     operand: Operand, mean: float = 0.0, scale: float = 1.0, seed: int | None = None, name: str = ""
 ) -> Function:
-    """Normal values with deviation `scale`, one for each element of each sample of the operand."""
+    """Normal values with standard deviation `scale`, one for each element of each sample of the operand."""
     return _like([operand], "normal", [mean, scale], seed, name)
 
 
@@ -139,12 +143,24 @@ def BernoulliRandomLike(
 def RandomSample(
     operand: Operand, numSamples: int, allowDuplicates: bool, seed: int | None = None, name: str = ""
 ) -> Function:
-    """One-hot columns for classes that are drawn in proportion to a vector of weights."""
+    """Draws classes in proportion to their weights, and gives a one-hot column for each.
+
+    Args:
+        operand: The weights of the classes: a vector without dynamic axes.
+        numSamples: How many classes are drawn.
+        allowDuplicates: Whether a class may be drawn more than once.
+    """
     return _sampled(sampling.RANDOM_SAMPLE, operand, numSamples, allowDuplicates, seed, name)
 
 
 def RandomSampleInclusionFrequency(
     operand: Operand, numSamples: int, allowDuplicates: bool, seed: int | None = None, name: str = ""
 ) -> Function:
-    """How often each class is expected in a RandomSample; an estimate if there are no duplicates."""
+    """How often each class is expected in a RandomSample. Without duplicates, it is an estimate.
+
+    Args:
+        operand: The weights of the classes: a vector without dynamic axes.
+        numSamples: How many classes are drawn.
+        allowDuplicates: Whether a class may be drawn more than once.
+    """
     return _sampled(sampling.INCLUSION_FREQUENCY, operand, numSamples, allowDuplicates, seed, name)

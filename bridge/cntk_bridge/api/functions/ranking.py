@@ -29,12 +29,32 @@ Number = Callable[[float], Constant]
 
 
 def HitRatioAtK(scores: Operand, labels: Operand, k: int, name: str = "") -> Function:
-    """For each sequence, 1 if its one positive label is among the k best scores. Ties and NaN rank ahead."""
+    """For each sequence, 1 if its positive candidate is among the k highest scores, else 0.
+
+    Args:
+        scores: One for each candidate. The candidates of a group are the time steps of a sequence. One that
+            ties with the positive, or is NaN, ranks ahead of it.
+        labels: 1 for the positive candidate, else 0. Without exactly one positive, the result is NaN.
+        k: How many of the highest scores count.
+
+    Raises:
+        ValueError: An operand is not a sequence of single numbers, or `k` is below 1.
+    """
     return _ranked("HitRatioAtK", scores, labels, k, name or f"HR@{k}", lambda _, number: number(1))
 
 
 def NDCGAtK(scores: Operand, labels: Operand, k: int, name: str = "") -> Function:
-    """For each sequence, 1 / log2(1 + rank) of its one positive label, or 0 if it is not among the k best."""
+    """For each sequence, 1 / log2(1 + rank) of its positive candidate, or 0 if the rank is above k.
+
+    Args:
+        scores: One for each candidate. The candidates of a group are the time steps of a sequence. One that
+            ties with the positive, or is NaN, ranks ahead of it.
+        labels: 1 for the positive candidate, else 0. Without exactly one positive, the result is NaN.
+        k: How many of the highest scores count.
+
+    Raises:
+        ValueError: An operand is not a sequence of single numbers, or `k` is below 1.
+    """
 
     def gain(ahead: Operand, number: Number) -> Operand:
         return ElementDivide(number(math.log(2)), Log(Plus(ahead, number(2))))

@@ -32,17 +32,19 @@ __all__ = [
 
 
 def _primitive(kind: str, operand: Operand, axis: Axis | list[Axis], name: str = "") -> Function:
-    key, axes = ("axisVec", axis) if isinstance(axis, list) else ("axis", [axis])
+    key = "axisVec" if isinstance(axis, list) else "axis"
+    axes = axis if isinstance(axis, list) else [axis]
     keep = ALL not in axes and ALL_STATIC not in axes
     settings = {key: axis, "reductionOpName": kind, "reductionKeepDimensions": keep}
     return operation(ops.REDUCE_ELEMENTS, [operand], name, **settings)
 
 
 def _staged(kind: str, axes: list[Axis], operand: Operand) -> Function:
-    """Over the static axes, then the sequence, which leaves a last axis of length 1, then the batch."""
+    """Reduces the static axes, then the sequence, which leaves a last axis of length 1, then the batch."""
     if ALL in axes or ALL_STATIC in axes:
         return _primitive(kind, operand, axes)
-    static, batch = [x for x in axes if not x.IsDynamic], [x for x in axes if x.IsBatchAxis()]
+    static = [x for x in axes if not x.IsDynamic]
+    batch = [x for x in axes if x.IsBatchAxis()]
 
     def body(x: Operand) -> Function:
         if static:
@@ -72,7 +74,8 @@ def _block(
     name: str,
     **attributes: Any,
 ) -> Function:
-    shape, static = shape_of(operand), [x for x in axes if x.IsStatic]
+    shape = shape_of(operand)
+    static = [x for x in axes if x.IsStatic]
 
     def body(x: Operand) -> Function:
         if keep or not static or ALL in axes or ALL_STATIC in axes:
@@ -108,7 +111,13 @@ def ReduceSum(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Funct
 def ReduceSum(
     operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
 ) -> Function:
-    """The sum along one axis or several."""
+    """The sum along one axis or several.
+
+    Args:
+        axis: Static or dynamic. Axis.AllStaticAxes() reduces each sample, and Axis.AllAxes() the whole
+            minibatch.
+        keepDims: Whether each reduced static axis stays, with length 1.
+    """
     return _reduction("Sum", operand, axis, keepDims, name)
 
 
@@ -124,7 +133,13 @@ def ReduceMean(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Func
 def ReduceMean(
     operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
 ) -> Function:
-    """The mean along one axis or several."""
+    """The mean along one axis or several.
+
+    Args:
+        axis: Static or dynamic. Axis.AllStaticAxes() reduces each sample, and Axis.AllAxes() the whole
+            minibatch.
+        keepDims: Whether each reduced static axis stays, with length 1.
+    """
     return _reduction("Mean", operand, axis, keepDims, name)
 
 
@@ -140,7 +155,13 @@ def ReduceMax(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Funct
 def ReduceMax(
     operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
 ) -> Function:
-    """The maximum along one axis or several. On a tie, each gets the whole gradient."""
+    """The maximum along one axis or several. On a tie, each gets the whole gradient.
+
+    Args:
+        axis: Static or dynamic. Axis.AllStaticAxes() reduces each sample, and Axis.AllAxes() the whole
+            minibatch.
+        keepDims: Whether each reduced static axis stays, with length 1.
+    """
     return _reduction("Max", operand, axis, keepDims, name)
 
 
@@ -156,7 +177,13 @@ def ReduceMin(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Funct
 def ReduceMin(
     operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
 ) -> Function:
-    """The minimum along one axis or several. On a tie, each gets the whole gradient."""
+    """The minimum along one axis or several. On a tie, each gets the whole gradient.
+
+    Args:
+        axis: Static or dynamic. Axis.AllStaticAxes() reduces each sample, and Axis.AllAxes() the whole
+            minibatch.
+        keepDims: Whether each reduced static axis stays, with length 1.
+    """
     return _reduction("Min", operand, axis, keepDims, name)
 
 
@@ -172,7 +199,13 @@ def ReduceProd(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Func
 def ReduceProd(
     operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
 ) -> Function:
-    """The product along one axis or several."""
+    """The product along one axis or several.
+
+    Args:
+        axis: Static or dynamic. Axis.AllStaticAxes() reduces each sample, and Axis.AllAxes() the whole
+            minibatch.
+        keepDims: Whether each reduced static axis stays, with length 1.
+    """
     return _reduction("Prod", operand, axis, keepDims, name)
 
 
@@ -188,18 +221,32 @@ def ReduceLogSum(operand: Operand, axis: Axis | Iterable[Axis], name: str) -> Fu
 def ReduceLogSum(
     operand: Operand, axis: Axis | Iterable[Axis], keepDims: bool = True, name: str = ""
 ) -> Function:
-    """log(sum(exp(x))), without overflow, along one axis or several."""
+    """log(sum(exp(x))), without overflow, along one axis or several.
+
+    Args:
+        axis: Static or dynamic. Axis.AllStaticAxes() reduces each sample, and Axis.AllAxes() the whole
+            minibatch.
+        keepDims: Whether each reduced static axis stays, with length 1.
+    """
     return _reduction("LogSum", operand, axis, keepDims, name)
 
 
 def ReduceL1(operand: Operand, axes: Iterable[Axis], keepDims: bool = True, name: str = "") -> Function:
-    """The sum of the absolute values along the axes."""
+    """The sum of the absolute values along the axes.
+
+    Args:
+        keepDims: Whether each reduced static axis stays, with length 1.
+    """
     along = axes_of("ReduceL1", axes)
     return _block("ReduceL1", lambda x: ReduceSum(Abs(x), along), operand, along, keepDims, name)
 
 
 def ReduceL2(operand: Operand, axes: Iterable[Axis], keepDims: bool = True, name: str = "") -> Function:
-    """The square root of the sum of the squares along the axes."""
+    """The square root of the sum of the squares along the axes.
+
+    Args:
+        keepDims: Whether each reduced static axis stays, with length 1.
+    """
     along = axes_of("ReduceL2", axes)
     return _block("ReduceL2", lambda x: Sqrt(ReduceSumSquare(x, along)), operand, along, keepDims, name)
 
@@ -207,7 +254,11 @@ def ReduceL2(operand: Operand, axes: Iterable[Axis], keepDims: bool = True, name
 def ReduceSumSquare(
     operand: Operand, axes: Iterable[Axis], keepDims: bool = True, name: str = ""
 ) -> Function:
-    """The sum of the squares along the axes."""
+    """The sum of the squares along the axes.
+
+    Args:
+        keepDims: Whether each reduced static axis stays, with length 1.
+    """
     along = axes_of("ReduceSumSquare", axes)
     return _block("ReduceSumSquare", lambda x: ReduceSum(Square(x), along), operand, along, keepDims, name)
 

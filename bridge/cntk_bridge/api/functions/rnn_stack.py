@@ -27,7 +27,19 @@ def OptimizedRNNStack(
     recurrentOp: str = "lstm",
     name: str = "",
 ) -> Function:
-    """Layers of lstm, gru, rnnTanh or rnnReLU, on any device. The weights have cuDNN's layout."""
+    """A stack of recurrent layers as one operation. Unlike CNTK's, it runs on the CPU too.
+
+    Args:
+        operand: A sequence of vectors.
+        weights: One Parameter with all the weights and biases, in cuDNN's layout. Give it two inferred
+            dimensions to have its shape worked out.
+        hiddenSize: The number of units in each layer and direction.
+        bidirectional: Whether each layer also runs backward in time, which doubles the size of its output.
+        recurrentOp: "lstm", "gru", "rnnTanh" or "rnnReLU".
+
+    Raises:
+        ValueError: `recurrentOp` is none of those, or the weights have the wrong size.
+    """
     settings = {
         "hiddenSize": operator.index(hiddenSize),
         "numLayers": operator.index(numLayers),
@@ -43,7 +55,7 @@ def OptimizedRNNStack(
 
 
 def _resize(weights: Var, shape: NDShape) -> None:
-    """As in CNTK, a matrix of another size takes the right shape, while it has only its initial value."""
+    """As in CNTK, weights of the wrong size take the right shape if they still have their initial value."""
     own = weights.signature
     if shape.HasUnboundDimension or shape.TotalSize == own.shape.TotalSize:
         return

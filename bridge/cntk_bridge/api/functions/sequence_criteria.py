@@ -21,15 +21,27 @@ __all__ = [
 
 
 def LabelsToGraph(labels: Operand, name: str = "") -> Function:
-    """Labels for ForwardBackward: a one-hot for each step, with 2 in place of 1 where a label begins."""
+    """Prepares labels for ForwardBackward.
+
+    Args:
+        labels: A one-hot vector for each time step, with 2 in place of 1 where a label begins.
+    """
     return operation(ctc.LABELS_TO_GRAPH, [labels], name)
 
 
 def ForwardBackward(
     graph: Operand, features: Operand, blankTokenId: int, delayConstraint: int, name: str = ""
 ) -> Function:
-    """The CTC loss of unnormalised scores. A label may end up to `delayConstraint` steps late; -1 is any."""
-    blank, delay = operator.index(blankTokenId), operator.index(delayConstraint)
+    """The connectionist temporal classification (CTC) loss, as one number for the minibatch.
+
+    Args:
+        graph: The labels, from LabelsToGraph.
+        features: The scores of the classes at each time step, before any softmax.
+        blankTokenId: The index of the blank class.
+        delayConstraint: How many time steps late a label may end, or -1 for no limit.
+    """
+    blank = operator.index(blankTokenId)
+    delay = operator.index(delayConstraint)
     return operation(ctc.FORWARD_BACKWARD, [graph, features], name, BlankTokenId=blank, DelayConstraint=delay)
 
 
@@ -43,7 +55,17 @@ def EditDistanceError(
     tokensToIgnore: Iterable[int],
     name: str = "",
 ) -> Function:
-    """The edits for each label on the cheapest way from the most likely tokens, times the number of steps."""
+    """The edit distance between the most likely tokens and the labels, as one number for the minibatch.
+
+    It is the number of edits for each label, times the number of time steps, so that a Trainer's average is
+    the error rate.
+
+    Args:
+        substitutionPenalty, deletionPenalty, insertionPenalty: The cost of each kind of edit. They choose the
+        alignment, whose edits are then counted.
+        squashInputs: Whether a run of equal tokens counts as one.
+        tokensToIgnore: Tokens that are left out, such as CTC's blank.
+    """
     penalties = map(float, (substitutionPenalty, deletionPenalty, insertionPenalty))
     return operation(
         edit_distance.EDIT_DISTANCE_ERROR,
@@ -56,12 +78,29 @@ def EditDistanceError(
 
 
 def LambdaRank(prediction: Operand, gains: Operand, groupId: Operand, name: str = "") -> Function:
-    """1 - the groups' mean NDCG, in percent, times the number of samples; the gradient is LambdaRank's."""
+    """The LambdaRank loss for learning to rank.
+
+    Its value is 1 minus the mean NDCG of the groups, in percent, times the number of samples. Its gradient is
+    LambdaRank's.
+
+    Args:
+        prediction: Each item's score.
+        gains: Each item's relevance.
+        groupId: Which group, such as a query, each item belongs to.
+    """
     return operation(ranking.LAMBDA_RANK, [prediction, gains, groupId], name)
 
 
 def NDCGAt1(prediction: Operand, gains: Operand, groupId: Operand, name: str = "") -> Function:
-    """The gain ranked first, as a mean percentage of its group's best, times the number of samples."""
+    """The gain of each group's top-ranked item, as a percentage of the group's highest gain.
+
+    The result is the mean over the groups, times the number of samples.
+
+    Args:
+        prediction: Each item's score.
+        gains: Each item's relevance.
+        groupId: Which group, such as a query, each item belongs to.
+    """
     return operation(ranking.NDCG, [prediction, gains, groupId], name)
 
 
@@ -85,5 +124,9 @@ def LatticeSequenceWithSoftmax(
     gammarWordPenalty: float,
     name: str = "",
 ) -> Function:
-    """Not supported: it always throws."""
+    """Not supported.
+
+    Raises:
+        NotImplementedError: Always.
+    """
     raise NotImplementedError("LatticeSequenceWithSoftmax: training on speech lattices is not supported.")

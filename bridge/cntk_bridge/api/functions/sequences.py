@@ -42,12 +42,15 @@ __all__ = [
 
 
 def ReconcileDynamicAxes(operand: Operand, axesAsOperand: Operand, name: str = "") -> Function:
-    """The operand on another's dynamic axes: repeated along those it lacks, else of the same lengths."""
+    """The operand, on the dynamic axes of `axesAsOperand`.
+
+    It is repeated along an axis that it lacks. If both have a sequence axis, their lengths must be equal.
+    """
     return operation(RECONCILE, [operand, axesAsOperand], name)
 
 
 def SequenceBroadcastAs(operand: Operand, broadcastAs: Operand, name: str = "") -> Function:
-    """Each sequence's one sample of the operand, at every step of `broadcastAs`."""
+    """Repeats an operand that has one sample for each sequence, at every time step of `broadcastAs`."""
     return block("Sequence::BroadcastAs", [operand, broadcastAs], ReconcileDynamicAxes, name)
 
 
@@ -68,14 +71,15 @@ def SequenceIsLast(operand: Operand, name: str = "") -> Function:
 
 
 def SequenceWhere(condition: Operand, name: str = "") -> Function:
-    """The numbers of the steps where the condition is 1, as a new sequence. A 2 gives its step twice."""
+    """The indices of the time steps where the condition is 1, as a sequence. A 2 gives its index twice."""
     return operation(selection.WHERE, [condition], name)
 
 
 def _index(x: Operand, condition: Operand, factors: Sequence[int] | None) -> Function:
     settings = {}
     if factors is not None:
-        if len(pair := whole_numbers(factors)) != 2:
+        pair = whole_numbers(factors)
+        if len(pair) != 2:
             raise ValueError(f"A derived sequence axis takes a scaling and an additive factor, not {pair}.")
         settings[selection.SCALING], settings[selection.ADDITIVE] = pair
     return operation(selection.PACKED_INDEX, [x, operation(selection.WHERE, [condition], "", **settings)], "")
@@ -103,7 +107,13 @@ def SequenceGather(
     newDerivedSequenceAxisScalingAndAdditiveFactor: Sequence[int] | None = None,
     name: str = "",
 ) -> Function:
-    """The steps where the condition is 1. A pair (a, b) names the new axis: a times the length, plus b."""
+    """The time steps of the operand where the condition is 1, as a new sequence.
+
+    Args:
+        condition: 1 or 0 at each time step.
+        newDerivedSequenceAxisScalingAndAdditiveFactor: A pair (a, b), which declares that a sequence of
+            length n becomes one of length a * n + b. Results with the same pair share their sequence axis.
+    """
     factors = newDerivedSequenceAxisScalingAndAdditiveFactor
     return block("Sequence::Gather", [operand, condition], lambda x, c: _gathered(x, c, factors), name)
 
@@ -126,7 +136,13 @@ def SequenceScatter(
     newDerivedSequenceAxisScalingAndAdditiveFactor: Sequence[int] | None = None,
     name: str = "",
 ) -> Function:
-    """The operand's steps, put where the condition is 1, with zeros between: SequenceGather undone."""
+    """Undoes SequenceGather: puts the operand's time steps where the condition is 1, and zeros elsewhere.
+
+    Args:
+        condition: 1 or 0 at each time step.
+        newDerivedSequenceAxisScalingAndAdditiveFactor: A pair (a, b), which declares that a sequence of
+            length n becomes one of length a * n + b. Results with the same pair share their sequence axis.
+    """
 
     def body(x: Operand, c: Operand) -> Function:
         index = _index(c, c, newDerivedSequenceAxisScalingAndAdditiveFactor)
@@ -136,18 +152,24 @@ def SequenceScatter(
 
 
 def SequenceSlice(operand: Operand, beginIndex: int, endIndex: int, name: str = "") -> Function:
-    """A range of steps; a single one loses the axis. Negative indices and an end of 0 count from the end."""
+    """A range of the time steps of each sequence. For a single step, the result has no sequence axis.
+
+    Args:
+        beginIndex: The first time step. A negative one counts from the end.
+        endIndex: One past the last time step. 0 or a negative one counts from the end.
+    """
     begin, end = operator.index(beginIndex), operator.index(endIndex)
     if begin == end == 0:
         return as_function(operand)
 
     def body(x: Operand) -> Function:
-        flags = [
-            Minus(float_number(1), _within(x, index)) if outside else _within(x, index)
-            for index, outside in ((begin, begin > 0), (end, end < 0))
-            if index
-        ]
-        return _gathered(x, reduce(ElementTimes, flags), (int(end <= begin), end - begin))
+        flags = []
+        if begin:
+            flags.append(Minus(float_number(1), _within(x, begin)) if begin > 0 else _within(x, begin))
+        if end:
+            flags.append(Minus(float_number(1), _within(x, end)) if end < 0 else _within(x, end))
+        scaling = 1 if end <= begin else 0  # whether the result's length follows the operand's
+        return _gathered(x, reduce(ElementTimes, flags), (scaling, end - begin))
 
     return block(sequence_slice.BLOCK_NAME, [operand], body, name)
 
@@ -165,7 +187,13 @@ def SequenceLast(operand: Operand, name: str = "") -> Function:
 def SequenceUnpack(
     operand: Operand, paddingValue: float, supressMaskOutput: bool, name: str = ""
 ) -> Function:
-    """The steps as a last static axis, padded to the longest sequence; then a mask of the real ones."""
+    """Turns the sequence axis into a last static axis, padded to the longest sequence.
+
+    Args:
+        paddingValue: What fills the time steps after a sequence's end.
+        supressMaskOutput: Whether to leave out the second output, which is 1 at the real time steps and 0 in
+            the padding.
+    """
     settings = {padding.PADDING: float(paddingValue), padding.NO_MASK: bool(supressMaskOutput)}
     return operation(padding.UNPACK, [operand], name, **settings)
 
@@ -218,12 +246,14 @@ def ToSequence(
 
 @dispatched
 def ToSequence(*arguments: Any, **named: Any) -> Any:
-    """The last static axis as a new sequence axis, cut to the lengths, which may be left out.
+    """Turns the last static axis into a new sequence axis.
 
-    ToSequence(operand, [sequenceLengths,] sequenceAxisNamePrefix, name)
+    Args:
+        sequenceLengths: The length to which each sequence is cut. By default none is cut.
+        sequenceAxisNamePrefix: The start of the new axis's name.
     """
 
 
 def ToSequenceLike(operand: Operand, dynamicAxesLike: Operand, name: str = "") -> Function:
-    """The last static axis as another variable's sequence axis, cut to its lengths."""
+    """Turns the last static axis into the sequence axis of `dynamicAxesLike`, cut to its lengths."""
     return operation(padding.TO_SEQUENCE_LIKE, [operand, dynamicAxesLike], name)

@@ -54,7 +54,16 @@ def Reshape(
     endAxis: Axis = END_STATIC,
     name: str = "",
 ) -> Function:
-    """Reshapes the axes from `beginAxis` up to `endAxis`, by default all. One length may be inferred."""
+    """The same elements in the same column-major order, with another shape.
+
+    Args:
+        newShape: What replaces the axes from `beginAxis` up to `endAxis`. One dimension may be inferred.
+        beginAxis: The first axis that is replaced. By default it is axis 0.
+        endAxis: One past the last axis that is replaced. By default all the rest are.
+
+    Raises:
+        ValueError: The number of elements would change.
+    """
     begin = Axis(0) if beginAxis is None else beginAxis
     return operation(
         shaping.RESHAPE, [operand], name, newShape=NDShape(newShape), beginAxis=begin, endAxis=endAxis
@@ -69,8 +78,14 @@ def Flatten(operand: Operand, name: str) -> Function: ...
 
 @name_may_come_early
 def Flatten(operand: Operand, axis: Axis | None = None, name: str = "") -> Function:
-    """A matrix whose rows are the axes before `axis`, or up to a negative `axis`; by default all."""
-    shape, (given,) = shape_of(operand), axes_of("Flatten", [Axis(-1) if axis is None else axis])
+    """Reshapes the operand into a matrix.
+
+    Args:
+        axis: The axes before this one become the rows, and the others the columns. A negative axis is itself
+            among the rows. By default all axes become the rows.
+    """
+    shape = shape_of(operand)
+    (given,) = axes_of("Flatten", [Axis(-1) if axis is None else axis])
     index = 0 if given == BATCH else given.StaticAxisIndex(False)
     split = index + len(shape) + 1 if index < 0 else index
     if not 0 <= split <= len(shape) or (shape.IsUnknown and index not in (0, -1)):
@@ -89,7 +104,7 @@ def Squeeze(operand: Operand, name: str) -> Function: ...
 
 @name_may_come_early
 def Squeeze(operand: Operand, axis: Iterable[Axis] | None = None, name: str = "") -> Function:
-    """Removes these axes of length 1, or all that have it."""
+    """Removes the given axes, which must have length 1. By default it removes every axis of length 1."""
     settings = {} if axis is None else {"axisVec": list(axis)}
     return operation(shaping.SQUEEZE, [operand], name, **settings)
 
@@ -101,8 +116,10 @@ def ExpandDims(operand: Operand, axis: Axis, name: str = "") -> Function:
 
 def Unsqueeze(operand: Operand, axes: Iterable[Axis], name: str = "") -> Function:
     """Inserts axes of length 1, so that they have these positions in the result."""
-    wanted, shape = axes_of("Unsqueeze", axes), shape_of(operand)
-    rank, indices = len(shape) + len(wanted), [axis.StaticAxisIndex(False) for axis in wanted]
+    wanted = axes_of("Unsqueeze", axes)
+    shape = shape_of(operand)
+    rank = len(shape) + len(wanted)
+    indices = [axis.StaticAxisIndex(False) for axis in wanted]
     places = {i % rank for i in indices if -rank <= i < rank}
     if len(places) < len(wanted) or shape.IsUnknown:
         raise ValueError(f"Unsqueeze: {wanted} are not distinct places for new axes in {var_of(operand)}.")
@@ -129,7 +146,14 @@ def Transpose(operand: Operand, name: str) -> Function: ...
 
 @name_may_come_early
 def Transpose(operand: Operand, permutation: Iterable[Axis] | None = None, name: str = "") -> Function:
-    """Transposes a matrix; or axis i of the result is the operand's axis `permutation[i]`."""
+    """Transposes a matrix, or permutes the axes of any operand.
+
+    Args:
+        permutation: For each axis of the result, the operand's axis that it comes from.
+
+    Raises:
+        ValueError: There is no permutation, and the operand is not a matrix.
+    """
     if permutation is not None:
         return operation(shaping.TRANSPOSE_AXES, [operand], name, axisVec=axes_of("Transpose", permutation))
     if len(shape_of(operand)) != 2 and not shape_of(operand).IsUnknown:
@@ -161,7 +185,17 @@ def Slice(
     strides: Iterable[int] | None = None,
     name: str = "",
 ) -> Function:
-    """A range of each axis. Negative indices, and an end of 0, count from the end. Strides may be < 0."""
+    """A range of each of some axes.
+
+    Args:
+        axis: The axes. Each of the other lists has one entry for each.
+        beginIndex: The first index. A negative one counts from the end.
+        endIndex: One past the last index. 0 or a negative one counts from the end.
+        strides: The distance between the elements that are taken, by default 1. A negative one reverses them.
+
+    Raises:
+        ValueError: A range is not within its axis, or a stride is 0.
+    """
     axes = axes_of("Slice", axis)
     lists: dict[str, list[Any]] = {
         "axis": axes,
@@ -175,7 +209,7 @@ def Slice(
 
 
 def Splice(operands: Iterable[Operand], axis: Axis, name: str = "") -> Function:
-    """Joins the operands along an axis, which may be a new one. The other axes broadcast."""
+    """Concatenates the operands along an axis, which may be a new one. The other axes broadcast."""
     return operation(slicing.SPLICE, listed("Splice", operands), name, axis=axis)
 
 
@@ -187,7 +221,13 @@ def Pad(
     constantValue: float = 0,
     name: str = "",
 ) -> Function:
-    """Adds `head[i]` elements before axis i and `foot[i]` after it."""
+    """Adds elements before and after each axis.
+
+    Args:
+        mode: Whether they are a constant or mirror the operand.
+        head, foot: For every axis, how many are added before it and after it.
+        constantValue: The constant.
+    """
     return operation(
         slicing.PAD,
         [operand],

@@ -86,24 +86,24 @@ def DisableCPUEvalOptimization() -> None:
 
 
 def UseSparseGradientAggregationInDataParallelSGD(enable: bool) -> None:
-    """Has no effect but on what is read back: workers exchange a gradient in the form that it has."""
+    """Has no effect beyond storing the setting: workers exchange a gradient in the form that it has."""
     global _sparse_aggregation
     _sparse_aggregation = bool(enable)
 
 
 def ShouldUseSparseGradientAggregationInDataParallelSGD() -> bool:
-    """The setting that was last made; at first, true."""
+    """What UseSparseGradientAggregationInDataParallelSGD was last given. At first it is true."""
     return _sparse_aggregation
 
 
 def SetDefaultUseMeanGradientValue(value: bool) -> None:
-    """Has no effect but on what is read back, as in CNTK 2.2, the last to have it."""
+    """Has no effect beyond storing the setting, as in CNTK 2.2, the last version to have it."""
     global _mean_gradient
     _mean_gradient = bool(value)
 
 
 def DefaultUseMeanGradientValue() -> bool:
-    """The setting that was last made; at first, false."""
+    """What SetDefaultUseMeanGradientValue was last given. At first it is false."""
     return _mean_gradient
 
 
@@ -133,7 +133,9 @@ def ShouldForceDeterministicAlgorithms() -> bool:
 
 
 def _identity(x: Comparable) -> object:
-    return var_of(x) if isinstance(x, Operand) else NDShape(x) if isinstance(x, list) else x
+    if isinstance(x, Operand):
+        return var_of(x)
+    return NDShape(x) if isinstance(x, list) else x
 
 
 def AreEqual(first: Comparable, second: Comparable) -> bool:
@@ -148,13 +150,17 @@ def AreNotEqual(first: Comparable, second: Comparable) -> bool:
 
 @checked
 def DataTypeName(dataType: DataType) -> str:
-    """Such as "Float"."""
+    """The name of a data type, such as "Float"."""
     return DataType(dataType).name
 
 
 @checked
 def DataTypeSize(dataType: DataType) -> int:
-    """The bytes in one element."""
+    """The number of bytes in one element.
+
+    Raises:
+        ValueError: The type is Unknown or UChar.
+    """
     if dataType not in _SIZES:
         raise ValueError(f"DataType.{DataTypeName(dataType)} has no size.")
     return _SIZES[dataType]
@@ -162,13 +168,13 @@ def DataTypeSize(dataType: DataType) -> int:
 
 @checked
 def DeviceKindName(deviceKind: DeviceKind) -> str:
-    """Either "CPU" or "GPU"."""
+    """The name of a kind of device: "CPU" or "GPU"."""
     return DeviceKind(deviceKind).name
 
 
 @checked
 def VariableKindName(variableKind: VariableKind) -> str:
-    """Such as "Parameter"."""
+    """The name of a kind of variable, such as "Parameter"."""
     return VariableKind(variableKind).name
 
 

@@ -26,7 +26,8 @@ _CLASSES = {
 
 def _by_name(function: str, order: str, arguments: Sequence[Any]) -> dict[str, Any]:
     """C#'s overloads keep one order and leave parameters out, so each argument is known by its class."""
-    names, found = iter(order.split()), {}
+    names = iter(order.split())
+    found = {}
     for argument in arguments:
         name = next((x for x in names if _takes(_CLASSES[x], argument)), None)
         if name is None:
@@ -83,7 +84,14 @@ def InputVariable(
 
 
 def InputVariable(*arguments: Any, **named: Any) -> Variable:
-    """InputVariable(shape, [isSparse,] dataType, [needsGradient,] [name,] [dynamicAxes])."""
+    """A variable that is given a Value on each call.
+
+    Args:
+        shape: The shape of one sample.
+        isSparse: Whether it takes sparse data, such as one-hot indices.
+        needsGradient: Whether gradients are computed for it.
+        dynamicAxes: The batch axis, and at most one sequence axis. By default it has both.
+    """
     given = _by_name("InputVariable", "shape isSparse dataType needsGradient name dynamicAxes", arguments)
     return Variable.InputVariable(**given, **named)
 
@@ -106,7 +114,10 @@ def PlaceholderVariable(name: str) -> Variable: ...
 
 
 def PlaceholderVariable(*arguments: Any, **named: Any) -> Variable:
-    """PlaceholderVariable([shape,] [dataType,] [name,] [dynamicAxes]); what is left out stays open."""
+    """A variable to be replaced later, by ReplacePlaceholders or Clone.
+
+    A shape, a type or dynamic axes that are left out are taken from the replacement.
+    """
     return _placeholder(
         **_by_name("PlaceholderVariable", "shape dataType name dynamicAxes", arguments), **named
     )

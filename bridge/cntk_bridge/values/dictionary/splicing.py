@@ -1,6 +1,6 @@
 """Takes large arrays out of a serialised message, or puts them in, so that protobuf never holds them.
 
-It would copy each three times, into memory that is new to the process. Only the lengths of the fields around
+Protobuf would copy each of them three times. Only the lengths of the fields around
 an array are touched here. Whatever looks wrong is left as it is, for protobuf to refuse.
 """
 
@@ -12,7 +12,7 @@ from typing import Any
 
 Part = bytes | memoryview
 
-_NUMBER, _SIZED = 0, 2  # the wire types that are found beside an array
+_VARINT, _LENGTH_DELIMITED = 0, 2  # the wire types that are found beside an array
 _LONGEST_HEAD = 20
 _DEEPEST = 100
 
@@ -31,35 +31,41 @@ class Splicer:
         at = start
         while at < end and depth < _DEEPEST:
             head = self.read(at, min(_LONGEST_HEAD, end - at))
-            tag, tag_size = _number(head, 0)
-            size, head_size = _number(head, tag_size)
-            field, body = descriptor.fields_by_number.get(tag >> 3), at + head_size
-            if field and tag & 7 == _NUMBER:
+            tag, tag_size = _read_varint(head, 0)
+            size, head_size = _read_varint(head, tag_size)
+            field = descriptor.fields_by_number.get(tag >> 3)
+            wire_type = tag & 7
+            body = at + head_size
+            if field and wire_type == _VARINT:
                 at = body
                 continue
-            if not field or tag & 7 != _SIZED or body + size > end:
+            if not field or wire_type != _LENGTH_DELIMITED or body + size > end:
                 break
             if self.wanted(body, size) and (field.message_type or descriptor.name == "Packed"):
                 if field.message_type:
                     inner = self.parts(field.message_type, body, body + size, depth + 1)
                 else:
                     inner = [self.replacement(body, size)]
-                parts += self.read(start, at + tag_size - start), _encoded(sum(map(len, inner))), *inner
+                parts += self.read(start, at + tag_size - start), _varint(sum(map(len, inner))), *inner
                 start = body + size
             at = body + size
         return [*parts, self.read(start, end - start)]
 
 
-def _number(data: bytes, start: int) -> tuple[int, int]:
-    """A number of seven bits to a byte, and where it ends; beyond the data if it does not."""
+def _read_varint(data: bytes, start: int) -> tuple[int, int]:
+    """A varint's value and where it ends. If it is cut short, the end lies beyond any message."""
     value = 0
-    for end, byte in enumerate(data[start:], start + 1):
-        value |= (byte & 127) << 7 * (end - start - 1)
+    for index, byte in enumerate(data[start:]):
+        value |= (byte & 127) << (7 * index)
         if byte < 128:
-            return value, end
+            return value, start + index + 1
     return value, 1 << 62
 
 
-def _encoded(number: int) -> bytes:
-    shifts = range(0, max(number.bit_length(), 1), 7)
-    return bytes(number >> shift & 127 | 128 * (shift != shifts[-1]) for shift in shifts)
+def _varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number >= 128:
+        encoded.append(number & 127 | 128)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)

@@ -67,12 +67,20 @@ def copied(value: Any) -> Any:
 
 
 class DictionaryValue(Boxed):
-    """One value of a CNTKDictionary. `valueType` converts a number to Int, SizeT, Float or Double."""
+    """One value of a CNTKDictionary. In Python, a plain value serves as well."""
 
     __slots__ = ()
     Type: ClassVar[type[ValueType]] = ValueType
 
     def __init__(self, value: object = None, valueType: ValueType | None = None) -> None:
+        """Hold a copy of a value.
+
+        Args:
+            valueType: The type to convert a number to: Int, SizeT, Float or Double.
+
+        Raises:
+            TypeError: A CNTKDictionary cannot hold such a value.
+        """
         if valueType is not None and (type(valueType) is not ValueType or valueType not in _NUMBERS):
             raise TypeError(f"valueType must be Int, SizeT, Float or Double, not {valueType!r}.")
         self.value = copied(value) if valueType is None else _NUMBERS[valueType](value)
@@ -80,13 +88,18 @@ class DictionaryValue(Boxed):
     @staticmethod
     @checked
     def TypeName(type: ValueType) -> str:
-        """Such as "SizeT"."""
+        """The name of a type of value, such as "SizeT"."""
         return ValueType(type).name.rstrip("_")
 
     @staticmethod
     @checked
     def Load(filename: str | os.PathLike[str]) -> DictionaryValue:
-        """Read a file that Save wrote."""
+        """Read a file that Save wrote.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: It is damaged, or is not in CNTK's format.
+        """
         from cntk_bridge.values.dictionary.codec import load
 
         return DictionaryValue(load(filename, "DictionaryValue"))
@@ -113,17 +126,18 @@ class DictionaryValue(Boxed):
     def __repr__(self) -> str:
         return f"DictionaryValue({self.value!r})"
 
-    # Last, as from here on this name means the method.
+    # This comes last because it hides the class ValueType from the annotations below it.
     def ValueType(self) -> ValueType:
         """The type of what it holds."""
         return value_type(self.value)
 
 
 class CNTKDictionary(dict[str, Any]):
-    """Settings by name, such as an initialiser's or a checkpoint's. It is a dict of plain values.
+    """Values by name, such as the settings of an initialiser or the contents of a checkpoint.
 
-    In a file, int and SizeT are CNTK's int and size_t; numpy.float32 and float are its float and double.
-    A value can also be None, a bool, str, NDShape, Axis or NDArrayView, or a list or dict of values.
+    A value is a bool, a number, a string, an NDShape, an Axis, an NDArrayView, or a list or dictionary of
+    values. In Python it is a dict of plain values, where int and SizeT are saved as CNTK's int and size_t,
+    and numpy.float32 and float as its float and double.
     """
 
     def __init__(
@@ -138,7 +152,12 @@ class CNTKDictionary(dict[str, Any]):
     @staticmethod
     @checked
     def Load(filename: str | os.PathLike[str]) -> CNTKDictionary:
-        """Read a file that holds a dictionary, as every model and checkpoint does."""
+        """Read a file that holds a dictionary, as every model and checkpoint does.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: It is damaged, or is not in CNTK's format.
+        """
         from cntk_bridge.values.dictionary.codec import load
 
         loaded: CNTKDictionary = load(filename, dictionary=CNTKDictionary)
@@ -153,7 +172,11 @@ class CNTKDictionary(dict[str, Any]):
 
     @checked
     def Add(self, key: str | Mapping[str, object], value: object = None) -> None:
-        """Add(key, value) sets one entry. Add(other) adds another's entries, whose keys must all be new."""
+        """Set one entry to a copy of a value, or add copies of all the entries of another dictionary.
+
+        Raises:
+            ValueError: The other dictionary has a key that this one has too.
+        """
         if isinstance(key, str):
             self[key] = copied(value)
         elif value is not None:
@@ -165,7 +188,11 @@ class CNTKDictionary(dict[str, Any]):
 
     @checked
     def Equal(self, other: Mapping[str, object]) -> CNTKDictionary:
-        """Replace its entries with copies of another's, and return it. AreEqual is what compares."""
+        """Replace its entries with copies of another's, and return it.
+
+        Warning:
+            This assigns, as it does in CNTK. To compare, use AreEqual.
+        """
         entries = copied(other)
         self.clear()
         self.update(entries)

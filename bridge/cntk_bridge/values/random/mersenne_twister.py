@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.compiler.ir.dtypes import INT64, PTR
+from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.jit.llvm import LlvmFunction, Memory
 from cntk_bridge.jit.loader import compiled
 
@@ -42,7 +43,7 @@ class Twister:
     def draw(self, count: int) -> NDArray[np.uint64]:
         """The next draws."""
         spare = len(self._spare)
-        blocks = max(-((spare - count) // _WORDS), 0)
+        blocks = max(ceil_div(count - spare, _WORDS), 0)
         draws = np.empty(spare + blocks * _WORDS, np.uint64)
         draws[:spare] = self._spare
         _generator()(self._state, draws[spare:], blocks)

@@ -32,7 +32,9 @@ def next_seed() -> int:
     """The seed for something random that was given none."""
     global _seed
     with _seed_lock:
-        taken, _seed = _seed, _seed + (not _seed_fixed)
+        taken = _seed
+        if not _seed_fixed:
+            _seed += 1
     return taken
 
 
@@ -53,12 +55,17 @@ def _set_seed(value: int, fixed: bool) -> None:
 
 
 def ResetRandomSeed(value: int = 0) -> None:
-    """Count the automatic seeds from this value on."""
+    """Restart the automatic seeds at this value. Whatever is random and has no seed takes the next."""
     _set_seed(value, False)
 
 
 def SetFixedRandomSeed(value: int) -> None:
-    """Give this seed to everything that is given none."""
+    """Give this one seed to every random initialiser and operation that has none.
+
+    Warning:
+        Parameters of equal shapes and initialisers then start with equal values. ResetRandomSeed gives
+        repeatable runs without that.
+    """
     _set_seed(value, True)
 
 
@@ -73,7 +80,11 @@ def GetRandomSeed() -> int:
 
 
 def GenerateRandomSeed(perWorkerLocalValue: bool = False) -> int:
-    """Take the next automatic seed."""
+    """Take the next automatic seed.
+
+    Args:
+        perWorkerLocalValue: Has no effect.
+    """
     return next_seed()
 
 
@@ -99,7 +110,8 @@ def normal(
         raise ValueError(
             f"Normal values need a finite mean and a positive deviation, not {mean} and {deviation}."
         )
-    stream, done = normals(Twister(checked_seed(seed)), min(count + 64, _CHUNK)), 0
+    stream = normals(Twister(checked_seed(seed)), min(count + 64, _CHUNK))
+    done = 0
     while done < count:
         part = (next(stream) * float(spread) + float(centre)).astype(values.dtype, copy=False)
         if reach < math.inf:
