@@ -13,7 +13,7 @@ from cntk_bridge.backends.base import Array
 from cntk_bridge.graph.nodes import Signature, Var
 from cntk_bridge.ops.lowering_context import Axes
 from cntk_bridge.values.axis import BATCH
-from cntk_bridge.values.device import DeviceDescriptor, checked
+from cntk_bridge.values.device import DeviceDescriptor, checked_device
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.value import Value
@@ -68,7 +68,7 @@ def _dense(view: NDArrayView, device: DeviceDescriptor) -> Array:
     # Host data can go to any device, but never straight from memory that this run may update.
     storage = view.storage
     if storage.resident or (storage.device is not device and type(storage.array) is not np.ndarray):
-        return view.DeepClone(checked(device)).flat
+        return view.DeepClone(checked_device(device)).flat
     return view.flat
 
 

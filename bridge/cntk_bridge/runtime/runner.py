@@ -22,7 +22,7 @@ from cntk_bridge.runtime.fetching import fetch
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.plan import Plan
 from cntk_bridge.runtime.plan_cache import PlanCache, Request
-from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
+from cntk_bridge.values.device import CPU, DeviceDescriptor, checked_device
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.shape import INFERRED, NDShape
 from cntk_bridge.values.value import Value
@@ -112,7 +112,7 @@ class Runner:
         if key := self._keys.get(cache_key):
             return tuple.__new__(FedBatch, (key, device, arrays))  # half the cost of FedBatch(...)
         batch = FedBatch(
-            PlanKey(*describe(self.arguments, values), self._batches, {}), checked(device), arrays
+            PlanKey(*describe(self.arguments, values), self._batches, {}), checked_device(device), arrays
         )
         if any(var.signature.shape.HasInferredDimension for var in self.arguments):
             self._fix_inferred(batch.key.fed)
@@ -192,7 +192,7 @@ class Runner:
     def bound(self, batch: FedBatch, variant: Hashable) -> Bound:
         (_, metadata, _, runs), device, _ = batch
         if (device, variant) not in runs:
-            plan = self._plan(batch.key, checked(device).hardware, variant)
+            plan = self._plan(batch.key, checked_device(device).hardware, variant)
             layouts = map(batch.key.layout, self._fetched)
             wrappers = [x.wrapper(layout, device) for x, layout in zip(plan.outputs, layouts, strict=False)]
             runs[device, variant] = Bound(plan, *plan.derive(metadata), wrappers)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from cntk_bridge.backends.base import Backend
 from cntk_bridge.backends.cpu.backend import CpuBackend
-from cntk_bridge.values import arguments
+from cntk_bridge.values.arguments import checked
 
 
 class DeviceKind(IntEnum):
@@ -59,7 +59,7 @@ class DeviceDescriptor:
         return CudaBackend(self._number)
 
     @staticmethod
-    @arguments.checked
+    @checked
     def GPUDevice(deviceId: int) -> DeviceDescriptor:
         """A GPU by its CUDA number. With CNTK_BRIDGE_DEVICE=cpu it computes on the CPU.
 
@@ -103,7 +103,7 @@ class DeviceDescriptor:
         return cls._default
 
     @classmethod
-    @arguments.checked
+    @checked
     def TrySetDefaultDevice(cls, newDefaultDevice: DeviceDescriptor, acquireDeviceLock: bool = False) -> bool:
         """Choose the default device.
 
@@ -128,10 +128,10 @@ class DeviceDescriptor:
         return True
 
     @classmethod
-    @arguments.checked
+    @checked
     def SetExcludedDevices(cls, excluded: Iterable[DeviceDescriptor]) -> None:
         """Keep devices from becoming the default."""
-        cls._excluded = frozenset(map(checked, excluded))
+        cls._excluded = frozenset(map(checked_device, excluded))
 
     def IsLocked(self) -> bool:
         """False: no process reserves a device."""
@@ -156,14 +156,14 @@ class DeviceDescriptor:
 CPU = DeviceDescriptor.CPUDevice = DeviceDescriptor(DeviceKind.CPU, 0)
 
 
-def checked(device: object) -> DeviceDescriptor:
+def checked_device(device: object) -> DeviceDescriptor:
     if not isinstance(device, DeviceDescriptor):
         raise TypeError(f"Expected a DeviceDescriptor, not {device!r}.")
     return device
 
 
 def or_default(device: DeviceDescriptor | None) -> DeviceDescriptor:
-    return DeviceDescriptor.UseDefaultDevice() if device is None else checked(device)
+    return DeviceDescriptor.UseDefaultDevice() if device is None else checked_device(device)
 
 
 def _cpu_only() -> bool:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cntk_bridge.values import arguments, creation, extraction, packing
+from cntk_bridge.values import creation, extraction, packing
+from cntk_bridge.values.arguments import checked
 from cntk_bridge.values.arrays import ArrayData, Joined, real_numbers
-from cntk_bridge.values.device import CPU, DeviceDescriptor, checked
+from cntk_bridge.values.device import CPU, DeviceDescriptor, checked_device
 from cntk_bridge.values.layout import Layout, Numbers, divided_shape, fitted_sample
 from cntk_bridge.values.mask import NDMask
 from cntk_bridge.values.mblayout import MBLayout
@@ -665,7 +666,7 @@ class Value:
         else:
             sequences[:] = self.GetDenseData(outputVariable, dataType=dataType)
 
-    @arguments.checked
+    @checked
     def Decimate(self, rank: int, workers: int, by: MBLayout | None = None) -> Value | None:
         """A copy of one worker's share of the sequences, or null if it has none.
 
@@ -805,7 +806,7 @@ def _device_and_read_only(
         raise TypeError(f"Value.{method} does not take {', '.join(map(repr, [*more, *unknown]))}.")
     if device is None:
         raise TypeError(f"Value.{method} needs a device after the data.")
-    return checked(device), as_flag("readOnly", readOnly)
+    return checked_device(device), as_flag("readOnly", readOnly)
 
 
 def _in_range(buffer: Any, dataStart: int, dataSize: int, *rest: Any, **named: Any) -> tuple[Any, ...]:

@@ -13,10 +13,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.base import Array
-from cntk_bridge.values import arguments
-from cntk_bridge.values.arguments import check
+from cntk_bridge.values.arguments import check, checked
 from cntk_bridge.values.arrays import ArrayData, whole_numbers
-from cntk_bridge.values.device import CPU, DeviceDescriptor, checked, or_default
+from cntk_bridge.values.device import CPU, DeviceDescriptor, checked_device, or_default
 from cntk_bridge.values.half import float16
 from cntk_bridge.values.random import streams
 from cntk_bridge.values.shape import NDShape
@@ -130,19 +129,19 @@ class NDArrayView:
         match arguments:
             case (DataType() as kind, dimensions, device):
                 shape = NDShape.CreateNDShape(dimensions)
-                storage = _zeros(shape, kind, StorageFormat.Dense, checked(device))
+                storage = _zeros(shape, kind, StorageFormat.Dense, checked_device(device))
             case (DataType() as kind, StorageFormat() as storage_format, dimensions, device):
                 shape = NDShape.CreateNDShape(dimensions)
-                storage = _zeros(shape, kind, storage_format, checked(device))
+                storage = _zeros(shape, kind, storage_format, checked_device(device))
             case (dimensions, data, *count, device) if len(count) < 2:
                 shape = NDShape.CreateNDShape(dimensions)
-                storage = _dense(shape, data, dataType, checked(device), *map(_count, count))
+                storage = _dense(shape, data, dataType, checked_device(device), *map(_count, count))
                 if isinstance(data, Storage) and storage is not data:
                     readOnly = False  # in C#, the copy that a GPU gets is writable whatever was asked
             case (dimensions, starts, rows, data, *count, device) if len(count) < 2:
                 shape = NDShape.CreateNDShape(dimensions)
                 columns = _csc(shape, starts, rows, data, dataType or type_of(data), *map(_count, count))
-                storage = Storage(columns, checked(device))
+                storage = Storage(columns, checked_device(device))
             case _:
                 raise TypeError(f"No NDArrayView constructor takes these {len(arguments)} arguments.")
         self.storage = storage
@@ -161,7 +160,7 @@ class NDArrayView:
         return view
 
     @staticmethod
-    @arguments.checked
+    @checked
     def RandomUniform(
         shape: Iterable[int],
         rangeBegin: float,
@@ -177,7 +176,7 @@ class NDArrayView:
         return NDArrayView.over(Storage(values, or_default(device)), shape)
 
     @staticmethod
-    @arguments.checked
+    @checked
     def RandomNormal(
         shape: Iterable[int],
         mean: float,
@@ -320,7 +319,7 @@ class NDArrayView:
             device, readOnly = None, device
         if readOnly is None:
             readOnly = self._read_only and device is None
-        device = self.Device if device is None else checked(device)
+        device = self.Device if device is None else checked_device(device)
         if self.IsSparse:
             return NDArrayView.over(Storage(self.sparse, device), self._shape, readOnly)
         storage = Storage.allocate(self.flat.size, self.DataType, device)
@@ -344,7 +343,7 @@ class NDArrayView:
             raise ValueError(f"Shapes {self._shape} and {shape} differ in size.")
         return NDArrayView.over(self.storage, shape, self._read_only, self._offset)
 
-    @arguments.checked
+    @checked
     def SliceView(
         self, startOffset: Iterable[int], extent: Iterable[int], readOnly: bool = False
     ) -> NDArrayView:
@@ -386,7 +385,7 @@ class NDArrayView:
 
     def ChangeDevice(self, device: DeviceDescriptor) -> None:
         """Move the storage, for all the views that share it."""
-        self.storage.move(checked(device))
+        self.storage.move(checked_device(device))
 
     def AsString(self) -> str:
         """The shape and the device."""
