@@ -123,7 +123,11 @@ class NDShape(tuple[int, ...]):
 
     @checked
     def SubShape(self, beginAxisId: int = 0, endAxisId: int | None = None) -> NDShape:
-        """The axes from `beginAxisId` up to, but not including, `endAxisId`."""
+        """The axes from `beginAxisId` up to, but not including, `endAxisId`.
+
+        Raises:
+            ValueError: They are not a range of this shape's axes.
+        """
         end = len(self) if endAxisId is None else endAxisId
         if not 0 <= beginAxisId <= end <= len(self):
             raise ValueError(f"Axes {beginAxisId} to {end} are not within shape {self}.")

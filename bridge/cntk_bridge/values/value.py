@@ -658,7 +658,13 @@ class Value:
         *,
         dataType: DataType | None = None,
     ) -> None:
-        """Refill a list with the result of GetDenseData or, given no element type, of GetOneHotData."""
+        """Refill a list with the sequences: an older form of GetDenseData and GetOneHotData.
+
+        Given an element type, it gives dense data, and otherwise one-hot indices.
+
+        Args:
+            sequences: The list, whose earlier items are removed.
+        """
         if not isinstance(sequences, list):
             raise TypeError(f"Expected a list to fill, not {type(sequences).__name__}.")
         if dataType is None:

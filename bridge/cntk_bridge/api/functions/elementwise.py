@@ -189,17 +189,38 @@ def StopGradient(operand: Operand, name: str = "") -> Function:
 
 
 def Plus(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """The elementwise sum. The operands broadcast, aligned at axis 0."""
+    """The elementwise sum.
+
+    The shapes are aligned at axis 0. An axis that has length 1, or is missing, is repeated to match the
+    other's.
+
+    Raises:
+        ValueError: The shapes or the dynamic axes do not match, even so.
+    """
     return operation(ops.PLUS, [leftOperand, rightOperand], name)
 
 
 def Minus(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """The elementwise difference. The operands broadcast, aligned at axis 0."""
+    """The elementwise difference.
+
+    The shapes are aligned at axis 0. An axis that has length 1, or is missing, is repeated to match the
+    other's.
+
+    Raises:
+        ValueError: The shapes or the dynamic axes do not match, even so.
+    """
     return operation(ops.MINUS, [leftOperand, rightOperand], name)
 
 
 def ElementTimes(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Function:
-    """The elementwise product. The operands broadcast, aligned at axis 0."""
+    """The elementwise product.
+
+    The shapes are aligned at axis 0. An axis that has length 1, or is missing, is repeated to match the
+    other's.
+
+    Raises:
+        ValueError: The shapes or the dynamic axes do not match, even so.
+    """
     return operation(ops.ELEMENT_TIMES, [leftOperand, rightOperand], name)
 
 
@@ -251,7 +272,7 @@ def NotEqual(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Fun
 
 
 def ElementSelect(condition: Operand, thenOperand: Operand, elseOperand: Operand, name: str = "") -> Function:
-    """`thenOperand` where the condition is not 0, else `elseOperand`."""
+    """For each element, `thenOperand` where the condition is not 0, else `elseOperand`. They broadcast."""
     return operation(ops.SELECT, [condition, thenOperand, elseOperand], name)
 
 

@@ -39,7 +39,7 @@ __all__ = [
 
 
 def SquaredError(prediction: Operand, targets: Operand, name: str = "") -> Function:
-    """The sum of the squared differences in each sample."""
+    """The sum of the squared differences: one number, with no static axes, for each sample."""
     return block(
         "SquaredError", [prediction, targets], lambda a, b: ReduceSum(Square(Minus(a, b)), ALL_STATIC), name
     )

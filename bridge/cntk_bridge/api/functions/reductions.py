@@ -264,10 +264,18 @@ def ReduceSumSquare(
 
 
 def Argmax(operand: Operand, axis: Axis, name: str = "") -> Function:
-    """The index of the first maximum along an axis."""
+    """The index of the first maximum along an axis.
+
+    Returns:
+        The indices, counted from 0, in the operand's data type. The axis stays, with length 1.
+    """
     return _primitive("Argmax", operand, axis, name)
 
 
 def Argmin(operand: Operand, axis: Axis, name: str = "") -> Function:
-    """The index of the first minimum along an axis."""
+    """The index of the first minimum along an axis.
+
+    Returns:
+        The indices, counted from 0, in the operand's data type. The axis stays, with length 1.
+    """
     return _primitive("Argmin", operand, axis, name)

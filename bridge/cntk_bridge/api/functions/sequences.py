@@ -175,12 +175,12 @@ def SequenceSlice(operand: Operand, beginIndex: int, endIndex: int, name: str = 
 
 
 def SequenceFirst(operand: Operand, name: str = "") -> Function:
-    """The first step of each sequence."""
+    """The first time step of each sequence. The result has no sequence axis."""
     return SequenceSlice(operand, 0, 1, name)
 
 
 def SequenceLast(operand: Operand, name: str = "") -> Function:
-    """The last step of each sequence."""
+    """The last time step of each sequence. The result has no sequence axis."""
     return SequenceSlice(operand, -1, 0, name)
 
 
@@ -211,12 +211,12 @@ def reduced_sequence(kind: str, operand: Operand, name: str = "") -> Function:
 
 
 def SequenceReduceSum(operand: Operand, name: str = "") -> Function:
-    """The sum over the steps of each sequence."""
+    """The sum over the time steps of each sequence. The result has no sequence axis."""
     return reduced_sequence("Sum", operand, name)
 
 
 def SequenceReduceMax(operand: Operand, name: str = "") -> Function:
-    """Each element's maximum over the steps of each sequence."""
+    """Each element's maximum over the time steps of each sequence. The result has no sequence axis."""
     return reduced_sequence("Max", operand, name)
 
 

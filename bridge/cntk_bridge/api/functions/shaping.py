@@ -209,7 +209,14 @@ def Slice(
 
 
 def Splice(operands: Iterable[Operand], axis: Axis, name: str = "") -> Function:
-    """Concatenates the operands along an axis, which may be a new one. The other axes broadcast."""
+    """Concatenates the operands along an axis. The other axes broadcast.
+
+    Args:
+        axis: A static axis. One beyond the operands' last axis is a new one, along which they are stacked.
+
+    Raises:
+        ValueError: There are no operands, or their other axes do not broadcast.
+    """
     return operation(slicing.SPLICE, listed("Splice", operands), name, axis=axis)
 
 
