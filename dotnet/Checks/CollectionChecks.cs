@@ -100,7 +100,8 @@ internal static class CollectionChecks
 
     public static void MapsRejectMissingAndRepeatedKeys()
     {
-        (Variable a, Variable b) = (Input(1, "a"), Input(1, "b"));
+        Variable a = Input(1, "a");
+        Variable b = Input(1, "b");
         var map = new UnorderedMapVariableVariable { { a, b } };
         var copy = new UnorderedMapVariableVariable(map) { [b] = a };
         Throws<ArgumentOutOfRangeException>(() => _ = map[b]);
@@ -123,7 +124,8 @@ internal static class CollectionChecks
         Equal((1u, 0.25), (first.first, first.second));
         Equal((0u, 0.0), (new PairSizeTDouble().first, new PairSizeTDouble().second));
 
-        (Parameter w, Variable x) = (Weights(), Input(2));
+        Parameter w = Weights();
+        Variable x = Input(2);
         var schedule = new TrainingParameterScheduleDouble(new VectorPairSizeTDouble { first, second }, 1, 1);
         Learner learner = CNTKLib.SGDLearner(new ParameterVector { w }, schedule);
         Function loss = CNTKLib.Square(CNTKLib.Minus(w, x));

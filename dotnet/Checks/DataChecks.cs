@@ -79,7 +79,8 @@ internal static class DataChecks
 
     public static void ATrainerUpdatesItsParameter()
     {
-        (Parameter w, Variable x) = (Weights(value: 1), Input(2));
+        Parameter w = Weights(value: 1);
+        Variable x = Input(2);
         Trainer trainer = Fit(w, x, 0.25);
         True(trainer.TrainMinibatch(new Dictionary<Variable, Value> { [x] = Value.CreateBatch(Shape(2), [3f, 5f], Cpu) }, false, Cpu));
         Equal((20.0, 1u), (trainer.PreviousMinibatchLossAverage(), trainer.PreviousMinibatchSampleCount()));

@@ -29,8 +29,11 @@ internal static class FileChecks
     public static void ACheckpointResumesTraining() => InFolder(folder =>
     {
         string path = Path.Combine(folder, "checkpoint");
-        (Parameter w, Parameter fresh, Variable x) = (Weights(), Weights(value: 0), Input(2));
-        (Trainer first, Trainer second) = (Fit(w, x, 0.25), Fit(fresh, x, 0.25));
+        Parameter w = Weights();
+        Parameter fresh = Weights(value: 0);
+        Variable x = Input(2);
+        Trainer first = Fit(w, x, 0.25);
+        Trainer second = Fit(fresh, x, 0.25);
         first.TrainMinibatch(new Dictionary<Variable, Value> { [x] = Value.CreateBatch(Shape(2), [3f, 5f], Cpu) }, false, Cpu);
         var state = new CNTKDictionary();
         state.Add("epoch", new DictionaryValue(7u));
@@ -54,7 +57,8 @@ internal static class FileChecks
 
     public static void ClonesShareCopyOrFreeze()
     {
-        (Parameter w, Variable hole) = (Weights(), CNTKLib.PlaceholderVariable("hole"));
+        Parameter w = Weights();
+        Variable hole = CNTKLib.PlaceholderVariable("hole");
         Function layer = CNTKLib.ElementTimes(w, hole);
         Function[] clones = [.. new[] { ParameterCloningMethod.Share, ParameterCloningMethod.Clone, ParameterCloningMethod.Freeze }
             .Select(method => layer.Clone(method, new Dictionary<Variable, Variable> { [hole] = Input(2) }))];

@@ -1,6 +1,6 @@
 namespace Checks;
 
-/// <summary>What needs a process of its own. Each returns the exit code.</summary>
+/// <summary>Checks that need a process of their own. Each returns the exit code.</summary>
 internal static class Scenarios
 {
     public static int PrintSignatures()
@@ -87,10 +87,11 @@ internal static class Scenarios
         return TrainUntilInterrupted();
     }
 
-    /// <summary>Of 4 bytes, 40 KB and 4 MB, 6 GB in all. Prints the peak megabytes after a fifth and at the end.</summary>
+    /// <summary>Drops Values of 4 bytes, 40 KB and 4 MB, 6 GB in all. Prints the peak megabytes after a fifth and at the end.</summary>
     public static int DropAMillionValues()
     {
-        (NDShape shape, DeviceDescriptor cpu) = (Shape(1), Cpu);
+        NDShape shape = Shape(1);
+        DeviceDescriptor cpu = Cpu;
         float[][] data = [[1], new float[10_000], new float[1 << 20]];
         Value kept = Value.CreateBatch(shape, [3f, 4f], cpu);
         for (int i = 1; i <= 1_000_000; i++)
@@ -168,7 +169,8 @@ internal static class Scenarios
     /// <summary>A gigabyte of Values in 100,000 steps. Prints the peak megabytes after 20,000 and at the end.</summary>
     public static int TrainWithoutDisposing()
     {
-        (Parameter w, Variable x) = (Weights(size: 50), Input(50));
+        Parameter w = Weights(size: 50);
+        Variable x = Input(50);
         Trainer trainer = Fit(w, x, 1e-4);
         float[] data = new float[50 * 50];
         for (int step = 1; step <= 100_000; step++)
@@ -200,7 +202,7 @@ internal static class Scenarios
         return 0;
     }
 
-    /// <summary>One builds graphs, which is all Python, and one is mostly in kernels.</summary>
+    /// <summary>Starts two threads. One builds graphs, which is all Python, and the other trains, mostly in kernels.</summary>
     private static void StartBusyThreads()
     {
         using var started = new CountdownEvent(2);
@@ -220,7 +222,8 @@ internal static class Scenarios
 
     private static void TrainForever(Action afterTheFirstStep)
     {
-        (Parameter w, Variable x) = (Weights(size: 1000), Input(1000));
+        Parameter w = Weights(size: 1000);
+        Variable x = Input(1000);
         Trainer trainer = Fit(w, x, 1e-4);
         var batch = new Dictionary<Variable, Value> { [x] = Value.CreateBatch(x.Shape, new float[1_000_000], Cpu) };
         trainer.TrainMinibatch(batch, false, Cpu);

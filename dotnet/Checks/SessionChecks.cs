@@ -48,7 +48,8 @@ internal static class SessionChecks
         var seen = new List<long>();
         (TrainingSession Session, Parameter W) Build()
         {
-            (Parameter w, Variable x) = (Weights(size: 1), Input(1));
+            Parameter w = Weights(size: 1);
+            Variable x = Input(1);
             Trainer trainer = Fit(w, x, 0.01);
             var session = new TrainingSession(trainer, Source(), 2) { ShowProgress = false };
             MinibatchSource held = Source();

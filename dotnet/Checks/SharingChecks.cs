@@ -19,7 +19,8 @@ internal static class SharingChecks
     public static void OutputsAndTrainingWriteIntoBorrowedArrays()
     {
         float[] weights = [1, 1, 7], results = [0, 0];
-        (var w, Variable x) = (new Parameter(new NDArrayView(Shape(2), weights, 3, Cpu)), Input(2));
+        var w = new Parameter(new NDArrayView(Shape(2), weights, 3, Cpu));
+        Variable x = Input(2);
         var batch = new Dictionary<Variable, Value> { [x] = Value.CreateBatch(Shape(2), [3f, 5f], Cpu) };
         Fit(w, x, 0.25).TrainMinibatch(batch, false, Cpu);
         Elements([2f, 3f, 7f], weights);
@@ -70,7 +71,9 @@ internal static class SharingChecks
 
     public static void DisposingWhatWentInOrCameOutLeavesTheElement()
     {
-        (Parameter w, Variable x, Variable y) = (Weights("w"), Input(2), Input(2, "y"));
+        Parameter w = Weights("w");
+        Variable x = Input(2);
+        Variable y = Input(2, "y");
         var vector = new ParameterVector { w };
         var pair = new VariablePair(x, y);
         var map = new UnorderedMapVariableVariable { [x] = y };
@@ -88,7 +91,8 @@ internal static class SharingChecks
         Equal("w", CNTKLib.SGDLearner(vector, new TrainingParameterScheduleDouble(1)).Parameters()[0].Name);
         Equal(("x", "y"), (pair.first.Name, map[pair.first].Name));
 
-        (Parameter kept, Variable second) = (vector[0], pair.second);
+        Parameter kept = vector[0];
+        Variable second = pair.second;
         Array.ForEach<IDisposable>([vector, pair, map], each => each.Dispose());
         Equal(("w", "y"), (kept.Name, second.Name));
     }

@@ -49,7 +49,8 @@ internal static class Timings
     private static Action Evaluation(int samples)
     {
         Function model = Function.Load("mlp.model", Device);
-        (Variable input, Variable output) = (model.Arguments[0], model.Output);
+        Variable input = model.Arguments[0];
+        Variable output = model.Output;
         NDShape shape = input.Shape;
         float[] data = new float[samples * shape.TotalSize];
         return () =>
@@ -64,7 +65,9 @@ internal static class Timings
     {
         Function loss = Function.Load("pairs.model", Device);
         Trainer trainer = Trainer.CreateTrainer(loss, loss, loss, [Sgd(1e-6, [.. loss.Parameters()])]);
-        (Variable[] inputs, NDShape shape, float[] data) = ([.. loss.Arguments], Shape(1), new float[10_000]);
+        Variable[] inputs = [.. loss.Arguments];
+        NDShape shape = Shape(1);
+        float[] data = new float[10_000];
         return () => trainer.TrainMinibatch(inputs.ToDictionary(x => x, _ => Value.CreateBatch(shape, data, Device)), false, Device);
     }
 }

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cntk_bridge import CNTKLib
+from cntk_bridge import CNTKLib, Learner
 from tools.csharp import documentation, surface
 from tools.csharp.markup import Converter, exception_for
 
@@ -96,11 +96,19 @@ def test_a_parameter_that_python_names_differently_is_found_by_position(types, m
 
     Assign.__module__ = "cntk_bridge"
     monkeypatch.setattr(CNTKLib, "Assign", Assign)
+    monkeypatch.setitem(documentation.GLOSSARY, "parameters", {})
     assert comment(types, "CNTKLib", "Assign", "arg0", "operand")[:3] == [
         '<summary>Write to <paramref name="arg0"/>.</summary>',
         '<param name="arg0">A variable.</param>',
         '<param name="operand">A variable.</param>',
     ]
+
+
+def test_a_second_name_for_a_function_has_its_sections(types, monkeypatch):
+    monkeypatch.setattr(Learner.SGDLearner, "__doc__", "The same as `CNTKLib.SGDLearner`.")
+    monkeypatch.setattr(CNTKLib.SGDLearner, "__doc__", "Descend.\n\nWarning:\n    It is slow.")
+    lines = comment(types, "Learner", "SGDLearner", "parameters", "learningRateSchedule", "additionalOptions")
+    assert "<para><b>Warning:</b> It is slow.</para>" in lines
 
 
 def test_pythons_call_forms_are_left_out():

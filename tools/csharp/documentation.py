@@ -56,9 +56,10 @@ def of_member(member: Member, types: dict[str, Type]) -> list[str]:
     if member.is_generic:
         tags.append('<typeparam name="T">The element type: <c>float</c> or <c>double</c>.</typeparam>')
     for parameter in member.parameters:
+        # C#'s own name comes first: one Python parameter may stand for several kinds of argument.
         names = [parameter.name, python_names.get(parameter.name, parameter.name)]
-        texts = [source.args.get(name, "") for source in sources for name in names]
-        if text := _first(converter, [*texts, *_glossary_entries(member, names)]):
+        texts = [text for name in names for text in _parameter_texts(name, member, sources)]
+        if text := _first(converter, texts):
             tags.append(f'<param name="{parameter.name}">{text}</param>')
     if member.result not in ("", "void"):
         usual = GLOSSARY["results"].get(f"{member.owner}.{member.result}", "")
@@ -81,15 +82,20 @@ def _sources(member: Member, binding: Binding | None) -> list[Docstring]:
             docstrings.of(find(f"{member.owner}.{name}")),
             docstrings.of_attribute(owner, python_name),
         ]
+    # A member that refers to CNTKLib's function of its own name also takes that function's sections.
+    original = f"CNTKLib.{member.name}"
+    if any(original in source.description for source in sources):
+        sources.append(docstrings.of(find(original)))
     entries = GLOSSARY["members"]
     fallback = entries.get(f"{member.owner}.{member.name}") or entries.get(f"*.{member.name}", "")
     return [*sources, docstrings.parse(fallback)]
 
 
-def _glossary_entries(member: Member, names: list[str]) -> list[str]:
-    """A name's meaning in this member, in this class, and anywhere."""
+def _parameter_texts(name: str, member: Member, sources: list[Docstring]) -> list[str]:
+    """What the docstrings say of a name, then the glossary: for this member, for this class, and anywhere."""
     scopes = [f"{member.owner}.{member.name}.", f"{member.name}.", f"{member.owner}.", ""]
-    return [GLOSSARY["parameters"].get(scope + name, "") for scope in scopes for name in names]
+    described = [source.args.get(name, "") for source in sources]
+    return described + [GLOSSARY["parameters"].get(scope + name, "") for scope in scopes]
 
 
 def _description(sources: list[Docstring], converter: Converter) -> list[str]:

@@ -1,11 +1,11 @@
 namespace CNTK.Bridge;
 
-/// <summary>What a vector, pair or map has its own object for, so that a program may dispose of the one that it has.</summary>
+/// <summary>An element of which a vector, pair or map keeps its own wrapper, so that the program may dispose of the one it passed.</summary>
 internal interface IElement
 {
-    /// <summary>For the container to keep. What C++ passed by value is copied.</summary>
+    /// <summary>Makes the wrapper that the container keeps. A type that C++ passed by value is copied.</summary>
     object Copy();
 
-    /// <summary>For a program that reads the container. Changes through it reach the element.</summary>
+    /// <summary>Makes a wrapper for a program that reads the container. Changes through it reach the element.</summary>
     object Share();
 }
