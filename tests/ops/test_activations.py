@@ -16,7 +16,7 @@ from tests.support.scenarios import (
 EDGES = [0, -0.0, 1, -1, 0.3, -0.3, 1.5, -2.5, 4, -4, 100, -100]
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-12)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     "call",
     [
@@ -35,11 +35,11 @@ EDGES = [0, -0.0, 1, -1, 0.3, -0.3, 1.5, -2.5, 4, -4, 100, -100]
     ],
     ids=str,
 )
-def test_at_the_kinks_and_far_out(same_as_cntk, call, dtype, tolerance):
+def test_at_the_kinks_and_far_out(same_as_cntk, call, dtype):
     def formula(c, x):
         return getattr(c, call[0])(x, *call[1:])
 
-    same_as_cntk(scenario_of(formula, Operand([len(EDGES)], data=EDGES), lengths=[1], dtype=dtype), tolerance)
+    same_as_cntk(scenario_of(formula, Operand([len(EDGES)], data=EDGES), lengths=[1], dtype=dtype))
 
 
 def test_infinities_and_nan(same_as_cntk):

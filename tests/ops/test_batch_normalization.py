@@ -6,6 +6,7 @@ import pytest
 import cntk_bridge
 from cntk_bridge import CNTKLib, Constant, DataType, Parameter, Variable
 from tests.support.scenarios import evaluate, numbers, view
+from tools.record.answers import DOUBLE_TOLERANCE
 
 
 def training(
@@ -54,7 +55,7 @@ def test_shapes(same_as_cntk, shape, spatial):
 
 
 def test_doubles(same_as_cntk):
-    same_as_cntk(training([3, 2, 4], True, 10.0, dtype=np.float64), 1e-7)
+    same_as_cntk(training([3, 2, 4], True, 10.0, dtype=np.float64), DOUBLE_TOLERANCE)  # for the losses too
 
 
 def test_two_layers_that_share_their_statistics(same_as_cntk):

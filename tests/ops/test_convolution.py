@@ -67,7 +67,7 @@ def test_spatial(same_as_cntk):
 
 def test_doubles_in_sequences(same_as_cntk):
     case = CONVOLUTIONS["stride 2 on even lengths"]
-    same_as_cntk(applying("Convolution", *case, axes=SEQUENCE, lengths=(2, 1, 3), dtype=np.float64), 1e-9)
+    same_as_cntk(applying("Convolution", *case, axes=SEQUENCE, lengths=(2, 1, 3), dtype=np.float64))
 
 
 @pytest.mark.parametrize(

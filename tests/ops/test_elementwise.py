@@ -19,7 +19,7 @@ def op(name):
 @pytest.mark.parametrize("name", ["Negate", "Log", "Reciprocal", "Square", "Alias", "Exp", "Sqrt", "Abs"])
 def test_unary_at_the_edges(same_as_cntk, name):
     x = Operand([len(EDGES)], data=EDGES)
-    same_as_cntk(operation(op(name), x, lengths=[1]), elementwise=True)
+    same_as_cntk(operation(op(name), x, lengths=[1]), absolute=0)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_binary_at_the_edges(same_as_cntk, name):
     edges = [0, 1, -1, -2, 0.5, 3, INF, NAN]
     left, right = np.repeat(edges, len(edges)), np.tile(edges, len(edges))
     operands = (Operand([len(x)], data=x) for x in (left, right))
-    same_as_cntk(operation(op(name), *operands, lengths=[1]), elementwise=True)
+    same_as_cntk(operation(op(name), *operands, lengths=[1]), absolute=0)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_double(same_as_cntk, name):
         return api.CNTKLib.Log(op(name)(api, a, b))
 
     operands = Operand([5, 1], low=0.1), Operand([5, 2], low=0.1)
-    same_as_cntk(operation(build, *operands, dtype=np.float64), tolerance=1e-12)
+    same_as_cntk(operation(build, *operands, dtype=np.float64))
 
 
 def test_select(same_as_cntk):
@@ -106,24 +106,24 @@ def test_shapes_that_do_not_broadcast(same_as_cntk):
     assert same_as_cntk(scenario) == [True, False, True]
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-10)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     ("names", "limit"),
     [("Sin Cos Atan Sinh Cosh Asinh Exp", 7), ("Asin Acos Atanh", 0.99)],
     ids=["wide", "unit"],
 )
-def test_smooth_functions(same_as_cntk, names, limit, dtype, tolerance):
+def test_smooth_functions(same_as_cntk, names, limit, dtype):
     def formula(c, *operands):
         return c.Splice(
             [getattr(c, name)(x) for name, x in zip(names.split(), operands, strict=True)], c.Axis(0)
         )
 
     operands = [Operand([9], low=-limit, high=limit) for _ in names.split()]
-    same_as_cntk(scenario_of(formula, *operands, lengths=[1], dtype=dtype), tolerance, elementwise=True)
+    same_as_cntk(scenario_of(formula, *operands, lengths=[1], dtype=dtype), absolute=0)
 
 
 def test_tan_has_cntks_values_and_the_true_gradient(same_as_cntk, device):
-    same_as_cntk(operation(op("Tan"), fixed([9], low=-7, high=7)), elementwise=True)
+    same_as_cntk(operation(op("Tan"), fixed([9], low=-7, high=7)), absolute=0)
     assert agree(slopes(op("Tan"), Operand([9], low=-1.2, high=1.2), device=device))
 
 
@@ -136,7 +136,7 @@ def test_steps_at_the_edges(same_as_cntk, name):
 def test_log_add_exp_neither_overflows_nor_drops_a_small_term(same_as_cntk):
     left, right = [0, 1000, -1000, 0, 0, -INF, 3, 0], [0, 999, -1000, -20, -5, 2, 3.5, -4]
     scenario = operation(op("LogAddExp"), Operand([8], data=left), Operand([8], data=right), lengths=[1])
-    same_as_cntk(scenario, elementwise=True)
+    same_as_cntk(scenario, absolute=0)
 
 
 @cases(

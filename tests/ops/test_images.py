@@ -31,7 +31,7 @@ def test_doubles(same_as_cntk, name):
     def build(api, x):
         return getattr(api.CNTKLib, name)(x, *BLOCKS[name][0])
 
-    same_as_cntk(operation(build, IMAGE, lengths=(1, 1), dtype=np.float64), 1e-6)
+    same_as_cntk(operation(build, IMAGE, lengths=(1, 1), dtype=np.float64))
 
 
 @pytest.mark.parametrize("as_views", [False, True])

@@ -66,7 +66,7 @@ def test_a_classifier_in_double(same_as_cntk):
         z = c.Times(w, c.Tanh(x))
         return c.Plus(c.CrossEntropyWithSoftmax(z, labels), c.BinaryCrossEntropy(c.Sigmoid(z), labels))
 
-    same_as_cntk(scenario_of(formula, Operand([4, 3], STATIC), [3], LABELS, dtype=np.float64), 1e-10)
+    same_as_cntk(scenario_of(formula, Operand([4, 3], STATIC), [3], LABELS, dtype=np.float64))
 
 
 def test_sparse_labels(same_as_cntk):

@@ -44,7 +44,7 @@ def test_transpose_times_of_two_vectors_is_their_inner_product(from_cntk, device
 
 
 def test_double(same_as_cntk):
-    same_as_cntk(operation(lambda api, a, b: a * b, Operand([3, 5], STATIC), [5, 2], dtype=float), 1e-12)
+    same_as_cntk(operation(lambda api, a, b: a * b, Operand([3, 5], STATIC), [5, 2], dtype=float))
 
 
 def test_refused_shapes(same_as_cntk):

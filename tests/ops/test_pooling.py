@@ -44,7 +44,7 @@ def test_pooling(same_as_cntk, kind, case):
 @pytest.mark.parametrize("kind", ["Max", "Average"])
 def test_doubles_in_sequences(same_as_cntk, kind):
     x = Operand([6, 5, 2], SEQUENCE)
-    same_as_cntk(pooling(kind, x, [3, 3], [2], [T], lengths=(1, 3, 2), dtype=np.float64), 1e-9)
+    same_as_cntk(pooling(kind, x, [3, 3], [2], [T], lengths=(1, 3, 2), dtype=np.float64))
 
 
 def test_global_pooling_of_free_sizes(device):

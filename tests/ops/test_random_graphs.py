@@ -11,8 +11,7 @@ from tools.record.fuzz import RandomGraph
 
 @pytest.mark.parametrize("seed", range(20, 40))
 def test_outputs_and_gradients(same_as_cntk, seed):
-    graph = RandomGraph(seed)
-    same_as_cntk(graph.scenario, graph.tolerance)
+    same_as_cntk(RandomGraph(seed).scenario)
 
 
 def test_a_softmax_of_a_scalar(device):

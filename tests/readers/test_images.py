@@ -80,8 +80,9 @@ def test_pixels_and_labels(same_as_cntk, listing, steps):
         minibatch = source.GetNextMinibatch(3, device)
         return [np.array(minibatch[source.StreamInfo(name)].data) for name in "xy"]
 
+    # These two filters round a few pixels to the neighbouring grey level.
     rounded_otherwise = any(x[-1] in ("cubic", "lanczos") for x in steps)
-    same_as_cntk(scenario, tolerance=1.5 / 255 if rounded_otherwise else 0)
+    same_as_cntk(scenario, tolerance=0, absolute=1 if rounded_otherwise else 0)
 
 
 MAPS = {

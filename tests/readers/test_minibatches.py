@@ -274,4 +274,4 @@ def test_means_and_inverse_deviations(same_as_cntk, corpus):
         api.CNTKLib.ComputeInputPerDimMeansAndInvStdDevs(source, results, device)
         return [*map(np.array, *results.values()), len(source.GetNextMinibatch(1, device))]
 
-    same_as_cntk(scenario, elementwise=True)
+    same_as_cntk(scenario, absolute=0)

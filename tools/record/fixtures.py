@@ -35,7 +35,7 @@ def real_cntk(request: pytest.FixtureRequest) -> Iterator[Any]:
 
 
 def _test_name(request: pytest.FixtureRequest) -> str:
-    """The name with its parameters, but for the device: one answer serves them all."""
+    """The name with all its parameters except the device, as one answer serves every device."""
     name = request.node.name
     if "device" in request.fixturenames:
         device = r"\w*[CG]PU(?:\[\d+\])?"
@@ -47,13 +47,18 @@ def _test_name(request: pytest.FixtureRequest) -> str:
 def from_cntk(request: pytest.FixtureRequest, real_cntk: Any) -> Callable[[Scenario], Any]:
     """`from_cntk(scenario)` is what the real CNTK returned for it."""
     path = _TESTS / "recorded" / request.path.relative_to(_TESTS).with_suffix(".json")
-    name, calls = _test_name(request), itertools.count(1)
+    name = _test_name(request)
+    calls = itertools.count(1)
+
+    def test_exists(key: str) -> bool:
+        function_name = re.split(r"[\[#]", key)[0]
+        return hasattr(request.module, function_name)
 
     def answer(scenario: Scenario) -> Any:
         key = f"{name}#{next(calls)}".removesuffix("#1")
         if real_cntk:
             found = real_cntk.run(scenario)
-            kept = {k: x for k, x in _read(path).items() if hasattr(request.module, re.split(r"[\[#]", k)[0])}
+            kept = {old: x for old, x in _read(path).items() if test_exists(old)}
             answers.write(path, kept | {key: found})
             _read.cache_clear()
         if key not in _read(path):
@@ -69,11 +74,15 @@ def from_cntk(request: pytest.FixtureRequest, real_cntk: Any) -> Callable[[Scena
 
 @pytest.fixture
 def same_as_cntk(from_cntk: Callable[[Scenario], Any], device: Any) -> Callable[..., Any]:
-    """`same_as_cntk(scenario)` fails unless our package returns what CNTK did. It gives our answer back."""
+    """`same_as_cntk(scenario)` fails unless our package returns what CNTK did. It gives our answer back.
 
-    def check(scenario: Scenario, tolerance: float = 1e-4, elementwise: bool = False) -> Any:
-        theirs, ours = from_cntk(scenario), answers.run_ours(scenario, device)
-        if found := list(answers.differences(ours, theirs, tolerance, elementwise)):
+    `tolerance` and `absolute` are those of `answers.differences`.
+    """
+
+    def check(scenario: Scenario, tolerance: float | None = None, absolute: float | None = None) -> Any:
+        theirs = from_cntk(scenario)
+        ours = answers.run_ours(scenario, device)
+        if found := list(answers.differences(ours, theirs, tolerance, absolute)):
             pytest.fail("\n".join(found[:12]), pytrace=False)
         return ours
 

@@ -87,7 +87,6 @@ class RandomGraph:
         self.seed = seed
         self.random = random.Random(seed)
         self.double = self.random.random() < 0.5
-        self.tolerance = 1e-6 if self.double else 1e-4
         self.axes = self.random.choice([BATCH, BATCH, SEQUENCE])
         count = self.random.choice([1, 2, 3, 5])
         self.lengths = [self.random.randint(1, 3) for _ in range(count)]
@@ -123,7 +122,7 @@ class RandomGraph:
             self.build, *self.operands.values(), lengths=self.lengths, dtype=dtype, seed=self.seed
         )
         answer = run(api, device)
-        # A 1 in each array keeps the tolerance from shrinking to nothing where all terms cancel.
+        # A 1 in each array gives the default tolerance a scale where CNTK's terms all cancel to 0.
         return answer | {
             key: [np.append(x, dtype(1)) for x in answer[key]] for key in ("outputs", "gradients")
         }
@@ -335,7 +334,9 @@ def compare(graph: RandomGraph, cntk: RealCntk) -> tuple[str, list[str]]:
         theirs = cntk.run(graph.scenario)
     except (ValueError, RuntimeError, IndexError, CntkCrashed) as error:
         return "are refused by CNTK", [repr(error)[:300]]
-    found = list(differences(ours, theirs, graph.tolerance))
+    # Some random graphs are ill-conditioned, or cancel terms of about 1 in every element.
+    tolerance = 1e-9 if graph.double else 1e-4
+    found = list(differences(ours, theirs, tolerance, absolute=tolerance))
     if (
         found
         and all(line.startswith("answer['gradients']") for line in found)

@@ -61,7 +61,7 @@ def test_what_cntk_takes(same_as_cntk, corpus, text):
     def scenario(api, device):
         return every_sequence(api, device, text_source(corpus(text), [("x", 2)], api=api))
 
-    same_as_cntk(scenario, elementwise=True)
+    same_as_cntk(scenario, absolute=0)
 
 
 def test_a_stream_may_come_twice_on_a_line_of_a_longer_sequence(same_as_cntk, corpus):

@@ -14,6 +14,7 @@ from tests.support.legacy_files import (
     sequence_classifier,
     translator,
 )
+from tools.record.answers import DOUBLE_TOLERANCE
 
 CPU = DeviceDescriptor.CPUDevice
 # Each network in the revisions that changed one of its nodes, and in the last.
@@ -55,7 +56,7 @@ def test_double_precision(same_as_cntk, build, version, tmp_path):
         model = loaded(api, device, build(version, np.float64), tmp_path)
         return [x.DataType for x in model.Parameters()], behaviour(api, model, device)
 
-    same_as_cntk(scenario, tolerance=1e-6)
+    same_as_cntk(scenario, DOUBLE_TOLERANCE)  # for the losses too
 
 
 @pytest.mark.parametrize("build", [image_classifier, acoustic_model, sequence_classifier, translator])

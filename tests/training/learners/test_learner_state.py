@@ -13,6 +13,8 @@ from tests.support.scenarios import numbers, parameter, view
 from tools.record.answers import differences, plain
 
 SHAPES = [3, 2, 2], [3], []
+# Stricter than the default, because the weights that are compared are much larger than their updates.
+CLOSELY = {"tolerance": 1e-6, "absolute": 2e-6}
 KINDS = "SGD", "Nesterov", "AveragedAdaGrad", "RMSProp", "FSAdaGrad", "Adam", "AdaDelta"
 
 
@@ -42,7 +44,7 @@ def test_updates_on_supplied_gradients(same_as_cntk, rule):
         values = update(api, device, made, range(5))
         return values, made.TotalNumberOfSamplesSeen(), made.TotalNumberOfSweepsSeen(), made.CurrentVersion()
 
-    same_as_cntk(scenario, tolerance=1e-6)
+    same_as_cntk(scenario, **CLOSELY)
 
 
 @pytest.mark.parametrize("rule", ["SGD", "Momentum", "AveragedAdaGrad", "Adam"])
@@ -106,7 +108,7 @@ def test_checkpoints_are_cntks(from_cntk, device, tmp_path, rule):
     resumed.RestoreFromCheckpoint(theirs)
     for x, value in zip(resumed.Parameters(), middle, strict=True):
         x.SetValue(view(cntk_bridge, device, x.Shape, value))
-    assert not list(differences(update(cntk_bridge, device, resumed, range(2, 5)), end, 1e-6))
+    assert not list(differences(update(cntk_bridge, device, resumed, range(2, 5)), end, **CLOSELY))
 
 
 def test_a_checkpoint_is_a_copy(device):

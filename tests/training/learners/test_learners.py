@@ -5,10 +5,13 @@ from cntk_bridge import AdditionalLearningOptions, CNTKLib, Constant, DataType, 
 from cntk_bridge import TrainingParameterScheduleDouble as Schedule
 from tests.support.learners import RULES, learner
 from tests.support.scenarios import numbers, view
-from tools.record.answers import differences, run_ours
+from tools.record.answers import DOUBLE_TOLERANCE, differences, run_ours
 
 # Repeats, a column that comes late, and one that never does.
 INDICES = [0, 2, 2, 0, 3], [2], [1, 3, 1, 1, 0, 2, 2], [3, 0]
+# A scenario returns the changes of weights of up to 2, so they are multiples of 1e-7. RMSProp's are small
+# enough for that to show.
+WEIGHT_ROUNDING = 1e-6
 OPTIONS = {
     "truncation": {"gradientClippingThresholdPerSample": 0.3},
     "norm": {"gradientClippingThresholdPerSample": 0.3, "gradientClippingWithTruncation": False},
@@ -66,12 +69,12 @@ def training(
 @pytest.mark.parametrize("operand", ["dense", "one-hot"])
 @pytest.mark.parametrize("rule", RULES)
 def test_rules(same_as_cntk, rule, operand):
-    same_as_cntk(training(rule, operand))
+    same_as_cntk(training(rule, operand), absolute=WEIGHT_ROUNDING)
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_rules_in_double(same_as_cntk, rule):
-    same_as_cntk(training(rule, "dense", dtype=np.float64), tolerance=1e-7)
+    same_as_cntk(training(rule, "dense", dtype=np.float64), DOUBLE_TOLERANCE)  # for the losses too
 
 
 @pytest.mark.parametrize(
@@ -84,7 +87,7 @@ def test_sparse_gradients(same_as_cntk, rule):
 @pytest.mark.parametrize("rule", ["Nesterov", "RMSProp", "AveragedRMSProp", "FSAdaGrad", "Adam", "Adamax"])
 def test_an_untouched_column_has_gradient_zero(from_cntk, device, rule):
     ours = run_ours(training(rule, "sparse"), device)
-    assert not list(differences(ours, from_cntk(training(rule, "one-hot"))))
+    assert not list(differences(ours, from_cntk(training(rule, "one-hot")), absolute=WEIGHT_ROUNDING))
 
 
 @pytest.mark.parametrize(
@@ -129,7 +132,7 @@ def test_one_table_used_twice(same_as_cntk, rule, operand, also):
     ],
 )
 def test_options(same_as_cntk, rule, operand, options):
-    same_as_cntk(training(rule, operand, OPTIONS[options]))
+    same_as_cntk(training(rule, operand, OPTIONS[options]), absolute=WEIGHT_ROUNDING)
 
 
 @pytest.mark.parametrize("case", [{"options": OPTIONS["l2"]}, {"also": "dense"}], ids=["l2", "also dense"])
