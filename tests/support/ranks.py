@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from cntk_bridge import CNTKLib, DeviceDescriptor, NDArrayView, TrainingParameterScheduleDouble
-from cntk_bridge.training.distributed.learner import team_of
+from cntk_bridge.training.distributed.learner import process_group_of
 from tests.support import divisible
 
 SIZES = [2, 7, 7, 1]  # some workers have no share of the first and the last
@@ -71,12 +71,14 @@ def warm_up():
 
 
 def columns_sent():
-    from cntk_bridge.training.distributed.collectives import MpiExchange
+    from cntk_bridge.training.distributed.collectives import MpiCollectives
 
-    job, join, sizes = job_of(divisible.tables), MpiExchange.join, []
-    MpiExchange.join = lambda self, array, counts: sizes.append(array.size) or join(self, array, counts)
+    job, all_gather, sizes = job_of(divisible.tables), MpiCollectives.all_gather, []
+    MpiCollectives.all_gather = lambda self, array, counts: (
+        sizes.append(array.size) or all_gather(self, array, counts)
+    )
     job.run([team.size])
-    MpiExchange.join = join
+    MpiCollectives.all_gather = all_gather
     return sizes
 
 
@@ -113,7 +115,7 @@ def mistakes():
         failure(lambda: team.Barrier() if team.rank else trainer.TrainMinibatch(batch, CPU)),
         failure(lambda: trainer.RestoreFromCheckpoint(folder / "absent")),
         failure(lambda: other.run([4])),
-        failure(lambda: team_of([job.learner, plain])),
+        failure(lambda: process_group_of([job.learner, plain])),
     ]
     job.run(SIZES[1:], 1)
     return errors, job.state()
@@ -121,17 +123,17 @@ def mistakes():
 
 def interrupted():
     """Ctrl+C reaches one worker while the others are exchanging gradients with it."""
-    from cntk_bridge.training.distributed.collectives import MpiExchange
+    from cntk_bridge.training.distributed.collectives import MpiCollectives
 
-    job, add_up, stopped = job_of(divisible.dropout), MpiExchange.add_up, False
+    job, all_reduce, stopped = job_of(divisible.dropout), MpiCollectives.all_reduce, False
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if team.rank == 1:
-        MpiExchange.add_up = lambda *given: signal.raise_signal(signal.SIGINT) or add_up(*given)
+        MpiCollectives.all_reduce = lambda *given: signal.raise_signal(signal.SIGINT) or all_reduce(*given)
     try:
         job.run(SIZES[:1])
     except KeyboardInterrupt:
         stopped = True
-    MpiExchange.add_up = add_up
+    MpiCollectives.all_reduce = all_reduce
     job.run(SIZES[1:], 1)
     return stopped, job.state()
 
@@ -159,7 +161,7 @@ def simulated_gpus():
     device, builds = DeviceDescriptor.GPUDevice(0), [divisible.tables, divisible.truncated]
     staged = global_minibatches(builds)
     nccl.install(team.rank)
-    collectives.nccl_place.cache_clear()
+    collectives.nccl_gpu_id.cache_clear()
     return staged, global_minibatches(builds), sorted(nccl.called)
 
 

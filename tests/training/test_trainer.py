@@ -149,7 +149,7 @@ def test_a_parameter_behind_a_stop_stays(device):
 
 def test_arguments_of_the_wrong_type(device):
     p = Problem(cntk_bridge, device)
-    with pytest.raises(TypeError, match="list of learners"):
+    with pytest.raises(TypeError, match="parameterLearners must be a list"):
         CNTKLib.CreateTrainer(p.model, p.loss, p.sgd(p.w))
     with pytest.raises(TypeError, match="dictionary"):
         p.trainer(p.sgd(p.w)).TrainMinibatch(list(p.inputs().values()), device)

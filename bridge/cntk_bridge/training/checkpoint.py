@@ -1,6 +1,6 @@
 """A trainer's checkpoint: a model file, and beside it a file with the learners' state.
 
-Two files cannot be replaced in one step. So both carry the same mark, and the old state is kept under
+Two files cannot be replaced in one step. So both carry the same random id, and the old state is kept under
 another name until the new model is in place: whichever model a failure leaves, its state is there.
 """
 
@@ -28,19 +28,21 @@ from cntk_bridge.values.axis import ALL
 from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT, entry
 
 _VERSION = 1
-_MARK = "CheckpointId"  # CNTK neither writes nor reads it
-_CNTK_ORDER = "ParametersInCntkOrder"  # nor this, which our earliest checkpoints lack
+# CNTK neither writes nor reads these two entries.
+_ID = "CheckpointId"
+_CNTK_ORDER = "ParametersInCntkOrder"  # absent from this package's earliest checkpoints
 
 
-def combined(model: Function | None, loss: Function, evaluation: Function | None) -> Function:
-    """The graph that CNTK's trainer saves. CNTK restores from no other."""
+def checkpoint_graph(model: Function | None, loss: Function, evaluation: Function | None) -> Function:
+    """The graph that CNTK's trainer saves, which is the only one that CNTK can restore from."""
     outputs = [*(model.node.outputs if model else []), loss.var]
     if loss.var.signature.axes:
         outputs.append(_total(loss, "aggregateLoss"))
     else:
         operands = (var for node in preorder(loss.node, False) for var in node.inputs)
         counted = next((var for var in operands if var.signature.axes), loss.var)
-        outputs += [counted] * (counted not in outputs)
+        if counted not in outputs:
+            outputs.append(counted)
     if evaluation:
         has_axes = evaluation.var.signature.axes
         second = _total(evaluation, "aggregateEvalMetric") if has_axes else evaluation.node.inputs[0]
@@ -54,16 +56,16 @@ def _total(criterion: Function, name: str) -> Var:
 
 
 def _state_paths(path: FilePath) -> tuple[Path, Path]:
-    """Where the state is, and where the old one waits during a save."""
+    """The path of the learners' state, and the path that the old state has during a save."""
     return Path(f"{os.fspath(path)}.ckp"), Path(f"{os.fspath(path)}.ckp.previous")
 
 
 def save(path: FilePath, graph: Function, learners: Sequence[Learner], external: Mapping[str, Any]) -> None:
     from cntk_bridge.values.dictionary.codec import encode
 
-    mark = {_MARK: uuid.uuid4().hex}
-    model = mark | model_dictionary(Model(graph.node, graph.Name, graph.Uid))
-    state = mark | {
+    identity = {_ID: uuid.uuid4().hex}
+    model = identity | model_dictionary(Model(graph.node, graph.Name, graph.Uid))
+    state = identity | {
         "Version": SizeT(_VERSION),
         _CNTK_ORDER: True,
         "DistributedState": {},
@@ -72,21 +74,21 @@ def save(path: FilePath, graph: Function, learners: Sequence[Learner], external:
     }
     current, previous = _state_paths(path)
     with draft_of(current, encode(state)) as new_state, draft_of(path, encode(model)) as new_model:
-        _settle(path)
+        _recover(path)
         try:
             with suppress(FileNotFoundError):
                 current.replace(previous)
             new_state.replace(current)
             new_model.replace(Path(path).resolve())
         except BaseException:
-            _settle(path)
+            _recover(path)
             raise
     with suppress(OSError):  # the save has succeeded, and the next one tidies up
         previous.unlink()
 
 
-def _settle(path: FilePath) -> None:
-    """After a save that was cut off, give the model's own state its usual name again."""
+def _recover(path: FilePath) -> None:
+    """After an interrupted save, move the state that belongs to the model back to its usual path."""
     current, previous = _state_paths(path)
     if previous.exists():
         with suppress(ValueError, FileNotFoundError):  # then there is no pair to protect
@@ -97,9 +99,10 @@ def _settle(path: FilePath) -> None:
 def _state_of(path: FilePath, model: Mapping[str, Any]) -> tuple[Path, CNTKDictionary]:
     """The state that was saved together with this model."""
     current, previous = _state_paths(path)
-    for candidate in [x for x in (current, previous) if x.exists()] or [current]:
+    existing = [candidate for candidate in (current, previous) if candidate.exists()]
+    for candidate in existing or [current]:  # with neither, the error names the usual file
         state = CNTKDictionary.Load(candidate)
-        if state.get(_MARK) == model.get(_MARK):
+        if state.get(_ID) == model.get(_ID):
             return candidate, state
     raise ValueError(f"'{os.fspath(path)}' and '{candidate}' were not saved together, so are no checkpoint.")
 
@@ -114,9 +117,9 @@ def restore(path: FilePath, graph: Function, learners: Sequence[Learner]) -> CNT
         states = items(state, "Learners", CNTKDictionary)
         if len(states) != len(learners):
             raise ValueError(f"it has {len(states)} learner(s), and this Trainer {len(learners)}")
-        former = _MARK in state and _CNTK_ORDER not in state
+        needs_reordering = _ID in state and _CNTK_ORDER not in state
         actions = [
-            reordering_restorer(learner, x, restoration) if former else learner.restorer(x)
+            reordering_restorer(learner, x, restoration) if needs_reordering else learner.restorer(x)
             for learner, x in zip(learners, states, strict=True)
         ]
     for action in (restoration.apply, *actions):

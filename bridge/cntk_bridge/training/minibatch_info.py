@@ -9,7 +9,15 @@ from cntk_bridge.values.view import NDArrayView
 
 @dataclass(eq=False, kw_only=True)
 class MinibatchInfo:
-    """The size and the criteria of one minibatch."""
+    """A record of one minibatch. It exists for programs that fill and read it; no method takes it.
+
+    Attributes:
+        atEndOfData: Whether it is the last minibatch.
+        atEndOfSweep: Whether it ends a sweep.
+        numberOfSamples: The number of its samples.
+        trainingLossValue: Its loss.
+        evalCriterionValue: Its metric.
+    """
 
     atEndOfData: bool = False
     atEndOfSweep: bool = False
@@ -18,5 +26,5 @@ class MinibatchInfo:
     evalCriterionValue: NDArrayView | None = None
 
     def IsEmpty(self) -> bool:
-        """Whether it has no samples."""
+        """Return whether it has no samples."""
         return self.numberOfSamples == 0

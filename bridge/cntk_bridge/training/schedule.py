@@ -10,34 +10,48 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any, ClassVar, overload
 
-from cntk_bridge.values.arguments import whole_number
+from cntk_bridge.values.arguments import checked, whole_number
 from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT, entry
 from cntk_bridge.values.types import is_list
 
 __all__ = ["MomentumAsTimeConstantSchedule", "MomentumFromTimeConstant"]
 
-_TYPE, _VERSION = "TrainingParameterSchedule", 2
+_TYPE = "TrainingParameterSchedule"
+_VERSION = 2
 
 
 class TrainingParameterScheduleDouble:
-    """A value for each point of training, stated for minibatches of `minibatchSize` samples.
+    """A value, such as a learning rate or a momentum, for each point of training.
 
-    TrainingParameterScheduleDouble(value, minibatchSize=0)
-    TrainingParameterScheduleDouble(pairs, epochSize=0, minibatchSize=0)
-    TrainingParameterScheduleDouble(other)
-
-    Of the (count, value) pairs, each lasts count x epochSize samples and the last for ever; with
-    epochSize 0 the counts are sweeps. A minibatchSize of 0 means "whatever size the minibatch has".
+    Args:
+        value: One number for all of training, a list of (count, value) pairs, or a schedule to copy.
+            Each pair's value lasts for count times `epochSize` samples, and the last one lasts for ever.
+        epochSize: The number of samples that a count of 1 stands for. With 0, the counts are sweeps.
+        minibatchSize: The number of samples that the values are stated for. Learners convert them to the
+            actual size, so 1 gives a rate per sample. With 0, they apply to a minibatch of any size.
     """
 
     FullDataSweep: ClassVar[int] = 0
+    """The `epochSize` that makes the counts sweeps."""
     IgnoredMinibatchSize: ClassVar[int] = 0
+    """The `minibatchSize` that states the values for a minibatch of any size."""
     values: tuple[float, ...]
-    ends: tuple[int, ...]  # in samples or sweeps; the last only matters to files
+    ends: tuple[int, ...]  # where each value ends, in samples or sweeps; the last matters only to files
     epoch_size: int
     minibatch_size: int
 
-    def __init__(self, value: Any, *rest: int, **named: int) -> None:
+    @overload
+    def __init__(self, value: float, minibatchSize: int = 0) -> None: ...
+
+    @overload
+    def __init__(
+        self, value: Iterable[tuple[int, float]], epochSize: int = 0, minibatchSize: int = 0
+    ) -> None: ...
+
+    @overload
+    def __init__(self, value: TrainingParameterScheduleDouble) -> None: ...
+
+    def __init__(self, value: Any, *rest: Any, **named: Any) -> None:
         if isinstance(value, TrainingParameterScheduleDouble) and not rest and not named:
             vars(self).update(vars(value))
         elif isinstance(value, Real) and not isinstance(value, bool):
@@ -66,11 +80,9 @@ class TrainingParameterScheduleDouble:
         self.ends = tuple(itertools.accumulate((count or 1) * (self.epoch_size or 1) for count in counts))
 
     def at(self, samples: int, sweeps: int) -> float:
-        """The value after that much training."""
-        ends = self.ends
-        return self.values[
-            bisect.bisect_right(ends, samples if self.epoch_size else sweeps, 0, len(ends) - 1)
-        ]
+        """The value after this much training."""
+        position = samples if self.epoch_size else sweeps
+        return self.values[bisect.bisect_right(self.ends, position, 0, len(self.ends) - 1)]
 
     def delayed(self, samples: int, sweeps: int) -> TrainingParameterScheduleDouble:
         """A copy that begins after that much training."""
@@ -79,30 +91,30 @@ class TrainingParameterScheduleDouble:
         return later
 
     def IsSweepBased(self) -> bool:
-        """Whether the counts are sweeps."""
+        """Return whether the schedule counts sweeps rather than samples."""
         return self.epoch_size == 0
 
     def GetMinibatchSize(self) -> int:
-        """The number of samples that the values are stated for."""
+        """Return the number of samples that the values are stated for, or 0 for any."""
         return self.minibatch_size
 
     def SetMinibatchSize(self, minibatchSize: int) -> None:
-        """Restate the values for another number of samples."""
+        """Set the number of samples that the values are stated for. The values themselves do not change."""
         self.minibatch_size = whole_number("A schedule's minibatchSize", minibatchSize, 0)
 
     def AreEqual(self, right: TrainingParameterScheduleDouble) -> bool:
-        """Whether both give the same values at the same points."""
-        mine, theirs = (
-            (x.ends[:-1], x.values, x.epoch_size, x.minibatch_size) for x in (self, copy_of(right))
-        )
-        return mine == theirs
+        """Return whether both schedules have the same values, periods and minibatch size."""
+        return self._identity() == copy_of(right)._identity()
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.ends[:-1], self.values, self.epoch_size, self.minibatch_size
 
     def CurrentVersion(self) -> int:
-        """The version of what Serialize gives."""
+        """Return the version of the format that `Serialize` writes."""
         return _VERSION
 
     def Serialize(self) -> CNTKDictionary:
-        """The schedule as a checkpoint holds it."""
+        """Return the schedule as a dictionary, in the form that a checkpoint holds."""
         return CNTKDictionary(
             type=_TYPE,
             version=SizeT(_VERSION),
@@ -113,7 +125,11 @@ class TrainingParameterScheduleDouble:
 
     @staticmethod
     def Deserialize(dictionary: CNTKDictionary) -> TrainingParameterScheduleDouble:
-        """The schedule that Serialize described."""
+        """Rebuild a schedule from what `Serialize` returned.
+
+        Raises:
+            ValueError: The dictionary is not a schedule.
+        """
         try:
             if checked_version(dictionary, _TYPE, _VERSION) < 2 and "unit" in dictionary:
                 size = 0 if entry(dictionary, "unit", int) else 1  # for each minibatch, or each sample
@@ -150,7 +166,11 @@ def copy_of(schedule: object) -> TrainingParameterScheduleDouble:
 
 
 def MomentumFromTimeConstant(momTC: float) -> float:
-    """The momentum for one sample that forgets all but 1/e in that many samples."""
+    """Convert a time constant to a momentum per sample: `exp(-1 / momTC)`, or 0 for 0.
+
+    Args:
+        momTC: The number of samples after which a gradient's weight has decayed to 1/e.
+    """
     if not momTC >= 0:
         raise ValueError(f"A time constant must be 0 or more, not {momTC}.")
     return math.exp(-1 / momTC) if momTC else 0.0
@@ -164,12 +184,19 @@ def MomentumAsTimeConstantSchedule(
 def MomentumAsTimeConstantSchedule(
     schedule: Sequence[float] | Sequence[tuple[int, float]], epoch_size: int = 0
 ) -> TrainingParameterScheduleDouble: ...
+@checked
 def MomentumAsTimeConstantSchedule(schedule: Any, epoch_size: int = 0) -> TrainingParameterScheduleDouble:
-    """Momenta from time constants in samples: one, a list, (count, value) pairs or a schedule of them."""
+    """Make a momentum schedule from time constants, which do not depend on the minibatch size.
+
+    Args:
+        schedule: Time constants in samples: one, a list, (count, value) pairs, or a schedule of them.
+            Each is converted as by `MomentumFromTimeConstant`.
+        epoch_size: The number of samples that a list's item, or a count of 1, lasts. With 0, it is a sweep.
+    """
     if isinstance(schedule, TrainingParameterScheduleDouble):
         made = copy_of(schedule)
     elif isinstance(schedule, Iterable):
-        pairs = [(1, x) if isinstance(x, Real) else x for x in schedule]
+        pairs: list[Any] = [(1, x) if isinstance(x, Real) else x for x in schedule]
         made = TrainingParameterScheduleDouble(pairs, epoch_size, 1)
     else:
         made = TrainingParameterScheduleDouble(schedule, 1)

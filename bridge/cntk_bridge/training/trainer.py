@@ -6,9 +6,9 @@ from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from enum import IntEnum
 from functools import partial
-from typing import Any, cast
+from typing import Any, cast, overload
 
-from cntk_bridge.api.function import Function, as_function
+from cntk_bridge.api.function import Function, Key, as_function
 from cntk_bridge.api.variable import Operand
 from cntk_bridge.compiler.autodiff import gradients
 from cntk_bridge.files import FilePath
@@ -20,15 +20,16 @@ from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.runner import Memory, Runner
 from cntk_bridge.training import checkpoint
 from cntk_bridge.training.accumulation.out_of_memory import out_of_memory
-from cntk_bridge.training.accumulation.recurrent_state import CarriedState
+from cntk_bridge.training.accumulation.recurrent_state import RecurrentState
 from cntk_bridge.training.accumulation.step import AccumulatedStep
-from cntk_bridge.training.criterion_sums import Tally
-from cntk_bridge.training.distributed.learner import team_of
+from cntk_bridge.training.criterion import Criterion, RunningTotal
+from cntk_bridge.training.distributed.communicator import on_main_worker
+from cntk_bridge.training.distributed.learner import process_group_of
 from cntk_bridge.training.distributed.replicas import Replicas
-from cntk_bridge.training.evaluator import Criterion, Evaluator, unpack
+from cntk_bridge.training.evaluator import Evaluator, unpack
 from cntk_bridge.training.learners.base import Learner
 from cntk_bridge.training.progress_writer import ProgressWriter
-from cntk_bridge.values.arguments import checked, whole_number
+from cntk_bridge.values.arguments import checked, dispatched, whole_number
 from cntk_bridge.values.device import DeviceDescriptor, or_default
 from cntk_bridge.values.dictionary.types import CNTKDictionary
 from cntk_bridge.values.types import as_flag, is_list
@@ -40,7 +41,13 @@ _Hook = Callable[[], None] | None
 
 
 class DataUnit(IntEnum):
-    """What training can be counted in."""
+    """A unit in which training is counted.
+
+    Attributes:
+        Sweep: One pass over the data; an epoch.
+        Sample: One sample, which in a sequence is one step.
+        Minibatch: One minibatch; an iteration.
+    """
 
     Sweep = 0
     Sample = 1
@@ -48,7 +55,10 @@ class DataUnit(IntEnum):
 
 
 class Trainer(Evaluator):
-    """Minimises the sum of all the elements of a loss. CreateTrainer makes one."""
+    """Trains a model, one minibatch at a time. Make one with `Trainer.CreateTrainer`.
+
+    The forward pass, backward pass and update are compiled into one step at the first minibatch.
+    """
 
     def __init__(
         self,
@@ -61,31 +71,45 @@ class Trainer(Evaluator):
         self._model = None if model is None else as_function(model)
         self._loss = Criterion(loss)
         super().__init__(evaluation, *filter(None, (self._model, self._loss.function)), writers=writers)
-        same = self._test and self._test.var is self._loss.var
-        self._metric = self._loss if same else None if evaluation is None else Criterion(evaluation)
+        # Training's metric has its own sums, apart from those of TestMinibatch.
+        self._metric: Criterion | None = None
+        if self._test_metric:
+            is_loss = self._test_metric.var is self._loss.var
+            self._metric = self._loss if is_loss else Criterion(self._test_metric.function)
         if not is_list(learners):
             raise TypeError(f"A Trainer takes a list of learners, not {type(learners).__name__}.")
         self._learners = list(learners)
         _check_learners(self._learners, self._loss.function)
-        criteria = list(dict.fromkeys(filter(None, (self._loss, self._metric))))
-        self._carried = CarriedState({})
-        memory = self._carried.memory
-        self._runner = Runner((), [x.var for x in criteria], partial(_add_step, criteria), True, memory)
+        criteria = [self._loss]
+        if self._metric and self._metric is not self._loss:
+            criteria.append(self._metric)
+
+        self._recurrent_state = RecurrentState({})
+        memory = self._recurrent_state.memory
+        self._runner = Runner((), [x.var for x in criteria], partial(_lower_step, criteria), True, memory)
         self._declared_sparse = [var for var in self._runner.arguments if var.signature.sparse]
-        self._make_divided = partial(AccumulatedStep, criteria, self._carried)
-        # A test's sequences go on from the last call of either kind, and training's only from training.
-        self._left_by_tests: Memory = {}
-        self._test_memory = cast(Memory, ChainMap(self._left_by_tests, memory))
-        self._samples, self._was_empty = 0, False
+        # A truncated sequence in a test continues from the last call of either kind. One in training
+        # continues only from training, so what tests leave is kept in a layer of its own.
+        self._test_state: Memory = {}
+        self._test_memory = cast(Memory, ChainMap(self._test_state, memory))
+
+        self._samples = 0  # in the last minibatch that had any
+        self._was_empty = False
         self.samples_in_loss = 0  # over all steps of this process
-        self._unsummarized = [Tally(x.sums, self._runner.lock) for x in (self._loss, self._metric) if x]
+        self._unsummarized = [
+            RunningTotal(x.sums, self._runner.lock) for x in (self._loss, self._metric) if x
+        ]
         for learner in self._learners:
             learner.AddProgressWriters(self.writers)
+
         self._subdivisions = 1
-        team, alone_until = team_of(self._learners)
-        self.communicator = team  # None when there is one worker
-        self._divided = self._make_divided() if team else None
-        self._replicas = Replicas(team, alone_until, self._saved_graph, self._learners) if team else None
+        self._make_accumulated = partial(AccumulatedStep, criteria, self._recurrent_state)
+        self._accumulated: AccumulatedStep | None = None  # None while a step is a single run
+        self._replicas: Replicas | None = None
+        self.communicator, distribute_after = process_group_of(self._learners)  # None for a single worker
+        if self.communicator:
+            self._accumulated = self._make_accumulated()
+            self._replicas = Replicas(self.communicator, distribute_after, self._saved_graph, self._learners)
 
     @staticmethod
     def CreateTrainer(
@@ -95,52 +119,122 @@ class Trainer(Evaluator):
         parameterLearners: Iterable[Learner],
         progressWriters: Iterable[ProgressWriter] | None = None,
     ) -> Trainer:
-        """The same as CNTKLib.CreateTrainer."""
-        return CreateTrainer(model, lossFunction, evaluationFunction, parameterLearners, progressWriters)
+        """Make a Trainer, which minimises a loss with one or more learners.
+
+        Args:
+            model: The model that `Model` returns and checkpoints hold. It is usually part of the loss.
+            lossFunction: What to minimise. It is summed over its elements and over the minibatch.
+            evaluationFunction: A metric to report beside the loss, such as the classification error.
+            parameterLearners: The learners. Parameters that none of them has stay as they are.
+            progressWriters: Writers to tell of each minibatch and summary.
+
+        Raises:
+            ValueError: A parameter belongs to two learners, or the loss does not depend on it.
+        """
+        return Trainer(model, lossFunction, evaluationFunction, parameterLearners, progressWriters)
 
     def Model(self) -> Function | None:
-        """The model."""
+        """Return the model that the Trainer was made with."""
         return self._model
 
     def LossFunction(self) -> Function:
-        """The loss."""
+        """Return the loss."""
         return self._loss.function
 
     @property
     def Subdivisions(self) -> int:
-        """In how many parts a minibatch is processed before its one update. More parts need less memory."""
+        """The number of micro-batches that each minibatch is split into, for gradient accumulation.
+
+        The default is 1. More need less memory, and there is still one update for each minibatch.
+
+        Raises:
+            ValueError: The graph cannot be computed in micro-batches. For a graph in which samples depend
+                on each other, this is raised by the next training step.
+
+        Warning:
+            Batch normalisation normalises each micro-batch by its own statistics.
+        """
         return self._subdivisions
 
     @Subdivisions.setter
-    def Subdivisions(self, parts: int) -> None:
-        parts = whole_number("Subdivisions", parts, 1)
+    def Subdivisions(self, count: int) -> None:
+        count = whole_number("Subdivisions", count, 1)
         with self._runner.lock:
-            if parts != self._subdivisions:
-                divided = self._divided or self._make_divided()
-                divided.resize(parts)
+            if count != self._subdivisions:
+                accumulated = self._accumulated or self._make_accumulated()
+                accumulated.set_subdivisions(count)
                 self._runner.forget()
-                self._divided = divided if parts > 1 or self.communicator else None
-                self._subdivisions = parts
+                self._accumulated = accumulated if count > 1 or self.communicator else None
+                self._subdivisions = count
 
+    @overload
     def TrainGlobalMinibatch(
+        self, arguments: Mapping[Key, Value | MinibatchData], computeDevice: DeviceDescriptor
+    ) -> bool: ...
+
+    @overload
+    def TrainGlobalMinibatch(
+        self,
+        arguments: Mapping[Key, Value | MinibatchData],
+        isSweepEndInarguments: bool,
+        computeDevice: DeviceDescriptor,
+    ) -> bool: ...
+
+    def TrainGlobalMinibatch(  # type: ignore[misc]  # the device can be the second argument
         self,
         arguments: Mapping[Any, Value | MinibatchData],
         isSweepEndInarguments: bool | DeviceDescriptor = False,
         computeDevice: DeviceDescriptor | None = None,
     ) -> bool:
-        """As TrainMinibatch, but every worker passes the same whole minibatch and trains on its share."""
-        return self.step(*_step_arguments(arguments, isSweepEndInarguments, computeDevice), True)
+        """Train on a minibatch that every worker passes whole. Each worker computes its own share of it.
 
+        With one worker, this is the same as `TrainMinibatch`.
+
+        Args:
+            arguments: The data for each input variable, which must be the same on all workers.
+            isSweepEndInarguments: Whether the minibatch ends a sweep.
+            computeDevice: The device to compute on.
+
+        Returns:
+            Whether any learner updated its parameters.
+        """
+        return self.step(*_step_arguments(arguments, isSweepEndInarguments, computeDevice), is_global=True)
+
+    @overload
     def TrainMinibatch(
+        self, arguments: Mapping[Key, Value | MinibatchData], computeDevice: DeviceDescriptor | None = None
+    ) -> bool: ...
+
+    @overload
+    def TrainMinibatch(
+        self,
+        arguments: Mapping[Key, Value | MinibatchData],
+        isSweepEndInarguments: bool,
+        computeDevice: DeviceDescriptor,
+    ) -> bool: ...
+
+    def TrainMinibatch(  # type: ignore[misc]  # the device can be the second argument
         self,
         arguments: Mapping[Any, Value | MinibatchData],
         isSweepEndInarguments: bool | DeviceDescriptor | None = None,
         computeDevice: DeviceDescriptor | None = None,
     ) -> bool:
-        """One step; true if any learner updated. On a GPU it returns before the step has finished.
+        """Compute the loss and its gradients on a minibatch, and update the parameters.
 
-        TrainMinibatch(arguments, [isSweepEndInarguments,] computeDevice)
-        TrainMinibatch(arguments), on the default device
+        On a GPU, this returns before the step has finished. Reading a result waits for it.
+
+        Args:
+            arguments: The data for each input variable. With several workers, each passes its own share.
+            isSweepEndInarguments: Whether the minibatch ends a sweep, which moves sweep-based schedules on.
+                Data from a `MinibatchSource` says so itself.
+            computeDevice: The device to compute on. Without it, the default device is used.
+
+        Returns:
+            False if nothing was updated, because there was no data or every learning rate is 0.
+
+        Raises:
+            ValueError: An input has no data, or data of the wrong shape.
+            MemoryError: The step does not fit. Nothing has changed, and the message suggests `Subdivisions`.
         """
         return self.step(*_step_arguments(arguments, isSweepEndInarguments, computeDevice))
 
@@ -149,29 +243,34 @@ class Trainer(Evaluator):
         values: Mapping[Var, Any],
         sweep_end: bool,
         device: DeviceDescriptor,
-        whole: bool = False,
+        is_global: bool = False,
         on_update: _Hook = None,
     ) -> bool:
-        """`whole` says that every worker is given the whole minibatch.
+        """Train on one minibatch. `is_global` says that every worker is passed the whole of it.
 
-        `on_update` keeps the caller's own counts: no signal is handled between the update and it.
+        `on_update` lets the caller keep counts: no signal is handled between the update and that call.
         """
         for var in self._declared_sparse:
             # As in CNTK, a dense stream becomes sparse there, and some learners then skip untouched columns.
-            if isinstance(value := values.get(var), Value) and value.packed_axes and not value.IsSparse:
+            value = values.get(var)
+            if isinstance(value, Value) and value.packed_axes and not value.IsSparse:
                 values = {**values, var: value.made_sparse()}
         with self._runner.lock:
-            if not self._divided:
-                updated = self._step_at_once(values, sweep_end, device, on_update)
+            if not self._accumulated:
+                updated = self._step_whole(values, sweep_end, device, on_update)
             elif self.communicator:
-                updated = self._step_with_workers(self._divided, values, sweep_end, device, whole, on_update)
+                updated = self._step_with_workers(
+                    self._accumulated, values, sweep_end, device, is_global, on_update
+                )
             else:
-                updated = self._step_in_parts(self._divided, values, sweep_end, device, whole, on_update)
+                updated = self._step_accumulated(
+                    self._accumulated, values, sweep_end, device, is_global, on_update
+                )
             if self.writers:
                 self.writers.call_due()
         return updated
 
-    def _step_at_once(
+    def _step_whole(
         self, values: Mapping[Var, Any], sweep_end: bool, device: DeviceDescriptor, on_update: _Hook
     ) -> bool:
         for value in values.values():
@@ -180,11 +279,12 @@ class Trainer(Evaluator):
         else:
             self._was_empty = True
             return False
-        runner, batch = self._runner, None
+        runner = self._runner
+        batch = None
         try:
             batch = runner.prepare(values, device)
             samples = batch.key.layout(self._loss.counted).samples
-            active, scalars = _updating(self._learners, samples)
+            active, scalars = _active_learners(self._learners, samples)
             if not batch.key.runs:  # compiling can take long, and Ctrl+C must not wait for it
                 runner.bound(batch, active)
             self._commit(runner.run, (batch, scalars, active), active, samples, sweep_end, on_update)
@@ -192,33 +292,38 @@ class Trainer(Evaluator):
             raise out_of_memory(error, batch, 1) from error
         return bool(active)
 
-    def _step_in_parts(
+    def _step_accumulated(
         self,
         step: AccumulatedStep,
         values: Mapping[Var, Any],
         sweep_end: bool,
         device: DeviceDescriptor,
-        whole: bool,
+        is_global: bool,
         on_update: _Hook,
     ) -> bool:
-        begin, replicas = partial(step.open, values, sweep_end, device, whole), self._replicas
-        team = replicas.team_for_step(lambda: bool(begin(self.communicator).whole)) if replicas else None
-        if not (share := begin(team)).whole:
+        split = partial(step.split, values, sweep_end, device, is_global)
+        group = None
+        if self._replicas:
+            group = self._replicas.group_for_step(lambda: bool(split(self.communicator).minibatch_counts))
+        shard = split(group)
+        if not shard.minibatch_counts:
             self._was_empty = True
             return False
-        samples = step.samples(share)
-        active, scalars = _updating(self._learners, samples)
-        outcome = step.add_up(share, active, team)
+        samples = step.loss_samples(shard)
+        active, scalars = _active_learners(self._learners, samples)
+        accumulation = step.accumulate(shard, active, group)
         try:
-            self._commit(step.update, (share, outcome, scalars), active, samples, share.sweep_end, on_update)
+            self._commit(
+                step.update, (shard, accumulation, scalars), active, samples, shard.sweep_end, on_update
+            )
         except BaseException:
-            if replicas:
-                replicas.doubt()
+            if self._replicas:
+                self._replicas.mark_stale()
             raise
         return bool(active)
 
-    # A worker that left in the middle of an exchange would leave the others waiting.
-    _step_with_workers = uninterrupted(_step_in_parts)
+    # Ctrl+C waits for the whole step, as a worker that left during a collective would block the others.
+    _step_with_workers = uninterrupted(_step_accumulated)
 
     @uninterrupted
     def _commit(
@@ -232,52 +337,71 @@ class Trainer(Evaluator):
     ) -> None:
         """Make the update, and count it unless it raises."""
         update(*arguments)
-        self._samples, self._was_empty = samples, False
+        self._samples = samples
+        self._was_empty = False
         self.samples_in_loss += samples
         for learner in active:
             learner.advance(samples, sweep_end)
-        if self._left_by_tests:
-            self._left_by_tests.clear()
+        if self._test_state:
+            self._test_state.clear()
         if active and on_update:
             on_update()
         if self.writers:
             self.writers.trained(samples, self._sums_since_summary)
 
-    def _sums_since_summary(self, read: Callable[[Tally], float] = Tally.read) -> tuple[float, ...]:
-        return (*map(read, self._unsummarized), 0.0)[:2]
+    def _sums_since_summary(
+        self, read: Callable[[RunningTotal], float] = RunningTotal.read
+    ) -> tuple[float, ...]:
+        loss = read(self._unsummarized[0])
+        metric = read(self._unsummarized[1]) if self._metric else 0.0
+        return loss, metric
 
     def SummarizeTrainingProgress(self) -> None:
-        """Give the progress writers the totals of training since the last summary."""
+        """Send the progress writers the totals of training since the last summary."""
         with self._runner.lock:
             self._summarize()
             self.writers.call_due()
 
     @uninterrupted
     def _summarize(self) -> None:
-        self.writers.summarize_training(self._sums_since_summary(Tally.take))
+        self.writers.summarize_training(self._sums_since_summary(RunningTotal.take))
 
-    def tally(self) -> Tally:
-        """The sum of the loss over all steps from now on."""
-        return Tally(self._loss.sums, self._runner.lock)
+    def running_loss(self) -> RunningTotal:
+        """Start a sum of the loss over all steps from now on."""
+        return RunningTotal(self._loss.sums, self._runner.lock)
 
     def ParameterLearners(self) -> list[Learner]:
-        """The learners."""
+        """Return the learners."""
         return list(self._learners)
 
     @checked
-    def SaveCheckpoint(self, filePath: FilePath, externalState: Mapping[str, Any] | None = None) -> None:
-        """Write the model to filePath, and the learners' state and externalState to filePath + ".ckp"."""
+    def SaveCheckpoint(self, filePath: FilePath, externalState: Mapping[str, object] | None = None) -> None:
+        """Save all that is needed to resume training. A save that fails leaves the last checkpoint usable.
+
+        With several workers, all of them must call this, and the main one writes.
+
+        Args:
+            filePath: Where to write the model. The learners' state goes to this path with ".ckp" added.
+            externalState: Your own state, such as a reader's position. `RestoreFromCheckpoint` returns it.
+        """
         with self._runner.lock:
             save = partial(
                 checkpoint.save, filePath, self._saved_graph(), self._learners, externalState or {}
             )
-            if self.communicator:
-                self.communicator.on_main(save, "SaveCheckpoint")
-            else:
-                save()
+            on_main_worker(self.communicator, save, "SaveCheckpoint")
 
     def RestoreFromCheckpoint(self, filePath: FilePath) -> CNTKDictionary:
-        """Resume from an equal trainer's checkpoint; gives its external state. Failing changes nothing."""
+        """Restore the parameters and the learners' state from a checkpoint of an equal Trainer.
+
+        Args:
+            filePath: The path that was passed to `SaveCheckpoint`.
+
+        Returns:
+            The external state that was saved with it.
+
+        Raises:
+            ValueError: The files are damaged, or are for another model or learners. Nothing has changed.
+        """
         with self._runner.lock:
             return self._restore(filePath)
 
@@ -287,16 +411,16 @@ class Trainer(Evaluator):
         return self._replicas.copy_from_main(restore) if self._replicas else restore()
 
     def recurrent_state(self) -> list[CNTKDictionary]:
-        """What sequences that go on need of the last minibatch. CNTK's checkpoints have no place for it."""
+        """The state that truncated sequences continue from. CNTK's checkpoints have no place for it."""
         with self._runner.lock:
-            return self._carried.saved(self.communicator, self._runner.carriers)
+            return self._recurrent_state.saved(self.communicator, self._runner.carriers)
 
     def restore_recurrent_state(self, records: list[CNTKDictionary]) -> None:
         with self._runner.lock:
-            self._carried.restore(records, self._runner.carriers)
+            self._recurrent_state.restore(records, self._runner.carriers)
 
     def _saved_graph(self) -> Function:
-        return checkpoint.combined(self._model, self._loss.function, self.EvaluationFunction())
+        return checkpoint.checkpoint_graph(self._model, self._loss.function, self.EvaluationFunction())
 
     def _average(self, criterion: Criterion) -> float:
         with self._runner.lock:
@@ -305,33 +429,41 @@ class Trainer(Evaluator):
             return criterion.sum() / self._samples
 
     def PreviousMinibatchLossAverage(self) -> float:
-        """The last step's loss for each sample, from before its update."""
+        """Return the last minibatch's loss per sample, as it was before that minibatch's update.
+
+        Raises:
+            RuntimeError: No minibatch has been trained on yet.
+        """
         return self._average(self._loss)
 
     def PreviousMinibatchEvaluationAverage(self) -> float:
-        """The last step's metric, divided by the loss's number of samples."""
+        """Return the last minibatch's metric, divided by the number of samples in its loss.
+
+        Raises:
+            ValueError: The Trainer has no evaluation function.
+            RuntimeError: No minibatch has been trained on yet.
+        """
         if self._metric is None:
             raise ValueError("This Trainer was given no evaluation function.")
         return self._average(self._metric)
 
     def PreviousMinibatchSampleCount(self) -> int:
-        """The number of samples in the last step's loss; 0 if that was given no data."""
+        """Return the number of samples in the last minibatch's loss, or 0 if it had no data."""
         return 0 if self._was_empty else self._samples
 
     def TotalNumberOfSamplesSeen(self) -> int:
-        """The samples that the first learner has updated on."""
+        """Return the number of samples that the first learner has updated on."""
         return self._learners[0].TotalNumberOfSamplesSeen()
 
     @checked
     def TotalNumberOfUnitsSeen(self, unit: DataUnit = DataUnit.Sample) -> int:
-        """The sweeps, samples or minibatches that the first learner has updated on."""
+        """Return the number of sweeps, samples or minibatches that the first learner has updated on."""
         first = self._learners[0]
-        counts = (
-            first.TotalNumberOfSweepsSeen,
-            first.TotalNumberOfSamplesSeen,
-            first.TotalNumberOfMinibatchesSeen,
-        )
-        return counts[unit]()
+        if unit == DataUnit.Sweep:
+            return first.TotalNumberOfSweepsSeen()
+        if unit == DataUnit.Minibatch:
+            return first.TotalNumberOfMinibatchesSeen()
+        return first.TotalNumberOfSamplesSeen()
 
 
 def _check_learners(learners: list[Learner], loss: Function) -> None:
@@ -349,7 +481,7 @@ def _check_learners(learners: list[Learner], loss: Function) -> None:
 def _step_arguments(
     arguments: Mapping[Any, Any], flag: Any, device: Any
 ) -> tuple[dict[Var, Any], bool, DeviceDescriptor]:
-    """The values, whether they end a sweep, and the device, which may stand in the flag's place."""
+    """Resolve TrainMinibatch's overloads, without the cost of `check`: the values, sweep end and device."""
     values, sweep_end = unpack(arguments)
     if type(flag) is not bool:
         if flag is None:
@@ -362,8 +494,8 @@ def _step_arguments(
     return values, sweep_end or flag, device
 
 
-def _updating(learners: list[Learner], samples: int) -> tuple[tuple[Learner, ...], list[float]]:
-    """The learners whose rate is not 0, and their numbers for a minibatch of this size."""
+def _active_learners(learners: list[Learner], samples: int) -> tuple[tuple[Learner, ...], list[float]]:
+    """The learners whose rate is not 0, and their scalars for a minibatch of this size."""
     active: list[Learner] = []
     scalars: list[float] = []
     for learner in learners:
@@ -373,7 +505,8 @@ def _updating(learners: list[Learner], samples: int) -> tuple[tuple[Learner, ...
     return tuple(active), scalars
 
 
-def _add_step(criteria: list[Criterion], lowered: Lowered, active: Hashable) -> None:
+def _lower_step(criteria: list[Criterion], lowered: Lowered, active: Hashable) -> None:
+    """Extend the lowered forward pass with the backward pass and the active learners' updates."""
     for criterion in criteria:
         criterion.record(lowered)
     learners = cast(tuple[Learner, ...], active)
@@ -383,18 +516,38 @@ def _add_step(criteria: list[Criterion], lowered: Lowered, active: Hashable) -> 
         learner.lower(lowered.context, [next(found) for _ in learner.Parameters()])
 
 
-def CreateTrainer(model: Operand | None, lossFunction: Operand, *rest: Any, **named: Any) -> Trainer:
-    """CreateTrainer(model, lossFunction, [evaluationFunction,] parameterLearners)."""
-    if not rest or not (rest[0] is None or isinstance(rest[0], Operand)):
-        rest = (named.pop("evaluationFunction", None), *rest)
-    return _create(model, lossFunction, *rest, **named)
-
-
-def _create(
+@overload
+def CreateTrainer(
     model: Operand | None,
-    loss: Operand,
+    lossFunction: Operand,
     evaluationFunction: Operand | None,
     parameterLearners: Iterable[Learner],
     progressWriters: Iterable[ProgressWriter] | None = None,
 ) -> Trainer:
-    return Trainer(model, loss, evaluationFunction, parameterLearners, progressWriters)
+    return Trainer(model, lossFunction, evaluationFunction, parameterLearners, progressWriters)
+
+
+@overload
+def CreateTrainer(
+    model: Operand | None,
+    lossFunction: Operand,
+    parameterLearners: Iterable[Learner],
+    progressWriters: Iterable[ProgressWriter] | None = None,
+) -> Trainer:
+    return Trainer(model, lossFunction, None, parameterLearners, progressWriters)
+
+
+@dispatched
+def CreateTrainer(*arguments: Any, **named: Any) -> Any:
+    """Make a Trainer, which minimises a loss with one or more learners.
+
+    Args:
+        model: The model that `Model` returns and checkpoints hold. It is usually part of the loss.
+        lossFunction: What to minimise. It is summed over its elements and over the minibatch.
+        evaluationFunction: A metric to report beside the loss, such as the classification error.
+        parameterLearners: The learners. Parameters that none of them has stay as they are.
+        progressWriters: Writers to tell of each minibatch and summary.
+
+    Raises:
+        ValueError: A parameter belongs to two learners, or the loss does not depend on it.
+    """

@@ -45,7 +45,7 @@ def test_many_subdivisions(device, sparse):
 
 def test_the_loss_of_many_minibatches():
     trainer, _, minibatch = tenths(CPU, False, rate=0.0)
-    arguments, tally = minibatch(1), trainer.tally()
+    arguments, total = minibatch(1), trainer.running_loss()
     for _ in range(5000):
         trainer.TrainMinibatch(arguments, False, CPU)
-    assert tally.read() == pytest.approx(5000 * TENTH, rel=1e-12)
+    assert total.read() == pytest.approx(5000 * TENTH, rel=1e-12)

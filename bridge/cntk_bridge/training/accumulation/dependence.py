@@ -1,12 +1,13 @@
-"""Reads from a lowered graph whether a minibatch can be processed in parts, and what each part adds.
+"""Works out from a lowered graph whether gradient accumulation is exact, and what each micro-batch adds.
 
-Nothing here knows an operation. Samples are coupled where a formula brings the rows of a tensor together
-other than by a sum, or gives a sample something that depends on such a sum or on the number of samples.
+The analysis is on IR primitives, so it knows no operation. It refuses a graph that couples samples: one
+that combines a tensor's rows other than by summing them, or that gives a sample something that depends on
+such a sum or on the number of samples.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from enum import IntEnum
 
 from cntk_bridge.compiler.dag import postorder
@@ -19,7 +20,7 @@ from cntk_bridge.graph.walk import Flat, primitive_op
 from cntk_bridge.ops.lowering_context import Derived
 from cntk_bridge.runtime.lowering import Lowered
 
-# Any other routine must be told where the sequences lie, or it is taken to look at the whole minibatch.
+# Custom calls that treat each row alone. Any other couples samples, unless it is given the sequence layout.
 _ROW_BY_ROW = (Matmul, TopK, TakeAlong, PutAlong)
 _ADDITIVE = frozenset(
     {
@@ -36,13 +37,13 @@ _ADDITIVE = frozenset(
 
 
 class DependsOn(IntEnum):
-    """What a tensor depends on."""
+    """How a tensor depends on the minibatch."""
 
-    FIXED = 0  # no sample
-    COUNTED = 1  # only their number
-    SUM = 2  # it is a sum over them
-    WHOLE = 3  # it is a function of such sums
-    SAMPLES = 4  # it has rows for each
+    NOTHING = 0  # it is the same for every batch
+    COUNT = 1  # only the number of samples
+    SUM = 2  # it is a sum over the samples
+    FUNCTION_OF_SUMS = 3
+    SAMPLES = 4  # it has rows for each sample
 
 
 def _refusal(reason: str) -> ValueError:
@@ -50,9 +51,11 @@ def _refusal(reason: str) -> ValueError:
 
 
 def check_graph(graph: Flat) -> None:
-    """Refuse what would go wrong in a part before it is even lowered."""
+    """Refuse a graph whose micro-batches would go wrong even before they are lowered."""
     for var in graph.variables:
-        if not (node := var.owner) or not (op := primitive_op(node)) or not op.lay_out:
+        node = var.owner
+        op = primitive_op(node) if node else None
+        if not node or not op or not op.lay_out:
             continue
         if not any(x.signature.axes for x in graph.operands(var)):
             raise _refusal(f"{node} makes a whole batch out of one tensor")
@@ -63,8 +66,8 @@ def check_graph(graph: Flat) -> None:
         raise _refusal("no input has a batch axis")
 
 
-def looks_along_time(lowered: Lowered) -> bool:
-    """Whether any formula has asked where sequences begin and end."""
+def uses_sequence_layout(lowered: Lowered) -> bool:
+    """Whether any formula needs to know where sequences begin and end."""
     return bool(lowered.context.assumed) or any(map(_is_layout, lowered.context.program.fed))
 
 
@@ -84,16 +87,18 @@ def _is_sum(x: Tensor) -> bool:
 
 
 class Dependence:
-    """Making one refuses a graph that couples samples.
+    """Classifies every tensor by `DependsOn`. The constructor raises if the graph couples samples.
 
-    `whole` has the number of samples in the whole minibatch for each scalar that counts those in a part.
-    `lead` is 1 in one part of the minibatch, and 0 in the others.
+    `minibatch_counts` maps each scalar that counts a micro-batch's samples to the whole minibatch's count.
+    `is_first` is 1 in the minibatch's first micro-batch, and 0 in the others.
     """
 
-    def __init__(self, lowered: Lowered, whole: Mapping[Tensor, Tensor], lead: Tensor) -> None:
-        self._context, self._whole, self._lead = lowered.context, whole, lead
-        self._kinds: dict[Tensor, DependsOn] = {}
-        self._makers: dict[Tensor, Node | None] = {}
+    def __init__(self, lowered: Lowered, minibatch_counts: Mapping[Tensor, Tensor], is_first: Tensor) -> None:
+        self._context = lowered.context
+        self._minibatch_counts = minibatch_counts
+        self._is_first = is_first
+        self._depends_on: dict[Tensor, DependsOn] = {}
+        self._origins: dict[Tensor, Node | None] = {}  # the node that each came from, for error messages
         for var in lowered.graph.variables:
             self._classify([lowered.tensor(var)], var.owner)
         self._classify(self._context.program.updates.values(), None)
@@ -101,20 +106,20 @@ class Dependence:
     def _sources(self, x: Tensor) -> tuple[Tensor, ...]:
         return x.sources[1:] if x in self._context.per_micro_batch else x.sources
 
-    def _classify(self, roots: Iterable[Tensor], maker: Node | None) -> None:
-        for x in postorder(roots, lambda x: () if x in self._kinds else self._sources(x)):
-            if x not in self._kinds:
-                self._makers[x] = maker
-                self._kinds[x] = self._kind(x)
+    def _classify(self, roots: Iterable[Tensor], origin: Node | None) -> None:
+        for x in postorder(roots, lambda x: () if x in self._depends_on else self._sources(x)):
+            if x not in self._depends_on:
+                self._origins[x] = origin
+                self._depends_on[x] = self._dependence_of(x)
 
-    def _kind(self, x: Tensor) -> DependsOn:
-        kinds = {self._kinds[source] for source in self._sources(x)}
+    def _dependence_of(self, x: Tensor) -> DependsOn:
+        kinds = {self._depends_on[source] for source in self._sources(x)}
         if x.op is Opcode.CUSTOM_GRADIENT and not _has_samples(x):  # its operands matter only to the gradient
-            kinds = {self._kinds[source] for source in self._sources(x)[:1]}
+            kinds = {self._depends_on[source] for source in self._sources(x)[:1]}
         if not _has_samples(x) and DependsOn.SAMPLES not in kinds:
-            kind = DependsOn.COUNTED if x in self._whole else max(kinds, default=DependsOn.FIXED)
-            return DependsOn.WHOLE if kind == DependsOn.SUM else kind
-        if kinds - {DependsOn.FIXED, DependsOn.SAMPLES}:
+            kind = DependsOn.COUNT if x in self._minibatch_counts else max(kinds, default=DependsOn.NOTHING)
+            return DependsOn.FUNCTION_OF_SUMS if kind == DependsOn.SUM else kind
+        if kinds - {DependsOn.NOTHING, DependsOn.SAMPLES}:
             raise self._coupled(x, "gives each sample a result that depends on the others")
         if not _has_samples(x):
             if not _is_sum(x):
@@ -129,76 +134,95 @@ class Dependence:
         return DependsOn.SAMPLES
 
     def _coupled(self, x: Tensor, how: str) -> ValueError:
-        below = postorder([x], self._above_sums)[:-1]
-        origins = (self._makers[y] for y in below if self._kinds[y] == DependsOn.SUM)
-        origin = next((node for node in origins if node is not self._makers[x]), None)
-        return _refusal(f"{self._makers[x]} {how}" + f" (after {origin} over the batch)" * bool(origin))
+        """The error for a tensor that couples samples. It names the node, and any sum that led to it."""
+        below = postorder([x], self._sources_until_sums)[:-1]
+        origins = (self._origins[y] for y in below if self._depends_on[y] == DependsOn.SUM)
+        origin = next((node for node in origins if node is not self._origins[x]), None)
+        after = f" (after {origin} over the batch)" if origin else ""
+        return _refusal(f"{self._origins[x]} {how}{after}")
 
-    def _above_sums(self, x: Tensor) -> tuple[Tensor, ...]:
-        """The sources of a tensor that the whole minibatch has one of."""
-        return () if self._kinds.get(x) in (DependsOn.SUM, DependsOn.SAMPLES) else x.sources
+    def _sources_until_sums(self, x: Tensor) -> tuple[Tensor, ...]:
+        """A tensor's sources, for a traversal that stops at sums and at tensors with samples."""
+        return () if self._depends_on.get(x) in (DependsOn.SUM, DependsOn.SAMPLES) else x.sources
 
     def once(self, x: Tensor) -> Tensor:
-        """Something that every part has, in the form that adds up to it over the parts."""
-        return where(cast(self._lead, x.dtype), x, 0)
+        """A value that all micro-batches have, zeroed in all but the first so that it is summed once."""
+        return where(cast(self._is_first, x.dtype), x, 0)
 
     def summands(self, roots: Iterable[Tensor]) -> dict[Tensor, Tensor]:
-        """What `from_totals` has to be given, and what each part adds to it."""
+        """Each tensor whose total `from_totals` needs for these roots, and a micro-batch's term of it."""
         fed = set(self._context.program.fed)
         below = postorder(roots, self._value_sources)
         return {
-            x: self.once(x) if x in fed else x for x in below if self._kinds[x] == DependsOn.SUM or x in fed
+            x: self.once(x) if x in fed else x
+            for x in below
+            if self._depends_on[x] == DependsOn.SUM or x in fed
         }
 
     def _value_sources(self, x: Tensor) -> tuple[Tensor, ...]:
-        return self._above_sums(x)[:1] if x.op is Opcode.CUSTOM_GRADIENT else self._above_sums(x)
+        return (
+            self._sources_until_sums(x)[:1] if x.op is Opcode.CUSTOM_GRADIENT else self._sources_until_sums(x)
+        )
 
     def from_totals(self, root: Tensor, totals: Mapping[Tensor, Tensor]) -> Tensor:
-        """The value that a tensor without samples has for the whole minibatch."""
-        done = {**self._whole, **totals}
+        """Rebuild a tensor without samples on the totals, which gives its value for the whole minibatch."""
+        done = {**self._minibatch_counts, **totals}
         for x in postorder([root], self._value_sources):
             if x not in done:
                 sources = [done[source] for source in self._value_sources(x)]
                 done[x] = sources[0] if x.op is Opcode.CUSTOM_GRADIENT else with_sources(x, sources)
         return done[root]
 
-    def objective(self, loss: Tensor, targets: Collection[Tensor]) -> Tensor:
-        """What to differentiate in each part, so that the parts' gradients add up to those of the loss."""
-        parts: dict[Tensor, Tensor] = {}
-        gradient_only: set[Tensor] = set()  # those whose values do not add up
+    def objective(self, loss: Tensor, parameters: Collection[Tensor]) -> Tensor:
+        """What to differentiate in each micro-batch, so that the gradients add up to those of the loss."""
+        terms: dict[Tensor, Tensor] = {}  # each tensor's counterpart in one micro-batch
+        gradient_only: set[Tensor] = set()  # those whose gradients add up, but whose values do not
 
-        def own(x: Tensor) -> Tensor:
-            return self.once(parts[x]) if self._kinds[x] <= DependsOn.COUNTED else parts[x]
+        def additive_term(x: Tensor) -> Tensor:
+            return self.once(terms[x]) if self._is_shared(x) else terms[x]
 
-        for x in postorder([loss], lambda x: x.sources[1:] if _passes_gradient(x) else self._above_sums(x)):
+        def sources(x: Tensor) -> tuple[Tensor, ...]:
+            return x.sources[1:] if _passes_gradient(x) else self._sources_until_sums(x)
+
+        for x in postorder([loss], sources):
             if _passes_gradient(x):
-                parts[x] = parts[x.sources[1]]
+                terms[x] = terms[x.sources[1]]
                 gradient_only.add(x)
-            elif self._kinds[x] == DependsOn.WHOLE:
-                parts[x] = self._linear(x, own, parts.__getitem__)
+            elif self._depends_on[x] == DependsOn.FUNCTION_OF_SUMS:
+                if _is_additive(x):
+                    terms[x] = with_sources(x, map(additive_term, x.sources))
+                else:
+                    self._check_linear(x)
+                    terms[x] = with_sources(x, [terms[source] for source in x.sources])
                 if gradient_only.intersection(x.sources):
                     gradient_only.add(x)
-                    factors = [
-                        y for y in x.sources if self._kinds[y] <= DependsOn.COUNTED and not _is_additive(x)
-                    ]
-                    if any(y in targets for y in nodes(factors)):
-                        raise self._coupled(x, "multiplies a parameter by a figure of the whole minibatch")
+                    self._check_factors(x, parameters)
+            elif x in self._minibatch_counts:
+                terms[x] = self._minibatch_counts[x]
             else:
-                sources = map(parts.__getitem__, x.sources) if self._above_sums(x) else x.sources
-                parts[x] = self._whole.get(x) or with_sources(x, sources)
-        return own(loss)
+                terms[x] = with_sources(x, [terms[source] for source in sources(x)] or x.sources)
+        return additive_term(loss)
 
-    def _linear(self, x: Tensor, own: Callable[[Tensor], Tensor], same: Callable[[Tensor], Tensor]) -> Tensor:
-        """One part's term of a function of sums, which must be linear in them."""
-        summed = [
-            i for i, source in enumerate(x.sources) if self._kinds[source] in (DependsOn.SUM, DependsOn.WHOLE)
-        ]
-        if _is_additive(x):
-            return with_sources(x, map(own, x.sources))
-        product = x.op is Opcode.MUL or isinstance(x.attr, Matmul)
-        if (product and len(summed) == 1) or (x.op in (Opcode.DIV, Opcode.CUSTOM_GRADIENT) and summed == [0]):
-            return with_sources(x, map(same, x.sources))
-        raise self._coupled(x, "makes the loss other than a sum or a mean over the samples")
+    def _is_shared(self, x: Tensor) -> bool:
+        """Whether every micro-batch has the same value of it, once counts are the whole minibatch's."""
+        return self._depends_on[x] <= DependsOn.COUNT
+
+    def _check_linear(self, x: Tensor) -> None:
+        """A function of sums can be computed for each micro-batch only if it is linear in them."""
+        of_sums = (DependsOn.SUM, DependsOn.FUNCTION_OF_SUMS)
+        positions = [i for i, source in enumerate(x.sources) if self._depends_on[source] in of_sums]
+        if x.op is Opcode.MUL or isinstance(x.attr, Matmul):
+            is_linear = len(positions) == 1
+        else:
+            is_linear = x.op in (Opcode.DIV, Opcode.CUSTOM_GRADIENT) and positions == [0]
+        if not is_linear:
+            raise self._coupled(x, "makes the loss other than a sum or a mean over the samples")
+
+    def _check_factors(self, x: Tensor, parameters: Collection[Tensor]) -> None:
+        """A parameter's gradient must not need a value that the micro-batches do not add up to."""
+        factors = [] if _is_additive(x) else [source for source in x.sources if self._is_shared(source)]
+        if any(y in parameters for y in nodes(factors)):
+            raise self._coupled(x, "multiplies a parameter by a figure of the whole minibatch")
 
 
 def _is_additive(x: Tensor) -> bool:

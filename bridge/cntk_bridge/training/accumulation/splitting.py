@@ -1,4 +1,4 @@
-"""Cuts a minibatch into runs of whole sequences, or of samples, without copying its data."""
+"""Splits a minibatch into shards or micro-batches, between sequences or samples, without copying it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cntk_bridge.backends.base import Array
+from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.graph.nodes import Var
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.layout import Layout
@@ -21,71 +22,77 @@ class PackedArgument(NamedTuple):
     """One argument's packed samples."""
 
     shape: NDShape
-    axes: int  # how many dynamic ones; with none, every part gets all the data
+    axes: int  # the number of dynamic axes; with none, every piece gets all the data
     layout: Layout
     data: Array | SparseData
 
     def cut(self, begin: int, end: int, by_sample: bool) -> PackedArgument:
+        """The sequences, or with `by_sample` the samples, from `begin` up to `end`."""
         if not self.axes:
             return self
-        layout, first, data = self.layout, begin, self.data
+        whole = self.layout
         if by_sample:
-            part = Layout.uniform(1, end - begin) if self.axes == 2 else Layout.uniform(end - begin, 1)
-        elif layout.regular:
-            part, first = Layout.uniform(end - begin, layout.steps), begin * layout.steps
+            first_sample = begin
+            layout = Layout.uniform(1, end - begin) if self.axes == 2 else Layout.uniform(end - begin, 1)
+        elif whole.regular:
+            first_sample = begin * whole.steps
+            layout = Layout.uniform(end - begin, whole.steps)
         else:
-            run, first = slice(begin, end), int(layout.starts[begin])
+            first_sample = int(whole.starts[begin])
             # Lanes keep their numbers, by which a continuing sequence finds its state.
-            continued = None if layout.continued is None else layout.continued[run]
-            lanes = None if continued is None else layout.lanes[run]
-            part = Layout(layout.lengths[run], continued, lanes, layout.longest)
-        if isinstance(data, SparseData):
-            width = data.columns // layout.samples
-            return self._replace(layout=part, data=data.part(first * width, part.samples * width))
-        width = self.shape.TotalSize
-        return self._replace(layout=part, data=data[first * width : (first + part.samples) * width])
+            continued = None if whole.continued is None else whole.continued[begin:end]
+            lanes = None if continued is None else whole.lanes[begin:end]
+            layout = Layout(whole.lengths[begin:end], continued, lanes, whole.longest)
+        if isinstance(self.data, SparseData):
+            width = self.data.columns // whole.samples
+            data = self.data.part(first_sample * width, layout.samples * width)
+        else:
+            width = self.shape.TotalSize
+            data = self.data[first_sample * width : (first_sample + layout.samples) * width]
+        return self._replace(layout=layout, data=data)
 
 
-MicroBatch = list[PackedArgument]
+# A minibatch, a shard or a micro-batch: an item for each argument of the graph.
+PackedBatch = list[PackedArgument]
 
 
-def streams_of(arguments: Sequence[Var], values: Mapping[Var, Value]) -> MicroBatch:
-    streams = []
+def pack(arguments: Sequence[Var], values: Mapping[Var, Value]) -> PackedBatch:
+    batch = []
     for var in arguments:
         axes = len(var.signature.axes)
         shape, layout, data = values[var].packed(var.signature.shape, axes, var)
-        streams.append(
-            PackedArgument(shape, axes, layout, data.flat if isinstance(data, NDArrayView) else data)
-        )
-    return streams
+        if isinstance(data, NDArrayView):
+            data = data.flat
+        batch.append(PackedArgument(shape, axes, layout, data))
+    return batch
 
 
-def values_of(arguments: Sequence[Var], part: MicroBatch, device: DeviceDescriptor) -> dict[Var, Value]:
-    pairs = zip(arguments, part, strict=True)
+def to_values(arguments: Sequence[Var], batch: PackedBatch, device: DeviceDescriptor) -> dict[Var, Value]:
+    pairs = zip(arguments, batch, strict=True)
     return {var: Value.from_packed(x.data, x.shape, x.layout, x.axes, device) for var, x in pairs}
 
 
-def divide(whole: MicroBatch, count: int, by_sample: bool) -> list[MicroBatch]:
-    """Parts in order, about equal in samples. There are fewer than `count` only if none could be cut."""
+def split(batch: PackedBatch, count: int, by_sample: bool) -> list[PackedBatch]:
+    """Split into `count` consecutive pieces of about equal size, or fewer if there is too little to split."""
     if count == 1:
-        return [whole]
-    longest = max((x.layout for x in whole if x.axes), key=lambda layout: layout.samples)
-    if by_sample or not longest.ragged:
-        units = longest.samples if by_sample else longest.sequences
+        return [batch]
+    largest = max((x.layout for x in batch if x.axes), key=lambda layout: layout.samples)
+    if by_sample or not largest.ragged:
+        units = largest.samples if by_sample else largest.sequences
         count = min(count, units)
-        bounds = [-(-units * i // count) for i in range(count + 1)]
+        bounds = [ceil_div(units * i, count) for i in range(count + 1)]
     else:
-        bounds = even_runs(longest, min(count, longest.sequences)).tolist()
-    return [[x.cut(begin, end, by_sample) for x in whole] for begin, end in pairwise(bounds)]
+        bounds = even_runs(largest, min(count, largest.sequences)).tolist()
+    return [[x.cut(begin, end, by_sample) for x in batch] for begin, end in pairwise(bounds)]
 
 
-def portable(part: MicroBatch) -> MicroBatch:
-    """A part as another process can take it: on the host, and with no sequence continuing."""
+def sendable(batch: PackedBatch) -> PackedBatch:
+    """The batch as another process can take it: on the host, and with no sequence continuing."""
 
     def on_host(data: Array) -> Array:
         return data.get() if hasattr(data, "__cuda_array_interface__") else data
 
     return [
         x._replace(layout=Layout(x.layout.lengths, longest=x.layout.longest), data=on_host(x.data))
-        for x in part
+        for x in batch
     ]

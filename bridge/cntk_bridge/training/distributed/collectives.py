@@ -1,4 +1,4 @@
-"""Moves gradients between workers: by NCCL if each has a GPU of its own, and otherwise by MPI."""
+"""All-reduce and all-gather of gradients: by NCCL if each worker has its own GPU, and otherwise by MPI."""
 
 from __future__ import annotations
 
@@ -15,61 +15,65 @@ from cntk_bridge.training.distributed.communicator import DistributedCommunicato
 from cntk_bridge.values.device import CPU, DeviceDescriptor
 
 
-class MpiExchange:
+class MpiCollectives:
     """Goes through host memory. Every worker must make each call, on flat arrays of its own device."""
 
-    def __init__(self, team: DistributedCommunicator, device: DeviceDescriptor) -> None:
-        self._team = team
+    def __init__(self, group: DistributedCommunicator, device: DeviceDescriptor) -> None:
+        self._group = group
         self._backend: Any = device.backend
 
-    def add_up(self, array: Array) -> None:
+    def all_reduce(self, array: Array) -> None:
         """Replace the array by the sum of all the workers'."""
         host = self._backend.to_host(array)
-        with self._team.talking:
-            self._team.world.Allreduce(self._team.mpi.IN_PLACE, host)
+        with self._group.lock:
+            self._group.world.Allreduce(self._group.mpi.IN_PLACE, host)
         if host is not array:
             self._backend.assign(array, host)
 
-    def join(self, array: Array, sizes: Sequence[int]) -> Array:
-        """All the workers' arrays, which have those sizes, end to end."""
-        joined = np.empty(sum(sizes), array.dtype)
-        with self._team.talking:
-            self._team.world.Allgatherv(self._backend.to_host(array), [joined, list(sizes)])
-        return joined
+    def all_gather(self, array: Array, sizes: Sequence[int]) -> Array:
+        """Concatenate all the workers' arrays, which have these sizes."""
+        gathered = np.empty(sum(sizes), array.dtype)
+        with self._group.lock:
+            self._group.world.Allgatherv(self._backend.to_host(array), [gathered, list(sizes)])
+        return gathered
 
 
-class NcclExchange(MpiExchange):
+class NcclCollectives(MpiCollectives):
     """Stays on the GPUs, in order with the kernels on the default stream, so the host does not wait."""
 
-    def __init__(self, team: DistributedCommunicator, device: DeviceDescriptor) -> None:
-        super().__init__(team, device)
+    def __init__(self, group: DistributedCommunicator, device: DeviceDescriptor) -> None:
+        super().__init__(group, device)
         self._nccl = nccl = _nccl()
         self._types = {"float32": nccl.NCCL_FLOAT32, "float64": nccl.NCCL_FLOAT64, "int32": nccl.NCCL_INT32}
-        name = team.on_main(nccl.get_unique_id, "starting NCCL")
+        unique_id = group.on_main(nccl.get_unique_id, "starting NCCL")
         with self._backend.active():
-            self._ring = nccl.NcclCommunicator(team.size, name, team.rank)
+            self._communicator = nccl.NcclCommunicator(group.size, unique_id, group.rank)
 
-    def add_up(self, array: Array) -> None:
-        place, kind = array.data.ptr, self._types[array.dtype.name]
+    def all_reduce(self, array: Array) -> None:
+        address = array.data.ptr
+        dtype = self._types[array.dtype.name]
         with self._backend.active():
-            self._ring.allReduce(
-                place, place, array.size, kind, self._nccl.NCCL_SUM, self._backend.stream.ptr
+            self._communicator.allReduce(
+                address, address, array.size, dtype, self._nccl.NCCL_SUM, self._backend.stream.ptr
             )
 
-    def join(self, array: Array, sizes: Sequence[int]) -> Array:
-        joined, kind = self._backend.empty(sum(sizes), array.dtype), self._types[array.dtype.name]
+    def all_gather(self, array: Array, sizes: Sequence[int]) -> Array:
+        gathered = self._backend.empty(sum(sizes), array.dtype)
+        dtype = self._types[array.dtype.name]
         with self._backend.active():
-            # NCCL's own gather needs equal sizes. Broadcasts in one group run together as well.
+            # NCCL's all-gather needs equal sizes, so each worker broadcasts. Grouped calls run together.
             self._nccl.groupStart()
             try:
                 for root, (size, end) in enumerate(zip(sizes, accumulate(sizes), strict=True)):
                     if size:
-                        place = joined.data.ptr + (end - size) * array.dtype.itemsize
-                        source = array.data.ptr if root == self._team.rank else place
-                        self._ring.broadcast(source, place, size, kind, root, self._backend.stream.ptr)
+                        address = gathered.data.ptr + (end - size) * array.dtype.itemsize
+                        source = array.data.ptr if root == self._group.rank else address
+                        self._communicator.broadcast(
+                            source, address, size, dtype, root, self._backend.stream.ptr
+                        )
             finally:
                 self._nccl.groupEnd()
-        return joined
+        return gathered
 
 
 def _nccl() -> Any:
@@ -82,8 +86,8 @@ def _nccl() -> Any:
 
 
 @cache
-def nccl_place(device: DeviceDescriptor) -> Hashable:
-    """Which GPU of which machine a device is; None if NCCL cannot use it."""
+def nccl_gpu_id(device: DeviceDescriptor) -> Hashable:
+    """The host and PCI bus id of a device; None if NCCL cannot use it."""
     if device.hardware is CPU or _nccl() is None:
         return None
     import cupy
@@ -92,9 +96,9 @@ def nccl_place(device: DeviceDescriptor) -> Hashable:
 
 
 @cache
-def exchange_for(
-    team: DistributedCommunicator, device: DeviceDescriptor, places: tuple[Hashable, ...]
-) -> MpiExchange:
-    """`places` has each worker's `nccl_place`. NCCL refuses two workers on one GPU."""
-    apart = None not in places and len(set(places)) == len(places)
-    return (NcclExchange if apart else MpiExchange)(team, device)
+def collectives_for(
+    group: DistributedCommunicator, device: DeviceDescriptor, gpu_ids: tuple[Hashable, ...]
+) -> MpiCollectives:
+    """`gpu_ids` has each worker's `nccl_gpu_id`. NCCL refuses two workers on one GPU."""
+    each_has_own_gpu = None not in gpu_ids and len(set(gpu_ids)) == len(gpu_ids)
+    return (NcclCollectives if each_has_own_gpu else MpiCollectives)(group, device)

@@ -1,7 +1,7 @@
-"""The workers of an MPI job, and the messages between them.
+"""The process group of an MPI job, and the messages between its workers.
 
-Every exchange opens with the same collective call, in which each worker says what it is doing. So one
-that has exited, failed or gone another way causes an error on the others, and never a wait without end.
+Every exchange opens with the same collective call, in which each worker sends a label that says what it is
+doing. So a worker that has exited, failed or taken another path causes an error, not a deadlock.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from types import TracebackType
+from types import ModuleType, TracebackType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,120 +22,151 @@ from numpy.typing import NDArray
 
 from cntk_bridge.backends.cpu import threadpool
 from cntk_bridge.backends.settings import settings
-from cntk_bridge.values.arrays import real_numbers
+from cntk_bridge.values.arrays import ArrayData, real_numbers
 
 __all__ = ["MPICommunicator"]
 
 T = TypeVar("T")
 _LEAVING = "leaving the job"
 _LARGEST_MESSAGE = 1 << 30  # before version 4, MPI counts in 32 bits
-# A worker's failure is raised on the others as the first of these that it is.
+# A worker's exception is raised on the others as the first of these classes that it belongs to.
 _ERRORS = (MemoryError, NotImplementedError, FileNotFoundError, OSError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
 class DistributedWorkerDescriptor:
-    """One process of a job: its rank in the job, its machine, and its rank on that machine."""
+    """One process of a distributed job.
+
+    Attributes:
+        m_globalRank: Its number in the job, from 0.
+        m_hostId: The name of its machine.
+        m_localRank: Its number among the workers on that machine, from 0.
+    """
 
     m_globalRank: int
     m_hostId: str
     m_localRank: int
 
     def IsMain(self) -> bool:
-        """Whether this is worker 0, the one that writes files."""
+        """Return whether this is worker 0, the one that writes files."""
         return self.m_globalRank == 0
 
 
+def _usable_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
 class DistributedCommunicator:
-    """Joins the workers of a job. All of them must make the same calls, in the same order."""
+    """Connects the workers of a distributed job. Get it from `CNTKLib.MPICommunicator`.
+
+    Warning:
+        All workers must make the same calls in the same order.
+    """
 
     _described_as = "what CNTKLib.MPICommunicator gives"
 
-    def __init__(self, mpi: Any) -> None:
-        self.mpi = mpi
+    def __init__(self, mpi: ModuleType) -> None:
+        self.mpi: Any = mpi
         self.world = mpi.COMM_WORLD.Dup()  # keeps our messages apart from the program's own
         self.rank: int = self.world.rank
         self.size: int = self.world.size
-        self.talking = threading.Lock()
+        self.lock = threading.Lock()
         self._open = True
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {*range(os.cpu_count() or 1)}
-        places = self.gather((socket.gethostname(), cores), "starting")
-        hosts = [host for host, _ in places]
-        self._workers = [DistributedWorkerDescriptor(i, x, hosts[:i].count(x)) for i, x in enumerate(hosts)]
-        sharing = sum(host == hosts[self.rank] and bool(theirs & cores) for host, theirs in places)
-        settings.set_thread_count(min(threadpool.thread_count(), max(len(cores) // sharing, 1)))
+        cores = _usable_cores()
+        machines = self.all_gather((socket.gethostname(), cores), "starting")
+        hosts = [host for host, _ in machines]
+        self._workers = [
+            DistributedWorkerDescriptor(rank, host, m_localRank=hosts[:rank].count(host))
+            for rank, host in enumerate(hosts)
+        ]
+        # Workers that may run on the same cores divide them, so that their threads do not compete.
+        competing = sum(host == hosts[self.rank] and bool(other & cores) for host, other in machines)
+        settings.set_thread_count(min(threadpool.thread_count(), max(len(cores) // competing, 1)))
 
     def Workers(self) -> list[DistributedWorkerDescriptor]:
-        """All the workers, by rank."""
+        """Return all the workers, in order of rank."""
         return list(self._workers)
 
     def CurrentWorker(self) -> DistributedWorkerDescriptor:
-        """This process."""
+        """Return the worker that this process is."""
         return self._workers[self.rank]
 
     def Barrier(self) -> None:
-        """Wait until every worker has come here."""
-        self.gather(None, "Barrier")
+        """Wait until every worker has called this."""
+        self.all_gather(None, "Barrier")
 
-    def Sum(self, numbers: Any) -> NDArray[np.float64]:
-        """Each number, summed over the workers. All of them get the same bits."""
-        rows = self.together(
-            lambda: np.array(real_numbers(np.asarray(numbers), "numbers"), np.float64), "Sum"
-        )
-        if len(shapes := {row.shape for row in rows}) > 1:
+    def Sum(self, numbers: float | ArrayData) -> NDArray[np.float64]:
+        """Sum numbers over the workers, element by element. Every worker gets exactly the same result.
+
+        Args:
+            numbers: This worker's numbers.
+
+        Raises:
+            ValueError: The workers passed different amounts of numbers.
+        """
+        rows = self.on_all(lambda: np.array(real_numbers(np.asarray(numbers), "numbers"), np.float64), "Sum")
+        shapes = {row.shape for row in rows}
+        if len(shapes) > 1:
             raise ValueError(f"Sum needs as many numbers from each worker, not the shapes {sorted(shapes)}.")
         total: NDArray[np.float64] = np.sum(rows, 0)
         return total
 
     def Broadcast(self, message: T) -> T:
-        """The main worker's message; those of the others are ignored."""
+        """Return the main worker's message on every worker.
+
+        Args:
+            message: What to send. It is ignored on all workers but the main one.
+        """
         return self.on_main(lambda: message, "Broadcast")
 
     @staticmethod
     def Finalize() -> None:
-        """Leave the job, once every worker does. It happens by itself when the process exits."""
+        """Leave the job, waiting until every worker does. This happens by itself when the process exits."""
         if MPICommunicator.cache_info().currsize:
             MPICommunicator()._leave()
 
-    def gather(self, item: T, doing: str = "gather") -> list[T]:
-        """Each worker's item, by rank. `doing` names the call, and must be the same on all of them."""
-        with self.talking:
+    def all_gather(self, item: T, label: str) -> list[T]:
+        """Return each worker's item, by rank. `label` names the call, and must be the same on all."""
+        with self.lock:
             if not self._open or self.mpi.Is_finalized():
                 raise RuntimeError("This worker has left the job: the communicator was finalised.")
-            said = self.world.allgather((doing, item))
-        for rank, (theirs, _) in enumerate(said):
-            if theirs != doing:
+            messages = self.world.allgather((label, item))
+        for rank, (other, _) in enumerate(messages):
+            if other != label:
                 raise RuntimeError(
-                    f"The workers are out of step: worker {self.rank} is at '{doing}', "
-                    f"and worker {rank} at '{theirs}'."
+                    f"The workers are out of step: worker {self.rank} is at '{label}', "
+                    f"and worker {rank} at '{other}'."
                 )
-        return [item for _, item in said]
+        return [item for _, item in messages]
 
-    def together(self, action: Callable[[], T], doing: str) -> list[T]:
-        """What the action gives on each worker. If it raises on any, all of them raise."""
+    def on_all(self, action: Callable[[], T], label: str) -> list[T]:
+        """Run an action on each worker, and return all the results. If it raises on any, all raise."""
         try:
             result = action()
         except Exception as error:
             kind = next((x for x in _ERRORS if isinstance(error, x)), RuntimeError)
-            self.gather((kind(f"Worker {self.rank}: {error}"), None), doing)
+            self.all_gather((kind(f"Worker {self.rank}: {error}"), None), label)
             raise
-        outcomes: Sequence[tuple[Exception | None, T]] = self.gather((None, result), doing)
-        if failure := next((failure for failure, _ in outcomes if failure), None):
-            raise failure
+        outcomes: Sequence[tuple[Exception | None, T]] = self.all_gather((None, result), label)
+        for failure, _ in outcomes:
+            if failure:
+                raise failure
         return [result for _, result in outcomes]
 
-    def on_main(self, action: Callable[[], T], doing: str) -> T:
-        """Do something on the main worker alone. All of them get its result, or its error."""
-        results: list[Any] = self.together(lambda: None if self.rank else action(), doing)
+    def on_main(self, action: Callable[[], T], label: str) -> T:
+        """Run an action on the main worker alone. All workers get its result, or its exception."""
+        results: list[Any] = self.on_all(lambda: None if self.rank else action(), label)
         result: T = results[0]
         return result
 
-    def from_main(self, make: Callable[[], bytes], doing: str) -> bytes:
-        """As `on_main`, for a result that may be large."""
+    def broadcast_bytes(self, make: Callable[[], bytes], label: str) -> bytes:
+        """Like `on_main`, for a result that may be too large for one message."""
         make = cache(make)
-        size = self.on_main(lambda: len(make()), doing)
+        size = self.on_main(lambda: len(make()), label)
         data = memoryview(bytearray(size if self.rank else make()))
-        with self.talking:
+        with self.lock:
             for start in range(0, size, _LARGEST_MESSAGE):
                 self.world.Bcast(data[start : start + _LARGEST_MESSAGE])
         return bytes(data)
@@ -144,9 +175,9 @@ class DistributedCommunicator:
         if not self._open or self.mpi.Is_finalized():
             return
         try:
-            if self.talking.locked():
+            if self.lock.locked():
                 raise RuntimeError("Another thread is still waiting for the other workers.")
-            self.gather(None, _LEAVING)
+            self.all_gather(None, _LEAVING)
         except RuntimeError as error:
             print(f"Worker {self.rank} stops the job. {error}", file=sys.stderr)
             self._abort()
@@ -170,9 +201,23 @@ class DistributedCommunicator:
         atexit.register(self._leave)  # .NET runs these too, but never mpi4py's own handler
 
 
+def on_all_workers(group: DistributedCommunicator | None, action: Callable[[], T], label: str) -> list[T]:
+    """`group.on_all`, where None stands for this process alone."""
+    return group.on_all(action, label) if group else [action()]
+
+
+def on_main_worker(group: DistributedCommunicator | None, action: Callable[[], T], label: str) -> T:
+    """`group.on_main`, where None stands for this process alone."""
+    return group.on_main(action, label) if group else action()
+
+
 @cache
 def MPICommunicator() -> DistributedCommunicator:
-    """The workers that mpirun started; without mpirun, this process alone."""
+    """Return the communicator of the workers that `mpirun` started, or else of this process alone.
+
+    Raises:
+        RuntimeError: The extra `cntk-bridge[mpi]`, or an MPI library, is not installed.
+    """
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:

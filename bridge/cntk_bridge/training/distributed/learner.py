@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,27 +22,34 @@ __all__ = ["CreateDataParallelDistributedLearner"]
 
 
 class DistributedLearner(Learner):
-    """Another learner, with which it shares all its state, applied to the sum of the workers' gradients."""
+    """A learner for data-parallel training, which updates from the sum of all the workers' gradients.
+
+    Make one with `CNTKLib.CreateDataParallelDistributedLearner`. It shares all its state with the learner
+    that it wraps.
+    """
 
     __slots__ = ("_after", "_communicator", "_local")
 
     def __init__(self, communicator: DistributedCommunicator, learner: Learner, after: int) -> None:
         if not isinstance(learner, Learner) or isinstance(learner, DistributedLearner):
             raise TypeError(f"Expected a learner that is not yet distributed, not {type(learner).__name__}.")
-        self._communicator, self._local = communicator, learner
+        self._communicator = communicator
+        self._local = learner
         self._after = whole_number("distributeAfterSamples", after, 0)
 
-    def __getattribute__(self, name: str) -> Any:
-        """What this class does not define is the other learner's, inherited methods included."""
-        own = name in vars(DistributedLearner) or name.startswith("__")
-        return object.__getattribute__(self, name) if own else getattr(self._local, name)
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattribute__(self, name: str) -> Any:
+            """Forward all that this class does not define, inherited methods too, to the local learner."""
+            own = name in vars(DistributedLearner) or name.startswith("__")
+            return object.__getattribute__(self, name) if own else getattr(self._local, name)
 
     def GetCommunicator(self) -> DistributedCommunicator:
-        """The workers that it sums over."""
+        """Return the communicator of the workers that it sums over."""
         return self._communicator
 
     def ParallelizationAfter(self) -> int:
-        """The number of samples that each worker trains on by itself first."""
+        """Return the number of samples that each worker trains on alone before they train together."""
         return self._after
 
     def Update(
@@ -51,44 +58,55 @@ class DistributedLearner(Learner):
         trainingSampleCount: int,
         sweepEnd: bool = False,
     ) -> bool:
-        """One update from all the workers' gradients and counts; false if none of them has a sample."""
+        """Update the parameters once, from the gradients of all workers. Every worker must call this.
+
+        Args:
+            gradientValues: This worker's gradient of each parameter, summed over its samples.
+            trainingSampleCount: This worker's number of samples, which may be 0.
+            sweepEnd: Whether this worker's data ends a sweep.
+
+        Returns:
+            False if no worker has a sample or the learning rate is 0.
+        """
         if self.TotalNumberOfSamplesSeen() < self._after:
             return self._local.Update(gradientValues, trainingSampleCount, sweepEnd)
         parameters = self.Parameters()
 
-        def own() -> tuple[int, bool, list[Any]]:
+        def own_gradients() -> tuple[int, bool, list[Any]]:
             views = checked_gradients(parameters, gradientValues)
             data = [view.sparse if view.IsSparse else np.asarray(view) for view in views]
             samples = whole_number("trainingSampleCount", trainingSampleCount, 0)
             return samples, as_flag("sweepEnd", sweepEnd), data
 
-        counts, ends, gradients = zip(*self._communicator.together(own, "Update"), strict=True)
-        sums = map(_summed, parameters, zip(*gradients, strict=True))
-        return any(counts) and self._local.Update(
-            dict(zip(parameters, sums, strict=True)), sum(counts), any(ends)
-        )
+        counts, ends, gradients = zip(*self._communicator.on_all(own_gradients, "Update"), strict=True)
+        if not any(counts):
+            return False
+        by_parameter = zip(parameters, zip(*gradients, strict=True), strict=True)
+        sums = {parameter: _summed(parameter, terms) for parameter, terms in by_parameter}
+        return self._local.Update(sums, sum(counts), any(ends))
 
 
-def _summed(parameter: Parameter, parts: Sequence[Any]) -> NDArrayView:
-    """Sparse if every worker's is."""
-    if all(isinstance(x, SparseData) for x in parts):
-        entries = map(np.concatenate, zip(*(x.entries() for x in parts), strict=True))
-        data = SparseData.from_entries(parts[0].height, parts[0].columns, *entries)
+def _summed(parameter: Parameter, gradients: Sequence[Any]) -> NDArrayView:
+    """The sum of the workers' gradients of a parameter. It is sparse if all of them are."""
+    if all(isinstance(x, SparseData) for x in gradients):
+        entries = map(np.concatenate, zip(*(x.entries() for x in gradients), strict=True))
+        data = SparseData.from_entries(gradients[0].height, gradients[0].columns, *entries)
         return NDArrayView.over(Storage(data, CPU), parameter.Shape)
     total = np.zeros(parameter.Shape.TotalSize)  # in double, so that the error does not grow with the workers
-    for part in parts:
-        total += part.dense() if isinstance(part, SparseData) else part.ravel()
+    for gradient in gradients:
+        total += gradient.dense() if isinstance(gradient, SparseData) else gradient.ravel()
     return NDArrayView.over(Storage(total.astype(dtype_name(parameter.DataType)), CPU), parameter.Shape)
 
 
-def team_of(learners: Sequence[Learner]) -> tuple[DistributedCommunicator | None, int]:
-    """The communicator of a trainer's learners, unless it works alone, and the samples before it is used."""
+def process_group_of(learners: Sequence[Learner]) -> tuple[DistributedCommunicator | None, int]:
+    """The learners' communicator, or None for a single worker, and their `distributeAfterSamples`."""
     distributed = [x for x in learners if isinstance(x, DistributedLearner)]
     if not distributed:
         return None, 0
     if len(distributed) < len(learners):
         raise ValueError("Either all of a Trainer's learners must be distributed, or none.")
-    if len(counts := {x.ParallelizationAfter() for x in distributed}) > 1:
+    counts = {x.ParallelizationAfter() for x in distributed}
+    if len(counts) > 1:
         raise ValueError(f"A Trainer's learners must agree on distributeAfterSamples, not {sorted(counts)}.")
     communicator = distributed[0].GetCommunicator()
     return (communicator, counts.pop()) if communicator.size > 1 else (None, 0)
@@ -97,5 +115,12 @@ def team_of(learners: Sequence[Learner]) -> tuple[DistributedCommunicator | None
 def CreateDataParallelDistributedLearner(
     communicator: DistributedCommunicator, learner: Learner, distributeAfterSamples: int = 0
 ) -> DistributedLearner:
-    """A learner that updates from the sum of all the workers' gradients, once it has seen so many samples."""
+    """Wrap a learner so that it updates from the sum of all the workers' gradients.
+
+    Args:
+        communicator: The workers, from `CNTKLib.MPICommunicator`.
+        learner: The learner that makes the updates.
+        distributeAfterSamples: How many samples each worker trains on alone first. Then all of them continue
+            from the main worker's model.
+    """
     return DistributedLearner(communicator, learner, distributeAfterSamples)

@@ -16,38 +16,45 @@ from cntk_bridge.values.dictionary.types import CNTKDictionary
 
 
 class Replicas:
-    """They are made alike before the first step, and again when workers that began alone join up."""
+    """Synchronises the workers before the first step, and again when `distributeAfterSamples` is reached."""
 
     def __init__(
         self,
-        team: DistributedCommunicator,
-        alone_until: int,
+        group: DistributedCommunicator,
+        distribute_after: int,
         graph: Callable[[], Function],
         learners: Sequence[Learner],
     ) -> None:
-        self._team, self._alone_until, self._graph, self._learners = team, alone_until, graph, learners
-        # Whether the workers were training together when they were last made alike; None if they never were.
-        self._joined: bool | None = None
+        self._group = group
+        self._distribute_after = distribute_after
+        self._graph = graph
+        self._learners = learners
+        # Whether the workers were training together at the last synchronisation; None if one is needed.
+        self._synced_as_group: bool | None = None
 
-    def team_for_step(self, has_samples: Callable[[], bool]) -> DistributedCommunicator | None:
-        """None while each worker trains alone. `has_samples` also settles shapes that depend on the data."""
-        due = self._learners[0].TotalNumberOfSamplesSeen() >= self._alone_until
-        states = self._team.gather((due, self._joined), "training on a minibatch")
-        together = states[0][0]
-        if any(joined != together for _, joined in states) and has_samples():
+    def group_for_step(self, has_samples: Callable[[], bool]) -> DistributedCommunicator | None:
+        """Synchronise if necessary, and return the process group, or None while each worker trains alone.
+
+        `has_samples` also settles any parameter shapes that depend on the data.
+        """
+        due = self._learners[0].TotalNumberOfSamplesSeen() >= self._distribute_after
+        states = self._group.all_gather((due, self._synced_as_group), "training on a minibatch")
+        together = states[0][0]  # the main worker decides
+        if any(synced != together for _, synced in states) and has_samples():
             self.copy_from_main()
-            self._joined = together
-        return self._team if together else None
+            self._synced_as_group = together
+        return self._group if together else None
 
-    def doubt(self) -> None:
-        """This worker may have missed an update that the others made."""
-        self._joined = None
+    def mark_stale(self) -> None:
+        """Force a synchronisation, as this worker may have missed an update that the others made."""
+        self._synced_as_group = None
 
     def copy_from_main(self, first: Callable[[], Mapping[str, Any]] = dict) -> CNTKDictionary:
-        """Send what a checkpoint holds, once the main worker has done `first`, whose result all are given."""
+        """Run `first` on the main worker, then copy its model, learner state and that result to all."""
         from cntk_bridge.values.dictionary.codec import decode, encode
 
-        graph, team = self._graph(), self._team
+        graph = self._graph()
+        group = self._group
 
         def describe() -> bytes:
             external = dict(first())
@@ -66,7 +73,7 @@ class Replicas:
             for action in (restoration.apply, *actions):
                 action()
 
-        sent = decode(team.from_main(describe, "sending the model"), dictionary=CNTKDictionary)
-        team.together(adopt if team.rank else lambda: None, "taking the model")
+        sent = decode(group.broadcast_bytes(describe, "sending the model"), dictionary=CNTKDictionary)
+        group.on_all(adopt if group.rank else lambda: None, "taking the model")
         result: CNTKDictionary = sent["external"]
         return result

@@ -22,7 +22,7 @@ from cntk_bridge.training.learners.options import (
     soft_threshold,
 )
 from cntk_bridge.training.learners.rules import Counters, MomentumSgd, Rule, Sgd, Step
-from cntk_bridge.training.progress_writer import ProgressWriter, Writers
+from cntk_bridge.training.progress_writer import ProgressWriter, ProgressWriters
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble, copy_of
 from cntk_bridge.values.arguments import whole_number
 from cntk_bridge.values.dictionary.types import CNTKDictionary
@@ -75,7 +75,7 @@ class Learner:
         if self.MinibatchSizeKey in self._options.dictOptions:
             self.SetMinibatchSize(self._options.dictOptions[self.MinibatchSizeKey])
         self._manual = ManualUpdate()
-        self._writers = Writers()
+        self._writers = ProgressWriters()
         # Names its scalars. The compiler caches formulas, so `self` would keep the writers alive.
         self._key = object()
 

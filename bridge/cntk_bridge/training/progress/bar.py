@@ -3,19 +3,16 @@
 import sys
 import time
 from threading import RLock
-from typing import TYPE_CHECKING
 
+from cntk_bridge.training.trainer import Trainer
 from cntk_bridge.values.arguments import whole_number
-
-if TYPE_CHECKING:
-    from cntk_bridge.training.trainer import Trainer
 
 _SECONDS_BETWEEN_DRAWINGS = 0.25
 _SECONDS_BETWEEN_LINES = 5.0
 _LINE = "{percentage:.0f}% {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]"
 
 
-class Display:
+class ProgressDisplay:
     """Progress on standard error: a bar on a terminal, and anywhere else a plain line now and then."""
 
     def __init__(self, unit: str, done: int = 0, total: int | None = None) -> None:
@@ -23,8 +20,10 @@ class Display:
 
         # The default lock is a semaphore, which leaks in a .NET process, where Python never shuts down.
         tqdm.set_lock(RLock())
-        self._format, self._unit = tqdm.format_meter, f" {unit}"
-        self._began, self._initial, self._shown = time.monotonic(), done, done
+        self._format = tqdm.format_meter
+        self._unit = f" {unit}"
+        self._began = time.monotonic()
+        self._initial = self._shown = done
         self.next_drawing = 0.0  # by time.monotonic
         self._bar = None
         if sys.stderr.isatty():
@@ -33,7 +32,8 @@ class Display:
             )
 
     def draw(self, done: int, total: int, text: str) -> None:
-        now, total = time.monotonic(), max(total, done)
+        now = time.monotonic()
+        total = max(total, done)
         self.next_drawing = now + (_SECONDS_BETWEEN_LINES if self._bar is None else _SECONDS_BETWEEN_DRAWINGS)
         if self._bar is not None:
             self._bar.total = total
@@ -57,17 +57,26 @@ class Display:
 
 
 class ProgressBar:
-    """Shows on standard error how far a Trainer is through `totalSamples`, its speed and its latest loss."""
+    """Shows a training loop's progress, speed and latest loss on standard error.
 
-    def __init__(self, trainer: "Trainer", totalSamples: int, unit: str = "samples") -> None:
+    On a terminal it draws a bar; elsewhere it prints a line every few seconds.
+
+    Args:
+        trainer: The Trainer to watch.
+        totalSamples: The number of samples that the loop will train on from now.
+        unit: What to call the samples.
+    """
+
+    def __init__(self, trainer: Trainer, totalSamples: int, unit: str = "samples") -> None:
         if not hasattr(trainer, "TotalNumberOfSamplesSeen") or not isinstance(unit, str):
             raise TypeError(f"A ProgressBar takes a Trainer and a unit's name, not {trainer!r} and {unit!r}.")
-        self._trainer, self._total = trainer, whole_number("totalSamples", totalSamples, 0)
+        self._trainer = trainer
+        self._total = whole_number("totalSamples", totalSamples, 0)
         self._samples_before = trainer.TotalNumberOfSamplesSeen()
-        self._display = Display(unit, total=totalSamples)
+        self._display = ProgressDisplay(unit, total=totalSamples)
 
     def Update(self) -> None:
-        """Call after each minibatch. It seldom reads the loss, because that makes a GPU wait."""
+        """Call this after each minibatch. It is cheap: it reads the loss only when it is time to draw."""
         if time.monotonic() >= self._display.next_drawing:
             self._draw()
 
@@ -77,5 +86,6 @@ class ProgressBar:
         self._display.close()
 
     def _draw(self) -> None:
-        if (done := self._trainer.TotalNumberOfSamplesSeen() - self._samples_before) > 0:
+        done = self._trainer.TotalNumberOfSamplesSeen() - self._samples_before
+        if done > 0:
             self._display.draw(done, self._total, f"loss {self._trainer.PreviousMinibatchLossAverage():.4f}")

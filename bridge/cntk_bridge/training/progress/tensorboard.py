@@ -8,11 +8,21 @@ from typing import Any
 
 from cntk_bridge.files import FilePath
 from cntk_bridge.training.distributed.communicator import MPICommunicator
-from cntk_bridge.training.progress_writer import Counts, ProgressWriter, Totals
+from cntk_bridge.training.progress_writer import CountRange, ProgressWriter, SumRange
 
 
 class TensorBoardProgressWriter(ProgressWriter):
-    """Writes averages, every so many minibatches, to a folder for `tensorboard --logdir`."""
+    """Writes the average loss and metric as event files for `tensorboard --logdir`.
+
+    With several workers, only the main one writes.
+
+    Args:
+        directory: The folder for the files. It is created if necessary.
+        frequency: The number of training minibatches in each average.
+
+    Raises:
+        RuntimeError: The extra `cntk-bridge[tensorboard]` is not installed.
+    """
 
     def __init__(self, directory: FilePath, frequency: int = 100) -> None:
         super().__init__(frequency)
@@ -20,11 +30,14 @@ class TensorBoardProgressWriter(ProgressWriter):
             from tensorboard.summary import Writer  # optional, and slow to import
         except ImportError as error:
             raise RuntimeError(f"TensorBoard files need cntk-bridge[tensorboard]: {error}") from error
-        self._directory, self._open = os.fspath(directory), Writer
+        self._directory = os.fspath(directory)
+        self._open = Writer
         self._file: Any = None
         os.makedirs(self._directory, exist_ok=True)  # noqa: PTH103 - Path would take "" for "."
 
-    def OnWriteTrainingUpdate(self, samples: Counts, updates: Counts, loss: Totals, metric: Totals) -> None:
+    def OnWriteTrainingUpdate(
+        self, samples: CountRange, updates: CountRange, loss: SumRange, metric: SumRange
+    ) -> None:
         """Write minibatch/loss and minibatch/metric."""
         count = samples[1] - samples[0]
         self._add(
@@ -49,7 +62,7 @@ class TensorBoardProgressWriter(ProgressWriter):
             self._add({"summary/test metric": metric / samples}, self.TotalTrainingUpdates() or summaries)
 
     def Write(self, key: str, value: float) -> None:
-        """Write a number under that name."""
+        """Write a number under the tag `key`, at the current training minibatch."""
         self._add({key: value})
 
     def Close(self) -> None:

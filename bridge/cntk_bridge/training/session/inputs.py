@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from cntk_bridge.api.function import Function
+from cntk_bridge.api.function import Function, Key
 from cntk_bridge.api.variable import Variable
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import StreamInformation
 
-Streams = Mapping[Any, StreamInformation | str]
+# For each input variable, its stream or the name of that.
+Streams = Mapping[Key, StreamInformation | str]
 
 
 def match_streams(
-    source: MinibatchSource, functions: Iterable[Function], given: Streams | None
+    source: MinibatchSource, functions: Iterable[Function], given: Streams[Any] | None
 ) -> dict[Variable, StreamInformation]:
     """An input that `given` leaves out reads the stream of its own name."""
     if not isinstance(source, MinibatchSource):

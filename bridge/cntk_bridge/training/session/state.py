@@ -14,7 +14,7 @@ from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT, entry, pl
 
 @dataclass(frozen=True)
 class Period:
-    """So many of a unit. It ends with the minibatch that brings the count up to a multiple of them."""
+    """An interval. It ends with the minibatch that takes the count to or past a multiple of `length`."""
 
     length: int
     unit: DataUnit
@@ -30,7 +30,7 @@ class Period:
 
 @dataclass
 class SessionState:
-    """All that a checkpoint needs beside the trainer's state and the source's."""
+    """What a checkpoint needs beside the trainer's and the source's state. The field names are its keys."""
 
     counts: list[int] = field(default_factory=lambda: [0, 0, 0])  # by DataUnit
     figures: list[float] = field(default_factory=list)  # of the last validation
@@ -41,21 +41,26 @@ class SessionState:
     stopped: bool = False
     user: CNTKDictionary = field(default_factory=CNTKDictionary)
 
-    def judge(self, figures: list[float], higher_is_better: bool, last: bool) -> None:
-        """Take in a validation. One made only because training ends is not held against the patience."""
-        self.figures, self.validated_at = figures, self.counts[DataUnit.Minibatch]
-        if not self.best_at or (figures[0] > self.best if higher_is_better else figures[0] < self.best):
-            self.best, self.best_at, self.since_best = figures[0], self.validated_at, 0
+    def record_validation(self, figures: list[float], higher_is_better: bool, last: bool) -> None:
+        """The `last` validation, made only because training ends, does not count against the patience."""
+        self.figures = figures
+        self.validated_at = self.counts[DataUnit.Minibatch]
+        improved = figures[0] > self.best if higher_is_better else figures[0] < self.best
+        if improved or not self.best_at:
+            self.best = figures[0]
+            self.best_at = self.validated_at
+            self.since_best = 0
         elif not last:
             self.since_best += 1
 
     def saved(self) -> dict[str, Any]:
         sizes = {name: SizeT(x) for name, x in vars(self).items() if type(x) is int}
-        return vars(self) | sizes | {"counts": [*map(SizeT, self.counts)]}
+        return vars(self) | sizes | {"counts": [SizeT(count) for count in self.counts]}
 
     @staticmethod
     def restored(saved: Mapping[str, Any]) -> SessionState:
         kinds = {name: type(x) for name, x in vars(SessionState()).items()}
         state = SessionState(**{name: kind(entry(saved, name, kind)) for name, kind in kinds.items()})
-        state.counts, state.figures = [int(plain(x)) for x in state.counts], [*map(plain, state.figures)]
+        state.counts = [int(plain(count)) for count in state.counts]
+        state.figures = [plain(figure) for figure in state.figures]
         return state
