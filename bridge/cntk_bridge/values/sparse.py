@@ -79,7 +79,9 @@ class SparseData(NamedTuple):
             _, first, merged = np.unique(places, return_index=True, return_inverse=True)
             rows = rows[first]
             owners = owners[first]
-            values = np.bincount(merged, values).astype(values.dtype)
+            # A sum beyond the type's range becomes infinite, as a single such number does.
+            with np.errstate(over="ignore"):
+                values = np.bincount(merged, values).astype(values.dtype)
         return SparseData(height, columns, values.dtype, rows, owners, values)
 
     @staticmethod
