@@ -23,7 +23,7 @@ from cntk_bridge.api.functions.sequences import *
 from cntk_bridge.api.functions.shaping import *
 from cntk_bridge.api.functions.utilities import *
 from cntk_bridge.api.functions.variables import *
-from cntk_bridge.readers.library import *
+from cntk_bridge.readers.functions import *
 from cntk_bridge.training.distributed.communicator import *
 from cntk_bridge.training.distributed.learner import *
 from cntk_bridge.training.evaluator import *

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from cntk_bridge import CNTKLib
-from cntk_bridge.readers.prefetch import side_by_side
+from cntk_bridge.readers.prefetch import parallel_map
 
 
 @pytest.fixture
@@ -14,10 +14,10 @@ def most_threads():
 
 
 def test_results_keep_their_order_and_the_first_error_wins():
-    assert side_by_side(int, ["3", "1", "2"]) == [3, 1, 2]
-    assert side_by_side(int, []) == []
+    assert parallel_map(int, ["3", "1", "2"]) == [3, 1, 2]
+    assert parallel_map(int, []) == []
     with pytest.raises(ValueError, match="first"):
-        side_by_side(int, ["1", "first", "second"])
+        parallel_map(int, ["1", "first", "second"])
 
 
 def test_it_uses_as_many_threads_as_a_computation_may(most_threads):
@@ -28,4 +28,4 @@ def test_it_uses_as_many_threads_as_a_computation_may(most_threads):
             barrier.wait(60)
             return threading.get_ident()
 
-        assert len({*side_by_side(meet, [threading.Barrier(count)] * count * 5)}) == count
+        assert len({*parallel_map(meet, [threading.Barrier(count)] * count * 5)}) == count

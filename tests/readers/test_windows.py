@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from cntk_bridge.readers.ctf import file
-from cntk_bridge.readers.prefetch import Ahead
+from cntk_bridge.readers.prefetch import Prefetcher
 from tests.support.reading import drain, numbers_of, sequences, source_of, text_source, with_keys
 
 STREAMS = [("a", 1), ("b", 7, True)]
@@ -155,7 +155,7 @@ def test_an_error_met_while_reading_ahead_comes_when_its_place_is_reached(corpus
 
 
 def test_work_that_was_started_ahead_is_used_only_if_it_is_asked_for():
-    ahead = Ahead(lambda number: (number, threading.current_thread().daemon))
+    ahead = Prefetcher(lambda number: (number, threading.current_thread().daemon))
     ahead.start(1)
     assert ahead.get(1) == (1, True)
     ahead.start(2)
@@ -163,5 +163,7 @@ def test_work_that_was_started_ahead_is_used_only_if_it_is_asked_for():
 
 
 def test_reading_ahead_does_not_hold_up_exit():
-    script = "import threading, cntk_bridge.readers.prefetch as x; x.Ahead(threading.Event().wait).start()"
+    script = (
+        "import threading, cntk_bridge.readers.prefetch as x; x.Prefetcher(threading.Event().wait).start()"
+    )
     assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0

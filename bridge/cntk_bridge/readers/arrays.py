@@ -25,16 +25,26 @@ from cntk_bridge.values.view import NDArrayView
 
 
 class ArrayMinibatchSource(MinibatchSource):
-    """Deals out Values that each hold all the sequences of one stream. The data is copied.
+    """A MinibatchSource of data that is already in memory. The data is copied.
 
-    From Python, a stream may also be an array or a SciPy sparse matrix with a sample to a row, or a list
-    of arrays that are sequences. `sizeStream` names the stream that defines the minibatch size.
+    Args:
+        streams: For each stream's name, a Value with all its sequences. In Python, it may also be an array or
+            a SciPy sparse matrix with one sample in each row, or a list of arrays that are sequences.
+        maxSweeps: The number of sweeps after which the source ends. By default there is no limit.
+        randomize: Whether to shuffle the sequences in each sweep.
+        seed: The seed of the shuffle.
+        maxSamples: The number of samples after which the source ends. Set at most one of the two limits.
+        truncationLength: The number of steps into which sequences are cut; with 0, they stay whole.
+        sizeStream: The stream in whose samples a minibatch's size is counted. By default it is the longest.
+
+    Raises:
+        ValueError: A stream is empty, or the streams have different numbers of sequences.
     """
 
     @checked
     def __init__(
         self,
-        streams: Mapping[str, Any],
+        streams: Mapping[str, object],
         maxSweeps: int = MinibatchSource.InfinitelyRepeat,
         randomize: bool = True,
         seed: int = 0,
@@ -54,7 +64,9 @@ class _Arrays(Deserializer):
     name = "the arrays"
 
     def __init__(self, given: Mapping[str, Any], sizing: str) -> None:
-        streams, self._columns, counts = [], [], {}
+        streams = []
+        self._columns = []
+        counts = {}
         for name, source in given.items():
             value = _as_value(source, name)
             shape, layout, view = value._split_alone()
@@ -64,7 +76,8 @@ class _Arrays(Deserializer):
             if view.IsSparse:
                 data = compact(columns_of(view).with_height(shape.TotalSize))
             else:
-                data = np.array(view.host, copy=value is source or None).reshape(layout.samples, -1)
+                copy = True if value is source else None  # a Value that was made here is already a copy
+                data = np.array(view.host, copy=copy).reshape(layout.samples, -1)
             self._columns.append(Column(stored(data), layout.lengths))
             streams.append(
                 StreamInformation(name, 0, value.StorageFormat, value.DataType, shape, name == sizing)

@@ -1,4 +1,4 @@
-"""Files that are loaded in chunks, the errors in them, and their join by key."""
+"""Deserializer: a file that is loaded in chunks. Also its error budget, and the join of several by key."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.readers.samples import Indices, offsets_of
-from cntk_bridge.readers.shuffle import Census
+from cntk_bridge.readers.shuffle import ChunkSizes
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column, SampleDecoder
 
@@ -30,7 +30,7 @@ class Chunk(NamedTuple):
 
 
 class Deserializer(Protocol):
-    """Data that can be loaded a few chunks at a time."""
+    """A file format's reader, which loads a few chunks at a time. `composite.py` lists those that exist."""
 
     name: str
     streams: Sequence[StreamInformation]
@@ -45,16 +45,17 @@ class Deserializer(Protocol):
     def load(self, chunks: Sequence[int]) -> Chunk:
         """The sequences of these chunks, end to end."""
 
-    def census(self) -> Census:
-        """Asked only of a file with several chunks. It may count sequences that `load` skips."""
-        raise TypeError(f"{self.name} is loaded whole, and has no census.")
+    def chunk_sizes(self) -> ChunkSizes:
+        """Needed only if there are several chunks. It may count sequences that `load` skips."""
+        raise TypeError(f"{self.name} is loaded whole, and has no chunk sizes.")
 
 
 class DataFile:
     """A file that is read piece by piece, and must not change meanwhile."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.path = name, Path(name).absolute()
+        self.name = name
+        self.path = Path(name).absolute()
         with self.path.open("rb") as file:
             self._version = _version(file.fileno())
         self.size = self._version[0]
@@ -72,16 +73,17 @@ def _version(descriptor: int) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-class Errors:
+class ErrorBudget:
     """Counts the malformed sequences of a source against maxErrors, each once however often it is read."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._count = most, 0
+        self._most = most
+        self._count = 0
         self._places: set[Hashable] = set()
         self._lock = Lock()
 
     def note(self, place: Hashable, count: int, describe: Callable[[int], str]) -> None:
-        """Warn that a part of a file has `count` of them, or raise for the first that is one too many."""
+        """Warn of `count` errors at a place, or raise if they exceed maxErrors. `describe(i)` words one."""
         with self._lock:
             if not count or place in self._places:
                 return
@@ -104,28 +106,33 @@ class JoinedDeserializer(Deserializer):
     """The first file's sequences whose keys are in all the others, loaded as one chunk."""
 
     def __init__(self, files: Sequence[Deserializer]) -> None:
-        self._files, self.name = files, " and ".join(file.name for file in files)
+        self._files = files
+        self.name = " and ".join(file.name for file in files)
         self.streams = [x for file in files for x in file.streams]
 
     @property
     def decoders(self) -> Mapping[int, SampleDecoder]:
-        places = [(file, stream) for file in self._files for stream in range(len(file.streams))]
-        return {
-            i: file.decoders[stream] for i, (file, stream) in enumerate(places) if stream in file.decoders
-        }
+        decoders = {}
+        first_stream = 0
+        for file in self._files:
+            for stream, decoder in file.decoders.items():
+                decoders[first_stream + stream] = decoder
+            first_stream += len(file.streams)
+        return decoders
 
     def load(self, chunks: Sequence[int]) -> Chunk:
         parts = [file.load(range(file.chunks)) for file in self._files]
         kept = np.flatnonzero(np.all([np.isin(parts[0].keys, part.keys) for part in parts[1:]], axis=0))
         if not len(kept):
             raise ValueError(f"{self.name} have no sequence id in common.")
-        keys, columns = parts[0].keys[kept], [column.reordered(kept) for column in parts[0].columns]
+        keys = parts[0].keys[kept]
+        columns = [column.reordered(kept) for column in parts[0].columns]
         for file, part in zip(self._files[1:], parts[1:], strict=True):
-            known, places, counts = np.unique(part.keys, return_index=True, return_counts=True)
+            known, indices, counts = np.unique(part.keys, return_index=True, return_counts=True)
             if counts.max() > 1:
                 raise ValueError(
                     f"{file.name} has more than one sequence with the id {known[counts.argmax()]}, "
                     "so it cannot be joined with another file."
                 )
-            columns += [column.reordered(places[known.searchsorted(keys)]) for column in part.columns]
+            columns += [column.reordered(indices[known.searchsorted(keys)]) for column in part.columns]
         return Chunk(keys, columns, counts_among(kept, parts[0].counts))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from cntk_bridge.api.functions.utilities import GetTraceLevel
 from cntk_bridge.values.arguments import checked
@@ -18,7 +17,22 @@ _LARGEST_UINT = 2**32 - 1
 
 @dataclass
 class StreamConfiguration:
-    """A stream of a CTF file. The alias is its name in the file, if that is another."""
+    """Declares one stream of a CTF file, or renames one of a CBF file.
+
+    Args:
+        streamName: The name by which the program finds the stream.
+        dim: The number of elements in a sample.
+        isSparse: Whether the file lists samples as index:value pairs.
+        streamAlias: The stream's name in the file, if that differs.
+        definesMbSize: Whether a minibatch's size is counted in this stream's samples.
+
+    Attributes:
+        m_streamName: The name by which the program finds the stream.
+        m_dim: The number of elements in a sample.
+        m_isSparse: Whether the file lists samples as index:value pairs.
+        m_streamAlias: The stream's name in the file, or an empty string.
+        m_definesMbSize: Whether a minibatch's size is counted in this stream's samples.
+    """
 
     m_streamName: str
     m_dim: int
@@ -35,15 +49,35 @@ class StreamConfiguration:
         streamAlias: str = "",
         definesMbSize: bool = False,
     ) -> None:
-        self.m_streamName, self.m_dim, self.m_isSparse = streamName, dim, isSparse
-        self.m_streamAlias, self.m_definesMbSize = streamAlias, definesMbSize
+        self.m_streamName = streamName
+        self.m_dim = dim
+        self.m_isSparse = isSparse
+        self.m_streamAlias = streamAlias
+        self.m_definesMbSize = definesMbSize
 
 
 class MinibatchSourceConfig:
-    """The deserializers of a source, and how their data is shuffled, limited and cut."""
+    """The settings for `CNTKLib.CreateCompositeMinibatchSource`.
+
+    Args:
+        deserializers: The files to read, as functions such as `CNTKLib.CTFDeserializer` describe them.
+        randomize: Whether to shuffle the sequences in each sweep.
+
+    Attributes:
+        MaxSamples: The number of samples after which the source ends. By default there is no limit.
+        MaxSweeps: The number of sweeps after which the source ends. Set at most one of the two limits.
+        randomizationWindowInChunks: How many chunks are shuffled together: 128, or 0 for no shuffling.
+        randomizationWindowInSamples: The same window in samples. To use it, set the one in chunks to 0.
+        randomizationSeed: The seed of the shuffle.
+        traceLevel: Has no effect.
+        truncationLength: The number of steps into which sequences are cut for truncated backpropagation
+            through time. With 0, they stay whole.
+        isFrameModeEnabled: Whether a sequence of more than one sample is an error.
+        maxErrors: How many malformed sequences or unreadable images are skipped, with a warning.
+    """
 
     @checked
-    def __init__(self, deserializers: Iterable[Mapping[str, Any]], randomize: bool = True) -> None:
+    def __init__(self, deserializers: Iterable[Mapping[str, object]], randomize: bool = True) -> None:
         self.deserializers = list(deserializers)
         self.MaxSamples = INFINITELY_REPEAT
         self.MaxSweeps = INFINITELY_REPEAT
@@ -56,13 +90,13 @@ class MinibatchSourceConfig:
         self.maxErrors = 0
 
     @property
-    def deserializers(self) -> list[Mapping[str, Any]]:
-        """Copies of the dictionaries given. As in CNTK, a key added to an original afterwards is not seen."""
+    def deserializers(self) -> list[Mapping[str, object]]:
+        """Copies of the deserializers. As in CNTK, a key that is added to an original later is not seen."""
         return self._deserializers
 
     @deserializers.setter
-    def deserializers(self, given: list[Mapping[str, Any]]) -> None:
-        self._deserializers = [*map(copied, given)]
+    def deserializers(self, given: Iterable[Mapping[str, object]]) -> None:
+        self._deserializers = [copied(deserializer) for deserializer in given]
 
     @property
     def maxSamples(self) -> int:
@@ -88,7 +122,7 @@ class MinibatchSourceConfig:
 
     @checked
     def SetMaxSamples(self, i_maxSamples: int) -> None:
-        """End the source after so many samples."""
+        """End the source after this many samples."""
         self.MaxSamples = i_maxSamples
 
     def GetMaxSweeps(self) -> int:
@@ -97,5 +131,5 @@ class MinibatchSourceConfig:
 
     @checked
     def SetMaxSweeps(self, i_maxSweeps: int) -> None:
-        """End the source after so many sweeps."""
+        """End the source after this many sweeps."""
         self.MaxSweeps = i_maxSweeps

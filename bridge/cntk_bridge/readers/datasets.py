@@ -1,4 +1,4 @@
-"""A deserializer as a data set: in file order or in CNTK's shuffled order, a window at a time."""
+"""Turns a deserializer into a DataSet: in file order or in CNTK's shuffled order, a window at a time."""
 
 from __future__ import annotations
 
@@ -9,34 +9,37 @@ from threading import Lock
 
 import numpy as np
 
+from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.readers.chunks import Deserializer
 from cntk_bridge.readers.config import DEFAULT_WINDOW
-from cntk_bridge.readers.samples import Indices, members, offsets_of
-from cntk_bridge.readers.shuffle import Census, Randomization, Shuffle, shuffled
+from cntk_bridge.readers.samples import Indices, indices_of_runs, offsets_of
+from cntk_bridge.readers.shuffle import ChunkSizes, Randomization, Shuffle, shuffled
 from cntk_bridge.readers.window import DataSet, Origins, SequenceWindow, gathered, sizing_stream
 
 
 def data_set(file: Deserializer, randomization: Randomization, frames: bool = False) -> FileData:
-    """With `frames`, a sequence of more than one sample is an error."""
+    """Choose how the file is held in memory. With `frames`, a sequence of several samples is an error."""
     _, chunks, samples = randomization
     if not chunks and not samples:
         return _InOrder(file, randomization, frames)
-    if file.chunks <= max(chunks, file.group) or (samples and file.census().samples.sum() <= samples):
+    if file.chunks <= max(chunks, file.group) or (samples and file.chunk_sizes().samples.sum() <= samples):
         return _Resident(file, randomization, frames)
     return _Rolling(file, randomization, frames)
 
 
 class FileData(DataSet):
-    """What the orders of a file have in common. Unless one says otherwise, a window is a group of chunks."""
+    """The base of a file's data sets. Unless a subclass says otherwise, a window is a group of chunks."""
 
     def __init__(self, file: Deserializer, randomization: Randomization, frames: bool) -> None:
-        self.file, self.randomization, self.frames = file, randomization, frames
+        self.file = file
+        self.randomization = randomization
+        self.frames = frames
         self.streams = [replace(x, m_id=i) for i, x in enumerate(file.streams)]
         self._sizing = sizing_stream(self.streams)
-        self.windows = len(range(0, file.chunks, file.group))
+        self.windows = ceil_div(file.chunks, file.group)
 
     def load(self, chunks: Sequence[int]) -> tuple[SequenceWindow, Indices]:
-        """The sequences of some chunks, and the count in each."""
+        """Load some chunks. Return their sequences, and the number of sequences in each chunk."""
         keys, columns, counts, sizes = self.file.load(chunks)
         for stream, column in zip(self.streams, columns, strict=True):
             if self.frames and column.lengths is not None:
@@ -65,24 +68,25 @@ class _InOrder(FileData):
 
 
 class _Resident(FileData):
-    """A file that stays in memory, as one window."""
+    """A shuffled file that fits the randomisation window, and so stays in memory as one window."""
 
     def __init__(self, file: Deserializer, randomization: Randomization, frames: bool) -> None:
         super().__init__(file, randomization, frames)
         self.windows = 1
 
     @cached_property
-    def _whole(self) -> tuple[SequenceWindow, Census]:
+    def _whole(self) -> tuple[SequenceWindow, ChunkSizes]:
         window, counts = self.load(range(self.file.chunks))
         counts = counts[counts > 0]
-        return window, Census(counts, np.diff([window.starts[x] for x in offsets_of(counts).tolist()]))
+        samples = np.diff([window.starts[offset] for offset in offsets_of(counts).tolist()])
+        return window, ChunkSizes(counts, samples)
 
     def window(self, sweep: int, index: int) -> SequenceWindow:
-        window, census = self._whole
-        if len(census.sequences) < 2:
+        window, chunk_sizes = self._whole
+        if len(chunk_sizes.sequences) < 2:
             return window.reordered(shuffled(window.count, self.randomization.seed + sweep))
-        shuffle = Shuffle(census, self.randomization, sweep)
-        numbers, _ = members(offsets_of(census.sequences), shuffle.chunks)
+        shuffle = Shuffle(chunk_sizes, self.randomization, sweep)
+        numbers, _ = indices_of_runs(offsets_of(chunk_sizes.sequences), shuffle.chunks)
         positions = shuffle.take(len(shuffle.chunks))
         window = window.reordered(numbers.take(positions))
         window.origins = Origins(positions, shuffle.starts)
@@ -95,13 +99,14 @@ class _Rolling(FileData):
     def __init__(self, file: Deserializer, randomization: Randomization, frames: bool) -> None:
         super().__init__(file, randomization, frames)
         self._lock = Lock()
-        self._next: tuple[int, int, Shuffle] | None = None
-        self._loaded: dict[int, SequenceWindow] = {}
+        self._next: tuple[int, int, Shuffle] | None = None  # the sweep and window that the shuffle is at
+        self._loaded: dict[int, SequenceWindow] = {}  # by the number of the group of shuffled chunks
 
     def window(self, sweep: int, index: int) -> SequenceWindow:
         with self._lock:
             shuffle, positions = self._positions(sweep, index)
-            group, order = self.file.group, shuffle.chunks.tolist()
+            group = self.file.group
+            order = shuffle.chunks.tolist()
             oldest = shuffle.begins[index * group] // group
             self._loaded = {number: x for number, x in self._loaded.items() if number >= oldest}
             edges = shuffle.starts[:-1:group]
@@ -120,9 +125,10 @@ class _Rolling(FileData):
             return window
 
     def _positions(self, sweep: int, index: int) -> tuple[Shuffle, Indices]:
-        """The shuffle only goes forward, so an earlier window starts it again."""
+        """A window's shuffled positions. The shuffle only runs forward, so going back restarts it."""
         if self._next is None or self._next[0] != sweep or self._next[1] > index:
-            self._next, self._loaded = (sweep, 0, Shuffle(self.file.census(), self.randomization, sweep)), {}
+            self._next = (sweep, 0, Shuffle(self.file.chunk_sizes(), self.randomization, sweep))
+            self._loaded = {}
         _, first, shuffle = self._next
         self._next = None
         for number in range(first, index + 1):

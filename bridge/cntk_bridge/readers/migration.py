@@ -5,6 +5,7 @@ A source that restores such a state goes on in this order, so that it neither re
 
 from __future__ import annotations
 
+from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.readers.config import DEFAULT_WINDOW
 from cntk_bridge.readers.ctf.file import TextFile
 from cntk_bridge.readers.datasets import FileData
@@ -18,18 +19,24 @@ class Version1Order(FileData):
     def __init__(self, data: FileData) -> None:
         file = data.file.with_long_chunks() if isinstance(data.file, TextFile) else data.file
         super().__init__(file, data.randomization, data.frames)
-        _, room, samples = self.randomization
-        self._shuffles = bool(room or samples)
+        _, window_chunks, samples = self.randomization
+        self._shuffles = bool(window_chunks or samples)
         if samples:
             first, _ = self.load([0])
-            room = len(range(0, samples, max(first.starts[first.count], 1)))
-        self._fits = file.chunks <= (room or DEFAULT_WINDOW)
-        self._step = 1 if not self._shuffles else file.chunks if self._fits else max(room // 2, 1)
-        self.windows = len(range(0, file.chunks, self._step))
+            window_chunks = ceil_div(samples, max(first.starts[first.count], 1))
+        self._fits = file.chunks <= (window_chunks or DEFAULT_WINDOW)
+        if not self._shuffles:
+            self._step = 1
+        elif self._fits:
+            self._step = file.chunks
+        else:
+            self._step = max(window_chunks // 2, 1)
+        self.windows = ceil_div(file.chunks, self._step)
         self._kept: dict[int, SequenceWindow] = {}
 
     def window(self, sweep: int, index: int) -> SequenceWindow:
-        seed, order = self.randomization.seed + sweep, list(range(self.file.chunks))
+        seed = self.randomization.seed + sweep
+        order = list(range(self.file.chunks))
         if self._shuffles and not self._fits:
             order = shuffled(len(order), seed).tolist()
         window = self._kept.get(index) or self.load(order[index * self._step : (index + 1) * self._step])[0]

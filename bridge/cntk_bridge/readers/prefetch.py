@@ -1,8 +1,8 @@
-"""Work on other threads: a call made before it is asked for, and calls made side by side."""
+"""Prefetching a call on a background thread, and a parallel map."""
 
 from collections.abc import Callable, Sequence
 from threading import Thread
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from cntk_bridge.backends.cpu.threadpool import thread_count
 
@@ -10,12 +10,18 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Ahead(Generic[Result]):
-    """Calls a function of which one call can be started early. Calls never overlap."""
+class _Job(NamedTuple):
+    arguments: tuple[Any, ...]
+    thread: Thread
+    outcome: list[Any]  # receives the result or the exception
+
+
+class Prefetcher(Generic[Result]):
+    """Wraps a function so that its next call can start in the background. Calls never overlap."""
 
     def __init__(self, function: Callable[..., Result]) -> None:
         self._function = function
-        self._job: tuple[tuple[Any, ...], Thread, list[Any]] | None = None
+        self._job: _Job | None = None
 
     def start(self, *arguments: Any) -> None:
         """Begin the call that is expected next."""
@@ -23,31 +29,29 @@ class Ahead(Generic[Result]):
         outcome: list[Any] = []
         # A daemon, unlike an executor's thread, does not keep the process from ending.
         thread = Thread(target=_run, args=(self._function, arguments, outcome), name="reader", daemon=True)
-        self._job = (
-            arguments,
-            thread,
-            outcome,
-        )  # first, so that Ctrl+C cannot leave a call that nothing waits for
+        # Recorded before it starts, so that Ctrl+C cannot leave a call that nothing waits for.
+        self._job = _Job(arguments, thread, outcome)
         thread.start()
 
     def wait(self) -> None:
         """Let the call in progress end."""
-        if self._job and self._job[1].is_alive():
-            self._job[1].join()
+        if self._job and self._job.thread.is_alive():
+            self._job.thread.join()
 
     def get(self, *arguments: Any) -> Result:
-        """The function's result, or its error."""
+        """Return the prefetched result if its arguments were these; otherwise call the function now."""
         if self._job:
             self.wait()
-            (expected, _, outcome), self._job = self._job, None
+            (expected, _, outcome) = self._job
+            self._job = None
             if outcome and expected == arguments:  # after a fork there may be no outcome
                 return _result(outcome)  # type: ignore[no-any-return]
             outcome.clear()
         return self._function(*arguments)
 
 
-def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """The result for each item, or the first one's error, from as many threads as a computation may use."""
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Map a function over items, on the allowed number of threads. Raises the first item's error, if any."""
     outcomes: list[list[Any]] = [[] for _ in items]
     jobs = iter(list(zip(items, outcomes, strict=True)))
 
@@ -55,13 +59,13 @@ def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         for item, outcome in jobs:
             _run(function, (item,), outcome)
 
-    helpers = [Ahead(work) for _ in range(min(thread_count(), len(items)) - 1)]
+    helpers = [Prefetcher(work) for _ in range(min(thread_count(), len(items)) - 1)]
     for helper in helpers:
         helper.start()
     work()
     for helper in helpers:
         helper.wait()
-    return [*map(_result, outcomes)]
+    return [_result(outcome) for outcome in outcomes]
 
 
 def _result(outcome: list[Any]) -> Any:

@@ -13,7 +13,7 @@ from cntk_bridge.values.sparse import SparseData
 Indices = NDArray[np.int64]
 Rows = slice | Indices  # a slice has a start and a stop, and no step
 Data = NDArray[Any] | SparseData  # an array has a sample to a row
-_BLOCK = 512
+_BLOCK = 512  # sparse samples gathered at a time
 
 
 class Samples(ABC):
@@ -21,10 +21,10 @@ class Samples(ABC):
 
     @abstractmethod
     def read(self, rows: Rows) -> Data:
-        """A copy of some of them."""
+        """Return a copy of some of the samples."""
 
     def reordered(self, rows: Indices) -> Samples:
-        """Some of them, in another order."""
+        """Select some of the samples, in any order."""
         return Reordered(self, rows)
 
 
@@ -32,7 +32,8 @@ class Reordered(Samples):
     """Other samples, seen through a list of their numbers."""
 
     def __init__(self, samples: Samples, rows: Indices) -> None:
-        self._samples, self._rows = samples, rows
+        self._samples = samples
+        self._rows = rows
 
     def read(self, rows: Rows) -> Data:
         return self._samples.read(self._rows[rows])
@@ -68,12 +69,16 @@ class Sparse(Samples):
         begins = self._starts.take(rows)
         counts = self._starts[1:].take(rows) - begins
         owners = np.arange(len(rows), dtype=np.int32).repeat(counts)
-        new_indices, new_values, done = np.empty_like(owners), np.empty(len(owners), dtype), 0
-        # A block at a time, as the places of all the entries would take more memory than the entries.
+        new_indices = np.empty_like(owners)
+        new_values = np.empty(len(owners), dtype)
+        done = 0
+        # A block at a time, as the positions of all the entries would take more memory than the entries.
         for first in range(0, len(rows), _BLOCK):
-            places = runs_from(begins[first : first + _BLOCK], counts[first : first + _BLOCK])
-            run, done = slice(done, done + len(places)), done + len(places)
-            new_indices[run], new_values[run] = indices.take(places), values.take(places)
+            positions = runs_from(begins[first : first + _BLOCK], counts[first : first + _BLOCK])
+            run = slice(done, done + len(positions))
+            new_indices[run] = indices.take(positions)
+            new_values[run] = values.take(positions)
+            done = run.stop
         return SparseData(height, len(rows), dtype, new_indices, owners, new_values)
 
     def reordered(self, rows: Indices) -> Samples:
@@ -82,7 +87,7 @@ class Sparse(Samples):
 
 
 def stored(data: Data) -> Samples:
-    """Samples that take over the data."""
+    """Wrap data as Samples, without copying it."""
     return Sparse(data) if isinstance(data, SparseData) else Dense(data)
 
 
@@ -95,7 +100,7 @@ def compact(data: SparseData) -> SparseData:
 
 
 def join(parts: list[Any]) -> Data:
-    """The parts end to end. The list is emptied on the way, so that the data is never held twice."""
+    """Concatenate samples. The list is emptied on the way, so that the data is never held twice."""
     first = parts[0]
     if len(parts) == 1:
         return first  # type: ignore[no-any-return]
@@ -114,21 +119,21 @@ def join(parts: list[Any]) -> Data:
 
 
 def offsets_of(lengths: NDArray[Any]) -> Indices:
-    """Where runs of these lengths begin when laid end to end, and where the last one ends."""
+    """The exclusive prefix sum of the lengths, followed by their total."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
-def members(offsets: Indices, runs: Indices) -> tuple[Indices, Indices]:
-    """The places that some runs cover, run after run, and the runs' lengths."""
+def indices_of_runs(offsets: Indices, runs: Indices) -> tuple[Indices, Indices]:
+    """The concatenated indices of the chosen runs, whose bounds `offsets` has, and the runs' lengths."""
     begins = offsets.take(runs)
     lengths = offsets[1:].take(runs) - begins
     return runs_from(begins, lengths), lengths
 
 
 def runs_from(begins: Indices, lengths: Indices, step: int = 1) -> Indices:
-    """The places from each begin on, run after run."""
-    places = (begins - offsets_of(lengths)[:-1] * step).repeat(lengths)
-    places += np.arange(0, len(places) * step, step)
-    return places
+    """Concatenate `begin + step * arange(length)` for each begin and length."""
+    positions = (begins - offsets_of(lengths)[:-1] * step).repeat(lengths)
+    positions += np.arange(0, len(positions) * step, step)
+    return positions

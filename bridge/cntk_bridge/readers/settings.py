@@ -19,7 +19,8 @@ class Settings:
     """One level of such a dictionary. As in CNTK, keys ignore case and any value may be given as text."""
 
     def __init__(self, entries: object, place: str) -> None:
-        if not isinstance(entries := plain(entries), Mapping):
+        entries = plain(entries)
+        if not isinstance(entries, Mapping):
             raise ValueError(f"Expected a dictionary for {place}, not {entries!r}.")
         self.place = place
         self._entries = {key: plain(value) for key, value in entries.items()}
@@ -86,7 +87,7 @@ class Settings:
         self._read.update(key.lower() for key in keys)
 
     def ignore_if(self, key: str, text: str) -> None:
-        """Accept a key that has no effect, if it only says what is so anyway."""
+        """Accept a key that has no effect, but only with the value that describes what happens anyway."""
         if self.text(key, text).lower() != text:
             self._read.remove(key.lower())
 

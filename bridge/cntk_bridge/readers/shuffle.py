@@ -21,8 +21,8 @@ class Randomization(NamedTuple):
     samples: int = 0
 
 
-class Census(NamedTuple):
-    """What each chunk holds."""
+class ChunkSizes(NamedTuple):
+    """The number of sequences and of samples in each chunk."""
 
     sequences: Indices
     samples: Indices
@@ -34,12 +34,12 @@ class Shuffle:
     A position counts the sequences of the shuffled chunks, laid end to end.
     """
 
-    def __init__(self, census: Census, window: Randomization, sweep: int) -> None:
+    def __init__(self, chunk_sizes: ChunkSizes, window: Randomization, sweep: int) -> None:
         seed = window.seed + sweep
-        self.chunks = shuffled(len(census.sequences), seed)
-        self.starts = offsets_of(census.sequences[self.chunks])
-        # A chunk's sequences trade places with those of the chunks from its begin up to its end.
-        self.begins, self._ends = _windows(census.samples[self.chunks], window)
+        self.chunks = shuffled(len(chunk_sizes.sequences), seed)
+        self.starts = offsets_of(chunk_sizes.sequences[self.chunks])
+        # A chunk's sequences are swapped with those of the chunks from its begin up to its end.
+        self.begins, self._ends = _windows(chunk_sizes.samples[self.chunks], window)
         self._twister = Twister(seed)
         self._pending = np.empty(0, np.int64)  # what is at each position from the first that is not taken
         self._taken = 0
@@ -55,41 +55,47 @@ class Shuffle:
         while left := int(self.starts[settled] - self._cursor[0]):
             _swaps()(pending, self._taken, *windows, self._twister.draw(left), left, self._cursor)
         count = int(self.starts[stop]) - self._taken
-        self._pending, self._taken = pending[count:], self._taken + count
+        self._pending = pending[count:]
+        self._taken = self._taken + count
         return pending[:count]
 
 
 def shuffled(count: int, seed: int) -> Indices:
-    """The numbers below `count`, after each in turn is swapped with one that the Twister picks."""
-    order, one_window = np.arange(count), (np.array([0, count]), np.array([0]), np.array([1]))
+    """CNTK's permutation of `range(count)`: each position in turn is swapped with a random one."""
+    order = np.arange(count)
+    one_window = np.array([0, count]), np.array([0]), np.array([1])
     _swaps()(order, 0, *one_window, Twister(seed).draw(count), count, np.zeros(2, np.int64))
     return order
 
 
 def _windows(samples: Indices, window: Randomization) -> tuple[Indices, Indices]:
-    places = np.arange(len(samples))
+    """For each chunk, the first chunk of its randomisation window and the one after its last."""
+    chunks = np.arange(len(samples))
     if window.chunks:
         size = min(window.chunks, len(samples))
-        begins = (places - size // 2).clip(0, len(samples) - size)
+        begins = (chunks - size // 2).clip(0, len(samples) - size)
         return begins, begins + size
     edges = offsets_of(samples)
     half = min(window.samples // 2, int(edges[-1]) + 1)
     begins, ends = edges.searchsorted(edges[:-1] - half), edges[1:].searchsorted(edges[:-1] + half)
-    return begins, np.maximum(ends, places + 1)
+    return begins, np.maximum(ends, chunks + 1)
 
 
 @cache
 def _swaps() -> Callable[..., None]:
-    """(order, its first position, chunks' starts, windows' begins and ends, draws, their count, cursor)
+    """Compile the loop that swaps each sequence with a random one in its window.
 
-    The cursor is the next position and its chunk. A draw is spent in vain if its swap would take either
-    sequence out of its window.
+    Its parameters are the order, the position of the order's first item, the chunks' starts, the windows'
+    begins and ends, the random numbers, their count, and a cursor that holds the next position and its chunk.
+    As in CNTK, a random number is discarded if its swap would take either sequence out of its window.
     """
-    f = LlvmFunction(PTR, INT64, *[PTR] * 4, INT64, PTR)
-    first, count = f.parameters[1], f.parameters[6]
+    f = LlvmFunction(PTR, INT64, PTR, PTR, PTR, PTR, INT64, PTR)
+    first = f.parameters[1]
+    count = f.parameters[6]
     order, starts, begins, ends, draws, cursor = (Memory(x, INT64) for x in f.parameters if x.dtype == PTR)
     order = order.offset(0 - first)
-    position, chunk = f.cell(cursor[0]), f.cell(cursor[1])
+    position = f.cell(cursor[0])
+    chunk = f.cell(cursor[1])
 
     def in_window(origin: Val, chunk: Val) -> Val:
         return (origin >= starts[begins[chunk]]) & (origin < starts[ends[chunk]])
@@ -100,12 +106,14 @@ def _swaps() -> Callable[..., None]:
             chunk.set(chunk.get() + 1)
         begin, end = begins[chunk.get()], ends[chunk.get()]
         there = starts[begin] + draws[draw] % (starts[end] - starts[begin])
-        other, span = f.cell(begin), f.cell(end - begin)
+        other = f.cell(begin)
+        span = f.cell(end - begin)
         with f.while_(lambda: span.get() > 1):
             middle = other.get() + (span.get() >> 1)
             other.set(f.select(starts[middle] <= there, middle, other.get()))
             span.set(span.get() - (span.get() >> 1))
-        own, theirs = order[here], order[there]
+        own = order[here]
+        theirs = order[there]
         with f.when(in_window(theirs, chunk.get()) & in_window(own, other.get())):
             order[here], order[there] = theirs, own
             position.set(here + 1)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from functools import lru_cache, partial
 from threading import Lock
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from cntk_bridge.api.variable import Variable
 from cntk_bridge.readers import checkpoint
-from cntk_bridge.readers.batching import PackedBatch, State, decoded, whole_sequences
+from cntk_bridge.readers.batching import RawMinibatch, SourceState, decoded, whole_sequences
 from cntk_bridge.readers.composite import open_files
 from cntk_bridge.readers.config import (
     DEFAULT_WINDOW,
@@ -22,10 +22,10 @@ from cntk_bridge.readers.config import (
 from cntk_bridge.readers.ctf.settings import CTFDeserializer
 from cntk_bridge.readers.datasets import FileData
 from cntk_bridge.readers.moments import Moments
-from cntk_bridge.readers.prefetch import Ahead
+from cntk_bridge.readers.prefetch import Prefetcher
 from cntk_bridge.readers.streams import MinibatchData, StreamInformation
-from cntk_bridge.readers.timeline import ANY, Request, Timeline
-from cntk_bridge.readers.truncation import cut_sequences
+from cntk_bridge.readers.timeline import UNLIMITED, Request, Timeline
+from cntk_bridge.readers.truncation import truncated_sequences
 from cntk_bridge.readers.window import DataSet, SampleDecoder
 from cntk_bridge.values.arguments import checked, whole_number
 from cntk_bridge.values.device import CPU, DeviceDescriptor, or_default
@@ -34,36 +34,49 @@ from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.types import StorageFormat
 from cntk_bridge.values.value import Value
+from cntk_bridge.values.view import NDArrayView
 
 Minibatch = dict[StreamInformation, MinibatchData]
+# A dictionary's type is invariant. This lets its values be pairs of views, None or a mixture.
+Statistics = TypeVar("Statistics", bound=tuple[NDArrayView | None, NDArrayView | None] | None)
 
-# A minibatch of fewer elements is copied sooner than a thread is started.
-_WORTH_A_THREAD = 2**21
-_ELEMENTS_AT_ONCE = 2**20
+# A minibatch of fewer elements takes less time to copy than a thread does to start.
+_PREFETCH_THRESHOLD = 2**21
+_ELEMENTS_AT_ONCE = 2**20  # in a minibatch for ComputeInputPerDimMeansAndInvStdDevs
 
 
 class MinibatchSource:
-    """Deals out a data set in minibatches of whole sequences, sweep after sweep."""
+    """Reads a data set in minibatches of whole sequences, sweep after sweep.
+
+    Make one with `TextFormatMinibatchSource`, `CNTKLib.CreateCompositeMinibatchSource` or
+    `ArrayMinibatchSource`.
+    """
 
     FullDataSweep = FULL_DATA_SWEEP
+    """The limit that means one sweep."""
     InfinitelyRepeat = INFINITELY_REPEAT
+    """The limit that means no limit."""
     DefaultRandomizationWindowInChunks = DEFAULT_WINDOW
+    """The number of chunks that are shuffled together by default."""
 
     def __init__(self, data: DataSet, max_sweeps: int, max_samples: int, truncation: int = 0) -> None:
-        limits = whole_number("maxSweeps", max_sweeps, 1), whole_number("maxSamples", max_samples, 1)
-        if INFINITELY_REPEAT not in limits:
+        max_sweeps = whole_number("maxSweeps", max_sweeps, 1)
+        max_samples = whole_number("maxSamples", max_samples, 1)
+        if INFINITELY_REPEAT not in (max_sweeps, max_samples):
             raise ValueError("Limit a MinibatchSource by maxSweeps or by maxSamples, not by both.")
-        self._infinite = min(limits) == INFINITELY_REPEAT
+        self._infinite = max_sweeps == max_samples == INFINITELY_REPEAT
+        if FULL_DATA_SWEEP in (max_sweeps, max_samples):
+            max_sweeps = 1
         self._streams = tuple(data.streams)
-        dense = (
-            x.m_sampleLayout.TotalSize for x in self._streams if x.m_storageFormat == StorageFormat.Dense
-        )
+        dense = [x for x in self._streams if x.m_storageFormat == StorageFormat.Dense]
+        sample_size = sum(stream.m_sampleLayout.TotalSize for stream in dense)
         decoders = data.file.decoders if isinstance(data, FileData) else {}
-        self._worth_a_thread = 0 if decoders else _WORTH_A_THREAD // max(sum(dense), 1)  # in samples
-        self._timeline = Timeline(data, 1 if FULL_DATA_SWEEP in limits else limits[0], limits[1])
+        self._prefetch_above = 0 if decoders else _PREFETCH_THRESHOLD // max(sample_size, 1)  # in samples
+        self._timeline = Timeline(data, max_sweeps, max_samples)
         self._truncation = whole_number("truncationLength", truncation, 0)
-        self._batches = Ahead(partial(_pack, self._truncation, decoders))
-        self._data, self._state = data, State()
+        self._batches = Prefetcher(partial(_pack, self._truncation, decoders))
+        self._data = data
+        self._state = SourceState()
         self._lock = Lock()
 
     @staticmethod
@@ -78,7 +91,7 @@ class MinibatchSource:
 
     @staticmethod
     def GetDefaultRandomizationWindowInChunks() -> int:
-        """Return the number of chunks that are shuffled together unless another is asked for."""
+        """Return the number of chunks that are shuffled together by default."""
         return MinibatchSource.DefaultRandomizationWindowInChunks
 
     @staticmethod
@@ -91,7 +104,21 @@ class MinibatchSource:
         randomizationWindow: int = DEFAULT_WINDOW,
         sampleBasedRandomizationWindow: bool = False,
     ) -> MinibatchSource:
-        """Read a file in CNTK's text format. The source ends after `epochSize` samples."""
+        """Make a source that reads a file in CNTK's text format (CTF).
+
+        Args:
+            dataFilePath: The file.
+            streamConfigs: The streams to read. Others in the file are skipped.
+            epochSize: The number of samples after which the source ends. It may also be `FullDataSweep`,
+                for one sweep, or `InfinitelyRepeat`.
+            randomize: Whether to shuffle the sequences in each sweep.
+            randomizationWindow: How many chunks, of 32 MiB each, are shuffled together.
+            sampleBasedRandomizationWindow: Whether that window is counted in samples instead.
+
+        Raises:
+            FileNotFoundError: There is no such file.
+            ValueError: It holds no samples. Malformed lines are reported by `GetNextMinibatch`.
+        """
         config = MinibatchSourceConfig([CTFDeserializer(dataFilePath, streamConfigs)], randomize=False)
         config.MaxSamples = epochSize
         if randomize and sampleBasedRandomizationWindow:
@@ -106,36 +133,50 @@ class MinibatchSource:
     @checked
     def ComputeInputPerDimMeansAndInvStdDevs(
         minibatchSource: MinibatchSource,
-        computedMeanAndVariances: dict[StreamInformation, Any],
+        computedMeanAndVariances: MutableMapping[StreamInformation, Statistics],
         device: DeviceDescriptor = CPU,
     ) -> None:
-        """Set each stream's entry to its (mean, 1 / standard deviation), over the rest of the source.
+        """Compute the mean and 1 / standard deviation of each element of some streams.
 
-        Views that an entry has are filled in. An endless source gives one sweep, and stays where it is.
+        A source with a limit is read to its end. An endless one is read for one sweep, and does not move.
+
+        Args:
+            minibatchSource: The data.
+            computedMeanAndVariances: An entry for each stream to measure. It is set to the pair of results;
+                any views that it already has are filled in.
+            device: The device for new views.
         """
-        source, streams = minibatchSource, list(computedMeanAndVariances)
+        source = minibatchSource
+        streams = list(computedMeanAndVariances)
         if unknown := [stream for stream in streams if stream not in source._streams]:
             raise ValueError(f"The source has no stream {unknown[0]!r}.")
         if source.IsInfinite():
             source = source.first_sweep()
         totals = {stream: Moments(stream) for stream in streams}
-        request = Request(
-            ANY, max(_ELEMENTS_AT_ONCE // sum(x.m_sampleLayout.TotalSize for x in source._streams), 256)
-        )
+        sample_size = sum(stream.m_sampleLayout.TotalSize for stream in source._streams)
+        request = Request(UNLIMITED, max(_ELEMENTS_AT_ONCE // sample_size, 256))
         while batch := source._next(request).streams:
             for stream, (data, _) in zip(source._streams, batch, strict=True):
                 if stream in totals:
                     totals[stream].add(data)
+        results: MutableMapping[StreamInformation, Any] = computedMeanAndVariances
         for stream, total in totals.items():
-            computedMeanAndVariances[stream] = total.views(computedMeanAndVariances[stream], device)
+            results[stream] = total.views(results[stream], device)
 
     def IsInfinite(self) -> bool:
-        """Tell whether the source repeats its data for ever."""
+        """Return whether the source repeats its data for ever."""
         return self._infinite
 
     @checked
     def StreamInfo(self, key: str | Variable) -> StreamInformation:
-        """Find the stream with this name, or the only one with this variable's shape, type and format."""
+        """Find a stream, which is the key of its data in each minibatch.
+
+        Args:
+            key: The stream's name, or a variable with the stream's shape, data type and sparseness.
+
+        Raises:
+            ValueError: No stream fits, or several do.
+        """
         if isinstance(key, str):
             wanted = f"the name '{key}'"
             found = [stream for stream in self._streams if stream.m_name == key]
@@ -148,18 +189,57 @@ class MinibatchSource:
             raise ValueError(f"{how_many} stream has {wanted}. The streams are {streams}.")
         return found[0]
 
+    @overload
     def GetNextMinibatch(
-        self, *arguments: int | DeviceDescriptor, device: DeviceDescriptor | None = None
-    ) -> Minibatch:
-        """Return the next minibatch, which is empty once the limit is reached.
+        self, minibatchSizeInSamples: int, /, device: DeviceDescriptor | None = None
+    ) -> Minibatch: ...
 
-        The arguments are `(samples)`, `(sequences, samples)` or `(sequences, samples, workers, rank)`,
-        then an optional device. Both sizes are limits, and one of them may be 0 for "any".
-        Workers share them. A minibatch runs on across the end of a sweep.
+    @overload
+    def GetNextMinibatch(
+        self,
+        minibatchSizeInSequences: int,
+        minibatchSizeInSamples: int,
+        /,
+        device: DeviceDescriptor | None = None,
+    ) -> Minibatch: ...
+
+    @overload
+    def GetNextMinibatch(
+        self,
+        minibatchSizeInSequences: int,
+        minibatchSizeInSamples: int,
+        numberOfWorkers: int,
+        workerRank: int,
+        /,
+        device: DeviceDescriptor | None = None,
+    ) -> Minibatch: ...
+
+    def GetNextMinibatch(
+        self, *arguments: int | DeviceDescriptor | None, device: DeviceDescriptor | None = None
+    ) -> Minibatch:
+        """Return the next minibatch: as many whole sequences as fit, but at least one.
+
+        A minibatch can run on across the end of a sweep.
+
+        Args:
+            minibatchSizeInSequences: The most sequences, over all workers; 0 means any number.
+            minibatchSizeInSamples: The most samples, over all workers. It may be 0 if sequences are limited.
+            numberOfWorkers: The number of workers that share the data.
+            workerRank: This worker's number, from 0.
+            device: The device for the Values. Without it, the default device is used.
+
+        Returns:
+            The data of each stream. It is empty once the source has reached its limit.
+
+        Raises:
+            ValueError: The data is malformed. The message says where, and the position does not move.
         """
         if arguments and isinstance(last := arguments[-1], DeviceDescriptor):
-            arguments, device = arguments[:-1], last
+            arguments = arguments[:-1]
+            device = last
         else:
+            if arguments and arguments[-1] is None:
+                arguments = arguments[:-1]
             device = or_default(device)
         streams, sweep_end, _ = self._next(_request(*arguments))
         minibatch = {}
@@ -171,12 +251,12 @@ class MinibatchSource:
             minibatch[stream] = MinibatchData.unchecked(value, counts.sequences, counts.samples, sweep_end)
         return minibatch
 
-    def _next(self, request: Request) -> PackedBatch:
+    def _next(self, request: Request) -> RawMinibatch:
         with self._lock:
             before = self._state.position.samples
             batch = self._batches.get(self._timeline, self._state, request)
             streams, _, self._state = batch
-            if streams and self._state.position.samples - before > self._worth_a_thread:
+            if streams and self._state.position.samples - before > self._prefetch_above:
                 self._batches.start(self._timeline, self._state, request)
         return batch
 
@@ -190,49 +270,64 @@ class MinibatchSource:
         """The sweeps before the next minibatch. The fraction is an estimate."""
         return self._timeline.sweeps_before(self._state.position)
 
-    def bookmark(self) -> State:
+    def bookmark(self) -> SourceState:
         """Return where the next minibatch begins, for `rewind`. Unlike a checkpoint, it costs nothing."""
         return self._state
 
-    def rewind(self, bookmark: State) -> None:
+    def rewind(self, bookmark: SourceState) -> None:
         """Go back to a bookmark that was made since the last RestoreFromCheckpoint."""
         with self._lock:
             self._state = bookmark
 
     def GetCheckpointState(self) -> CNTKDictionary:
-        """Return the position of the next minibatch, for RestoreFromCheckpoint."""
+        """Return the position of the next minibatch, for `RestoreFromCheckpoint`."""
         with self._lock:
             return checkpoint.save(self._timeline.data, self._state)
 
-    def RestoreFromCheckpoint(self, checkpointState: Mapping[str, Any]) -> None:
-        """Go to a position that a source with the same data and settings has saved."""
+    def RestoreFromCheckpoint(self, checkpointState: Mapping[str, object]) -> None:
+        """Go to a saved position.
+
+        Args:
+            checkpointState: What `GetCheckpointState` returned on a source with the same data and settings.
+
+        Raises:
+            ValueError: It is not a source's state, or lies beyond this source's data.
+        """
         with self._lock:
             self._batches.wait()
             self._timeline, self._state = checkpoint.restore(self._data, self._timeline, checkpointState)
 
 
 def CreateCompositeMinibatchSource(configuration: MinibatchSourceConfig) -> MinibatchSource:
-    """Read the files of one or more deserializers, whose sequences are matched by id."""
+    """Make a source that reads the files of one or more deserializers, matching their sequences by id.
+
+    Args:
+        configuration: The deserializers, and how to shuffle, limit and truncate their data.
+    """
     limits = configuration.MaxSweeps, configuration.MaxSamples
     return MinibatchSource(open_files(configuration), *limits, configuration.truncationLength)
 
 
 def _pack(
-    steps: int, decoders: Mapping[int, SampleDecoder], timeline: Timeline, state: State, request: Request
-) -> PackedBatch:
+    steps: int,
+    decoders: Mapping[int, SampleDecoder],
+    timeline: Timeline,
+    state: SourceState,
+    request: Request,
+) -> RawMinibatch:
+    """Read the minibatch that follows a state. It changes nothing, so it can be prefetched."""
     first_sweep = state.position.sweep
     while True:
         at, lanes, draws = state
-        batch = (
-            cut_sequences(timeline, at, lanes, request, steps)
-            if steps
-            else whole_sequences(timeline, at, request)
-        )
+        if steps:
+            batch = truncated_sequences(timeline, at, lanes, request, steps)
+        else:
+            batch = whole_sequences(timeline, at, request)
         if not decoders:
             return batch
         streams, _, state = decoded(batch, decoders, draws)
         if streams or not batch.streams:
-            return PackedBatch(streams, batch.sweep_end or at.sweep > first_sweep, state)
+            return RawMinibatch(streams, batch.sweep_end or at.sweep > first_sweep, state)
         # Every image of this minibatch was skipped, and an empty one would mean the end.
         if at.sweep > first_sweep + 1:
             raise ValueError("The MinibatchSource has no images that can be read.")
@@ -251,7 +346,7 @@ def _request(*numbers: object) -> Request:
     """Check the numbers of any GetNextMinibatch overload."""
     match numbers:
         case [samples]:
-            return Request(ANY, whole_number("minibatchSizeInSamples", samples, 1))
+            return Request(UNLIMITED, whole_number("minibatchSizeInSamples", samples, 1))
         case [sequences, samples]:
             return _request(sequences, samples, 1, 0)
         case [sequences, samples, workers, rank]:
@@ -259,7 +354,7 @@ def _request(*numbers: object) -> Request:
             sample_count = whole_number("minibatchSizeInSamples", samples, 0 if sequence_count else 1)
             worker_count = whole_number("numberOfWorkers", workers, 1)
             own_rank = whole_number("workerRank", rank, 0, worker_count - 1)
-            return Request(sequence_count or ANY, sample_count or ANY, worker_count, own_rank)
+            return Request(sequence_count or UNLIMITED, sample_count or UNLIMITED, worker_count, own_rank)
     raise TypeError(
         "GetNextMinibatch takes (samples), (sequences, samples) or (sequences, samples, workers, rank), "
         "then an optional device."

@@ -13,7 +13,17 @@ from cntk_bridge.values.value import Value
 
 @dataclass(unsafe_hash=True)
 class StreamInformation:
-    """One stream of a MinibatchSource. It is the key of that stream's data in a minibatch."""
+    """Describes one stream of a MinibatchSource, and is the key of that stream's data in a minibatch.
+
+    Attributes:
+        m_name: The stream's name.
+        m_id: Its number in the source, from 0.
+        m_storageFormat: Whether its data is dense or sparse.
+        m_elementType: The type of its numbers.
+        m_sampleLayout: The shape of one sample.
+        m_definesMbSize: Whether a minibatch's size is counted in this stream's samples.
+        m_isBinary: Not used by any source.
+    """
 
     m_name: str = ""
     m_id: int = 0
@@ -33,7 +43,14 @@ class StreamInformation:
 
 
 class MinibatchData:
-    """One stream's share of a minibatch."""
+    """One stream's data in a minibatch. A Trainer or an Evaluator takes it in place of a Value.
+
+    Attributes:
+        data: The samples.
+        numberOfSequences: The number of sequences in the data.
+        numberOfSamples: The number of samples in all those sequences.
+        sweepEnd: Whether the minibatch reaches the end of a sweep.
+    """
 
     @overload
     def __init__(self, value: Value | None = None, numSamples: int = 0, sweepEnd: bool = False) -> None:
@@ -45,22 +62,27 @@ class MinibatchData:
 
     @dispatched
     def __init__(self, *arguments: Any, **named: Any) -> None:
-        """With one count, every sample is a sequence."""
+        """Wrap a Value with its counts.
+
+        Args:
+            value: The samples.
+            numSequences: The number of sequences. Without it, every sample is a sequence.
+            numSamples: The number of samples.
+            sweepEnd: Whether the minibatch reaches the end of a sweep.
+        """
 
     @staticmethod
     def unchecked(value: Value, sequences: int, samples: int, sweep_end: bool) -> MinibatchData:
-        """For a source, which makes one for each stream of each minibatch."""
+        """Construct one without the cost of checking arguments, as a source does for every minibatch."""
         data = MinibatchData.__new__(MinibatchData)
         data._hold(value, sequences, samples, sweep_end)
         return data
 
     def _hold(self, value: Value | None, sequences: int, samples: int, sweep_end: bool) -> None:
-        self.data, self.numberOfSequences, self.numberOfSamples, self.sweepEnd = (
-            value,
-            sequences,
-            samples,
-            sweep_end,
-        )
+        self.data = value
+        self.numberOfSequences = sequences
+        self.numberOfSamples = samples
+        self.sweepEnd = sweep_end
 
     def AsString(self) -> str:
         """Describe the Value and the counts."""

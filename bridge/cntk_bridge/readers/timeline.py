@@ -6,12 +6,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cntk_bridge.readers.prefetch import Ahead
+from cntk_bridge.readers.prefetch import Prefetcher
 from cntk_bridge.readers.window import DataSet, SequenceWindow
 
-ANY = 2**62  # a size that sets no limit
-# A smaller window is shuffled sooner than a thread is started.
-_WORTH_A_THREAD = 20_000
+UNLIMITED = 2**62  # a size that sets no limit
+# A smaller window takes less time to shuffle than a thread does to start.
+_PREFETCH_THRESHOLD = 20_000
 
 
 class Position(NamedTuple):
@@ -25,7 +25,7 @@ class Position(NamedTuple):
 
 
 class Request(NamedTuple):
-    """The most that one worker's minibatch may hold, over all workers."""
+    """The limits on a minibatch over all workers, and which worker is asking."""
 
     sequences: int
     samples: int
@@ -37,74 +37,90 @@ class Request(NamedTuple):
         return (total + self.workers - 1 - self.rank) // self.workers
 
 
-Run = tuple[SequenceWindow, int, int]  # the sequences from one place in a window up to another
+Run = tuple[
+    SequenceWindow, int, int
+]  # a window, and the offsets of a first sequence and of the one after a last
 
 
 class Timeline:
-    """Positions are values that the caller keeps, so a minibatch that fails or is not used costs nothing."""
+    """A data set repeated up to its limits. Callers keep the Position, so a failed read moves nothing."""
 
     def __init__(self, data: DataSet, max_sweeps: int, max_samples: int) -> None:
-        self.data, self.max_sweeps, self.max_samples = data, max_sweeps, max_samples
-        self._loader = Ahead(data.window)
+        self.data = data
+        self.max_sweeps = max_sweeps
+        self.max_samples = max_samples
+        self._loader = Prefetcher(data.window)
         self._current: tuple[int, int, SequenceWindow] | None = None
 
     def window(self, sweep: int, index: int) -> SequenceWindow:
-        """A window, while the one after it begins to load."""
+        """Return a window, and start prefetching the next."""
         if self._current is None or self._current[:2] != (sweep, index):
             self._current = None
             window = self._loader.get(sweep, index)
             self._current = sweep, index, window
             following = divmod(sweep * self.data.windows + index + 1, self.data.windows)
-            if following[0] < self.max_sweeps and (self.data.windows > 1 or window.count > _WORTH_A_THREAD):
+            if following[0] < self.max_sweeps and (
+                self.data.windows > 1 or window.count > _PREFETCH_THRESHOLD
+            ):
                 self._loader.start(*following)
         return self._current[2]
 
     def sweeps_before(self, at: Position) -> float:
-        """It loads nothing, and so takes all windows to be as large as the one at hand."""
-        size = max(current[2].count if (current := self._current) else 0, at.offset + 1)
+        """Estimate the sweeps before a position, taking all windows to be as large as the current one."""
+        current = self._current
+        size = max(current[2].count if current else 0, at.offset + 1)
         return at.sweep + (at.window + at.offset / size) / self.data.windows
 
     def take(self, at: Position, request: Request) -> tuple[list[Run], Position]:
         """A worker's next sequences, as many as fit but at least one, and the position after them."""
         sequences, samples, workers, rank = request
         if workers > 1:
-            sequences, samples = max(request.share(sequences), 1), max(request.share(samples), 1)
+            sequences = max(request.share(sequences), 1)
+            samples = max(request.share(samples), 1)
         sweep, index, offset, samples_before, sequences_before = at
         runs: list[Run] = []
-        passing = False  # over the rest of a sweep, for as long as it belongs to other workers
+        # A full minibatch still moves past other workers' sequences, so that it can reach the sweep's end.
+        skipping = False
         while (
-            ((sequences > 0 and samples > 0) or passing)
+            ((sequences > 0 and samples > 0) or skipping)
             and sweep < self.max_sweeps
             and samples_before < self.max_samples
         ):
             window = self.window(sweep, index)
-            starts, end = window.starts, window.count
+            starts = window.starts
+            end = window.count
+            # First `end` stops at the source's limit; later, after the last sequence that is consumed.
             allowed = starts[offset] + self.max_samples - samples_before
             if allowed < starts[end]:
                 end = bisect_left(starts, allowed, offset, end)
-            places: Sequence[int] = range(window.count)
-            own, first, last, by_chunk = window, offset, end, False
+            # This worker's sequences, and the range of them that lies between `offset` and `end`.
+            own_offsets: Sequence[int] = range(window.count)
+            own = window
+            first = offset
+            last = end
+            by_chunk = False
             if workers > 1:
-                places, own, by_chunk = window.share(
-                    workers, rank, (rank - sequences_before + offset) % workers
-                )
-                first, last = bisect_left(places, offset), bisect_left(places, end)
+                first_own = (rank - sequences_before + offset) % workers
+                own_offsets, own, by_chunk = window.share(workers, rank, first_own)
+                first, last = bisect_left(own_offsets, offset), bisect_left(own_offsets, end)
             if first < last:
-                sizes = own.starts
-                stop = (
-                    bisect_right(sizes, sizes[first] + samples, first, min(last, first + sequences) + 1) - 1
-                )
-                if stop > first or not runs:
+                own_starts = own.starts
+                most = min(last, first + sequences)
+                stop = bisect_right(own_starts, own_starts[first] + samples, first, most + 1) - 1
+                if stop > first or not runs:  # a sequence that is too long comes alone
                     stop = max(stop, first + 1)
                     runs.append((own, first, stop))
-                    sequences, samples = sequences - (stop - first), samples - (sizes[stop] - sizes[first])
+                    sequences -= stop - first
+                    samples -= own_starts[stop] - own_starts[first]
                 if (sequences <= 0 or samples <= 0) and not by_chunk:
-                    end = places[stop - 1] + 1
-                elif stop < last:
-                    end, samples = places[max(stop, first)], 0
+                    end = own_offsets[stop - 1] + 1
+                elif stop < last:  # the next sequence does not fit
+                    end = own_offsets[max(stop, first)]
+                    samples = 0
             samples_before += starts[end] - starts[offset]
             sequences_before += end - offset
-            offset, passing = end, by_chunk and end == window.count and index + 1 < self.data.windows
+            offset = end
+            skipping = by_chunk and end == window.count and index + 1 < self.data.windows
             if end == window.count:
                 offset = 0
                 sweep, index = divmod(sweep * self.data.windows + index + 1, self.data.windows)
@@ -114,8 +130,11 @@ class Timeline:
 
     def locate(self, samples: int) -> Position:
         """The position after so many samples. It takes up to two sweeps of reading to find."""
-        sizes = (self.window(0, index) for index in range(self.data.windows))
-        per_sweep, count = map(sum, zip(*((x.starts[x.count], x.count) for x in sizes), strict=True))
+        per_sweep = count = 0
+        for index in range(self.data.windows):
+            window = self.window(0, index)
+            per_sweep += window.starts[window.count]
+            count += window.count
         sweep, left = divmod(samples, max(per_sweep, 1))
         sequences = sweep * count
         for index in range(self.data.windows):
@@ -125,5 +144,6 @@ class Timeline:
                 return Position(
                     sweep, index, offset, samples - left + window.starts[offset], sequences + offset
                 )
-            left, sequences = left - window.starts[offset], sequences + offset
+            left -= window.starts[offset]
+            sequences += offset
         return Position(sweep + 1, 0, 0, samples - left, sequences)

@@ -17,7 +17,7 @@ def _unsupported(format: str) -> NotImplementedError:
 
 
 class HTKFeatureConfiguration:
-    """A stream of HTK features. They cannot be read."""
+    """Describes a stream of HTK features, so that old programs compile. The files cannot be read."""
 
     @checked
     def __init__(
@@ -31,9 +31,14 @@ class HTKFeatureConfiguration:
         definesMbSize: bool = False,
         maxSequenceLength: int = INFINITELY_REPEAT,
     ) -> None:
-        self.m_streamName, self.m_scp, self.m_dim = streamName, scp, dim
-        self.m_left, self.m_right, self.m_broadcast = left, right, broadcast
-        self.m_definesMbSize, self.m_maxSequenceLength = definesMbSize, min(maxSequenceLength, 2**32 - 1)
+        self.m_streamName = streamName
+        self.m_scp = scp
+        self.m_dim = dim
+        self.m_left = left
+        self.m_right = right
+        self.m_broadcast = broadcast
+        self.m_definesMbSize = definesMbSize
+        self.m_maxSequenceLength = min(maxSequenceLength, 2**32 - 1)
 
 
 def HTKFeatureDeserializer(streams: Iterable[HTKFeatureConfiguration]) -> CNTKDictionary:

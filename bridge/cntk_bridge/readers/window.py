@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.readers.chance import Draws
-from cntk_bridge.readers.samples import Data, Indices, Samples, join, members, offsets_of, stored
+from cntk_bridge.readers.random_stream import RandomStreams
+from cntk_bridge.readers.samples import Data, Indices, Samples, indices_of_runs, join, offsets_of, stored
 from cntk_bridge.readers.streams import StreamInformation
 
 
@@ -21,21 +21,21 @@ class Column:
         self.samples = samples
         self.lengths = None if lengths is None or (lengths == 1).all() else lengths
         self._offsets = None if self.lengths is None else offsets_of(self.lengths)
-        # Each sequence's first sample. A memoryview gives plain ints, and sooner than an array.
+        # Each sequence's first sample. Indexing a memoryview gives plain ints, faster than an array does.
         self.starts: Sequence[int] = range(2**62) if self._offsets is None else self._offsets.data
 
     def reordered(self, order: Indices) -> Column:
         """Some of the sequences, in another order."""
         if self._offsets is None:
             return Column(self.samples.reordered(order))
-        rows, lengths = members(self._offsets, order)
+        rows, lengths = indices_of_runs(self._offsets, order)
         return Column(self.samples.reordered(rows), lengths)
 
     def take(self, order: Indices) -> tuple[Data, Indices]:
         """A copy of some of the sequences' samples, and the sequences' lengths."""
         if self._offsets is None:
             return self.samples.read(order), np.ones(len(order), np.int64)
-        rows, lengths = members(self._offsets, order)
+        rows, lengths = indices_of_runs(self._offsets, order)
         return self.samples.read(rows), lengths
 
 
@@ -46,30 +46,34 @@ class Origins(NamedTuple):
     starts: Indices
 
 
-class Share(NamedTuple):
+class WorkerShare(NamedTuple):
     """One worker's sequences of a window."""
 
-    places: Sequence[int]
+    indices: Sequence[int]
     window: SequenceWindow
     by_chunk: bool
 
 
 class SequenceWindow:
-    """A run of sequences with a column for each stream.
+    """Sequences that are in memory together, with a Column for each stream.
 
-    A sequence counts as its entry in `sizes`, or else as the stream `sizing`, or else as its longest stream.
+    Toward a minibatch's size, a sequence counts as its entry in `sizes`; without those, as its length in the
+    stream `sizing`; and without that, as its length in its longest stream.
     """
 
     def __init__(
         self, count: int, columns: Sequence[Column], sizing: int | None = None, sizes: Indices | None = None
     ) -> None:
-        self.count, self.columns, self._sizing, self._sizes = count, columns, sizing, sizes
+        self.count = count
+        self.columns = columns
+        self._sizing = sizing
+        self._sizes = sizes
         self.origins: Origins | None = None
-        self._share: tuple[tuple[int, int, int], Share] | None = None
+        self._share: tuple[tuple[int, int, int], WorkerShare] | None = None
 
     @cached_property
     def starts(self) -> Sequence[int]:
-        """The samples before each sequence, and in all."""
+        """The number of samples before each sequence, followed by the total."""
         if self._sizes is not None:
             return offsets_of(self._sizes).data
         columns = self.columns if self._sizing is None else [self.columns[self._sizing]]
@@ -85,19 +89,20 @@ class SequenceWindow:
             len(order), [column.reordered(order) for column in self.columns], self._sizing, sizes
         )
 
-    def share(self, workers: int, rank: int, first: int) -> Share:
-        """Workers are dealt shuffled chunks in turn, if each can have one, or else sequences from `first`.
+    def share(self, workers: int, rank: int, first: int) -> WorkerShare:
+        """One worker's sequences. The last answer is cached, as it is needed for every minibatch.
 
-        The last answer is kept, as a worker asks again and again.
+        Workers take the shuffled chunks in turn. With too few chunks they take sequences in turn, and
+        this worker's begin at `first`.
         """
         by_chunk = self.origins is not None and len(self.origins.starts) > workers
         key = workers, rank, 0 if by_chunk else first
         if self._share is None or self._share[0] != key:
-            places = np.arange(first, self.count, workers)
+            indices = np.arange(first, self.count, workers)
             if self.origins and by_chunk:
                 chunks = self.origins.starts.searchsorted(self.origins.positions, "right") - 1
-                places = np.flatnonzero(chunks % workers == rank)
-            self._share = key, Share(places.data, self.reordered(places), by_chunk)
+                indices = np.flatnonzero(chunks % workers == rank)
+            self._share = key, WorkerShare(indices.data, self.reordered(indices), by_chunk)
         return self._share[1]
 
 
@@ -107,38 +112,41 @@ def gathered(windows: Mapping[int, SequenceWindow], owners: Indices, offsets: In
     by_owner = owners.astype(np.min_scalar_type(max(windows))).argsort(kind="stable")
     edges = offsets_of(np.bincount(owners, minlength=max(windows) + 1))
     parts = [(window, offsets[by_owner[edges[x] : edges[x + 1]]]) for x, window in sorted(windows.items())]
-    first, columns = parts[0][0], []
+    first = parts[0][0]
+    columns = []
     for stream in range(len(first.columns)):
-        data, lengths = map(
-            list, zip(*(window.columns[stream].take(own) for window, own in parts), strict=True)
-        )
-        columns.append(Column(stored(join(data)), np.concatenate(lengths)))
+        taken = [window.columns[stream].take(own) for window, own in parts]
+        lengths = np.concatenate([own_lengths for _, own_lengths in taken])
+        data = [samples for samples, _ in taken]
+        del taken  # so that `join` can free each piece as it goes
+        columns.append(Column(stored(join(data)), lengths))
     sizes = [window._sizes[own] for window, own in parts if window._sizes is not None]
     order = np.empty_like(by_owner)
     order[by_owner] = np.arange(len(order))
-    return SequenceWindow(
-        len(order), columns, first._sizing, np.concatenate(sizes) if sizes else None
-    ).reordered(order)
+    joined = SequenceWindow(len(order), columns, first._sizing, np.concatenate(sizes) if sizes else None)
+    return joined.reordered(order)
 
 
 class SampleDecoder(Protocol):
     """Makes the samples of a stream whose column holds only their numbers, as each minibatch needs them."""
 
-    def decode(self, numbers: Sequence[int], draws: Draws) -> tuple[NDArray[Any], list[int], Draws]:
-        """The samples, their places among the numbers, and the random streams after them.
+    def decode(
+        self, numbers: Sequence[int], draws: RandomStreams
+    ) -> tuple[NDArray[Any], list[int], RandomStreams]:
+        """The samples, their indices among the numbers, and the random streams after them.
 
         Samples that cannot be read are left out, as far as maxErrors allows.
         """
 
 
 class DataSet(Protocol):
-    """What a MinibatchSource deals out: each sweep is the same number of windows."""
+    """What a MinibatchSource reads. Every sweep is the same number of windows."""
 
     streams: Sequence[StreamInformation]
     windows: int
 
     def window(self, sweep: int, index: int) -> SequenceWindow:
-        """The same sequences in the same order, whenever it is asked."""
+        """Load a window. Equal arguments must always give the same sequences in the same order."""
 
 
 def sizing_stream(streams: Sequence[StreamInformation]) -> int | None:
@@ -148,8 +156,8 @@ def sizing_stream(streams: Sequence[StreamInformation]) -> int | None:
         raise ValueError("A MinibatchSource needs at least one stream.")
     if len(set(names)) < len(names):
         raise ValueError(f"Two streams have the name '{max(names, key=names.count)}'.")
-    sizing = [place for place, stream in enumerate(streams) if stream.m_definesMbSize]
+    sizing = [index for index, stream in enumerate(streams) if stream.m_definesMbSize]
     if len(sizing) > 1:
-        both = " and ".join(f"'{names[place]}'" for place in sizing)
+        both = " and ".join(f"'{names[index]}'" for index in sizing)
         raise ValueError(f"Only one stream may define the minibatch size, but {both} do.")
     return sizing[0] if sizing else None

@@ -23,7 +23,7 @@ from cntk_bridge.readers.samples import (
     offsets_of,
     runs_from,
 )
-from cntk_bridge.readers.shuffle import Census
+from cntk_bridge.readers.shuffle import ChunkSizes
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.window import Column
 from cntk_bridge.values.shape import NDShape
@@ -37,7 +37,8 @@ class BinaryFile(Deserializer):
     """Opening reads only the header. `names` gives streams other names than they have in the file."""
 
     def __init__(self, path: str, names: Mapping[str, str]) -> None:
-        self.name, self._file = path, DataFile(path)
+        self.name = path
+        self._file = DataFile(path)
         try:
             with self._file.path.open("rb") as file:
                 self._header = header = read_header(file, self._file.size)
@@ -56,19 +57,22 @@ class BinaryFile(Deserializer):
         self.group = max(CHUNK_BYTES * self.chunks // self._file.size, 1)
         self._first_keys = offsets_of(header.sequences)
 
-    def census(self) -> Census:
-        return Census(self._header.sequences, self._header.samples)
+    def chunk_sizes(self) -> ChunkSizes:
+        return ChunkSizes(self._header.sequences, self._header.samples)
 
     def load(self, chunks: Sequence[int]) -> Chunk:
         """A sequence's key is its number in the file."""
         chosen = np.array(chunks)
-        counts, edges = self._header.sequences[chosen], offsets_of(self._header.words[chosen])
-        keys, words = runs_from(self._first_keys[chosen], counts), self._read(chosen, edges)
-        cursors, columns = edges[:-1] + counts, []
+        counts = self._header.sequences[chosen]
+        edges = offsets_of(self._header.words[chosen])
+        keys = runs_from(self._first_keys[chosen], counts)
+        words = self._read(chosen, edges)
+        cursors = edges[:-1] + counts
+        columns = []
         for stream in self._header.streams:
             try:
                 columns.append(_column(stream, words, cursors, edges[1:], counts))
-            except _Damage as damage:
+            except _DamagedSequence as damage:
                 sequence, problem = damage.args
                 raise ValueError(
                     f"{self.name}, sequence {keys[sequence]}, stream '{stream.name}': {problem}."
@@ -78,7 +82,8 @@ class BinaryFile(Deserializer):
 
     def _read(self, chunks: Indices, edges: Indices) -> Words:
         """The chunks end to end. Those that are neighbours in the file are read at once."""
-        words, positions = np.empty(edges[-1], np.uint32), self._header.positions[chunks]
+        words = np.empty(edges[-1], np.uint32)
+        positions = self._header.positions[chunks]
         apart = np.diff(positions) != np.diff(edges[:-1]) * words.itemsize
         firsts = [0, *np.flatnonzero(apart) + 1]
         for first, stop in zip(firsts, [*firsts[1:], len(chunks)], strict=True):
@@ -86,50 +91,57 @@ class BinaryFile(Deserializer):
         return words
 
 
-class _Damage(Exception):
+class _DamagedSequence(Exception):
     """Holds the number of a sequence among those being loaded, and what is wrong with it."""
 
 
 def _column(stream: StreamHeader, words: Words, cursors: Indices, ends: Indices, counts: Indices) -> Column:
     """The stream at each chunk's cursor. The cursors move on to the next stream."""
     width = stream.dimension * stream.value_words
-    places = np.empty(counts.sum(), np.int64)
-    overrun, sizes = np.array([len(places)]), (1, stream.value_words + 1) if stream.sparse else (width, 0)
-    kernels.find_sequences()(words, len(counts), cursors, ends, counts, *sizes, places, overrun)
-    if overrun[0] < len(places):
-        raise _Damage(overrun[0], "its data runs past the end of its chunk")
-    lengths = words[places].astype(np.int64)
+    starts = np.empty(counts.sum(), np.int64)
+    overrun = np.array([len(starts)])
+    # The words that each sample takes, and that each sparse entry does.
+    sizes = (1, stream.value_words + 1) if stream.sparse else (width, 0)
+    kernels.find_sequences()(words, len(counts), cursors, ends, counts, *sizes, starts, overrun)
+    if overrun[0] < len(starts):
+        raise _DamagedSequence(overrun[0], "its data runs past the end of its chunk")
+    lengths = words[starts].astype(np.int64)
     if not lengths.all():
-        raise _Damage(lengths.argmin(), "expected at least one sample, found none")
+        raise _DamagedSequence(lengths.argmin(), "expected at least one sample, found none")
     if stream.sparse:
-        return Column(Sparse(_sparse(stream, words, places, int(lengths.sum()))), lengths)
-    begins = runs_from(places + 1, lengths, width)
+        return Column(Sparse(_sparse(stream, words, starts, int(lengths.sum()))), lengths)
+    begins = runs_from(starts + 1, lengths, width)
     rows = _InPlace(sliding_window_view(words, width), begins, stream.dtype)
-    # A stream that is a small part of the words does not keep them all in memory.
-    return Column(rows if 2 * len(begins) * width > len(words) else Dense(rows.read(slice(0, None))), lengths)
+    # A view keeps all the words in memory, so a stream that is a small part of them is copied.
+    if 2 * len(begins) * width > len(words):
+        return Column(rows, lengths)
+    return Column(Dense(rows.read(slice(0, None))), lengths)
 
 
-def _sparse(stream: StreamHeader, words: Words, places: Indices, samples: int) -> SparseData:
-    entries, result = int(words[places + 1].sum()), np.full(3, len(places))
+def _sparse(stream: StreamHeader, words: Words, starts: Indices, samples: int) -> SparseData:
+    entries = int(words[starts + 1].sum())
+    result = np.full(3, len(starts))
     values, rows, columns = (np.empty(entries, x) for x in (stream.dtype, np.int32, np.int32))
     kernels.read_sparse(DType(stream.dtype.name))(
-        words, len(places), places, stream.dimension, values, rows, columns, result
+        words, len(starts), starts, stream.dimension, values, rows, columns, result
     )
     miscounted, out_of_range, unsorted = result
-    if miscounted < len(places):
-        raise _Damage(miscounted, "its samples' counts of entries do not add up to its own")
-    if out_of_range < len(places):
-        raise _Damage(out_of_range, f"expected indices from 0 to {stream.dimension - 1}")
+    if miscounted < len(starts):
+        raise _DamagedSequence(miscounted, "its samples' counts of entries do not add up to its own")
+    if out_of_range < len(starts):
+        raise _DamagedSequence(out_of_range, f"expected indices from 0 to {stream.dimension - 1}")
     if unsorted:
         return compact(SparseData.from_entries(stream.dimension, samples, rows, columns, values))
     return compact(SparseData(stream.dimension, samples, stream.dtype, rows, columns, values))
 
 
 class _InPlace(Samples):
-    """Dense samples where the file's words have them, so that they are copied only into minibatches."""
+    """Dense samples as a view of the file's words, so that they are copied only into minibatches."""
 
     def __init__(self, from_each_word: Words, begins: Indices, dtype: np.dtype[Any]) -> None:
-        self._from_each_word, self._begins, self._dtype = from_each_word, begins, dtype
+        self._from_each_word = from_each_word
+        self._begins = begins
+        self._dtype = dtype
 
     def read(self, rows: Rows) -> NDArray[Any]:
         return self._from_each_word[self._begins[rows]].view(self._dtype)

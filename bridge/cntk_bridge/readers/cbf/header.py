@@ -13,9 +13,11 @@ import numpy as np
 
 from cntk_bridge.readers.samples import Indices
 
-MAGIC, VERSION = 0x636E746B5F62696E, 1
+MAGIC = 0x636E746B5F62696E
+VERSION = 1
 WORD = 4  # bytes; everything in a chunk is a whole number of words
-_PREFIX, _POINTER = 12, 8
+_PREFIX = 12
+_POINTER = 8
 _ROW = np.dtype([("position", "<i8"), ("sequences", "<u4"), ("samples", "<u4")])
 _LARGEST_DIMENSION = 2**31 - 1
 
@@ -56,7 +58,8 @@ def read_header(file: BinaryIO, size: int) -> Header:
 
     if size < _PREFIX or unpack("<Q") != (MAGIC,):
         raise ValueError("it does not begin as a file in CNTK's binary format does")
-    if (version := unpack("<I")[0]) != VERSION:
+    (version,) = unpack("<I")
+    if version != VERSION:
         raise ValueError(f"it has version {version}, and only version {VERSION} is known")
     file.seek(size - _POINTER)
     (position,) = unpack("<q")
@@ -78,7 +81,8 @@ def read_header(file: BinaryIO, size: int) -> Header:
         raise ValueError(f"its header gives chunk {wrong.argmax()} a place that cannot hold it")
     if not streams or not sequences.any():
         raise ValueError("it holds no samples")
-    return Header(streams, *(x[sequences > 0] for x in (positions, words, sequences, np.maximum(samples, 1))))
+    used = sequences > 0
+    return Header(streams, positions[used], words[used], sequences[used], np.maximum(samples[used], 1))
 
 
 def _stream(name: str, sparse: int, double: int, dimension: int) -> StreamHeader:

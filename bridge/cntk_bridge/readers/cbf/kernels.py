@@ -19,28 +19,35 @@ def _count(words: Memory, at: Val) -> Val:
 
 @cache
 def find_sequences() -> Callable[..., None]:
-    """(words, chunks, their cursors, ends and counts, words for each sample and each entry, places, result)
+    """Compile the loop that notes where one stream's sequences start, and moves the cursors past them.
 
-    Notes where one stream's sequences begin, and moves the cursors past them. A dense stream has no words for
-    an entry. The result is the first sequence that overruns its chunk.
+    Its parameters are the words, the number of chunks, their cursors, ends and sequence counts, the words in
+    each sample and in each sparse entry (0 if dense), the starts to fill, and the result: the first sequence
+    that overruns its chunk.
     """
     f = LlvmFunction(PTR, INT64, PTR, PTR, PTR, INT64, INT64, PTR, PTR)
-    words, chunks = Memory(f.parameters[0], INT32), f.parameters[1]
-    cursors, ends, counts, places, result = (Memory(f.parameters[i], INT64) for i in (2, 3, 4, 7, 8))
+    words = Memory(f.parameters[0], INT32)
+    chunks = f.parameters[1]
+    cursors, ends, counts, starts, result = (Memory(f.parameters[i], INT64) for i in (2, 3, 4, 7, 8))
     per_sample, per_entry = f.parameters[5:7]
-    head, sequence = per_entry.ne(0).to(INT64) + 1, f.cell(f.const(0, INT64))
+    head = per_entry.ne(0).to(INT64) + 1
+    sequence = f.cell(f.const(0, INT64))
     with f.loop(0, chunks) as chunk:
-        at, end = f.cell(cursors[chunk]), ends[chunk]
+        at = f.cell(cursors[chunk])
+        end = ends[chunk]
         with f.loop(0, counts[chunk]):
-            here, room = at.get(), f.cell(end - at.get() - head)
-            with f.when(room.get() >= 0):
+            here = at.get()
+            left_over = f.cell(end - at.get() - head)
+            with f.when(left_over.get() >= 0):
                 # The samples are capped, as their product with a large dimension could overflow.
                 samples = (_count(words, here).to(FLOAT64) * per_sample.to(FLOAT64)).min(2.0**60)
-                room.set(room.get() - samples.to(INT64) - _count(words, here + head - 1) * per_entry)
-            with f.when(room.get() < 0):
+                left_over.set(
+                    left_over.get() - samples.to(INT64) - _count(words, here + head - 1) * per_entry
+                )
+            with f.when(left_over.get() < 0):
                 result[0] = result[0].min(sequence.get())
-            places[sequence.get()] = here
-            at.set(end - room.get().max(0))
+            starts[sequence.get()] = here
+            at.set(end - left_over.get().max(0))
             sequence.set(sequence.get() + 1)
         cursors[chunk] = at.get()
     return compiled(f)
@@ -48,27 +55,35 @@ def find_sequences() -> Callable[..., None]:
 
 @cache
 def read_sparse(dtype: DType) -> Callable[..., None]:
-    """(words, sequences, their places, dimension, the entries' values, rows and columns, result)
+    """Compile the loop that copies out a sparse stream's entries.
 
-    The result is the first sequence whose counts do not add up, the first with an index out of range, and
-    whether any sample's indices fail to rise.
+    Its parameters are the words, the number of sequences, their starts, the dimension, the values, rows and
+    columns to fill, and three results: the first sequence whose counts do not add up, the first with an index
+    out of range, and whether any sample's indices are unsorted.
     """
     f = LlvmFunction(PTR, INT64, PTR, INT64, *[PTR] * 4)
-    words, sequences, dimension = Memory(f.parameters[0], INT32), f.parameters[1], f.parameters[3]
-    places, result = Memory(f.parameters[2], INT64), Memory(f.parameters[7], INT64)
+    words = Memory(f.parameters[0], INT32)
+    sequences = f.parameters[1]
+    dimension = f.parameters[3]
+    starts = Memory(f.parameters[2], INT64)
+    result = Memory(f.parameters[7], INT64)
     values, rows, columns = map(Memory, f.parameters[4:7], (dtype, INT32, INT32))
     first, column, unsorted = (f.cell(f.const(0, INT64)) for _ in range(3))
     with f.loop(0, sequences) as sequence:
-        at = places[sequence]
-        samples, entries = _count(words, at), _count(words, at + 1)
+        at = starts[sequence]
+        samples = _count(words, at)
+        entries = _count(words, at + 1)
         given = Memory(words.at(at + 2), dtype)
         indices = Memory(given.at(entries), INT32)
-        done, highest = f.cell(f.const(0, INT64)), f.cell(f.const(0, INT64))
+        done = f.cell(f.const(0, INT64))
+        highest = f.cell(f.const(0, INT64))
         with f.loop(0, samples) as sample:
-            begin, before = done.get(), f.cell(f.const(-1, INT64))
+            begin = done.get()
+            before = f.cell(f.const(-1, INT64))
             done.set(begin + _count(indices, entries + sample))
             with f.loop(begin, done.get().min(entries)) as entry:
-                row, place = _count(indices, entry), first.get() + entry
+                row = _count(indices, entry)
+                place = first.get() + entry
                 values[place], rows[place] = given[entry], row.to(INT32)
                 columns[place] = column.get().to(INT32)
                 unsorted.set(unsorted.get() | (row <= before.get()).to(INT64))

@@ -12,16 +12,17 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cntk_bridge.readers.chunks import CHUNK_BYTES, Chunk, DataFile, Deserializer, Errors, counts_among
+from cntk_bridge.readers.chunks import CHUNK_BYTES, Chunk, DataFile, Deserializer, ErrorBudget, counts_among
 from cntk_bridge.readers.ctf import parser
 from cntk_bridge.readers.ctf.scanner import NO_FAULT, PADDING
-from cntk_bridge.readers.lines import lines_from
 from cntk_bridge.readers.samples import join, stored
-from cntk_bridge.readers.shuffle import Census
+from cntk_bridge.readers.shuffle import ChunkSizes
 from cntk_bridge.readers.streams import StreamInformation
+from cntk_bridge.readers.text_files import lines_from
 from cntk_bridge.readers.window import Column
 from cntk_bridge.values.types import StorageFormat, dtype_name
 
+# What CNTK takes for spacing, a line's sequence id, and a line with no more than an id and comments.
 _GAP = rb"[\0- \x80-\xff]*+"
 _ID = re.compile(_GAP + rb"0*(\d+)")
 _NO_SAMPLE = re.compile(_GAP + rb"\d*+" + _GAP + rb"(?:\|#[^|]*+)*+")
@@ -37,11 +38,14 @@ class TextFile(Deserializer):
         path: str,
         streams: Sequence[StreamInformation],
         aliases: Sequence[str],
-        errors: Errors,
+        errors: ErrorBudget,
         skip_ids: bool,
         chunk_bytes: int,
     ) -> None:
-        self.name, self.streams, self._errors, self._file = path, streams, errors, DataFile(path)
+        self.name = path
+        self.streams = streams
+        self._errors = errors
+        self._file = DataFile(path)
         self._dtype = dtype_name(streams[0].m_elementType)
         self._fields = [
             parser.Field(
@@ -57,7 +61,7 @@ class TextFile(Deserializer):
         self._warned: set[parser.Field] = set()
 
     def with_long_chunks(self) -> TextFile:
-        """The same file in chunks that end just after their size is reached, and not just before."""
+        """The same file in the chunks of `Version1Order`, which end just after their size, not before."""
         other = copy(self)
         mark = len(BOM_UTF8) if next(self._lines(0))[1].startswith(BOM_UTF8) else 0
         other._cut(mark, lambda edge: next(self._starts(edge + CHUNK_BYTES)))
@@ -68,7 +72,7 @@ class TextFile(Deserializer):
         while self._edges[-1] < self._file.size:
             self._edges.append(end_from(self._edges[-1]))
         self.chunks = len(self._edges) - 1
-        self._census: Census | None = None
+        self._chunk_sizes: ChunkSizes | None = None
 
     def _lines(self, position: int) -> Iterator[tuple[int, bytes]]:
         """Each line from a position on, and where it begins."""
@@ -102,7 +106,8 @@ class TextFile(Deserializer):
             return self._file.size
         back = _FIRST_LOOK_BACK
         while True:
-            position, last = max(limit - back, begin), 0
+            position = max(limit - back, begin)
+            last = 0
             for start in self._starts(position, position == begin):
                 if start > limit:
                     break
@@ -111,39 +116,46 @@ class TextFile(Deserializer):
                 return last or start
             back *= 4
 
-    def _each(self, chunks: Sequence[int], work: Callable[[int, NDArray[np.uint8]], Result]) -> list[Result]:
-        """The work's result for each chunk and its text. All the texts use one piece of memory in turn."""
-        room, results = parser.new_text(max(self._edges[x + 1] - self._edges[x] for x in chunks)), []
+    def _map_chunks(
+        self, chunks: Sequence[int], work: Callable[[int, NDArray[np.uint8]], Result]
+    ) -> list[Result]:
+        """Call `work` with each chunk's number and text. All the texts share one buffer."""
+        buffer = parser.new_text(max(self._edges[x + 1] - self._edges[x] for x in chunks))
+        results = []
         for chunk in chunks:
             begin, end = self._edges[chunk : chunk + 2]
-            text = room[-(end - begin + PADDING) :]
+            text = buffer[-(end - begin + PADDING) :]
             self._file.read_into(text[:-PADDING], begin)
             results.append(work(chunk, text))
         return results
 
-    def census(self) -> Census:
-        if self._census is None:
-            counts = self._each(range(self.chunks), lambda _, x: parser.count(x, self._fields, self._use_ids))
-            self._census = Census(*np.array(counts).T)
-        return self._census
+    def chunk_sizes(self) -> ChunkSizes:
+        if self._chunk_sizes is None:
+            counts = self._map_chunks(
+                range(self.chunks), lambda _, x: parser.count(x, self._fields, self._use_ids)
+            )
+            self._chunk_sizes = ChunkSizes(*np.array(counts).T)
+        return self._chunk_sizes
 
     def load(self, chunks: Sequence[int]) -> Chunk:
-        """The sequences that have a sound sample of each stream. Without ids, their keys count from 0."""
-        parts, columns = self._each(chunks, self._parse), []
+        """The sequences that have a valid sample of each stream. Without ids, their keys count from 0."""
+        parts = self._map_chunks(chunks, self._parse)
+        columns = []
         counts = np.array([len(part.ids) for part in parts])
         keys = np.concatenate([part.ids for part in parts]) if self._use_ids else np.arange(counts.sum())
-        whole = np.ones(len(keys), bool)
+        complete = np.ones(len(keys), bool)
         for _ in self._fields:
             lengths = np.concatenate([part.lengths.pop(0) for part in parts])
-            whole &= lengths > 0
+            complete &= lengths > 0
             columns.append(Column(stored(join([part.data.pop(0) for part in parts])), lengths))
-        if whole.all():
+        if complete.all():
             return Chunk(keys, columns, counts)
-        kept = np.flatnonzero(whole)
+        kept = np.flatnonzero(complete)
         return Chunk(keys[kept], [column.reordered(kept) for column in columns], counts_among(kept, counts))
 
     def _parse(self, chunk: int, text: NDArray[np.uint8]) -> parser.Parsed:
-        begin, parsed = self._edges[chunk], parser.parse(text, self._fields, self._use_ids, self._dtype)
+        begin = self._edges[chunk]
+        parsed = parser.parse(text, self._fields, self._use_ids, self._dtype)
         faulty = np.flatnonzero(parsed.faults != NO_FAULT)
 
         def describe(number: int) -> str:
@@ -164,7 +176,8 @@ class TextFile(Deserializer):
         # Lines are counted only when there is something to report.
         line = 1
         for text in lines_from(self._file.path, 0, parser.LONGEST_LINE + 2):
-            if (position := position - len(text)) < 0:
+            position -= len(text)
+            if position < 0:
                 break
             line += text.endswith((b"\r", b"\n"))
         return f"{self.name}, line {line}{problem}."

@@ -15,7 +15,7 @@ _SHORT_ROW = 256
 
 @cache
 def count_marks() -> Callable[..., None]:
-    """(text, size, result): a bound on the number of lines, of fields and of sparse entries."""
+    """Compile `(text, size, result)`, which bounds the number of lines, fields and sparse entries."""
     s = Scanner(INT64, PTR)
     size, result = s.parameters
     total = s.variable(1)
@@ -28,39 +28,46 @@ def count_marks() -> Callable[..., None]:
 
 @cache
 def split_fields() -> Callable[..., None]:
-    """Finds the sequences, and the fields of declared streams.
+    """Compile the loop that finds the sequences, and the fields (`|name ...`) of declared streams.
 
-    (text, size, use ids, longest line, streams, names, name offsets, fields' streams, begins, sequences and
-    lines, sequences' ids, begins and faults, the two counts)
+    Its inputs are the text, its size, whether ids are used, the longest line allowed, the number of streams,
+    their names and those names' offsets. It fills in each field's stream, begin, sequence and line; each
+    sequence's id, first line and fault; and the numbers of fields and sequences.
     """
     s = Scanner(*[INT64] * 4, *[PTR] * 10)
-    f, (size, use_ids, longest, streams, names) = s.f, s.parameters[:5]
-    offsets, kinds, begins, owners, lines, ids, places, faults, counts = (
+    f = s.f
+    (size, use_ids, longest, streams, names) = s.parameters[:5]
+    offsets, kinds, begins, owners, lines, ids, line_starts, faults, counts = (
         Memory(x, INT64) for x in s.parameters[5:]
     )
-    fields, sequence, key, fresh = s.variable(), s.variable(-1), s.variable(-1), s.variable(1)
+    fields = s.variable()
+    sequence = s.variable(-1)
+    key = s.variable(-1)
+    is_new = s.variable(1)
 
     def fault(condition: Val, kind: Fault, at: Val) -> None:
         s.fault(condition, faults, sequence.get(), kind, at)
 
     def enter_sequence(line: Val) -> None:
-        with f.when(fresh.get().ne(0)):
-            fresh.set(0)
-            sequence.set(new := sequence.get() + 1)
-            ids[new], places[new], faults[new] = key.get(), line, NO_FAULT
+        with f.when(is_new.get().ne(0)):
+            is_new.set(0)
+            new = sequence.get() + 1
+            sequence.set(new)
+            ids[new], line_starts[new], faults[new] = key.get(), line, NO_FAULT
 
     with f.while_(lambda: s.at.get() < size):
         line = s.at.get()
         s.skip_gaps()
-        start, number = s.at.get(), s.variable()
+        start = s.at.get()
+        number = s.variable()
         with f.while_(lambda: s.on(b"0")):
             s.advance()
         digits = s.digits(number)
         with f.when(s.at.get() > start):
-            fresh.set(fresh.get() | number.get().ne(key.get()).to(INT64))
+            is_new.set(is_new.get() | number.get().ne(key.get()).to(INT64))
             key.set(number.get())
             s.skip_gaps()
-        fresh.set(fresh.get() | use_ids.eq(0).to(INT64))
+        is_new.set(is_new.get() | use_ids.eq(0).to(INT64))
         with f.when((s.on(FIELD_ENDS) ^ 1) | (digits > ID_DIGITS)):
             enter_sequence(line)
             fault(f.const(1, BOOL), Fault.LINE_START, start)
@@ -74,10 +81,12 @@ def split_fields() -> Callable[..., None]:
                 length = s.at.get() - bar - 1
                 fault(length.eq(0), Fault.NAME, bar)
                 with f.loop(0, streams) as stream, f.when((offsets[stream + 1] - offsets[stream]).eq(length)):
-                    unlike = s.variable()
+                    mismatch = s.variable()
                     with f.loop(0, length) as i:
-                        unlike.set(unlike.get() | (s.byte(bar + i + 1) ^ s.byte(offsets[stream] + i, names)))
-                    with f.when(unlike.get().eq(0)):
+                        mismatch.set(
+                            mismatch.get() | (s.byte(bar + i + 1) ^ s.byte(offsets[stream] + i, names))
+                        )
+                    with f.when(mismatch.get().eq(0)):
                         field = fields.get()
                         lines[field] = line
                         kinds[field], begins[field], owners[field] = stream, s.at.get(), sequence.get()
@@ -93,17 +102,21 @@ def split_fields() -> Callable[..., None]:
 
 @cache
 def read_dense(dtype: DType) -> Callable[..., None]:
-    """(text, fields, dimension, powers, values, fields' begins and faults, result)
+    """Compile the loop that parses a dense stream's fields.
 
-    The result is the number of NaNs, and where the first short row begins.
+    Its parameters are the text, the number of fields, the dimension, POWERS, the values to fill, the fields'
+    begins and faults, and two results: the number of NaNs, and where the first short row begins.
     """
     s = Scanner(INT64, INT64, *[PTR] * 5)
-    f, (fields, dimension) = s.f, s.parameters[:2]
-    powers, values = Memory(s.parameters[2], FLOAT64), Memory(s.parameters[3], dtype)
+    f = s.f
+    (fields, dimension) = s.parameters[:2]
+    powers = Memory(s.parameters[2], FLOAT64)
+    values = Memory(s.parameters[3], dtype)
     begins, faults, result = (Memory(x, INT64) for x in s.parameters[4:])
-    doubts = s.variable()
+    nan_count = s.variable()
     with f.loop(0, fields) as field:
-        row, filled = values.offset(field * dimension), s.variable()
+        row = values.offset(field * dimension)
+        filled = s.variable()
         s.at.set(begins[field])
 
         def another_value() -> Val:
@@ -112,7 +125,7 @@ def read_dense(dtype: DType) -> Callable[..., None]:
             return s.on_value() & (filled.get() < dimension)
 
         with f.while_(another_value):
-            row[filled.get()] = s.value(powers, dtype, faults, field, doubts, s.at.get())
+            row[filled.get()] = s.value(powers, dtype, faults, field, nan_count, s.at.get())
             filled.set(filled.get() + 1)
         s.fault(s.on_value(), faults, field, Fault.SURPLUS, s.at.get())
         _end_field(s, faults, field)
@@ -120,25 +133,33 @@ def read_dense(dtype: DType) -> Callable[..., None]:
             result[1] = begins[field]
         with f.loop(filled.get(), dimension) as i:
             row[i] = 0
-    result[0] = doubts.get()
+    result[0] = nan_count.get()
     return compiled(s.f)
 
 
 @cache
 def read_sparse(dtype: DType) -> Callable[..., None]:
-    """As `read_dense`, then the entries' rows and fields. The result counts NaNs and entries."""
+    """Compile the loop that parses a sparse stream's fields.
+
+    It has the parameters of `read_dense`, then the entries' rows and columns to fill. Its results are the
+    numbers of NaNs and of entries.
+    """
     s = Scanner(INT64, INT64, *[PTR] * 7)
-    f, (fields, dimension) = s.f, s.parameters[:2]
-    powers, values = Memory(s.parameters[2], FLOAT64), Memory(s.parameters[3], dtype)
+    f = s.f
+    (fields, dimension) = s.parameters[:2]
+    powers = Memory(s.parameters[2], FLOAT64)
+    values = Memory(s.parameters[3], dtype)
     begins, faults, result = (Memory(x, INT64) for x in s.parameters[4:7])
     rows, columns = (Memory(x, INT32) for x in s.parameters[7:])
-    doubts, entries = s.variable(), s.variable()
+    nan_count = s.variable()
+    entries = s.variable()
     with f.loop(0, fields) as field:
         first = entries.get()
         s.at.set(begins[field])
         s.skip_blanks()
         with f.while_(s.on_value):
-            token, index = s.at.get(), s.variable()
+            token = s.at.get()
+            index = s.variable()
             paired = (s.digits(index, 10**12) > 0) & s.on(b":")
             usable = paired & (index.get() < dimension)
             with f.when(usable ^ 1):
@@ -147,17 +168,21 @@ def read_sparse(dtype: DType) -> Callable[..., None]:
                 s.skip_to(FIELD_ENDS)
             with f.when(usable):
                 s.advance()
-                value, row = s.value(powers, dtype, faults, field, doubts, token), index.get().to(INT32)
+                value = s.value(powers, dtype, faults, field, nan_count, token)
+                row = index.get().to(INT32)
                 entry = entries.get()
-                place, lowest = f.cell(entry), f.select(entry - first < _SHORT_ROW, first, entry)
+                # Insertion sort by row, within the sample.
+                place = f.cell(entry)
+                lowest = f.select(entry - first < _SHORT_ROW, first, entry)
                 with f.while_(lambda: (place.get() > lowest) & (rows[(place.get() - 1).max(0)] > row)):
-                    place.set(before := place.get() - 1)
+                    before = place.get() - 1
+                    place.set(before)
                     rows[before + 1], values[before + 1] = rows[before], values[before]
                 rows[place.get()], values[place.get()], columns[entry] = row, value, field.to(INT32)
                 entries.set(entry + 1)
                 s.skip_blanks()
         _end_field(s, faults, field)
-    result[0], result[1] = doubts.get(), entries.get()
+    result[0], result[1] = nan_count.get(), entries.get()
     return compiled(s.f)
 
 

@@ -17,8 +17,10 @@ from cntk_bridge.readers.samples import Data, Indices, compact, offsets_of
 from cntk_bridge.values.sparse import SparseData
 
 LONGEST_LINE = 2**27
-_FIELD, _TOKEN = re.compile(rb"[^|\r\n]*"), re.compile(rb"\|?[^ \t|\r\n]{0,40}")
-_HEAD, _LINE = re.compile(rb"[^|\r\n]{0,40}"), re.compile(rb"[^\r\n]*")
+_FIELD = re.compile(rb"[^|\r\n]*")
+_TOKEN = re.compile(rb"\|?[^ \t|\r\n]{0,40}")
+_HEAD = re.compile(rb"[^|\r\n]{0,40}")
+_LINE = re.compile(rb"[^\r\n]*")
 _ENTRY = re.compile(r"(?:([0-9]+):)?([+-]?[0-9.]+(?:[eE][+-]?[0-9]+)?)")
 
 
@@ -32,7 +34,7 @@ class Field(NamedTuple):
 
 
 class Parsed(NamedTuple):
-    """Every sequence of a text, with its first fault, and each stream's sound samples and lengths."""
+    """Every sequence of a text, with its first fault, and each stream's valid samples and lengths."""
 
     ids: Indices
     faults: Indices
@@ -42,7 +44,7 @@ class Parsed(NamedTuple):
 
 
 def new_text(size: int) -> NDArray[np.uint8]:
-    """Room for a text, followed by the padding that the parser needs."""
+    """Allocate a buffer for a text, followed by the padding that the parser needs."""
     text = np.empty(size + PADDING, np.uint8)
     text[size:] = ord("\n")
     return text
@@ -57,19 +59,26 @@ class _Split(NamedTuple):
     owners: Indices
     lines: Indices
     ids: Indices
-    places: Indices
+    line_starts: Indices
     faults: Indices
 
 
 def _split(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool) -> _Split:
-    size, counts = len(text) - PADDING, np.zeros(2, np.int64)
+    size = len(text) - PADDING
+    counts = np.zeros(2, np.int64)
     kernels.count_marks()(text, size, counts)
     marks = int(counts[0])
     aliases = [field.alias.encode() for field in fields]
-    names = np.frombuffer(b"".join(aliases), np.uint8), offsets_of(np.array([*map(len, aliases)]))
+    names = (
+        np.frombuffer(b"".join(aliases), np.uint8),
+        offsets_of(np.array([len(alias) for alias in aliases])),
+    )
     found = [np.empty(marks, np.int64) for _ in range(7)]
     kernels.split_fields()(text, size, use_ids, LONGEST_LINE, len(fields), *names, *found, counts)
-    return _Split(marks, *(x[: counts[0]] for x in found[:4]), *(x[: counts[1]] for x in found[4:]))
+    field_count, sequence_count = counts
+    by_field = [array[:field_count] for array in found[:4]]
+    by_sequence = [array[:sequence_count] for array in found[4:]]
+    return _Split(marks, *by_field, *by_sequence)
 
 
 def count(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool) -> tuple[int, int]:
@@ -84,20 +93,23 @@ def count(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool) -> tu
 def parse(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool, dtype: DType) -> Parsed:
     """Parse whole lines, held in an array from `new_text`."""
     split = _split(text, fields, use_ids)
-    faults, data, lengths, short_rows = split.faults, [], [], []
+    faults = split.faults
+    data = []
+    lengths = []
+    short_rows = []
     any_sizing = any(field.sizing for field in fields)
     for stream, field in enumerate(fields):
         own = np.flatnonzero(split.streams == stream)
-        owners, own_faults = split.owners.take(own), np.full(len(own), NO_FAULT)
+        owners = split.owners.take(own)
+        own_faults = np.full(len(own), NO_FAULT)
         values, short_row = _values(text, field, dtype, split.marks, split.begins.take(own), own_faults)
         if field.sizing or not any_sizing:
             _note_repeats(split, own, field.sizing)
-        if not (sound := own_faults == NO_FAULT).all():
+        valid = own_faults == NO_FAULT
+        if not valid.all():
             np.minimum.at(faults, owners, own_faults)
-            values, owners = (
-                values.select(sound) if isinstance(values, SparseData) else values[sound],
-                owners[sound],
-            )
+            values = values.select(valid) if isinstance(values, SparseData) else values[valid]
+            owners = owners[valid]
         data.append(compact(values) if isinstance(values, SparseData) else values)
         short_rows.append(short_row)
         lengths.append(np.bincount(owners, minlength=len(faults)))
@@ -105,7 +117,7 @@ def parse(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool, dtype
     wanted = next((length > 0 for field, length in zip(fields, lengths, strict=True) if field.sizing), True)
     for length in lengths:
         absent = np.flatnonzero((length == 0) & (faults == NO_FAULT) & wanted)
-        faults[absent] = split.places[absent] * FAULTS + Fault.ABSENT
+        faults[absent] = split.line_starts[absent] * FAULTS + Fault.ABSENT
     return Parsed(split.ids, faults, data, lengths, short_rows)
 
 
@@ -115,39 +127,42 @@ def _note_repeats(split: _Split, own: Indices, sizing: bool) -> None:
     repeats = own[1:][lines[1:] == lines[:-1]]
     if len(repeats) and not sizing:
         firsts = np.flatnonzero(np.diff(split.lines, prepend=-1))
-        samples, room = (np.bincount(split.owners[x], minlength=len(split.ids)) for x in (own, firsts))
-        repeats = repeats[(samples > room)[split.owners[repeats]]]
+        samples, line_counts = (np.bincount(split.owners[x], minlength=len(split.ids)) for x in (own, firsts))
+        repeats = repeats[(samples > line_counts)[split.owners[repeats]]]
     np.minimum.at(split.faults, split.owners[repeats], (split.begins[repeats] - 1) * FAULTS + Fault.REPEATED)
 
 
 def _values(
     text: NDArray[np.uint8], field: Field, dtype: DType, marks: int, begins: Indices, faults: Indices
 ) -> tuple[Data, int]:
-    counts, samples = np.zeros(2, np.int64), len(begins)
+    """Parse one stream's fields. Also return where its first short dense row is, or 0."""
+    counts = np.zeros(2, np.int64)
+    samples = len(begins)
     values = np.empty(marks if field.sparse else (samples, field.dimension), dtype)
     arguments = text, samples, field.dimension, POWERS, values, begins, faults, counts
     if not field.sparse:
         kernels.read_dense(dtype)(*arguments)
-        doubtful = np.flatnonzero(np.isnan(values).any(axis=1) & (faults == NO_FAULT)) if counts[0] else ()
-        for sample in doubtful:
-            _settle(text, int(begins[sample]), values[sample])
+        if counts[0]:
+            for sample in np.flatnonzero(np.isnan(values).any(axis=1) & (faults == NO_FAULT)):
+                _reparse_exactly(text, int(begins[sample]), values[sample])
         return values, int(counts[1])
     rows, columns = np.empty(marks, np.int32), np.empty(marks, np.int32)
     kernels.read_sparse(dtype)(*arguments, rows, columns)
     for array in values, rows, columns:
         array.resize(counts[1], refcheck=False)
-    for sample in np.unique(columns[np.isnan(values) & (faults[columns] == NO_FAULT)]) if counts[0] else ():
-        run = slice(*columns.searchsorted(np.array([sample, sample + 1], np.int32)))
-        _settle(text, int(begins[sample]), values[run], rows[run])
+    if counts[0]:
+        for sample in np.unique(columns[np.isnan(values) & (faults[columns] == NO_FAULT)]):
+            run = slice(*columns.searchsorted(np.array([sample, sample + 1], np.int32)))
+            _reparse_exactly(text, int(begins[sample]), values[run], rows[run])
     if ((rows[1:] <= rows[:-1]) & (columns[1:] == columns[:-1])).any():
         return SparseData.from_entries(field.dimension, samples, rows, columns, values), 0
     return SparseData(field.dimension, samples, values.dtype, rows, columns, values), 0
 
 
-def _settle(
+def _reparse_exactly(
     text: NDArray[np.uint8], begin: int, values: NDArray[Any], rows: NDArray[Any] | None = None
 ) -> None:
-    """Read a field again in exact arithmetic, as one of its numbers is all but halfway between two floats."""
+    """Parse a field in exact arithmetic. The kernel gives NaN for a number too near a rounding tie."""
     for place, (index, number) in enumerate(_ENTRY.findall(_match(_FIELD, text, begin))):
         if rows is not None:
             rows[place] = Decimal(index)
@@ -157,13 +172,10 @@ def _settle(
 def _nearest_float32(number: str) -> np.float32:
     near = np.float64(number)
     # Rounding twice is harmless if the first rounding, where it is inexact, is to an odd last bit.
-    if (
-        near
-        and np.isfinite(near)
-        and near.view(np.int64) % 2 == 0
-        and (exact := Decimal(number)) != Decimal(near)
-    ):
-        near = np.nextafter(near, np.inf if exact > Decimal(near) else -np.inf)
+    if near and np.isfinite(near) and near.view(np.int64) % 2 == 0:
+        exact = Decimal(number)
+        if exact != Decimal(near):
+            near = np.nextafter(near, np.inf if exact > Decimal(near) else -np.inf)
     with np.errstate(over="ignore"):
         return np.float32(near)
 

@@ -20,18 +20,25 @@ FAULTS = 16
 NO_FAULT = 2**62
 WIDTH = PADDING  # bytes searched at once
 _EACH_BYTE = 0x0101010101010101
-BLANKS, LINE_ENDS, FIELD_ENDS = b" \t", b"\r\n", b"|\r\n"
+BLANKS = b" \t"
+LINE_ENDS = b"\r\n"
+FIELD_ENDS = b"|\r\n"
 _EXACT_DIGITS = 18  # as many as an int64 holds
 _LARGEST_EXPONENT = 400
 
-# 10^e as a quotient of two doubles, so that small negative powers are exact and large ones do not overflow.
-POWERS = np.array(
-    [
-        [float(10**e), 1.0] if 0 <= e <= 308 else [1e308, 10.0 ** (308 - e)] if e > 0
-        else [1.0, float(10**-e)] if e >= -308 else [10.0 ** (e + 308), 1e308]
-        for e in range(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)
-    ]
-)  # fmt: skip
+
+def _power_of_ten(exponent: int) -> tuple[float, float]:
+    """A quotient of two doubles, so that small negative powers are exact and large ones do not overflow."""
+    if exponent > 308:
+        return 1e308, 10.0 ** (308 - exponent)
+    if exponent >= 0:
+        return float(10**exponent), 1.0
+    if exponent >= -308:
+        return 1.0, float(10**-exponent)
+    return 10.0 ** (exponent + 308), 1e308
+
+
+POWERS = np.array([_power_of_ten(e) for e in range(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)])
 
 
 class Fault(IntEnum):
@@ -101,7 +108,8 @@ class Scanner:
 
     def bits(self, test: str, character: int) -> Val:
         """A bit for each of the next WIDTH bytes that compares so with the character."""
-        f, kind = self.f, f"<{WIDTH} x i8>"
+        f = self.f
+        kind = f"<{WIDTH} x i8>"
         block = f.define(f"load {kind}, {self.address()}, align 1", INT64).text
         found = f.define(f"icmp {test} {kind} {block}, splat (i8 {character})", BOOL, WIDTH)
         return f.define(f"bitcast {found} to i64", INT64)
@@ -129,8 +137,9 @@ class Scanner:
         return self.at.get() - start
 
     def _up_to_eight_digits(self, number: Cell) -> None:
-        """Works on a whole word, as a branch on each byte would often be mispredicted."""
-        f, word = self.f, self._word(self.at.get())
+        """Parse the digits within one 64-bit word (SWAR), as branching on each byte is often mispredicted."""
+        f = self.f
+        word = self._word(self.at.get())
         count = self.lowest_bit(((word + (128 - 10) * _EACH_BYTE) | word) & 128 * _EACH_BYTE) >> 3
         scale = f.const(1, INT64)
         for bit in (1, 2, 4, 8):
@@ -144,20 +153,24 @@ class Scanner:
         return self.f.define(f"load i64, {self.address(at)}, align 1", INT64) ^ ord("0") * _EACH_BYTE
 
     def whole_numbers(self, row: Memory, filled: Cell, dimension: Val) -> None:
-        """Takes the short whole numbers that come next, such as pixels, a block of text at a time."""
-        f, before = self.f, self.variable(-1)
+        """A SIMD fast path for short unsigned integers, such as pixels. It takes WIDTH bytes at a time."""
+        f = self.f
+        before = self.variable(-1)
         with f.while_(lambda: before.get() < self.at.get()):
-            before.set(block := self.at.get())
-            digits, blanks = self.bits("uge", ord("0")) & self.bits("ule", ord("9")), self.matches(BLANKS)
+            block = self.at.get()
+            before.set(block)
+            digits = self.bits("uge", ord("0")) & self.bits("ule", ord("9"))
+            blanks = self.matches(BLANKS)
+            # These are bit masks of the block. Parsing stops at any other byte, or a number's ninth digit.
             ninth = reduce(lambda run, shift: run & (run << shift), (1, 2, 4, 1), digits)
             others = (digits | blanks) ^ -1 | ninth
             begins = f.cell(digits & ((digits << 1) ^ -1))
             ends = f.cell(blanks & (digits << 1) & (others - 1) & (others ^ -1))
             with f.while_(lambda: ends.get().ne(0) & (filled.get() < dimension)):
                 begin, end = self.lowest_bit(begins.get()), self.lowest_bit(ends.get())
-                row[filled.get()] = _decimal(self._word(block + begin) << (64 - (end - begin) * 8)).to(
-                    row.dtype
-                )
+                word = self._word(block + begin) << (64 - (end - begin) * 8)
+                number = _decimal(word).to(row.dtype)
+                row[filled.get()] = number
                 filled.set(filled.get() + 1)
                 self.at.set(block + end + 1)
                 for bits in (begins, ends):
@@ -169,7 +182,9 @@ class Scanner:
 
     def number(self, powers: Memory, dtype: DType) -> tuple[Val, Val]:
         """A number, which is NaN if its rounding is too close to call, and whether it is well formed."""
-        f, mantissa, exponent = self.f, self.variable(), self.variable()
+        f = self.f
+        mantissa = self.variable()
+        exponent = self.variable()
         negative = self.on(b"-")
         with f.when(self.on(b"+-")):
             self.advance()
@@ -179,12 +194,14 @@ class Scanner:
             self.advance()
             exponent.set(0 - self.digits(mantissa))
             count.set(count.get() - exponent.get())
-        long, valid = count.get() > _EXACT_DIGITS, f.cell(count.get() > 0)
+        long = count.get() > _EXACT_DIGITS
+        valid = f.cell(count.get() > 0)
         with f.when(long):
             self._leading_digits(start, mantissa, exponent)
         with f.when(self.on(b"eE")):
             self.advance()
-            down, written = self.on(b"-"), self.variable()
+            down = self.on(b"-")
+            written = self.variable()
             self.accept(b"+-")
             valid.set(valid.get() & (self.digits(written, 10**12) > 0))
             exponent.set(exponent.get() + f.select(down, 0 - written.get(), written.get()))
@@ -202,7 +219,8 @@ class Scanner:
         return signed, valid.get() & (self.on_gap() | self.on(b"|+-"))
 
     def _leading_digits(self, start: Val, mantissa: Cell, exponent: Cell) -> None:
-        f, fraction = self.f, self.variable()
+        f = self.f
+        fraction = self.variable()
         mantissa.set(0)
         exponent.set(0)
         with f.loop(start, self.at.get()) as at:
@@ -214,12 +232,12 @@ class Scanner:
             fraction.set(fraction.get() | byte.eq(ord(".")).to(INT64))
 
     def value(
-        self, powers: Memory, dtype: DType, faults: Memory, field: Val, doubts: Cell, token: Val
+        self, powers: Memory, dtype: DType, faults: Memory, field: Val, nan_count: Cell, token: Val
     ) -> Val:
         """Reads a number. After a fault, the scanner is at the end of the field."""
         value, valid = self.number(powers, dtype)
         with self.f.when((valid & value.eq(value)) ^ 1):
-            doubts.set(doubts.get() + value.ne(value).to(INT64))
+            nan_count.set(nan_count.get() + value.ne(value).to(INT64))
             self.fault(valid ^ 1, faults, field, Fault.NUMBER, token)
             with self.f.when(valid ^ 1):
                 self.skip_to(FIELD_ENDS)

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from cntk_bridge.readers.chunks import Errors
+from cntk_bridge.readers.chunks import ErrorBudget
 from cntk_bridge.readers.config import StreamConfiguration
 from cntk_bridge.readers.ctf.file import TextFile
 from cntk_bridge.readers.settings import Settings
@@ -17,7 +17,8 @@ from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.types import DataType, StorageFormat, dtype_name
 
 TYPE = "CNTKTextFormatDeserializer"
-LARGEST_DENSE, LARGEST_SPARSE = 2**24, 2**31 - 1
+LARGEST_DENSE = 2**24
+LARGEST_SPARSE = 2**31 - 1
 
 
 @checked
@@ -27,7 +28,13 @@ def CTFDeserializer(
     *,
     dataType: DataType = DataType.Float,
 ) -> CNTKDictionary:
-    """Describe a file in CNTK's text format, for a MinibatchSourceConfig."""
+    """Describe a file in CNTK's text format (CTF), for a `MinibatchSourceConfig`.
+
+    Args:
+        fileName: The file.
+        streams: The streams to read. Others in the file are skipped.
+        dataType: Whether the numbers are read as Float or as Double.
+    """
     inputs = CNTKDictionary()
     for stream in streams:
         name = stream.m_streamName
@@ -46,7 +53,7 @@ def CTFDeserializer(
     return settings
 
 
-def open_text(settings: Settings, errors: Errors) -> TextFile:
+def open_text(settings: Settings, errors: ErrorBudget) -> TextFile:
     """The file that CTFDeserializer described."""
     dtype = (
         DataType.Double if settings.choice("dataType", ("float", "double")) == "double" else DataType.Float
@@ -68,6 +75,9 @@ def open_text(settings: Settings, errors: Errors) -> TextFile:
     if not streams:
         raise ValueError("A CTF file needs at least one stream.")
     if own_limit := settings.whole("maxErrors", 0, default=0):
-        errors = Errors(own_limit)
-    skip_ids, chunk_bytes = settings.flag("skipSequenceIds"), settings.whole("chunkSizeInBytes", 0, default=0)
-    return TextFile(settings.text("file"), [*streams.values()], [*streams], errors, skip_ids, chunk_bytes)
+        errors = ErrorBudget(own_limit)
+    skip_ids = settings.flag("skipSequenceIds")
+    chunk_bytes = settings.whole("chunkSizeInBytes", 0, default=0)
+    return TextFile(
+        settings.text("file"), list(streams.values()), list(streams), errors, skip_ids, chunk_bytes
+    )

@@ -13,11 +13,15 @@ from cntk_bridge.readers.images.resampling import Pixels
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_JPEG_START = b"\xff\xd8"
+_JPEG_END = b"\xff\xd9"
 _PNM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*+)++(\d{1,9})" * 3 + rb"\s")
 # The weights of blue, green and red in 15 bits, and what is added before the sum is cut to a byte.
-_OPENCV_GREY, _LIBPNG_GREY = (3736, 19234, 9798, 2**14), (3737, 19234, 9797, 0)
-_BITS_TAG, _PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 258, 262, 0
+_OPENCV_GREY = (3736, 19234, 9798, 2**14)
+_LIBPNG_GREY = (3737, 19234, 9797, 0)
+_BITS_TAG = 258
+_PHOTOMETRIC_TAG = 262
+_WHITE_IS_ZERO = 0
 
 
 def decode(data: bytes, grey: bool, upright: bool = True) -> tuple[Pixels, bool]:
@@ -35,11 +39,14 @@ def decode(data: bytes, grey: bool, upright: bool = True) -> tuple[Pixels, bool]
             if not data.startswith(_JPEG_START):
                 raise
             # Given the closing mark, libjpeg fills in whatever is missing.
-            pixels, ends_early = _pixels(data + _JPEG_END, grey, upright), True
+            pixels = _pixels(data + _JPEG_END, grey, upright)
+            ends_early = True
     if grey and pixels.shape[2] == 3:
         *weights, offset = _LIBPNG_GREY if data.startswith(b"\x89PNG") else _OPENCV_GREY
         pixels = ((pixels @ np.array(weights, np.int32)[:, None] + offset) >> 15).astype(np.uint8)
-    return pixels if grey or pixels.shape[2] == 3 else pixels.repeat(3, 2), ends_early
+    if not grey and pixels.shape[2] != 3:
+        pixels = pixels.repeat(3, 2)
+    return pixels, ends_early
 
 
 def _pixels(data: bytes, grey: bool, upright: bool) -> Pixels:
@@ -61,7 +68,8 @@ def _pixels(data: bytes, grey: bool, upright: bool) -> Pixels:
         return _high_bytes(image)[..., None]
     if image.mode == "CMYK":
         inks = np.asarray(image).astype(np.int32)
-        colours, white = inks[..., 2::-1], 255 - inks[..., 3:]
+        colours = inks[..., 2::-1]
+        white = 255 - inks[..., 3:]
         return np.asarray(
             white - (colours * white >> 8) if jpeg else (255 - colours) * white // 255, np.uint8
         )
@@ -76,7 +84,8 @@ def _pixels(data: bytes, grey: bool, upright: bool) -> Pixels:
 
 def _high_bytes(image: Image) -> Pixels:
     """Of a grey image with more than 8 bits, which Pillow would clip at 255."""
-    values, tags = np.asarray(image), getattr(image, "tag_v2", {})
+    values = np.asarray(image)
+    tags = getattr(image, "tag_v2", {})
     bits = 32 if image.mode == "F" else tags.get(_BITS_TAG, (16,))[0]
     if bits <= 16:
         high: Pixels = (values >> (bits - 8)).astype(np.uint8)
@@ -89,7 +98,8 @@ def _high_bytes(image: Image) -> Pixels:
 def _pnm(header: re.Match[bytes], data: bytes) -> Pixels:
     """Pillow stretches the values to the file's maximum. OpenCV does that only for 8 bits written as text."""
     kind, width, height, most = map(int, header.groups())
-    channels, raster = 3 if kind in (3, 6) else 1, data[header.end() :]
+    channels = 3 if kind in (3, 6) else 1
+    raster = data[header.end() :]
     count = height * width * channels
     if not count or not 0 < most < 2**16:
         raise ValueError("its header is damaged")

@@ -17,14 +17,16 @@ Pixels = NDArray[Any]  # rows, columns, channels
 INTERPOLATIONS = ("linear", "nearest", "cubic", "lanczos")
 _REACH = {"linear": 1, "cubic": 2, "lanczos": 4}
 _CUBIC = -0.75
-_LANES, _PIXEL_LANES = 16, 4
-_TAP = np.dtype([("place", np.int32), ("weight", np.float32)])
+_LANES = 16
+_PIXEL_LANES = 4
+_TAP = np.dtype([("index", np.int32), ("weight", np.float32)])
 
 
 def resize(image: Pixels, width: int, height: int, interpolation: str) -> Pixels:
     """Bytes stay bytes. In memory the result is a plane for each channel, as a sample is."""
     rows, columns, channels = image.shape
-    if mirrored := image.strides[1] < 0:
+    mirrored = image.strides[1] < 0
+    if mirrored:
         image = image[:, ::-1]
     if image.strides[1:] != (channels * image.itemsize, image.itemsize):
         image = np.ascontiguousarray(image)
@@ -42,17 +44,21 @@ def resize(image: Pixels, width: int, height: int, interpolation: str) -> Pixels
 
 @cache
 def _resizer(of_bytes: bool, channels: int, taps: int) -> Callable[..., None]:
-    """(image, bytes to its next row, its columns, taps down and across, a line, planes, height, width)
+    """Compile a separable resize: for each new row, blend old rows into a line, then blend along that.
 
-    For each new row it blends old rows into the line, and then the line's pixels into new ones.
+    Its parameters are the image, its row stride in bytes, its width, the vertical and horizontal taps, a
+    buffer for the line, the planes to fill, and their height and width.
     """
     f = LlvmFunction(PTR, INT64, INT64, *[PTR] * 4, INT64, INT64)
-    image, stride, columns, down, across, room, planes, height, width = f.parameters
-    line, length = Memory(room, FLOAT32), columns * channels
+    image, stride, columns, down, across, line_buffer, planes, height, width = f.parameters
+    line = Memory(line_buffer, FLOAT32)
+    length = columns * channels
 
     def taps_of(table: Val, new: Val) -> list[tuple[Val, Val]]:
-        places, weights, first = Memory(table, INT32), Memory(table, FLOAT32), new * (2 * taps)
-        return [(places[first + 2 * k].to(INT64), weights[first + (2 * k + 1)]) for k in range(taps)]
+        indices = Memory(table, INT32)
+        weights = Memory(table, FLOAT32)
+        first = new * (2 * taps)
+        return [(indices[first + 2 * k].to(INT64), weights[first + (2 * k + 1)]) for k in range(taps)]
 
     def load(row: Val, at: Val, lanes: int) -> Val:
         if not of_bytes:
@@ -85,9 +91,10 @@ def _resizer(of_bytes: bool, channels: int, taps: int) -> Callable[..., None]:
 
 @cache
 def _fixed_point_resizer(channels: int) -> Callable[..., None]:
-    """(image, bytes to its next row, taps down and across, planes, height, width)
+    """Compile OpenCV's fixed-point linear interpolation of bytes, step by step, as each step drops low bits.
 
-    OpenCV's linear interpolation of bytes, which drops low bits on the way and so is followed step by step.
+    Its parameters are the image, its row stride in bytes, the vertical and horizontal taps, the planes to
+    fill, and their height and width.
     """
     f = LlvmFunction(PTR, INT64, *[PTR] * 3, INT64, INT64)
     image, stride, down, across, planes, height, width = f.parameters
@@ -126,22 +133,24 @@ def _store_byte(pointer: Val, offset: Val, value: Val) -> None:
 
 @lru_cache(maxsize=2048)
 def _fixed_taps(old: int, new: int, across: bool, mirrored: bool) -> bytes:
-    """For each new place, its two old places and then their weights in 11 bits."""
+    """For each new pixel, the indices of its two old pixels, then their weights in 11 bits."""
     centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
     if across:  # only along a row does OpenCV move the centres into the image
         centres = centres.clip(0, old - 1)
     first = np.floor(centres)
-    places, share = np.clip([first, first + 1], 0, old - 1), centres - first
+    indices = np.clip([first, first + 1], 0, old - 1)
+    share = centres - first
     weights = np.rint([(1 - share) * 2048, share * 2048])
-    return np.vstack([old - 1 - places if mirrored else places, weights]).T.astype(np.int32).tobytes()
+    return np.vstack([old - 1 - indices if mirrored else indices, weights]).T.astype(np.int32).tobytes()
 
 
 @lru_cache(maxsize=2048)
 def _taps(old: int, new: int, interpolation: str, mirrored: bool) -> bytes:
-    """For each new place, the old places that it blends and their weights."""
-    places, weights = _weights(old, new, interpolation)
-    taps = np.empty(places.shape, _TAP)
-    taps["place"], taps["weight"] = old - 1 - places if mirrored else places, weights
+    """For each new pixel, the indices of the old pixels that it blends, and their weights."""
+    indices, weights = _weights(old, new, interpolation)
+    taps = np.empty(indices.shape, _TAP)
+    taps["index"] = old - 1 - indices if mirrored else indices
+    taps["weight"] = weights
     return taps.T.tobytes()
 
 
@@ -149,13 +158,14 @@ def _weights(old: int, new: int, interpolation: str) -> tuple[NDArray[Any], NDAr
     if interpolation == "nearest":
         # OpenCV's rounding of this quotient decides which pixel is taken.
         return (np.arange(new)[None] * (1 / (new / old))).astype(int), np.ones((1, new))
-    reach, centres = _REACH[interpolation], (np.arange(new) + 0.5) * old / new - 0.5
-    places = np.floor(centres).astype(int) + np.arange(1 - reach, reach + 1)[:, None]
-    x = abs(places - centres)
+    reach = _REACH[interpolation]
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    indices = np.floor(centres).astype(int) + np.arange(1 - reach, reach + 1)[:, None]
+    x = abs(indices - centres)
     if interpolation == "linear":
         weights = 1 - x
     elif interpolation == "cubic":
         weights = (x - 1) * np.where(x < 1, (_CUBIC + 2) * x * x - x - 1, _CUBIC * (x - 2) ** 2)
     else:
         weights = np.sinc(x) * np.sinc(x / reach)
-    return places.clip(0, old - 1), weights / weights.sum(0)
+    return indices.clip(0, old - 1), weights / weights.sum(0)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
-from cntk_bridge.readers.chunks import Errors
-from cntk_bridge.readers.images.file import Description, ImageFile
+from cntk_bridge.readers.chunks import ErrorBudget
+from cntk_bridge.readers.images.file import ImageFile, ImageSettings
 from cntk_bridge.readers.images.transforms import (
     LARGEST,
     VIEWS,
@@ -22,12 +21,14 @@ from cntk_bridge.readers.settings import Settings
 from cntk_bridge.values.arguments import checked, whole_number
 from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT, copied
 
-MAP_TYPE, BASE64_TYPE = "ImageDeserializer", "Base64ImageDeserializer"
+MAP_TYPE = "ImageDeserializer"
+BASE64_TYPE = "Base64ImageDeserializer"
 _TRANSFORMS: dict[str, Callable[[Settings], Transform]] = {
     x.__name__: x for x in (Crop, Scale, Mean, Color, Intensity)
 }
 # Every sample is cast to float, and a Transpose only says how the finished image is laid out.
-_TRANSPOSE, _CAST = "Transpose", "Cast"
+_TRANSPOSE = "Transpose"
+_CAST = "Cast"
 
 
 @checked
@@ -36,9 +37,18 @@ def ImageDeserializer(
     labelStreamName: str,
     numLabels: int,
     imageStreamName: str,
-    transforms: Iterable[Mapping[str, Any]] = (),
+    transforms: Iterable[Mapping[str, object]] = (),
 ) -> CNTKDictionary:
-    """Describe a map file, whose lines have an image's path and its label, for a MinibatchSourceConfig."""
+    """Describe a map file of images and labels, for a `MinibatchSourceConfig`.
+
+    Args:
+        fileName: The map file. Each line has an optional id, an image's path and its label.
+        labelStreamName: The name of the stream of labels, which are one-hot and sparse.
+        numLabels: The number of classes. Labels are numbered from 0.
+        imageStreamName: The name of the stream of images. A sample has the shape [width, height, channels],
+            with values from 0 to 255 in the order blue, green, red.
+        transforms: What to do to each image, in order; `ReaderScale`, for example.
+    """
     steps = list(transforms)
     for step in steps:
         _kind_of(Settings(step, "a transform"))
@@ -57,9 +67,18 @@ def Base64ImageDeserializer(
     labelStreamName: str,
     numLabels: int,
     imageStreamName: str,
-    transforms: Iterable[Mapping[str, Any]] = (),
+    transforms: Iterable[Mapping[str, object]] = (),
 ) -> CNTKDictionary:
-    """Describe a file whose lines have a label and an image in Base64, for a MinibatchSourceConfig."""
+    """Describe a file that holds its images in Base64, for a `MinibatchSourceConfig`.
+
+    Args:
+        fileName: The file. Each line has an optional id, a label and an encoded image.
+        labelStreamName: The name of the stream of labels, which are one-hot and sparse.
+        numLabels: The number of classes. Labels are numbered from 0.
+        imageStreamName: The name of the stream of images. A sample has the shape [width, height, channels],
+            with values from 0 to 255 in the order blue, green, red.
+        transforms: What to do to each image, in order; `ReaderScale`, for example.
+    """
     settings = ImageDeserializer(fileName, labelStreamName, numLabels, imageStreamName, transforms)
     return CNTKDictionary(settings, type=BASE64_TYPE)
 
@@ -72,16 +91,26 @@ def ReaderCrop(
     aspectRatio: tuple[float, float] = (1.0, 1.0),
     jitterType: str = "none",
 ) -> CNTKDictionary:
-    """Cut out a part of each image: of a (width, height), or else a share of its shorter side or its area."""
+    """Make a transform that cuts a rectangle out of each image.
+
+    Args:
+        cropType: "center"; "randomside" or "randomarea", which choose the position at random and mirror half
+            the images; or "multiview10", which gives the corners and the centre, and each of them mirrored.
+        cropSize: The width and height in pixels. With 0, the ratios set the size.
+        sideRatio: The range of the crop's side, as a fraction of the image's shorter side.
+        areaRatio: The range of the crop's area, as a fraction of the image's. Give this or `sideRatio`.
+        aspectRatio: The range of the ratio between the crop's sides.
+        jitterType: "uniratio" draws each ratio from its range, and "none" takes the low end.
+    """
     ratios = {"sideRatio": sideRatio, "areaRatio": areaRatio, "aspectRatio": aspectRatio}
     texts = {key: f"{low:g}:{high:g}" for key, (low, high) in ratios.items()}
     width, height = cropSize
-    return _tried(
+    return _checked_transform(
         type="Crop", cropType=cropType, cropSize=f"{width}:{height}", jitterType=jitterType, **texts
     )
 
 
-def _tried(**entries: object) -> CNTKDictionary:
+def _checked_transform(**entries: object) -> CNTKDictionary:
     """A transform's dictionary, whose mistakes are reported at once and not when a source is made."""
     _TRANSFORMS[str(entries["type"])](Settings(entries, "a transform"))
     return CNTKDictionary(entries)
@@ -95,8 +124,17 @@ def ReaderScale(
     scaleMode: str = "fill",
     padValue: int = -1,
 ) -> CNTKDictionary:
-    """Resize each image, by stretching ("fill"), "crop" or "pad". A padValue of -1 repeats the edge."""
-    return _tried(
+    """Make a transform that resizes each image.
+
+    Args:
+        width: The new width in pixels.
+        height: The new height in pixels.
+        channels: 3 for colour, or 1 for grey.
+        interpolations: "linear", "nearest", "cubic" or "lanczos".
+        scaleMode: "fill" stretches the image. "crop" and "pad" keep its proportions.
+        padValue: The value to pad with, from 0 to 255. With -1, the edge is repeated.
+    """
+    return _checked_transform(
         type="Scale",
         width=width,
         height=height,
@@ -108,15 +146,28 @@ def ReaderScale(
 
 
 def ReaderMean(meanFile: str | os.PathLike[str]) -> CNTKDictionary:
-    """Subtract a mean image, which is stored in OpenCV's XML or YAML."""
+    """Make a transform that subtracts a mean image.
+
+    Args:
+        meanFile: The mean image, in OpenCV's XML or YAML.
+
+    Warning:
+        As in CNTK, it is not subtracted from an image of another width or height. That gives a warning.
+    """
     return CNTKDictionary(type="Mean", meanFile=os.fspath(meanFile))
 
 
 def ReaderColor(
     brightnessRadius: float = 0.0, contrastRadius: float = 0.0, saturationRadius: float = 0.0
 ) -> CNTKDictionary:
-    """Change each image's brightness, contrast and saturation by random shares up to these."""
-    return _tried(
+    """Make a transform that changes each image's colours at random.
+
+    Args:
+        brightnessRadius: The largest change in brightness, as a fraction of the image's mean, from 0 to 1.
+        contrastRadius: The largest relative change in contrast, from 0 to 1.
+        saturationRadius: The largest relative change in saturation, from 0 to 1.
+    """
+    return _checked_transform(
         type="Color",
         brightnessRadius=float(brightnessRadius),
         contrastRadius=float(contrastRadius),
@@ -124,23 +175,24 @@ def ReaderColor(
     )
 
 
-def open_images(settings: Settings, errors: Errors) -> ImageFile:
+def open_images(settings: Settings, errors: ErrorBudget) -> ImageFile:
     """The file that ImageDeserializer or Base64ImageDeserializer described."""
     streams = settings.streams()
-    images, labels = ([name for name, x in streams.items() if key in x] for key in ("transforms", "labelDim"))
+    images = [name for name, stream in streams.items() if "transforms" in stream]
+    labels = [name for name, stream in streams.items() if "labelDim" in stream]
     if len(images) != 1 or len(labels) != 1:
         raise ValueError(
             f"The input of {settings.place} needs one stream with transforms and one with labelDim."
         )
     steps = streams[images[0]].transforms()
-    kinds = [*map(_kind_of, steps)]
+    kinds = [_kind_of(step) for step in steps]
     transforms = [_TRANSFORMS[kind](x) for kind, x in zip(kinds, steps, strict=True) if kind in _TRANSFORMS]
     channels = {x.channels for x in transforms if isinstance(x, Scale)}
     grey = settings.flag("grayscale", 1 in channels)
     if channels - {1 if grey else 3}:
         raise ValueError(f"With grayscale {grey}, the channels of ReaderScale must be {1 if grey else 3}.")
     ten_views = any(isinstance(x, Crop) and x.kind == "multiview10" for x in transforms)
-    description = Description(
+    description = ImageSettings(
         file=settings.text("file"),
         embedded=settings.text("type") == BASE64_TYPE,
         image_stream=images[0],

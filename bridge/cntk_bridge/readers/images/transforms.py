@@ -10,14 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from cntk_bridge.readers.chance import Chance
 from cntk_bridge.readers.images.resampling import INTERPOLATIONS, Pixels, resize
+from cntk_bridge.readers.random_stream import RandomStream
 from cntk_bridge.readers.settings import Settings
 from cntk_bridge.values.arguments import whole_number
 
 VIEWS = 10  # of "multiview10": four corners and the centre, and then those mirrored
 LARGEST = 2**31 - 1
-_ATTEMPTS, _LONGEST_SIDE = 10, 2**14
+_ATTEMPTS = 10
+_LONGEST_SIDE = 2**14
 
 
 class Transform(ABC):
@@ -29,7 +30,7 @@ class Transform(ABC):
         self.seed = settings.whole("seed", 0, default=0)
 
     @abstractmethod
-    def __call__(self, image: Pixels, chance: Chance, view: int) -> Pixels:
+    def __call__(self, image: Pixels, rng: RandomStream, view: int) -> Pixels:
         """The new image. The old one may be in use elsewhere."""
 
 
@@ -45,14 +46,15 @@ class Crop(Transform):
         self._width, self._height = (
             whole_number("cropSize", x, 0, LARGEST) for x in settings.pair("cropSize", 0)
         )
-        self._side, self._area = _ratios(settings, "sideRatio", 0, 1), _ratios(settings, "areaRatio", 0, 1)
+        self._side = _ratios(settings, "sideRatio", 0, 1)
+        self._area = _ratios(settings, "areaRatio", 0, 1)
         self._aspect = _ratios(settings, "aspectRatio", 1, _LONGEST_SIDE)
         if any(self._side) and any(self._area):
             raise ValueError("Give a sideRatio or an areaRatio, not both.")
         self._flips = settings.flag("hflip", self.kind.startswith("random"))
 
-    def __call__(self, image: Pixels, chance: Chance, view: int) -> Pixels:
-        height, width = self._size(image.shape[0], image.shape[1], chance)
+    def __call__(self, image: Pixels, rng: RandomStream, view: int) -> Pixels:
+        height, width = self._size(image.shape[0], image.shape[1], rng)
         down, across = image.shape[0] - height, image.shape[1] - width
         top, left = down // 2, across // 2
         if self.kind == "multiview10":
@@ -60,26 +62,27 @@ class Crop(Transform):
             mirrored = view >= 5
         else:
             if self.kind != "center":
-                left, top = chance.up_to(across), chance.up_to(down)
-            mirrored = self._flips and chance.coin()
-        return image[top : top + height, left : left + width][:, :: -1 if mirrored else 1]
+                left, top = rng.up_to(across), rng.up_to(down)
+            mirrored = self._flips and rng.coin()
+        cropped = image[top : top + height, left : left + width]
+        return cropped[:, ::-1] if mirrored else cropped
 
-    def _size(self, rows: int, columns: int, chance: Chance) -> tuple[int, int]:
+    def _size(self, rows: int, columns: int, rng: RandomStream) -> tuple[int, int]:
         if self._width and self._height:
             return min(self._height, rows), min(self._width, columns)
 
         def ratio(low: float, high: float) -> float:
-            return chance.uniform(low, high) if low < high and self._jitter else low
+            return rng.uniform(low, high) if low < high and self._jitter else low
 
         height, width = rows, columns
         for _ in range(_ATTEMPTS):
-            if side := min(rows, columns) * ratio(*self._side) or math.sqrt(
-                rows * columns * ratio(*self._area)
-            ):
+            side = min(rows, columns) * ratio(*self._side) or math.sqrt(rows * columns * ratio(*self._area))
+            if side:
                 height = width = _rounded(side)
-            if (aspect := ratio(*self._aspect)) != 1:
+            aspect = ratio(*self._aspect)
+            if aspect != 1:
                 sides = int(math.sqrt(height * width * aspect)), int(math.sqrt(height * width / aspect))
-                height, width = sides[::-1] if chance.coin() else sides
+                height, width = sides[::-1] if rng.coin() else sides
             if 0 < height <= rows and 0 < width <= columns:
                 return height, width
         return rows, columns
@@ -109,8 +112,10 @@ class Scale(Transform):
         self._mode = settings.choice("scaleMode", ("fill", "crop", "pad"))
         self._pad = min(settings.whole("padValue", -1, default=-1), 255)
 
-    def __call__(self, image: Pixels, chance: Chance, view: int) -> Pixels:
-        width, height, (rows, columns, _) = self._width, self._height, image.shape
+    def __call__(self, image: Pixels, rng: RandomStream, view: int) -> Pixels:
+        width = self._width
+        height = self._height
+        (rows, columns, _) = image.shape
         if self._mode == "fill":
             return resize(image, width, height, self._interpolation)
         if (width * rows > height * columns) == (self._mode == "crop"):
@@ -128,7 +133,7 @@ class Scale(Transform):
 
 
 class Color(Transform):
-    """Changes brightness, contrast and saturation by random shares."""
+    """Changes brightness, contrast and saturation by random fractions."""
 
     random = True
 
@@ -136,15 +141,16 @@ class Color(Transform):
         super().__init__(settings)
         self._radii = []
         for key in "brightnessRadius", "contrastRadius", "saturationRadius":
-            self._radii.append(radius := settings.number(key, 0))
+            radius = settings.number(key, 0)
+            self._radii.append(radius)
             if not 0 <= radius <= 1:
                 raise ValueError(f"{key} must be from 0 to 1, not {radius}.")
 
-    def __call__(self, image: Pixels, chance: Chance, view: int) -> Pixels:
+    def __call__(self, image: Pixels, rng: RandomStream, view: int) -> Pixels:
         radii = self._radii if image.shape[2] == 3 else [*self._radii[:2], 0]
         if not any(radii):
             return image
-        brightness, contrast, saturation = (chance.uniform(-x, x) if x else 0 for x in radii)
+        brightness, contrast, saturation = (rng.uniform(-x, x) if x else 0 for x in radii)
         image = image.astype(np.float32)
         if brightness or contrast:
             image = (image * (1 + contrast) + brightness * image.mean()).clip(0, 255)
@@ -163,15 +169,16 @@ class Intensity(Transform):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._deviation, self._components = settings.number("intensityStdDev", 0), None
+        self._deviation = settings.number("intensityStdDev", 0)
+        self._components = None
         if path := settings.text("intensityFile", ""):
             stored = _OpenCvFile(path, "a file of principal components, with EigVal and EigVec")
             self._components = stored.matrix("EigVec", (3, 3)) * stored.matrix("EigVal", (3,))
 
-    def __call__(self, image: Pixels, chance: Chance, view: int) -> Pixels:
+    def __call__(self, image: Pixels, rng: RandomStream, view: int) -> Pixels:
         if self._components is None or not self._deviation:
             return image
-        shifts = self._components @ [chance.normal() * self._deviation for _ in range(3)]  # red first
+        shifts = self._components @ [rng.normal() * self._deviation for _ in range(3)]  # red first
         shifted: Pixels = np.add(image, shifts[image.shape[2] - 1 :: -1], dtype=np.float32)
         return shifted.clip(0, 255)
 
@@ -181,7 +188,9 @@ class Mean(Transform):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._path, self._mean, self._warned = settings.text("meanFile", ""), None, False
+        self._path = settings.text("meanFile", "")
+        self._mean = None
+        self._warned = False
         if self._path:
             stored = _OpenCvFile(self._path, "a mean image, with Channel, Row, Col and MeanImg")
             mean = stored.matrix(
@@ -189,7 +198,7 @@ class Mean(Transform):
             )
             self._mean = mean.transpose(2, 0, 1).copy().transpose(1, 2, 0)  # laid out as a resized image is
 
-    def __call__(self, image: Pixels, chance: Chance, view: int) -> Pixels:
+    def __call__(self, image: Pixels, rng: RandomStream, view: int) -> Pixels:
         if self._mean is None:
             return image
         if self._mean.shape == image.shape:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.files import FilePath, reading
-from cntk_bridge.readers.tables import TOP_LINES, declared_separator, named_columns
+from cntk_bridge.readers.text_files import TOP_LINES, declared_separator, named_columns
 
 _SEPARATORS = ("\t", "::", ";", ",", " ")
 _FIELDS = 4
@@ -37,14 +37,17 @@ class Events(NamedTuple):
 
 def read_events(path: FilePath) -> Events:
     """A heading line, if there is one, says where the user, the item and the timestamp are."""
-    ids: tuple[dict[str, int], dict[str, int]] = {}, {}
-    users, items, times = array("q"), array("q"), array("d")
+    user_ids: dict[str, int] = {}
+    item_ids: dict[str, int] = {}
+    users = array("q")
+    items = array("q")
+    times = array("d")
     with reading(path, "read"):
         for number, user, item, time in _records(os.fspath(path)):
             if not user or not item:
                 raise ValueError(f"line {number} has no {'item' if user else 'user'}")
-            users.append(ids[0].setdefault(user, len(ids[0])))
-            items.append(ids[1].setdefault(item, len(ids[1])))
+            users.append(user_ids.setdefault(user, len(user_ids)))
+            items.append(item_ids.setdefault(item, len(item_ids)))
             times.append(_seconds(time, number))
         if not users:
             raise ValueError("it has no ratings")
@@ -65,7 +68,7 @@ def _records(path: str) -> Iterator[tuple[int, str, str, str]]:
 
 
 def _layout(top: list[list[str]]) -> tuple[int, int, list[int]]:
-    """The first row of ratings, a row's width, and the places of the user, the item and the timestamp."""
+    """The first row of ratings, a row's width, and the columns of the user, the item and the timestamp."""
     for number, fields in enumerate(top):
         named = named_columns(fields, _HEADINGS)
         if len(named) == len(_HEADINGS):
@@ -117,6 +120,7 @@ def _number(text: str) -> float:
 
 
 def _seconds(text: str, number: int) -> float:
-    if not math.isfinite(seconds := _number(text)):
+    seconds = _number(text)
+    if not math.isfinite(seconds):
         raise ValueError(f"line {number} has the timestamp {text!r}, which is not a number of seconds")
     return seconds

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.files import FilePath
-from cntk_bridge.readers.prefetch import side_by_side
+from cntk_bridge.readers.prefetch import parallel_map
 from cntk_bridge.readers.samples import Data, Indices, Rows, Samples
 from cntk_bridge.readers.source import MinibatchSource
 from cntk_bridge.readers.streams import StreamInformation
@@ -29,6 +30,14 @@ class CooccurrenceMinibatchSource(MinibatchSource):
 
     The streams are "row" and "column", which hold indices into the vocabulary, and "count". Two words of a
     line that are d <= `window` apart add 1/d to the count of (first, second) and of (second, first).
+
+    Args:
+        path: The text, in UTF-8, plain or gzip.
+        vocabulary: The words to count. Others are removed before distances are measured.
+        window: The greatest distance at which two words form a pair.
+        maxSweeps: The number of sweeps after which the source ends. By default there is no limit.
+        seed: The seed of the shuffle.
+        maxSamples: The number of pairs after which the source ends. Set at most one of the two limits.
     """
 
     def __init__(
@@ -66,7 +75,8 @@ class _Pairs:
             StreamInformation(name, number, m_sampleLayout=NDShape([1]))
             for number, name in enumerate(_STREAM_NAMES)
         ]
-        self._count, self._seed = len(entries[0]), seed
+        self._count = len(entries[0])
+        self._seed = seed
         self._blocks = _shuffled_blocks(entries, np.random.default_rng(seed))
 
     def window(self, sweep: int, index: int) -> SequenceWindow:
@@ -81,15 +91,16 @@ class _Blocks(Samples):
     """One stream's blocks in a sweep's order."""
 
     def __init__(self, blocks: NDArray[np.float32], order: Indices) -> None:
-        self._blocks, self._order = blocks, order
+        self._blocks = blocks
+        self._order = order
 
     def read(self, rows: Rows) -> Data:
         size = self._blocks.shape[1]
         if not isinstance(rows, slice):
-            places: Indices = self._order[rows // size] * size + rows % size
-            return self._blocks.take(places)
+            indices: Indices = self._order[rows // size] * size + rows % size
+            return self._blocks.take(indices)
         first, skipped = divmod(rows.start, size)
-        chosen = self._blocks.take(self._order[first : -(-rows.stop // size)], axis=0)
+        chosen = self._blocks.take(self._order[first : ceil_div(rows.stop, size)], axis=0)
         return chosen.ravel()[skipped : skipped + rows.stop - rows.start]
 
 
@@ -107,11 +118,11 @@ def _shuffled_blocks(entries: list[NDArray[np.float32]], random: np.random.Gener
     """Return the entries in random order, as an array of (stream, block, place in the block)."""
     count = len(entries[0])
     block_size = min(max(count // _FEWEST_BLOCKS, 1), _LARGEST_BLOCK)
-    blocks = np.zeros((len(entries), -(-count // block_size), block_size), np.float32)
+    blocks = np.zeros((len(entries), ceil_div(count, block_size), block_size), np.float32)
     order = random.permutation(count)
 
     def gather(stream: int) -> None:
         entries[stream].take(order, out=blocks[stream].reshape(-1)[:count], mode="clip")  # "raise" would copy
 
-    side_by_side(gather, range(len(entries)))
+    parallel_map(gather, range(len(entries)))
     return blocks

@@ -35,7 +35,7 @@ def count_pairs(pieces: Iterable[Integers], window: int) -> tuple[Integers, Inte
     runs = [_Run(np.empty(0, np.int64), np.empty(0))]
     for keys in _occurrences(pieces, window):
         keys.sort()
-        runs.append(_written(_summing(), len(keys), keys, len(keys)))
+        runs.append(_run_from(_summing(), len(keys), keys, len(keys)))
         while len(runs) > 1 and len(runs[-2].pairs) <= 2 * len(runs[-1].pairs):
             runs.append(_merge(runs.pop(), runs.pop()))
     while len(runs) > 1:
@@ -57,19 +57,21 @@ def _occurrences(pieces: Iterable[Integers], window: int) -> Iterator[Integers]:
 
 def _keys(words: Integers, window: int) -> Integers:
     """Pair each word after the first `window` with those before it."""
-    keys, count = np.empty((len(words) - window) * window, np.int64), np.zeros(1, np.int64)
+    keys = np.empty((len(words) - window) * window, np.int64)
+    count = np.zeros(1, np.int64)
     _pairing()(words, len(words), window, keys, count)
     return keys[: count[0]]
 
 
 def _merge(first: _Run, second: _Run) -> _Run:
     sizes = len(first.pairs), len(second.pairs)
-    return _written(_merging(), sum(sizes), *first, *second, *sizes)
+    return _run_from(_merging(), sum(sizes), *first, *second, *sizes)
 
 
-def _written(loop: Callable[..., None], most: int, *arguments: object) -> _Run:
-    """The run that a loop writes, given its pairs, its weights, its length and then the other arguments."""
-    run, count = _Run(np.empty(most, np.int64), np.empty(most)), np.zeros(1, np.int64)
+def _run_from(loop: Callable[..., None], most: int, *arguments: object) -> _Run:
+    """Call a loop that writes at most `most` pairs. It takes the pairs, weights, count and `arguments`."""
+    run = _Run(np.empty(most, np.int64), np.empty(most))
+    count = np.zeros(1, np.int64)
     loop(*run, count, *arguments)
     for array in run:
         array.resize(count[0], refcheck=False)
@@ -78,10 +80,12 @@ def _written(loop: Callable[..., None], most: int, *arguments: object) -> _Run:
 
 @cache
 def _pairing() -> Callable[..., None]:
+    """Compile `(words, size, window, keys, count)`, which writes a key for each co-occurrence."""
     f = LlvmFunction(PTR, INT64, INT64, PTR, PTR)
     words, keys, count = (Memory(f.parameters[i], INT64) for i in (0, 3, 4))
     size, window = f.parameters[1:3]
-    written, line = f.cell(f.const(0, INT64)), f.cell(f.const(0, INT64))
+    written = f.cell(f.const(0, INT64))
+    line = f.cell(f.const(0, INT64))
     with f.loop(0, size) as at:
         word = words[at]
         line.set(f.select(word.eq(LINE_END_INDEX), at + 1, line.get()))
@@ -95,14 +99,16 @@ def _pairing() -> Callable[..., None]:
 
 @cache
 def _summing() -> Callable[..., None]:
-    """Makes a run of sorted keys. Like the next loop it selects, as a branch would often be mispredicted."""
+    """Compile `(pairs, weights, count, keys, size)`, which sums sorted keys into a run without branching."""
     f = LlvmFunction(*[PTR] * 4, INT64)
     pairs, count, keys = (Memory(f.parameters[i], INT64) for i in (0, 2, 3))
     weights = Memory(f.parameters[1], FLOAT64)
-    last, place = f.cell(f.const(-1, INT64)), f.cell(f.const(-1, INT64))
+    last = f.cell(f.const(-1, INT64))
+    place = f.cell(f.const(-1, INT64))
     total = f.cell(f.const(0, FLOAT64))
     with f.loop(0, f.parameters[4]) as at:
-        pair, distance = keys[at] >> _DISTANCE_BITS, (keys[at] & WIDEST_WINDOW).to(FLOAT64)
+        pair = keys[at] >> _DISTANCE_BITS
+        distance = (keys[at] & WIDEST_WINDOW).to(FLOAT64)
         same = pair.eq(last.get())
         place.set(place.get() + (same ^ 1).to(INT64))
         total.set(total.get() * same.to(FLOAT64) + f.const(1, FLOAT64) / distance)
@@ -114,18 +120,20 @@ def _summing() -> Callable[..., None]:
 
 @cache
 def _merging() -> Callable[..., None]:
-    """Makes a run of two others."""
+    """Compile the branch-free merge of two runs. It takes the new run and count, both runs, their sizes."""
     f = LlvmFunction(*[PTR] * 7, INT64, INT64)
     pairs, count, *old_pairs = (Memory(f.parameters[i], INT64) for i in (0, 2, 3, 5))
     weights, *old_weights = (Memory(f.parameters[i], FLOAT64) for i in (1, 4, 6))
-    sizes, (written, *places) = f.parameters[7:], (f.cell(f.const(0, INT64)) for _ in range(3))
-    with f.while_(lambda: (places[0].get() < sizes[0]) | (places[1].get() < sizes[1])):
-        heads = [
-            f.select(left := at.get() < size, old.load(at.get(), 1, left), _BEYOND_PAIRS)
-            for old, at, size in zip(old_pairs, places, sizes, strict=True)
-        ]
-        pair, total = heads[0].min(heads[1]), f.const(0, FLOAT64)
-        for head, old, at in zip(heads, old_weights, places, strict=True):
+    sizes = f.parameters[7:]
+    written, *cursors = (f.cell(f.const(0, INT64)) for _ in range(3))
+    with f.while_(lambda: (cursors[0].get() < sizes[0]) | (cursors[1].get() < sizes[1])):
+        heads = []
+        for old, at, size in zip(old_pairs, cursors, sizes, strict=True):
+            has_more = at.get() < size
+            heads.append(f.select(has_more, old.load(at.get(), 1, has_more), _BEYOND_PAIRS))
+        pair = heads[0].min(heads[1])
+        total = f.const(0, FLOAT64)
+        for head, old, at in zip(heads, old_weights, cursors, strict=True):
             total += old.load(at.get(), 1, head.eq(pair))
             at.set(at.get() + head.eq(pair).to(INT64))
         pairs[written.get()], weights[written.get()] = pair, total

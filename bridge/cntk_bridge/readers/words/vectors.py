@@ -15,7 +15,16 @@ Table = NDArrayView | NDArray[np.floating]
 
 
 class WordVectors:
-    """A vector for each word of a vocabulary, copied from a [dimension, words] table or the sum of two."""
+    """A vector for each word of a vocabulary, copied from trained tables.
+
+    Args:
+        vocabulary: The words.
+        table: The vectors, with the shape [dimension, words].
+        contextTable: A second table of the same shape, which is added to the first, as GloVe does.
+
+    Raises:
+        ValueError: A table has the wrong shape, or holds NaN or infinity.
+    """
 
     @checked
     def __init__(self, vocabulary: Vocabulary, table: Table, contextTable: Table | None = None) -> None:

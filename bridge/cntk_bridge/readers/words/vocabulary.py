@@ -23,6 +23,10 @@ class Vocabulary:
     """The words that occur at least `minCount` times in a UTF-8 file, plain or gzip.
 
     Index 0 is the most frequent word. Words that are equally frequent are in code point order.
+
+    Args:
+        path: The text. A word is a run of letters and digits, with any apostrophes inside it, in lower case.
+        minCount: How often a word must occur.
     """
 
     def __init__(self, path: FilePath, minCount: int = 5) -> None:

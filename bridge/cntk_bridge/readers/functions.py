@@ -1,4 +1,4 @@
-"""The readers' part of CNTKLib."""
+"""The functions of CNTKLib that describe files and make sources."""
 
 from cntk_bridge.readers.cbf.settings import CBFDeserializer
 from cntk_bridge.readers.ctf.settings import CTFDeserializer

@@ -14,8 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from cntk_bridge.readers.lines import lines_from
-from cntk_bridge.readers.tables import TOP_LINES, declared_separator, named_columns
+from cntk_bridge.readers.text_files import TOP_LINES, declared_separator, lines_from, named_columns
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas"}
 _HEADINGS = {
@@ -44,23 +43,31 @@ class Entry(NamedTuple):
     path: str  # empty for Base64, which is read again when it is needed
 
 
-class Listing:
+class MapFile:
     """Finds how a file is laid out from its top lines. Titles and a heading there are passed over."""
 
     def __init__(self, name: str, path: Path, embedded: bool, labels: int) -> None:
-        self._name, self._path, self._embedded, self._labels = name, path, embedded, labels
-        self._separator, self._columns, self._skipped = "\t", dict[str, int](), 0
+        self._name = name
+        self._path = path
+        self._embedded = embedded
+        self._labels = labels
+        self._separator = "\t"
+        self._columns = dict[str, int]()
+        self._skipped = 0
         self._fraction = ""
         top = [text for _, text in islice(self._lines(0), TOP_LINES)]
         separators = "".join(map(declared_separator, top[:1])) or "".join(_SEPARATORS)
         for number, line in enumerate(top):
             candidates = [x for x in separators if x in line]
             if fitting := [x for x in candidates if self._is_heading(line, x)]:
-                self._separator, self._skipped = fitting[0], number + 1
+                self._separator = fitting[0]
+                self._skipped = number + 1
                 self._columns = named_columns(self._cells(line, fitting[0]), _HEADINGS)
                 break
-            if (fitting := [x for x in candidates if self._is_entry(line, x)]) or _AN_IMAGE.search(line):
-                self._separator, self._skipped = [*fitting, *candidates, "\t"][0], number
+            fitting = [x for x in candidates if self._is_entry(line, x)]
+            if fitting or _AN_IMAGE.search(line):
+                self._separator = [*fitting, *candidates, "\t"][0]
+                self._skipped = number
                 break
 
     def _is_heading(self, line: str, separator: str) -> bool:
@@ -79,16 +86,17 @@ class Listing:
             position += len(line)
 
     def entries(self, problems: list[str]) -> Iterator[Entry]:
-        """The sound lines. Without ids, their keys count from 0."""
+        """The valid lines. Without ids, their keys count from 0."""
         count = 0
         for number, (position, line) in islice(enumerate(self._lines(0), 1), self._skipped, None):
-            if not any(cells := self._cells(line, self._separator)):
+            cells = self._cells(line, self._separator)
+            if not any(cells):
                 continue
             try:
                 key, image, label = self._parts(cells)
-                wide = self._whole(key, "an id", _LARGEST_ID) if key else count
+                sequence_id = self._whole(key, "an id", _LARGEST_ID) if key else count
                 index = self._whole(label, "a label", self._labels - 1)
-                yield Entry(number, position, wide, index, "" if self._embedded else image)
+                yield Entry(number, position, sequence_id, index, "" if self._embedded else image)
             except ValueError as error:
                 problems.append(f"{self._name}, line {number}: {error}.")
             count += 1
@@ -110,8 +118,8 @@ class Listing:
     def _parts(self, cells: list[str]) -> tuple[str, str, str]:
         """The id, if there is one, the image and the label. Empty and further columns do not count."""
         if self._columns:
-            places = (self._columns.get(name, len(cells)) for name in _HEADINGS)
-            key, image, label = (cells[x] if x < len(cells) else "" for x in places)
+            columns = (self._columns.get(name, len(cells)) for name in _HEADINGS)
+            key, image, label = (cells[x] if x < len(cells) else "" for x in columns)
         else:
             filled = [cell for cell in cells if cell]
             key = filled.pop(0) if len(filled) > 2 and self._begins_with_id(*filled[:2]) else ""
