@@ -167,8 +167,8 @@ def test_dilated_transpose(device):
 
 def test_transpose_that_slides_along_the_channels(device):
     def expected(w, x):
-        maps = x.reshape((3, 2, 2, 3), order="F")
-        return reference.convolve_transposed(w[..., None, :], maps, [4, 3, 4], [1, 1, 2], 0)[..., 0]
+        features = x.reshape((3, 2, 2, 3), order="F")
+        return reference.convolve_transposed(w[..., None, :], features, [4, 3, 4], [1, 1, 2], 0)[..., 0]
 
     def build(api, w, x):
         return CNTKLib.ConvolutionTranspose(w, x, [1, 1, 2], [T], [F])

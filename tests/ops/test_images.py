@@ -85,10 +85,13 @@ def network(api, device):
     def weights(*shape):
         return api.Parameter(view(api, device, shape, numbers(prod(shape), next(seeds), -0.5, 0.5)))
 
-    def layer(x, channels, maps, size, stride):
-        y = lib.Convolution(weights(size, size, channels, maps), x, [stride, stride, channels])
-        running = [api.Constant(shape, api.DataType.Float, 1.0, device) for shape in ([maps], [maps], [])]
-        return lib.BatchNormalization(y, weights(maps), weights(maps), *running, True, 20.0)
+    def layer(x, channels, out_channels, size, stride):
+        y = lib.Convolution(weights(size, size, channels, out_channels), x, [stride, stride, channels])
+        running = [
+            api.Constant(shape, api.DataType.Float, 1.0, device)
+            for shape in ([out_channels], [out_channels], [])
+        ]
+        return lib.BatchNormalization(y, weights(out_channels), weights(out_channels), *running, True, 20.0)
 
     x = api.Variable.InputVariable([9, 8, 3], api.DataType.Float)
     h = lib.ReLU(layer(x, 3, 4, 3, 1))

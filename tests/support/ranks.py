@@ -9,6 +9,7 @@ import signal
 import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -22,8 +23,8 @@ device = CPU = DeviceDescriptor.CPUDevice
 
 def job_of(build, after=0, **settings):
     """Only the main worker has the seeds of the test's own job."""
-    wrap = partial(CNTKLib.CreateDataParallelDistributedLearner, team, distributeAfterSamples=after)
-    return divisible.Job(build, device, seed=team.rank, wrap=wrap, **settings)
+    wrap = partial(CNTKLib.CreateDataParallelDistributedLearner, communicator, distributeAfterSamples=after)
+    return divisible.Job(build, device, seed=communicator.rank, wrap=wrap, **settings)
 
 
 def failure(action):
@@ -37,7 +38,7 @@ def global_minibatches(builds=divisible.JOBS):
     results = {}
     for build in builds:
         job = job_of(build)
-        job.trainer.Subdivisions = 1 + team.rank % 2
+        job.trainer.Subdivisions = 1 + communicator.rank % 2
         results[build.__name__] = job.run(SIZES)
     return results
 
@@ -47,7 +48,7 @@ def own_shares():
 
     def train(batch, *rest):
         return job.trainer.TrainMinibatch(
-            {x: v.Decimate(team.rank, team.size) for x, v in batch.items()}, *rest
+            {x: v.Decimate(communicator.rank, communicator.size) for x, v in batch.items()}, *rest
         )
 
     return job.trainer.TrainMinibatch({}, False, CPU), job.run(SIZES, train=train)
@@ -62,7 +63,7 @@ def running_statistics():
 def warm_up():
     job = job_of(divisible.dropout, after=9)
     job.run(SIZES[:1])
-    for parameter in job.loss.Parameters() if team.rank else ():
+    for parameter in job.loss.Parameters() if communicator.rank else ():
         parameter.Value().SetValue(0)
     job.run(SIZES[1:2], 1)
     alone = job.state()
@@ -73,12 +74,16 @@ def warm_up():
 def columns_sent():
     from cntk_bridge.training.distributed.collectives import MpiCollectives
 
-    job, all_gather, sizes = job_of(divisible.tables), MpiCollectives.all_gather, []
-    MpiCollectives.all_gather = lambda self, array, counts: (
-        sizes.append(array.size) or all_gather(self, array, counts)
-    )
-    job.run([team.size])
-    MpiCollectives.all_gather = all_gather
+    job = job_of(divisible.tables)
+    all_gather = MpiCollectives.all_gather
+    sizes = []
+
+    def recording(self, array, counts):
+        sizes.append(array.size)
+        return all_gather(self, array, counts)
+
+    with patch.object(MpiCollectives, "all_gather", recording):
+        job.run([communicator.size])
     return sizes
 
 
@@ -86,18 +91,18 @@ def supplied_gradients():
     w = divisible.Job(divisible.weighted, CPU).loss.Parameters()[0]
     before = np.array(w.Value())
     sgd = CNTKLib.SGDLearner([w], TrainingParameterScheduleDouble(1))
-    learner = CNTKLib.CreateDataParallelDistributedLearner(team, sgd)
-    learner.Update({w: NDArrayView(w.Shape, np.full(3, team.rank + 1.0), CPU)}, team.rank)
+    learner = CNTKLib.CreateDataParallelDistributedLearner(communicator, sgd)
+    learner.Update({w: NDArrayView(w.Shape, np.full(3, communicator.rank + 1.0), CPU)}, communicator.rank)
     return np.ravel(before - np.array(w.Value())), sgd.TotalNumberOfSamplesSeen()
 
 
 def messages():
-    worker = team.CurrentWorker()
-    team.Barrier()
+    worker = communicator.CurrentWorker()
+    communicator.Barrier()
     return {
-        "worker": (worker.m_globalRank, worker.m_localRank, worker.IsMain(), len(team.Workers())),
-        "sum": team.Sum([1, team.rank]).tolist(),
-        "broadcast": team.Broadcast({"from": team.rank}),
+        "worker": (worker.m_globalRank, worker.m_localRank, worker.IsMain(), len(communicator.Workers())),
+        "sum": communicator.Sum([1, communicator.rank]).tolist(),
+        "broadcast": communicator.Broadcast({"from": communicator.rank}),
         "threads": CNTKLib.GetMaxNumCPUThreads(),
     }
 
@@ -106,13 +111,13 @@ def mistakes():
     job = job_of(divisible.dropout)
     job.run(SIZES[:1])
     trainer, batch = job.trainer, job.minibatch(0, 4)
-    incomplete = dict([*batch.items()][: 1 if team.rank == 1 else 2])
+    incomplete = dict([*batch.items()][: 1 if communicator.rank == 1 else 2])
     plain = divisible.Job(divisible.weighted, CPU).learner
-    other = job_of(divisible.weighted if team.rank else divisible.dropout)
+    other = job_of(divisible.weighted if communicator.rank else divisible.dropout)
     errors = [
         failure(lambda: trainer.TrainMinibatch(incomplete, CPU)),
-        failure(lambda: trainer.TrainGlobalMinibatch(job.minibatch(0, 4 + team.rank), CPU)),
-        failure(lambda: team.Barrier() if team.rank else trainer.TrainMinibatch(batch, CPU)),
+        failure(lambda: trainer.TrainGlobalMinibatch(job.minibatch(0, 4 + communicator.rank), CPU)),
+        failure(lambda: communicator.Barrier() if communicator.rank else trainer.TrainMinibatch(batch, CPU)),
         failure(lambda: trainer.RestoreFromCheckpoint(folder / "absent")),
         failure(lambda: other.run([4])),
         failure(lambda: process_group_of([job.learner, plain])),
@@ -125,15 +130,21 @@ def interrupted():
     """Ctrl+C reaches one worker while the others are exchanging gradients with it."""
     from cntk_bridge.training.distributed.collectives import MpiCollectives
 
-    job, all_reduce, stopped = job_of(divisible.dropout), MpiCollectives.all_reduce, False
+    job = job_of(divisible.dropout)
+    all_reduce = MpiCollectives.all_reduce
+
+    def interrupting(*given):
+        if communicator.rank == 1:
+            signal.raise_signal(signal.SIGINT)
+        return all_reduce(*given)
+
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    if team.rank == 1:
-        MpiCollectives.all_reduce = lambda *given: signal.raise_signal(signal.SIGINT) or all_reduce(*given)
+    stopped = False
     try:
-        job.run(SIZES[:1])
+        with patch.object(MpiCollectives, "all_reduce", interrupting):
+            job.run(SIZES[:1])
     except KeyboardInterrupt:
         stopped = True
-    MpiCollectives.all_reduce = all_reduce
     job.run(SIZES[1:], 1)
     return stopped, job.state()
 
@@ -141,12 +152,12 @@ def interrupted():
 def save():
     job = job_of(divisible.dropout)
     job.run(SIZES[:2])
-    job.trainer.SaveCheckpoint(folder / f"checkpoint{team.rank}", {"rank": team.rank})
+    job.trainer.SaveCheckpoint(folder / f"checkpoint{communicator.rank}", {"rank": communicator.rank})
 
 
 def resume():
     job = job_of(divisible.dropout)
-    external = job.trainer.RestoreFromCheckpoint(folder / f"checkpoint{team.rank}")
+    external = job.trainer.RestoreFromCheckpoint(folder / f"checkpoint{communicator.rank}")
     job.run(SIZES[2:], 2)
     return external["rank"], job.state()
 
@@ -160,13 +171,13 @@ def simulated_gpus():
     plugin.install()
     device, builds = DeviceDescriptor.GPUDevice(0), [divisible.tables, divisible.truncated]
     staged = global_minibatches(builds)
-    nccl.install(team.rank)
+    nccl.install(communicator.rank)
     collectives.nccl_gpu_id.cache_clear()
     return staged, global_minibatches(builds), sorted(nccl.called)
 
 
 def _end_early(end):
-    if team.rank == 1:
+    if communicator.rank == 1:
         end()
     job_of(divisible.dropout).run(SIZES)
 
@@ -184,6 +195,7 @@ def is_killed():
 
 
 if __name__ == "__main__":
-    team, folder = CNTKLib.MPICommunicator(), Path(sys.argv[1])
+    communicator = CNTKLib.MPICommunicator()
+    folder = Path(sys.argv[1])
     results = {name: globals()[name]() for name in sys.argv[2:]}
-    (folder / f"results{team.rank}").write_bytes(pickle.dumps(results))
+    (folder / f"results{communicator.rank}").write_bytes(pickle.dumps(results))

@@ -49,7 +49,7 @@ def groups():
 class Job:
     """It has all that a restart must get right: dropout, momentum, a schedule and shuffling."""
 
-    def __init__(self, device=CPU, data=None, rates=(0.02, 0.01), writers=None, team=None, **limits):
+    def __init__(self, device=CPU, data=None, rates=(0.02, 0.01), writers=None, communicator=None, **limits):
         self.device = device
         self.x = Variable.InputVariable([3], DataType.Double, "x")
         self.y = Variable.InputVariable([1], DataType.Double, "y")
@@ -59,7 +59,11 @@ class Job:
         rate = TrainingParameterScheduleDouble([(2, x) for x in rates], 0, 1)
         momentum = TrainingParameterScheduleDouble(0.8)
         self.learner = CNTKLib.MomentumSGDLearner([self.w], rate, momentum)
-        learner = CNTKLib.CreateDataParallelDistributedLearner(team, self.learner) if team else self.learner
+        learner = (
+            CNTKLib.CreateDataParallelDistributedLearner(communicator, self.learner)
+            if communicator
+            else self.learner
+        )
         self.trainer = Trainer.CreateTrainer(self.model, self.loss, self.loss, [learner], writers)
         self.source = ArrayMinibatchSource(data or training_data(), **limits)
         self.session = TrainingSession(self.trainer, self.source, SIZE)
@@ -83,9 +87,9 @@ def weights_in(path):
     return np.array(Function.Load(path, CPU).Parameters()[0].Value()).ravel().tolist()
 
 
-def run(folder, team=None, on_step=None):
+def run(folder, communicator=None, on_step=None):
     """Trains until validation stops improving, and gives all that came of it."""
-    job = Job(team=team)
+    job = Job(communicator=communicator)
     session = job.session
 
     def halve_the_rate():
@@ -105,22 +109,27 @@ def run(folder, team=None, on_step=None):
     }
 
 
-def evaluations(team):
+def evaluations(communicator):
     """Validation, then TestMinibatch on unequal shares, of which the second worker's is empty."""
-    job, data = Job(team=team), training_data()
-    figures = [job.ranking(size).Measure(CPU, team) for size in (1, 20, 1000)]
-    share = slice(None) if team is None else [slice(7), None, slice(7, None)][team.rank]
+    job = Job(communicator=communicator)
+    data = training_data()
+    figures = [job.ranking(size).Measure(CPU, communicator) for size in (1, 20, 1000)]
+    share = slice(None) if communicator is None else [slice(7), None, slice(7, None)][communicator.rank]
     inputs = [job.x, job.y] if share else []
     arguments = {x: Value.CreateBatch(x.Shape, data[x.Name][share], CPU) for x in inputs}
-    return [*np.ravel(figures), job.trainer.TestMinibatch(arguments, CPU, team is not None)]
+    return [*np.ravel(figures), job.trainer.TestMinibatch(arguments, CPU, communicator is not None)]
 
 
 def main(folder, moment=None, count=0):
-    team = CNTKLib.MPICommunicator() if "PMI_SIZE" in os.environ else None
+    communicator = CNTKLib.MPICommunicator() if "PMI_SIZE" in os.environ else None
     seen = itertools.count(1)
 
     def maybe_die(now):
-        if now == moment and next(seen) == int(count) and (not team or team.rank == team.size - 1):
+        if (
+            now == moment
+            and next(seen) == int(count)
+            and (not communicator or communicator.rank == communicator.size - 1)
+        ):
             os.kill(os.getpid(), signal.SIGKILL)
 
     def audit(event, arguments):
@@ -128,9 +137,9 @@ def main(folder, moment=None, count=0):
             maybe_die("file")
 
     sys.addaudithook(audit)
-    result = run(folder, team, lambda: maybe_die("step"))
-    result["evaluations"] = evaluations(team) if team and team.size == 3 else None
-    (folder / f"result{team.rank if team else ''}").write_text(json.dumps(result))
+    result = run(folder, communicator, lambda: maybe_die("step"))
+    result["evaluations"] = evaluations(communicator) if communicator and communicator.size == 3 else None
+    (folder / f"result{communicator.rank if communicator else ''}").write_text(json.dumps(result))
 
 
 if __name__ == "__main__":
