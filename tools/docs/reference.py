@@ -19,7 +19,8 @@ from sphinx.util.inspect import stringify_signature
 
 import cntk_bridge
 from cntk_bridge import CNTKLib, containers
-from tools.csharp import table
+from tools.csharp import docstrings, table
+from tools.csharp.documentation import GLOSSARY
 
 _INTRODUCTION = """\
 API reference
@@ -100,7 +101,7 @@ def _class(name: str, with_members: bool = True) -> str:
         if base.__name__ in cntk_bridge.__all__:
             body += f"It also has the members of :py:class:`{base.__name__}`.\n\n"
     if issubclass(cls, Enum):
-        body += "".join(_directive("py:attribute", member, "") for member in cls.__members__)
+        body += "".join(_directive("py:attribute", x, _attribute(cls, name, x)) for x in cls.__members__)
         return _directive("py:class", name, body)
     if not with_members:
         return _directive("py:class", name, body)
@@ -126,7 +127,7 @@ def _member(owner: Any, title: str, name: str) -> str:
         return _directive("py:property", qualified, _description(member) + csharp)
     function = getattr(member, "__func__", member)
     if not inspect.isfunction(inspect.unwrap(function)):
-        return _directive("py:attribute", qualified, csharp)
+        return _directive("py:attribute", qualified, _attribute(owner, title, name) + csharp)
     is_method = inspect.isclass(owner) and not isinstance(member, staticmethod)
     signatures = "\n".join(_signatures(qualified, function, bound=is_method))
     if not inspect.isclass(owner):
@@ -151,10 +152,21 @@ def _signatures(name: str, function: Callable[..., Any], bound: bool) -> list[st
     return lines
 
 
+def _attribute(owner: Any, title: str, name: str) -> str:
+    """An attribute has no docstring, so it is described as it is for C#: by its class, or by the glossary."""
+    glossary = GLOSSARY["members"]
+    listed = glossary.get(f"{title}.{name}") or glossary.get(f"*.{name}", "")
+    return _converted(docstrings.of_attribute(owner, name).description or listed)
+
+
 def _description(documented: Any) -> str:
+    return _converted(documented.__doc__ or "")
+
+
+def _converted(text: str) -> str:
     """A docstring as reStructuredText. Its only markup is sections, backticks and indented formulas."""
     paragraphs = []
-    for paragraph in inspect.cleandoc(documented.__doc__ or "").split("\n\n"):
+    for paragraph in inspect.cleandoc(text).split("\n\n"):
         if not paragraph.startswith("    "):
             paragraphs.append(_MARKUP.sub(lambda found: found["code"] or f"\\{found[0]}", paragraph))
         elif paragraphs[-1].startswith("    "):
