@@ -39,6 +39,7 @@ def check_random_text(seed):
     return good, len(expected) - good
 
 
+@pytest.mark.filterwarnings("error")
 def test_random_texts_read_as_the_naive_parser_reads_them():
     good, bad = np.sum([check_random_text(seed) for seed in range(400)], axis=0)
     assert good > 500 and bad > 200

@@ -39,7 +39,7 @@ def SGDLearner(
 
     Args:
         parameters: The parameters to update.
-        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        learningRateSchedule: The learning rate. `rate` is per sample: see the schedule's `minibatchSize`.
         additionalOptions: Gradient clipping and regularisation.
     """
     return Learner.SGDLearner(parameters, learningRateSchedule, additionalOptions)
@@ -66,7 +66,7 @@ def MomentumSGDLearner(
 
     Args:
         parameters: The parameters to update.
-        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        learningRateSchedule: The learning rate. `rate` is per sample: see the schedule's `minibatchSize`.
         momentumSchedule: The momentum, from 0 to 1.
         unitGain: If true, `gain` is 1 minus the momentum; otherwise it is 1.
         additionalOptions: Gradient clipping and regularisation.
@@ -95,7 +95,7 @@ def NesterovLearner(
 
     Args:
         parameters: The parameters to update.
-        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        learningRateSchedule: The learning rate. `rate` is per sample: see the schedule's `minibatchSize`.
         momentumSchedule: The momentum, from 0 to 1.
         unitGain: If true, `gain` is 1 minus the momentum; otherwise it is 1.
         additionalOptions: Gradient clipping and regularisation.
@@ -125,7 +125,7 @@ def FSAdaGradLearner(
 
     Args:
         parameters: The parameters to update.
-        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        learningRateSchedule: The learning rate. `rate` is per sample: see the schedule's `minibatchSize`.
         momentumSchedule: The momentum, from 0 to 1.
         unitGain: If true, `gain` is 1 minus the momentum; otherwise it is 1.
         varianceMomentumSchedule: `beta2`, from 0 to 1. The default is a time constant of 720,000 samples.
@@ -162,7 +162,7 @@ def AdamLearner(
 
     Args:
         parameters: The parameters to update.
-        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        learningRateSchedule: The learning rate. `rate` is per sample: see the schedule's `minibatchSize`.
         momentumSchedule: `beta1`, the momentum: at least 0 and below 1.
         unitGain: If true, `gain` is 1 minus the momentum; otherwise it is 1.
         varianceMomentumSchedule: `beta2`, from 0 to 1. The default is a time constant of 720,000 samples.
@@ -197,7 +197,7 @@ def AdaGradLearner(
 
     Args:
         parameters: The parameters to update.
-        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        learningRateSchedule: The learning rate. `rate` is per sample: see the schedule's `minibatchSize`.
         needAveMultiplier: Whether each parameter's multipliers are divided by their mean.
         additionalOptions: Gradient clipping and regularisation.
     """
@@ -231,7 +231,7 @@ def RMSPropLearner(
 
     Args:
         parameters: The parameters to update.
-        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        learningRateSchedule: The learning rate. `rate` is per sample: see the schedule's `minibatchSize`.
         gamma: The decay of the mean square, above 0 and below 1.
         inc: The factor by which a step size grows, above 1.
         dec: The factor by which a step size shrinks, above 0 and below 1.
@@ -264,7 +264,7 @@ def AdaDeltaLearner(
 
     Args:
         parameters: The parameters to update.
-        learningRateSchedule: The learning rate. `rate` is its value divided by its minibatch size.
+        learningRateSchedule: The learning rate. `rate` is per sample: see the schedule's `minibatchSize`.
         rho: The decay of both running means, from 0 to 1.
         epsilon: Keeps the divisor away from 0, and sets the size of the first steps.
         additionalOptions: Gradient clipping and regularisation.
