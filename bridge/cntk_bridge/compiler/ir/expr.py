@@ -84,7 +84,8 @@ def _bounds(node: Expr) -> tuple[float, float]:
 
 
 def number(value: float, dtype: DType = INT64) -> Expr:
-    return Expr(Opcode.CONST, (), dtype, value)
+    # 1 and 1.0 would be one node, and whichever came first would be in the kernel cache's key.
+    return Expr(Opcode.CONST, (), dtype, float(value) if dtype.is_float else int(value))
 
 
 def variable(name: str, extent: float = math.inf) -> Expr:
