@@ -81,6 +81,8 @@ class TrainingParameterScheduleDouble:
 
     def at(self, samples: int, sweeps: int) -> float:
         """The value after this much training."""
+        if len(self.values) == 1:  # the usual case, which a learner meets several times in each step
+            return self.values[0]
         position = samples if self.epoch_size else sweeps
         return self.values[bisect.bisect_right(self.ends, position, 0, len(self.ends) - 1)]
 
