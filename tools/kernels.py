@@ -21,6 +21,7 @@ from cntk_bridge.backends.cpu.backend import CpuBackend, generate
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.compiler import target
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
+from cntk_bridge.compiler.ir.canonical import canonical
 from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.schedule.scheduler import schedule
 from cntk_bridge.jit.cache import digest
@@ -56,7 +57,7 @@ def programs(pattern: str) -> Iterator[tuple[str, Program]]:
     for name, workload in all_workloads().items():
         if workload.task in ("train", "evaluate"):
             makers[name] = partial(program_of, workload)
-    return ((name, make()) for name, make in makers.items() if fnmatch(name, pattern))
+    return ((name, canonical(make()).program) for name, make in makers.items() if fnmatch(name, pattern))
 
 
 def code_of(program: Program) -> dict[str, str]:
