@@ -20,8 +20,8 @@ from unittest.mock import patch
 from cntk_bridge.backends.cpu.backend import CpuBackend, generate
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.compiler import target
-from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
 from cntk_bridge.compiler.ir.canonical import canonical
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
 from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.schedule.scheduler import schedule
 from cntk_bridge.jit.cache import digest

@@ -1,5 +1,6 @@
 """A signal at any moment leaves all of training before a step or after it, and is still handled."""
 
+import gc
 import inspect
 import itertools
 import signal
@@ -65,6 +66,7 @@ def forgetful(job):
 
 @pytest.mark.parametrize(("parts", "stride"), [(1, 1), (2, 7)])
 def test_a_step_is_made_whole_or_not_at_all(parts, stride):
+    gc.collect()  # Freeing an earlier test's scratch memory later would make one step longer than the rest.
     job, unbroken = (divisible.Job(forgetful, CPU, "Adam") for _ in range(2))
     writer = ProgressWriter(1)
     job.trainer.writers.add([writer])

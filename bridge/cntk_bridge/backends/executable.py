@@ -87,17 +87,20 @@ class Executable(ABC, Generic[Binding]):
         """Run on the counts followed by the scalars, and flat fed arrays. Returns new, flat outputs."""
         counts = scalars[: len(self.schedule.counts)]
         idle = self._arenas.idle
+        taken: list[Arena] = []
         try:
-            arena = idle.pop()
-        except IndexError:
-            arena = self._arenas.new()
-        try:
+            try:
+                # In one bytecode, so that Ctrl+C cannot come while the arena is in neither list.
+                taken += map(list.pop, (idle,))
+            except IndexError:
+                taken.append(self._arenas.new())
+            arena = taken[0]
             bound = arena.bound.get(self._token)
             if bound is None or counts != bound.counts:
                 bound = self._select(arena, bound or _Bindings(), counts)
             return self._launch(bound.binding, scalars, arrays, bound.outputs)
         finally:
-            idle.append(arena)
+            idle += taken
 
     def _select(self, arena: Arena, bound: _Bindings[Binding], counts: Sequence[float]) -> _Bindings[Binding]:
         exact = dict(zip(self.schedule.counts, map(int, counts), strict=True))
