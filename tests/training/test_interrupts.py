@@ -41,6 +41,8 @@ def interrupted(action, moment):
 
     with handled_by(signal.default_int_handler):
         try:
+            # The collector may call weak references' callbacks, in which Python discards Ctrl+C.
+            gc.disable()
             sys.setprofile(watch)
             action()
             sys.setprofile(None)
@@ -48,6 +50,7 @@ def interrupted(action, moment):
             return True
         finally:
             sys.setprofile(None)
+            gc.enable()
     assert not sent
     return False
 
