@@ -96,7 +96,8 @@ def rows(path: Path) -> list[dict[str, str]]:
 
 def all_rows() -> list[dict[str, str]]:
     """CNTK 2.7's API, what earlier versions had besides, and our additions."""
-    listed = [row for name in ("cntk", "earlier", "bridge") for row in rows(FOLDER / f"{name}.tsv")]
+    tables = [FOLDER / "cntk.tsv", FOLDER / "earlier.tsv", *sorted(FOLDER.glob("bridge*.tsv"))]
+    listed = [row for table in tables for row in rows(table)]
     # Each learner also takes the IList that Function.Parameters() gives. C# allows no conversion from that.
     vector = "ParameterVector parameters"
     any_list = "IEnumerable<Parameter> parameters"
