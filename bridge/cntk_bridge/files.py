@@ -6,6 +6,7 @@ import errno
 import io
 import os
 import stat
+import time
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,9 @@ from typing import Any
 
 FilePath = str | os.PathLike[str]
 LEGACY_MARK = "BCN\0".encode("utf-16-le")  # how a file in CNTK's version 1 format starts
+# Windows' codes for "access denied" and "sharing violation", which is how it says that a file is open.
+_IN_USE = (5, 32)
+_SECONDS_BETWEEN_ATTEMPTS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 1.0, 2.0)
 
 
 def _draft_prefix(target: Path) -> str:
@@ -60,10 +64,23 @@ def draft_of(path: FilePath, parts: Iterable[Any]) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
+def move(source: Path, target: FilePath) -> None:
+    """Rename over `target`. Waits a few seconds for a file that Windows' indexer or a scanner has open."""
+    for seconds in _SECONDS_BETWEEN_ATTEMPTS:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE:
+                raise
+        time.sleep(seconds)
+    source.replace(target)
+
+
 def write(path: FilePath, parts: Iterable[Any]) -> None:
     """Write a file atomically: whatever happens, it is either as it was or complete."""
     with draft_of(path, parts) as draft:
-        draft.replace(os.path.realpath(path))
+        move(draft, os.path.realpath(path))
 
 
 def prepare_to_write(path: FilePath) -> None:
@@ -77,6 +94,13 @@ def prepare_to_write(path: FilePath) -> None:
 
 def opened(source: FilePath | bytes) -> io.BufferedIOBase:
     return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")
+
+
+def error_text(error: BaseException) -> str:
+    """Like `str`, but a file's name is as the user spelt it. Python would double each backslash."""
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.strerror}: '{error.filename}'"
+    return str(error)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -64,14 +65,27 @@ def test_one_kernel_cannot_pass_for_another(folder):
 
 
 def test_a_read_only_cache_is_still_read(folder, monkeypatch):
+    refusals = []
+
     def refuse(*arguments, **keywords):
+        refusals.append(arguments)
         raise PermissionError
 
     lookup("a", b"old")
     # Modes would not stop root.
     monkeypatch.setattr("os.utime", refuse)
-    monkeypatch.setattr("tempfile.NamedTemporaryFile", refuse)
+    monkeypatch.setattr("os.open", refuse)
     assert [lookup("a"), lookup("b"), lookup("b", b"newer")] == [b"old", b"new", b"newer"]
+    assert len(refusals) == 3  # one attempt each, where `tempfile` on Windows would never stop
+
+
+@pytest.mark.parametrize("home", [RuntimeError("no home"), "~/.cache"], ids=["error", "unexpanded"])
+def test_an_account_without_a_home_has_no_cache(home, tmp_path, monkeypatch):
+    monkeypatch.delenv("CNTK_BRIDGE_CACHE", raising=False)
+    monkeypatch.setattr("platformdirs.user_cache_dir", Mock(side_effect=[home] * 2))
+    monkeypatch.chdir(tmp_path)
+    assert [lookup("a"), lookup("a", b"newer")] == [b"new", b"newer"]
+    assert not any(tmp_path.iterdir())
 
 
 def test_the_least_recently_used_kernels_make_room(folder, monkeypatch):

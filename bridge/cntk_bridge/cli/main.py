@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import os
 import sys
 from collections.abc import Sequence
@@ -85,15 +86,21 @@ def _message(error: Exception) -> str:
     return str(error) or "Out of memory."
 
 
+def _is_closed_pipe(error: Exception) -> bool:
+    code = errno.EINVAL if sys.platform == "win32" else errno.EPIPE
+    return isinstance(error, OSError) and error.errno in (code, errno.EPIPE) and not error.filename
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         arguments.run(arguments)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough; Python would flush again on exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         return 130
     except (ImportError, MemoryError, NotImplementedError, OSError, ValueError) as error:
-        print(f"cntk-bridge: {printable(_message(error))}", file=sys.stderr)
-        return 1
+        if not _is_closed_pipe(error):
+            print(f"cntk-bridge: {printable(_message(error))}", file=sys.stderr)
+            return 1
+        # The reader, such as `head`, has seen enough. Python would flush again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0

@@ -5,10 +5,10 @@ import hashlib
 import os
 import stat
 import sys
-import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import platformdirs
@@ -24,7 +24,13 @@ _room: Counter[Path] = Counter()
 
 
 def directory() -> Path:
-    return Path(os.environ.get("CNTK_BRIDGE_CACHE") or platformdirs.user_cache_dir("cntk-bridge", False))
+    """The cache's folder. For an account without a home, it is one that cannot be made."""
+    if chosen := os.environ.get("CNTK_BRIDGE_CACHE"):
+        return Path(chosen)
+    with contextlib.suppress(OSError, RuntimeError, ValueError):
+        if (usual := Path(platformdirs.user_cache_dir("cntk-bridge", False))).is_absolute():
+            return usual
+    return Path(os.devnull, "cntk-bridge")
 
 
 def digest(*parts: str) -> str:
@@ -90,10 +96,16 @@ def _read(path: Path) -> bytes | None:
 
 def _write(path: Path, code: bytes) -> None:
     folder = path.parent
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=folder, suffix=".kernel", delete=False) as file:
-        file.write(_checksum(path.stem, code) + code)
-    Path(file.name).replace(path)
+    # On Windows, 0o700 in an elevated process admits only administrators. The profile is private already.
+    folder.mkdir(mode=0o777 if sys.platform == "win32" else 0o700, parents=True, exist_ok=True)
+    # In a folder that Windows will not let it write, `tempfile` tries 2**31 names.
+    draft = folder / f"draft-{os.urandom(8).hex()}.kernel"
+    try:
+        with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
+            file.write(_checksum(path.stem, code) + code)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
     _room[folder] -= _space(_CHECKSUM + len(code))
     if _room[folder] < 0:
         _room[folder] = LIMIT // _SHARE

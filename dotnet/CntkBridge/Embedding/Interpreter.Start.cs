@@ -1,16 +1,15 @@
 using System.Collections;
 using System.Reflection;
-using System.Runtime.InteropServices;
 using Python.Runtime;
 
 namespace CNTK.Bridge;
 
 internal static partial class Interpreter
 {
-    private const int SearchItsFolderAndTheSystem = 0x1100;
+    private static readonly object SearchLock = new();
 
     // Python starts once and is never shut down: pythonnet cannot start it a second time.
-    private static readonly Lazy<bool> IsEmbedded = new(Start);
+    private static Lazy<bool>? isEmbedded;
 
     [ThreadStatic]
     private static bool threadIsReady;
@@ -32,7 +31,7 @@ internal static partial class Interpreter
     private static void PrepareThread()
     {
         // A Python host may be holding the GIL on this thread, and it is not ours to release.
-        if (IsEmbedded.Value)
+        if (StartOnce())
         {
 #pragma warning disable CA1816 // The state's finalizer would throw.
             GC.SuppressFinalize(Py.GIL());
@@ -43,12 +42,26 @@ internal static partial class Interpreter
         threadIsReady = true;
     }
 
-    private static bool Start()
+    /// <summary>Says whether this assembly started Python. A search that fails is made again by the next call.</summary>
+    private static bool StartOnce()
     {
-        bool embed = !PythonEngine.IsInitialized;
-        if (embed)
+        lock (SearchLock)
         {
-            (string executable, string library) = new PythonSearch(PythonEngine.MaxSupportedVersion).Find();
+            if (isEmbedded is null)
+            {
+                (string, string)? python = PythonEngine.IsInitialized ? null : PythonSetup.Search().Find();
+                isEmbedded = new(() => Start(python));
+            }
+        }
+
+        return isEmbedded.Value;
+    }
+
+    private static bool Start((string, string)? python)
+    {
+        bool embed = python is not null;
+        if (python is var (executable, library))
+        {
             Embed(executable, library);
         }
 
@@ -83,13 +96,7 @@ internal static partial class Interpreter
     {
         SearchPath.PrepareModules();
         Utf8Locale.Prepare(library);
-        if (Trust.IsWindows)
-        {
-            // pythonnet's own call would look for the libraries that Python needs in the working directory too.
-            LoadLibraryExW(library, IntPtr.Zero, SearchItsFolderAndTheSystem);
-        }
-
-        Runtime.PythonDLL = library;
+        Runtime.PythonDLL = Trust.IsWindows ? Win32.LoadPython(library) : library;
 
         // Python finds a virtual environment from the path of its executable.
         PythonEngine.ProgramName = executable;
@@ -100,9 +107,6 @@ internal static partial class Interpreter
         AppDomain.CurrentDomain.ProcessExit -= PythonnetHandler("OnProcessExit");
         AppDomain.CurrentDomain.DomainUnload -= PythonnetHandler("OnDomainUnload");
     }
-
-    [DllImport("kernel32", CharSet = CharSet.Unicode)]
-    private static extern IntPtr LoadLibraryExW(string path, IntPtr file, int flags);
 
     private static EventHandler PythonnetHandler(string name) =>
         (EventHandler)typeof(PythonEngine).GetMethod(name, BindingFlags.Static | BindingFlags.NonPublic)

@@ -40,25 +40,8 @@ internal sealed class PrivateEnvironment
 
     private string Marker => Path.Combine(folder, "interpreter");
 
-    /// <summary>Scripts and notebooks load the assembly where NuGet unpacked it, and the wheel is there too.</summary>
-    public static PrivateEnvironment? ForCarriedWheel(string version, Action<string, string> skipped)
-    {
-        string[] places = [AppContext.BaseDirectory + Path.DirectorySeparatorChar, typeof(PrivateEnvironment).Assembly.Location];
-        IEnumerable<string> wheels = places
-            .Where(path => path.Length > 0)
-            .Select(path => Path.Combine(Path.GetDirectoryName(path), $"cntk_bridge-{version}-py3-none-any.whl"));
-        foreach (string wheel in wheels.Distinct().Where(File.Exists))
-        {
-            if (Trust.ObjectionBesideProgram(wheel) is not { } objection)
-            {
-                return new PrivateEnvironment(wheel, version);
-            }
-
-            skipped(wheel, objection);
-        }
-
-        return null;
-    }
+    public static PrivateEnvironment? ForCarriedWheel(string version, Action<string, string> skipped) =>
+        Deployment.Find($"cntk_bridge-{version}-py3-none-any.whl", skipped) is { } wheel ? new PrivateEnvironment(wheel, version) : null;
 
     /// <summary>Makes the folder, and says what must be put right before anything is installed there.</summary>
     public string? Prepare()
@@ -82,7 +65,12 @@ internal sealed class PrivateEnvironment
 
     /// <summary>On success the last line of the output is the interpreter. The tools may be null.</summary>
     public Script Create(string python, string? uv, string? nvidiaSmi) =>
-        Script.Run("install.py", python, "-I", [wheel, hasWheels ? Wheels : null, Marker, uv, nvidiaSmi], Console.Error);
+        Script.Run(
+            "install.py",
+            python,
+            "-I",
+            [PythonSetup.HasHandler ? "verbose" : null, wheel, hasWheels ? Wheels : null, Marker, uv, nvidiaSmi],
+            PythonSetup.Report);
 
     // Windows trusts only certain folders, which an account without a profile lacks. So a chosen folder is accepted there.
     private string? Objection() =>

@@ -25,13 +25,24 @@ internal sealed class PythonSearch(Version newest)
 
     public (string Executable, string Library) Find()
     {
+        if (!Environment.Is64BitProcess)
+        {
+            throw new ApplicationException(
+                "CntkBridge needs a 64-bit process, and this one is 32-bit. In the program's project, turn off 'Prefer 32-bit' "
+                + "(Prefer32Bit) or set the platform to x64. Under IIS, turn off 'Enable 32-Bit Applications'.");
+        }
+
         string ownPython = $"install cntk-bridge {RequiredVersion} with pip into {Versions}, and set {Setting} to that interpreter.";
 
         // An explicit choice that does not work is an error, never a reason to run some other Python.
         if (Environment.GetEnvironmentVariable(Setting) is { Length: > 0 } chosen)
         {
-            return Probe(Path.GetFileName(chosen) == chosen ? OnPath(chosen) : Path.GetFullPath(chosen))
-                ?? throw Failure($"Unset {Setting}, or {ownPython}");
+            return Probe(Chosen(chosen)) ?? throw Failure($"Unset {Setting}, or {ownPython}");
+        }
+
+        if (Deployment.BundledPython(Skip) is { } bundled)
+        {
+            return bundled;
         }
 
         var environment = PrivateEnvironment.ForCarriedWheel(RequiredVersion, Skip);
@@ -55,14 +66,9 @@ internal sealed class PythonSearch(Version newest)
 
         string? uv = basePython is null ? OnPath("uv") : SearchPath.Find("uv", Skip);
 
-        // uv runs the nearest .venv to see whether that will do, and on Windows any user can make one at the top of a drive.
-        if (basePython is null && EnvironmentsAbove(Trust.SystemFolder).All(IsTrusted))
+        if (basePython is null && ProbePythonOf(uv) is { } managed)
         {
-            Console.Error.WriteLine("cntk-bridge: no suitable Python is installed, so uv is asked to fetch one");
-            if (Probe(uv, PythonOfUv) is { } managed)
-            {
-                return managed;
-            }
+            return managed;
         }
 
         Script install = environment.Create(
@@ -80,6 +86,23 @@ internal sealed class PythonSearch(Version newest)
 
         throw Failure(
             $"Check that pip can reach its index. Without a network, put the wheels into {environment.Wheels}. Or {ownPython}");
+    }
+
+    /// <summary>Any Python of a supported version, with or without the package, for building a bundle.</summary>
+    public string FindForBuild()
+    {
+        IEnumerable<string?> candidates = Environment.GetEnvironmentVariable(Setting) is { Length: > 0 } chosen
+            ? [Chosen(chosen)]
+            : Candidates(null);
+        foreach (string? candidate in candidates.Distinct())
+        {
+            if ((Probe(candidate)?.Executable ?? basePython) is { } python)
+            {
+                return python;
+            }
+        }
+
+        return ProbePythonOf(OnPath("uv"))?.Executable ?? basePython ?? throw Failure($"Install {Versions}, or uv, and put it on PATH.");
     }
 
     private static string InterpreterIn(string environment) =>
@@ -124,10 +147,28 @@ internal sealed class PythonSearch(Version newest)
         yield return environment?.Interpreter;
         yield return OnPath(Trust.IsWindows ? "python" : "python3");
         yield return OnPath(Trust.IsWindows ? "py" : "python");
-        for (int minor = OldestMinor; minor <= newest.Minor && basePython is null && !Trust.IsWindows; minor++)
+        for (int minor = OldestMinor; minor <= newest.Minor && basePython is null; minor++)
         {
-            yield return OnPath($"python3.{minor}");
+            // The registry is where py would look, and only this user and the administrators can write to it.
+            foreach (string? python in Trust.IsWindows ? Win32.RegisteredPythons(minor).Select(Named) : [OnPath($"python3.{minor}")])
+            {
+                yield return python;
+            }
         }
+    }
+
+    private string? Chosen(string python) => Path.GetFileName(python) == python ? OnPath(python) : Path.GetFullPath(python);
+
+    private (string Executable, string Library)? ProbePythonOf(string? uv)
+    {
+        // uv runs the nearest .venv to see whether that will do, and on Windows any user can make one at the top of a drive.
+        if (uv is null || !EnvironmentsAbove(Trust.SystemFolder).All(IsTrusted))
+        {
+            return null;
+        }
+
+        PythonSetup.Report("cntk-bridge: no suitable Python is installed, so uv is asked to fetch one");
+        return Probe(uv, PythonOfUv);
     }
 
     /// <summary>A relative path means another file in each working directory, so it is checked like a search result.</summary>
@@ -157,14 +198,14 @@ internal sealed class PythonSearch(Version newest)
     }
 
     /// <summary>Asks the interpreter itself, in a process of its own: a broken Python would kill this one.</summary>
-    private (string, string)? Probe(string? program, string options = "")
+    private (string Executable, string Library)? Probe(string? program, string options = "")
     {
         if (program is null)
         {
             return null;
         }
 
-        var probe = Script.Run("probe.py", program, options, [RequiredVersion, $"{newest.Minor}", $"{8 * IntPtr.Size}"]);
+        var probe = Script.Run("probe.py", program, options, [RequiredVersion, $"{newest.Minor}", Deployment.Processor]);
         if (probe.Output.Length >= 2)
         {
             string executable = probe.Output[probe.Output.Length - 2];

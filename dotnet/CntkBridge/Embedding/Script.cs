@@ -15,7 +15,7 @@ internal sealed class Script(bool succeeded, string[] output, string errors)
 
     /// <summary>The script goes to standard input and its arguments into the environment, so nothing needs quoting.</summary>
     /// <remarks>It never sees our working directory, where Python, pyenv, uv and pip would find modules and settings.</remarks>
-    public static Script Run(string name, string program, string options, string?[] arguments, TextWriter? progress = null)
+    public static Script Run(string name, string program, string options, string?[] arguments, Action<string>? progress = null)
     {
         var start = new ProcessStartInfo(program, $"{options} -X utf8 -")
         {
@@ -42,7 +42,7 @@ internal sealed class Script(bool succeeded, string[] output, string errors)
             while (process.StandardError.ReadLine() is { } line)
             {
                 errors.AppendLine(line);
-                progress?.WriteLine(line);
+                progress?.Invoke(line);
             }
 
             string[] output = process.StandardOutput.ReadToEnd().Split(['\r', '\n'], StringSplitOptions.RemoveEmptyEntries);

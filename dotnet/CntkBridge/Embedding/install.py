@@ -10,7 +10,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +17,8 @@ from pathlib import Path
 
 # CNTK's own package could read and write ONNX, so programs expect that.
 EXTRAS = "onnx"
+# The first argument says whether the program shows progress, and so wants a line for each package.
+VERBOSE, *PATHS = os.environ.get("CNTK_BRIDGE_SCRIPT_ARGUMENTS", "").split("\n")
 
 
 def gpu_extras(tool: Path | None) -> list[str]:
@@ -74,17 +75,19 @@ def locked(path: Path) -> Iterator[None]:
 
 def install(folder: Path, requirement: str, wheels: Path | None, uv: Path | None) -> Path | None:
     """Tries uv, which is quicker, and then pip, which alone reads the settings in pip.conf."""
-    environment = Path(tempfile.mkdtemp(prefix="env-", dir=folder))
+    environment = folder / f"env-{os.urandom(4).hex()}"
+    environment.mkdir()
     python = environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     offline = ["--no-index", "--find-links", wheels.as_uri()] if wheels else []
-    what = [*offline, requirement]
+    # Where the newest llvmlite has no wheel, as on an Intel Mac, an older one is better than a build.
+    what = [*([] if VERBOSE else ["--quiet"]), "--only-binary", ":all:", *offline, requirement]
     # This script may be running in the damaged environment that it has just removed.
     venv = [sys._base_executable, "-I", "-m", "venv", environment]
     if uv:
-        if run(*venv, "--without-pip") and run(uv, "pip", "install", "--quiet", "--python", python, *what):
+        if run(*venv, "--without-pip") and run(uv, "pip", "install", "--python", python, *what):
             return python
         say("uv failed, so pip is tried")
-    pip = [python, "-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input"]
+    pip = [python, "-IuXutf8", "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
     if run(*venv) and run(*pip, *what):
         return python
     shutil.rmtree(environment, ignore_errors=True)
@@ -115,13 +118,15 @@ def create(wheel: Path, wheels: Path | None, marker: Path, uv: Path | None, nvid
 def main(wheel: Path, wheels: Path | None, marker: Path, *tools: Path | None) -> None:
     os.umask(0o022)  # what others can write would not be trusted at the next start
     try:
-        marker.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # On Windows, 0o700 in an elevated process admits only administrators. The profile is private already.
+        marker.parent.mkdir(mode=0o777 if sys.platform == "win32" else 0o700, parents=True, exist_ok=True)
         with locked(marker.with_name("lock")):
             ready = Path(marker.read_text(encoding="utf-8")) if marker.exists() else None
             print(ready if ready and works(ready) else create(wheel, wheels, marker, *tools))
     except OSError as error:
-        sys.exit(f"cntk-bridge: {error}. Set CNTK_BRIDGE_ENVIRONMENTS to a folder that can be written.")
+        cause = f"{error.strerror}: '{error.filename}'" if error.filename else error
+        sys.exit(f"cntk-bridge: {cause}. Set CNTK_BRIDGE_ENVIRONMENTS to a folder that can be written.")
 
 
 if __name__ == "__main__":
-    main(*(Path(path) if path else None for path in os.environ["CNTK_BRIDGE_SCRIPT_ARGUMENTS"].split("\n")))
+    main(*(Path(path) if path else None for path in PATHS))

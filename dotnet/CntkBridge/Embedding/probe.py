@@ -9,14 +9,24 @@ import sys
 
 # An embedded interpreter does not search the working directory.
 sys.path[:] = filter(None, sys.path)
-needed, newest_minor, bits = os.environ["CNTK_BRIDGE_SCRIPT_ARGUMENTS"].split("\n")
+needed, newest_minor, processor = os.environ["CNTK_BRIDGE_SCRIPT_ARGUMENTS"].split("\n")
 if not (3, 11) <= sys.version_info[:2] <= (3, int(newest_minor)):
     sys.exit("it is Python {}.{}".format(*sys.version_info))
-if sys.maxsize != 2 ** (int(bits) - 1) - 1:
-    sys.exit("it cannot be loaded into this " + bits + "-bit process (both must be 64-bit)")
+if sys.maxsize < 2**32:
+    sys.exit("it is a 32-bit Python")
+if "free-threading" in sys.version:
+    sys.exit("it is a free-threaded Python, which pythonnet cannot embed")
+if "windowsapps" in sys.base_prefix.lower().split("\\"):
+    sys.exit("it is the Microsoft Store's Python, whose library other programs may not load")
 
 import sysconfig
 from importlib.machinery import PathFinder
+
+
+def own_processor() -> str:
+    """In .NET's words. Windows and macOS on Arm also run x64 programs, but one process cannot mix the two."""
+    name = sysconfig.get_platform() if sys.platform == "win32" else os.uname().machine
+    return {"win-amd64": "x64", "x86_64": "x64", "win-arm64": "arm64", "aarch64": "arm64"}.get(name, name)
 
 
 def installed_version() -> str:
@@ -47,6 +57,8 @@ def library() -> str:
     sys.exit(f"it has no shared library {paths[0]} (on Debian and Ubuntu, install libpython3-dev)")
 
 
+if processor in ("x64", "arm64") and own_processor() != processor:
+    sys.exit(f"it is for {own_processor()}, and this process is {processor}")
 print(sys.executable, library(), sep="\n")
 installed = installed_version()
 if installed != needed:

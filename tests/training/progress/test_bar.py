@@ -34,3 +34,13 @@ def test_closing_before_any_step_reads_no_loss():
     trainer = CountingTrainer(samples=0)
     ProgressBar(trainer, 10).Close()
     assert trainer.loss_reads == 0
+
+
+def test_a_program_without_standard_error_shows_nothing(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr", None)
+    trainer = CountingTrainer(samples=0)
+    bar = ProgressBar(trainer, 10)
+    trainer.samples = 10
+    bar.Update()
+    bar.Close()
+    assert capsys.readouterr().out == ""

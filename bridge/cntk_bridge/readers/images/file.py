@@ -204,7 +204,9 @@ class ImageFile(Deserializer):
 
     def _message(self, number: int, problem: object, verb: str = "cannot use") -> str:
         entry = self._entries[number]
-        image = repr(entry.path) if entry.path else "the image"
+        # Control characters stay escaped, but a Windows path is shown as it was written.
+        image = repr(entry.path).replace("\\\\", "\\") if entry.path else "the image"
+        problem = getattr(problem, "strerror", None) or problem
         return f"{self.name}, line {entry.line}: {verb} {image}: {problem}."
 
     def _decoded(self, number: int, data: bytes, standalone: bool) -> Pixels:

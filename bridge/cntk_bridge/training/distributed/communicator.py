@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from cntk_bridge.backends.cpu import threadpool
 from cntk_bridge.backends.settings import settings
+from cntk_bridge.files import error_text
 from cntk_bridge.values.arrays import ArrayData, real_numbers
 
 __all__ = ["MPICommunicator"]
@@ -147,7 +148,7 @@ class DistributedCommunicator:
             result = action()
         except Exception as error:
             kind = next((x for x in _ERRORS if isinstance(error, x)), RuntimeError)
-            self.all_gather((kind(f"Worker {self.rank}: {error}"), None), label)
+            self.all_gather((kind(f"Worker {self.rank}: {error_text(error)}"), None), label)
             raise
         outcomes: Sequence[tuple[Exception | None, T]] = self.all_gather((None, result), label)
         for failure, _ in outcomes:
@@ -221,8 +222,9 @@ def MPICommunicator() -> DistributedCommunicator:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
+        package = "impi-rt" if sys.platform == "win32" else "mpich"
         raise RuntimeError(
-            "Several workers need cntk-bridge[mpi] and an MPI library, which `pip install mpich` supplies. "
+            f"Several workers need cntk-bridge[mpi] and an MPI library, such as `pip install {package}`. "
             f"Loading them failed: {error}"
         ) from error
     communicator = DistributedCommunicator(MPI)

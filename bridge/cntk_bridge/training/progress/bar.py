@@ -26,7 +26,7 @@ class ProgressDisplay:
         self._initial = self._shown = done
         self.next_drawing = 0.0  # by time.monotonic
         self._bar = None
-        if sys.stderr.isatty():
+        if sys.stderr and sys.stderr.isatty():
             self._bar = tqdm(
                 total=total, initial=done, unit=self._unit, unit_scale=True, mininterval=0, miniters=1
             )
@@ -46,10 +46,10 @@ class ProgressDisplay:
 
     def say(self, line: str) -> None:
         """Print a line that stays, above the bar."""
-        if self._bar is None:
-            print(line, file=sys.stderr, flush=True)
-        else:
+        if self._bar is not None:
             self._bar.write(line, sys.stderr)
+        elif sys.stderr:  # a Windows program without a console has none
+            print(line, file=sys.stderr, flush=True)
 
     def close(self) -> None:
         if self._bar is not None:
