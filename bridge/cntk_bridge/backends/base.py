@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from cntk_bridge.backends.arenas import ArenaPool
 from cntk_bridge.backends.budget import BoundedCache
 from cntk_bridge.backends.executable import CompiledProgram, Executable
+from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir.canonical import canonical
 from cntk_bridge.compiler.ir.kernel import Schedule
 from cntk_bridge.compiler.ir.program import Program
@@ -54,7 +55,8 @@ class Backend(ABC):
         """
         form = canonical(program)
         target = self._target()
-        key = target, form.structure
+        # A profile needs to see its own compilation.
+        key = target, form.structure, origins.timed() and object()
         with self._programs_lock:
             compiled = self.programs.get(key)
         reused = compiled is not None
@@ -66,6 +68,7 @@ class Backend(ABC):
         keys = {x: form.array_keys[cast(int, x.key)] for x in compiled.schedule.resident}
         executable = compiled.instantiate(self.arenas, {x: resident(key) for x, key in keys.items()})
         executable.reused = reused
+        executable.host.callbacks = program.callbacks
         executable.weight_keys = {x: keys[x] for x in compiled.schedule.prepacked_from}
         return executable
 

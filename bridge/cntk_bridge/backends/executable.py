@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from cntk_bridge.backends.arenas import Arena, ArenaPool, Array
 from cntk_bridge.backends.budget import CODE_BYTES
+from cntk_bridge.backends.host import Host
 from cntk_bridge.compiler.ir.extents import Count, resolve
 from cntk_bridge.compiler.ir.kernel import Buffer, Kernel, Schedule
 from cntk_bridge.compiler.schedule.memory import capacity, plan_arena
@@ -66,6 +67,7 @@ class Executable(ABC, Generic[Binding]):
         self.resident = resident
         self.reused = False  # whether the program had been compiled before
         self.weight_keys: dict[Buffer, Hashable] = {}  # the caller's, for the arrays that are pre-packed
+        self.host = Host()
         self._arenas = arenas
         self._token = object()
         weakref.finalize(self, arenas.release, self._token).atexit = False

@@ -14,15 +14,20 @@ class Settings:
         self.epoch = 0
         # Whether a GPU must give the same bits on every run, as the CPU always does.
         self.deterministic = False
+        self.timing = 0  # while steps are being timed, the epoch in which that began
 
     @property
     def key(self) -> Hashable:
         """A program that was compiled under another key is out of date."""
-        return self.deterministic, threadpool.thread_count()
+        return self.deterministic, self.timing, threadpool.thread_count()
 
     def force_deterministic(self) -> None:
         self.deterministic = True
         self.epoch += 1
+
+    def set_timing(self, on: bool) -> None:
+        self.epoch += 1
+        self.timing = self.epoch if on else 0
 
     def set_thread_count(self, threads: int) -> None:
         threadpool.set_thread_count(threads)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from cntk_bridge.compiler.dag import postorder
+from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.extents import factor
 from cntk_bridge.compiler.ir.opcodes import Opcode
@@ -117,8 +118,9 @@ def gradients(objective: Tensor, targets: Sequence[Tensor], program: Program | N
         parts[program.definitions[node.attr.key]].append(back)
     for node in reversed(order):
         if node in live and node in parts and node.sources and node.op is not Opcode.DELAY:
-            rule = RULES[node.op]
-            for source, part in zip(node.sources, rule(found(node), node, *node.sources), strict=True):
+            given = RULES[node.op](found(node), node, *node.sources)
+            origins.differentiated(node, given)
+            for source, part in zip(node.sources, given, strict=True):
                 if part is not None and source in live:
                     parts[source].append(part)
     program.definitions.update((key, found(node)) for node, key in returning.items())

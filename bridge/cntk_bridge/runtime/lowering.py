@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 
+from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT32, DType
 from cntk_bridge.compiler.ir.extents import Shape, fixed, volume
@@ -92,6 +93,7 @@ class Lowered:
         tensors = (self._operand(op_context, context, op, var) for var in operands[len(later) :])
         results = op.lower(op_context, context, *later, *tensors)
         results = [results] if isinstance(results, Tensor) else results
+        origins.lowered(node, results)
         for var, signature, tensor in zip(node.outputs, op_context.outputs, results, strict=True):
             self._tensors[var] = tensor
             self._signatures[var] = signature

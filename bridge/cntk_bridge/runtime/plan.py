@@ -10,6 +10,7 @@ from typing import Any, cast
 from cntk_bridge.backends.base import Array
 from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler import debug
+from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir.kernel import Buffer
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.ops.lowering_context import BatchMetadata, Derived, LoweringContext
@@ -17,6 +18,7 @@ from cntk_bridge.runtime.aliasing import without_aliases
 from cntk_bridge.runtime.checks import ErrorRecords
 from cntk_bridge.runtime.fetching import Fetched
 from cntk_bridge.runtime.garbage import count_new_arrays
+from cntk_bridge.runtime.timing import attach_timer, with_origins
 from cntk_bridge.values.device import CPU, DeviceDescriptor
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.view import NDArrayView
@@ -32,6 +34,7 @@ class Plan:
     A run gives the arrays of `outputs`, then what each node of `carriers` leaves for the next one.
     """
 
+    @with_origins
     def __init__(
         self,
         context: LoweringContext,
@@ -51,6 +54,7 @@ class Plan:
         self._records = ErrorRecords(context) if context.checks else None
         # A whole training step gives the host nothing, so there is no reason for it to wait.
         self._reports_later = context.training and not context.accumulating and not outputs
+        origins.updating(program.updates)
         program = without_aliases(program)
         self._assumed = context.assumed
         self._counts = [cast(Derived, count.key) for count in program.counts]
@@ -76,6 +80,7 @@ class Plan:
         if device is not CPU:  # a GPU replays its whole graph
             program.prepackable.clear()
         self._executable = device.backend.compile(program, _flat)
+        attach_timer(self._executable, context.training)
         self._backend = device.backend
         self.nbytes = self._executable.nbytes
         self._prepacked_from = _storages(self._executable.weight_keys.values())

@@ -22,6 +22,7 @@ from cntk_bridge.runtime.fetching import fetch
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.plan import Plan
 from cntk_bridge.runtime.plan_cache import PlanCache, Request
+from cntk_bridge.runtime.timing import with_origins
 from cntk_bridge.values.device import CPU, DeviceDescriptor, checked_device
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.shape import INFERRED, NDShape
@@ -211,6 +212,7 @@ class Runner:
         self._keys = {}
         self._plans = PlanCache()
 
+    @with_origins
     def _plan(self, key: PlanKey, device: DeviceDescriptor, variant: Hashable) -> Plan:
         request = Request(key.fed, device, variant)
         if known := self._plans.find(request, key.metadata):

@@ -16,6 +16,7 @@ from cntk_bridge.backends.arenas import ArenaPool
 from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.backends.cpu import blas, indexing, matmul, threadpool, winograd
 from cntk_bridge.backends.cpu.codegen import generate_kernel, kernel_cost
+from cntk_bridge.backends.cpu.pausing import PausingJob, no_code
 from cntk_bridge.backends.cpu.portable import generate_portable
 from cntk_bridge.backends.cpu.prepacking import Prepacked
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
@@ -39,6 +40,7 @@ ROUTINES: dict[type[routines.Routine], Callable[[Call], Native]] = {
     routines.OccursOnce: indexing.occurs_once,
     routines.CountingSort: indexing.counting_sort,
     **dict.fromkeys(PORTABLE, generate_portable),
+    routines.HostCall: no_code,
     routines.Scan: indexing.next_time_step,
 }
 # Less work than this, a few microseconds, is not worth handing to another thread.
@@ -101,6 +103,7 @@ class _JobBinding(NamedTuple):
     job: threadpool.Job
     cells: Any  # the address of each buffer that is not fed
     arguments: NDArray[np.int64]
+    pausing: PausingJob | None  # runs `job`, if that pauses for the host
 
 
 class CpuExecutable(Executable[_JobBinding]):
@@ -149,7 +152,11 @@ class CpuExecutable(Executable[_JobBinding]):
             )
             for begin, end in pairwise((0, *self.schedule.prepacking_ends, len(phases)))
         )
-        return _JobBinding(rearranging, prepacking, job, cells, arguments)
+        pausing = None
+        if self.schedule.pauses:
+            memory = self.resident | {x: arena[offset:] for x, offset in offsets.items()}
+            pausing = PausingJob(job, self.schedule, self.host, addresses, memory)
+        return _JobBinding(rearranging, prepacking, job, cells, arguments, pausing)
 
     def _tables(
         self,
@@ -161,10 +168,13 @@ class CpuExecutable(Executable[_JobBinding]):
         """A job's tasks and phases. `starts` has the address of each step's arguments."""
         tasks: list[tuple[int, ...]] = []
         phases: list[tuple[int, ...]] = []
+        pauses = set(self.schedule.pauses)
 
         def add(parts: Sequence[_Part], shared: bool = False, flag: int = 0, back: int = 0) -> None:
             phases.append((len(tasks), len(tasks) + len(parts), shared, flag, back))
             tasks.extend((self.program.code[step].address, starts[step], i, n) for step, i, n in parts)
+            if parts[0][0] in pauses:
+                phases.append(threadpool.pause(len(phases) + 1))
 
         for phase in work:
             scans = {step: step.body for step in phase if isinstance(step, Call) and step.body}
@@ -200,6 +210,8 @@ class CpuExecutable(Executable[_JobBinding]):
     def _launch(
         self, binding: _JobBinding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
     ) -> list[Array]:
+        if binding.pausing:
+            self.host.check_idle()
         self._set_inputs(*scalars, *map(_address, map(_first_byte, arrays)))
         if self._blas_may_run_short:
             helpers = max(binding.rearranging.helpers, binding.prepacking.helpers, binding.job.helpers)
@@ -208,7 +220,10 @@ class CpuExecutable(Executable[_JobBinding]):
         if self._stamps is not None:
             self._prepacked.refresh(binding.rearranging, binding.prepacking, self._stamps)
             self._stamps = None
-        binding.job.run()
+        if binding.pausing:
+            binding.pausing.run(scalars, arrays)
+        else:
+            binding.job.run()
         return [*map(_copy, outputs)]
 
 

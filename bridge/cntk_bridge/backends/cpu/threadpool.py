@@ -6,6 +6,7 @@ between phases and for a moment after a run, then sleep; the caller never waits 
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import os
 import platform
@@ -29,6 +30,11 @@ from cntk_bridge.jit.llvm import Cell, LlvmFunction, Memory, Val
 _UNCLAIMED, _FINISHED, _TASKS, _RUNNING, _BOARD_WORDS = 0, 16, 32, 48, 64
 _IDLE_SPINS, _SPINS_PER_YIELD = 40_000, 1024
 _HUGE_PAGE = 2 << 20
+# A job's header has its tasks, its phases, their number, its scratch, its first phase, and where it ended.
+_FIRST_PHASE, _END = 4, 5
+# A pause is a phase that always goes this far beyond the phase after it, which ends the run.
+_PAUSED = 1 << 40
+_SET_FLAG = ctypes.c_int64(1)
 
 
 def _read(board: Memory, word: int) -> Val:
@@ -84,7 +90,7 @@ def _leader() -> Callable[[int, int], None]:
     with f.when(helped):
         Memory(board.at(_TASKS), PTR)[0] = tasks
         _write(board, _RUNNING, f.const(1, INT64))
-    current = f.cell(f.const(0, INT64))
+    current = f.cell(job[_FIRST_PHASE])
     with f.while_(lambda: current.get() < job[2]):
         phase = phases.offset(current.get() * 5)
         first = phase[0]
@@ -102,6 +108,7 @@ def _leader() -> Callable[[int, int], None]:
             _perform(tasks, number, scratch)
         again = Memory(Memory(phase.pointer, PTR)[3], INT64).load(0, 1, phase[3].ne(0))
         current.set(f.select(again.ne(0), phase[4], current.get() + 1))
+    job[_END] = current.get()
     with f.when(helped):
         _write(board, _RUNNING, f.const(0, INT64))
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(loader.load(f))
@@ -127,6 +134,11 @@ def aligned(size: int) -> np.ndarray:
     return raw[-raw.ctypes.data % unit :][:size]
 
 
+def pause(next_phase: int) -> tuple[int, ...]:
+    """A phase at which a run returns to its caller."""
+    return 0, 0, False, ctypes.addressof(_SET_FLAG), _PAUSED + next_phase
+
+
 class Job:
     """Tasks in phases, ready to run. `helpers` is how many other threads it can keep busy."""
 
@@ -137,11 +149,29 @@ class Job:
         self.helpers = min(widest, _pool.threads) - 1
         self._tables = np.array(tasks, np.int64), np.array(phases, np.int64), scratch
         self._header = np.array(
-            [x.ctypes.data for x in self._tables[:2]] + [len(phases), scratch.ctypes.data]
+            [x.ctypes.data for x in self._tables[:2]] + [len(phases), scratch.ctypes.data, 0, 0]
         )
         self._address = self._header.ctypes.data
         self._lead = _leader()
         self._trials = Autotuner()
+
+    def resumptions(self) -> list[int]:
+        """The phase after each pause."""
+        return [target - _PAUSED for *_, target in self._tables[1].tolist() if target > _PAUSED]
+
+    def resumed_at(self, phase: int) -> Job:
+        """The same job, beginning at that phase."""
+        job = copy.copy(self)
+        job._header = self._header.copy()
+        job._header[_FIRST_PHASE] = phase
+        job._address = job._header.ctypes.data
+        job._trials = Autotuner()
+        return job
+
+    def paused_before(self) -> int:
+        """The phase to resume the last run at, or 0 if that has finished."""
+        end: int = self._header.item(_END)
+        return end - _PAUSED if end > _PAUSED else 0
 
     def run(self) -> None:
         if self.helpers:

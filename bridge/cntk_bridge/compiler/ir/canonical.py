@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cntk_bridge.compiler.dag import postorder
+from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Shape
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.primitives import Delay
@@ -72,7 +73,7 @@ class _Renamer:
         if root not in self.done:
             for node in postorder([root], self._new_sources):
                 if node not in self.done:
-                    self.done[node] = self._renamed(node)
+                    self.done[node] = origins.replaced(node, self._renamed(node))
         return self.done[root]
 
     def _new_sources(self, node: Tensor) -> tuple[Tensor, ...]:

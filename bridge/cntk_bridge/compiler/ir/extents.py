@@ -62,7 +62,7 @@ def resolve(extent: Extent, counts: Mapping[Count, int]) -> int:
     if not isinstance(extent, Dim):
         return extent
     count = extent.count
-    if count.among:
+    if count.among and count not in counts:  # a paused run can supply one that has been found
         return min(count.most, sum(resolve(part, counts) for part in count.among)) * extent.factor
     return counts[count] * extent.factor
 

@@ -250,6 +250,8 @@ class Schedule:
     scalars: list[Buffer]  # the counts, then the program's scalars
     fed: list[Buffer]
     outputs: list[tuple[Buffer, Shape]]
+    # The steps after which a run pauses for the host, in order. Each is alone in its phase.
+    pauses: list[Kernel | Call] = field(default_factory=list)
 
     @cached_property
     def steps(self) -> list[Kernel | Call]:

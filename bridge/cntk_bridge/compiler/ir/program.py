@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from cntk_bridge.compiler.dag import postorder
+from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir.extents import Count
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.tensor import Tensor, nodes, with_sources
@@ -29,6 +31,8 @@ class Program:
     prepackable: set[Tensor] = field(default_factory=set)
     # An updated array of error records. Unless all its new elements are -inf, no other update is made.
     errors: Tensor | None = None
+    # What performs each host call, by its slot. Programs that differ only in these share their code.
+    callbacks: list[Callable[..., Any]] = field(default_factory=list)
 
     def inputs_of(self, node: Tensor) -> tuple[Tensor, ...]:
         """A node's sources and, for a delay, its definition."""
@@ -46,7 +50,7 @@ def rewrite(program: Program, *rules: Callable[[Tensor], Tensor]) -> Program:
     for node in program.nodes():
         done[node] = with_sources(node, (done[source] for source in node.sources))
         for rule in rules:
-            done[node] = rule(done[node])
+            done[node] = origins.replaced(node, rule(done[node]))
     return replace(
         program,
         outputs=[done[x] for x in program.outputs],

@@ -151,6 +151,13 @@ class TopGains(Routine):
     """For each group, the gain of its top-ranked sample as a share of its highest gain."""
 
 
+@dataclass(frozen=True)
+class HostCall(Routine):
+    """Code outside the program, which may raise. The run pauses for it, and updates nothing before it."""
+
+    slot: int  # its place among the program's callbacks
+
+
 @dataclass(frozen=True, eq=False)
 class ScanBody:
     """What a scan runs for each time step.

@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from cntk_bridge.compiler.dag import postorder
+from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir.dtypes import DType
 from cntk_bridge.compiler.ir.extents import Extent, Shape, volume
 from cntk_bridge.compiler.ir.opcodes import Opcode
@@ -112,8 +113,8 @@ def with_sources(node: Tensor, sources: Iterable[Tensor]) -> Tensor:
     if sources == node.sources:
         return node
     if node.op is Opcode.RESHAPE:
-        return reshape(sources[0], node.shape)
-    return Tensor(node.op, sources, node.shape, node.dtype, node.attr)
+        return origins.replaced(node, reshape(sources[0], node.shape))
+    return origins.replaced(node, Tensor(node.op, sources, node.shape, node.dtype, node.attr))
 
 
 def const(value: float, shape: Shape, dtype: DType) -> Tensor:

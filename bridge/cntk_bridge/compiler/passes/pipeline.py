@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from cntk_bridge.compiler import debug
+from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT32
 from cntk_bridge.compiler.ir.opcodes import Opcode
@@ -27,6 +28,7 @@ def optimize(program: Program, target: Target) -> Program:
     if debug.verifying:
         verify(program, "lowering")
     for run_pass in _PASSES:
+        origins.updating(program.updates)
         program = run_pass(program, target)
         if debug.verifying:
             verify(program, run_pass.__name__, final=run_pass is _PASSES[-1])

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from cntk_bridge.compiler.dag import components, postorder
+from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT32
 from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Shape, factor
@@ -230,7 +231,7 @@ class _ScanBuilder:
             return reshape(sources[0], shape)
         if node.op is Opcode.CUSTOM_CALL:
             attr = replace(attr, extras=tuple((self._narrowed(s), dtype) for s, dtype in attr.extras))
-        return Tensor(node.op, tuple(sources), shape, node.dtype, attr)
+        return origins.replaced(node, Tensor(node.op, tuple(sources), shape, node.dtype, attr))
 
     def _step(self, node: Tensor) -> Tensor:
         """A node of the cycle, for the rows of one time step."""

@@ -8,6 +8,7 @@ from enum import IntEnum
 
 from cntk_bridge.compiler.ir.extents import Dim
 from cntk_bridge.compiler.ir.kernel import Buffer, Call
+from cntk_bridge.compiler.schedule.pauses import calls_host
 from cntk_bridge.compiler.schedule.stages import Stage
 
 Step = Stage | Call
@@ -98,4 +99,9 @@ def link_steps(steps: list[Step]) -> dict[Step, dict[Step, Link]]:
                     links[later][earlier] = max(
                         _link(writer, step), links[later].get(earlier, Link.SAME_ELEMENT)
                     )
+    host_calls = dict.fromkeys(filter(calls_host, steps), Link.ACROSS_ROWS)
+    for step in steps if host_calls else ():
+        # A host call may raise, and then nothing must have been updated.
+        if writes(step)[0].kind == "array":
+            links[step].update(host_calls)
     return links

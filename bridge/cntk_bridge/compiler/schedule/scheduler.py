@@ -17,6 +17,7 @@ from cntk_bridge.compiler.passes.pipeline import optimize
 from cntk_bridge.compiler.schedule.dependencies import Step, reads, untangle, writes
 from cntk_bridge.compiler.schedule.fusion import fuse
 from cntk_bridge.compiler.schedule.inlining import Inliner
+from cntk_bridge.compiler.schedule.pauses import calls_host, isolate_pauses, pausing_steps
 from cntk_bridge.compiler.schedule.stages import StageBuilder
 from cntk_bridge.compiler.target import Target
 
@@ -44,9 +45,11 @@ def schedule(program: Program, target: Target) -> Schedule:
         kept = (x for step in own if step in prepacking for x in writes(step) if x in read_later)
         prepacked.update((x, layouts.get(x)) for x in kept)
         read_later = read_later | {x for step in own for x in reads(step)}
+    fused[-1] = isolate_pauses(fused[-1])
     phases = [phase for group_phases in fused for phase in group_phases]
     ends = len(fused[0]), len(fused[0]) + len(fused[1])
     result = Schedule(phases, ends, prepacked, program.counts, scalars, fed, lowering.outputs)
+    result.pauses = pausing_steps(fused[-1])
     debug.show("ir", lambda: program_text(optimized))
     debug.show("schedule", lambda: schedule_text(result))
     return result
@@ -60,7 +63,7 @@ def _prepacking_steps(steps: list[Step], weights: set[Buffer]) -> set[Step]:
     for written, group in groupby(steps, writes):  # A buffer may take several stages.
         writers = list(group)
         needed = {x for step in writers for x in reads(step)}
-        if needed <= known and all(x.kind == "temporary" for x in written):
+        if needed <= known and all(x.kind == "temporary" for x in written) and not calls_host(writers[0]):
             found.update(writers)
             known.update(written)
     return found
@@ -89,7 +92,7 @@ def _repeat(scan: Call[Scan], target: Target) -> Repeat:
     body = scan.routine.body
     lowering = StageBuilder(optimize(body.program, target))
     offset, rows = (lowering.inline.buffer(p.scalar(count)) for count in (body.offset, body.rows))
-    repeat = Repeat(fuse(_steps(lowering, target), (), target), offset, rows)
+    repeat = Repeat(isolate_pauses(fuse(_steps(lowering, target), (), target)), offset, rows)
     for buffer in (x for step in repeat.steps for x in step.buffers):
         match buffer.kind, buffer.key:
             case _, Count() as count if buffer not in (offset, rows):

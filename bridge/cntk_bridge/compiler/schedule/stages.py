@@ -8,6 +8,7 @@ from functools import cached_property
 from math import inf, prod
 
 from cntk_bridge.compiler.ir import expr as e
+from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT32, INT64
 from cntk_bridge.compiler.ir.expr import Expr
@@ -121,6 +122,7 @@ class StageBuilder:
             errors = self.inline.buffer(program.errors)
             self.updates = [x if x.store.buffer is errors else x.guarded(guard) for x in self.updates]
         self.outputs = [(self.inline.buffer(x), x.shape) for x in outputs]
+        origins.staged(self.inline.buffers, stored, program.updates)
 
     def _compute(self, node: Tensor, buffer: Buffer) -> Sequence[Stage | Call]:
         if node.op is Opcode.CUSTOM_CALL:
