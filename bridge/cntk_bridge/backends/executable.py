@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
@@ -106,7 +106,7 @@ class Executable(ABC, Generic[Binding]):
 
     def _select(self, arena: Arena, bound: _Bindings[Binding], counts: Sequence[float]) -> _Bindings[Binding]:
         exact = dict(zip(self.schedule.counts, map(int, counts), strict=True))
-        key = tuple(map(capacity, exact.values()))
+        key = self._capacities(tuple(exact.values()), bound.known)
         bound.counts = None
         if key not in bound.known:
             offsets, size = self.program.arena_layout(key)
@@ -132,6 +132,10 @@ class Executable(ABC, Generic[Binding]):
         bound.counts = counts
         arena.bound[self._token] = bound
         return bound
+
+    def _capacities(self, counts: tuple[int, ...], bound: Collection[tuple[int, ...]]) -> tuple[int, ...]:
+        """The capacities to run these counts at, given those that are bound already."""
+        return tuple(map(capacity, counts))
 
     def _make_room(self, capacities: dict[Count, int]) -> bool:
         """Make room for these capacities in the executable's own memory, and say whether that has moved."""

@@ -72,10 +72,16 @@ def _links(layout: Layout, shift: int) -> Numbers:
 
 
 def _time_major_order(layout: Layout) -> Numbers:
-    """All samples in the order of their time steps."""
-    # NumPy sorts 16-bit numbers in linear time.
-    positions = layout.positions.astype(np.uint16) if layout.steps <= 1 << 16 else layout.positions
-    return positions.argsort(kind="stable").astype(np.int32)
+    """All samples by time step, and within one by the length of their sequence, longest first.
+
+    So a sequence has the same row in each of its time steps.
+    """
+    ranks = (-layout.lengths).argsort(kind="stable").argsort()
+    counts = np.bincount(layout.positions)
+    places = (counts.cumsum() - counts)[layout.positions] + ranks.repeat(layout.lengths)
+    order = np.empty(layout.samples, np.int32)
+    order[places] = np.arange(layout.samples)
+    return order
 
 
 def _time_step_capacity(layout: Layout) -> int:

@@ -146,6 +146,7 @@ def delay(
     `links` are the row that each row reads, or -1, and the row that reads each row, or -1.
     `time_steps` are a list of all rows and two tables of (offset in that list, count), padded with zeros to
     a `memory.capacity`. The first puts each row after the one it reads; the second is the first reversed.
+    A row and the one that it reads have the same place within their time steps.
     """
     return Tensor(Opcode.DELAY, (*links, *time_steps), shape, dtype, what)
 

@@ -15,7 +15,7 @@ from cntk_bridge.compiler.ir.primitives import materialize_once
 from cntk_bridge.compiler.ir.program import Program, rewrite
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, reshape
 from cntk_bridge.compiler.ir.verifier import verify
-from cntk_bridge.compiler.passes import matmul
+from cntk_bridge.compiler.passes import gpu, matmul
 from cntk_bridge.compiler.passes.in_place import update_in_place
 from cntk_bridge.compiler.passes.row_update_fusion import fuse_row_updates
 from cntk_bridge.compiler.passes.scans import close_loops, read_in_loops
@@ -56,12 +56,12 @@ def _update_in_place(program: Program, target: Target) -> Program:
 
 def _choose_algorithms(program: Program, target: Target) -> Program:
     on_cpu = [matmul.winograd, matmul.generated_matmul, matmul.split_k]
-    ways = on_cpu if target.generates_matmul else [matmul.implicit_gemm]
+    ways = on_cpu if target.generates_matmul else gpu.algorithms(target)
     return rewrite(program, partial(lower_scatter, target), *ways)
 
 
 def _split_reductions(program: Program, target: Target) -> Program:
-    return rewrite(program, split_reduction)
+    return rewrite(program, split_reduction if target.generates_matmul else gpu.split_reduction)
 
 
 _PASSES: tuple[Callable[[Program, Target], Program], ...] = (
