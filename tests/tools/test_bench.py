@@ -15,7 +15,7 @@ from tools.bench.tables import markdown
 from tools.bench.text_to_vectors import SPEECHES
 from tools.bench.workers.job import Job
 from tools.bench.workload import Sizes
-from tools.bench.workloads import all_workloads, glove, sequences
+from tools.bench.workloads import MAIN, all_workloads, glove, sequences
 from tools.workspace import ROOT
 
 WORKLOADS = all_workloads()
@@ -93,7 +93,10 @@ def test_a_readers_result_is_the_sum_of_each_sequences_product():
 
 def test_a_seed_draws_other_sizes_and_repeats_them():
     standard, first, again, second = (
-        [each.summary for each in (all_workloads(seed) | readings.all_readings(seed, SPEECHES)).values()]
+        [
+            each.summary
+            for each in (all_workloads(seed, MAIN) | readings.all_readings(seed, SPEECHES)).values()
+        ]
         for seed in (None, 1, 1, 2)
     )
     assert first == again
@@ -131,7 +134,11 @@ def test_only_a_peer_whose_losses_agree_is_timed():
     assert "| glove | 1.00 | failed | failed | no time | 3.00 |" in text
     assert "| 3.00 |  |\n" in text
     assert "The slower variant dense: 5.00 ms." in text
-    for note in ("wrong: its results are [2.01,", "broken: it exited with status 3", "missing: needs --cntk"):
+    for note in (
+        "wrong: from step 0, its results are [2.01,",
+        "broken: it exited with status 3",
+        "missing: needs --cntk",
+    ):
         assert note in text
 
 

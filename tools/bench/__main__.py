@@ -13,26 +13,32 @@ from pathlib import Path
 
 import psutil
 
-from tools.bench import steps
+from tools.bench import changes, soak, steps
 from tools.bench.contenders import Contender, ours_in_csharp, ours_in_python, peers, reading_peers
 from tools.bench.dividing import subdivisions, workers
 from tools.bench.readings import all_readings, scaling_readings
 from tools.bench.report import Report
 from tools.bench.results import Results, Row
+from tools.bench.series import all_series
 from tools.bench.tables import markdown
 from tools.bench.text_to_vectors import SPEECHES, text_to_vectors
-from tools.bench.workloads import all_workloads
+from tools.bench.workloads import MAIN, all_workloads
 
-TABLE = [*all_workloads(), "start-up", *all_readings(None, SPEECHES)]
+TABLE = [*all_workloads(None, MAIN), "start-up", *all_readings(None, SPEECHES)]
+# More rows for the same table. A family runs when it is named, or when a pattern fits its rows.
+FAMILIES = {"changing": [*all_workloads(None, ["changing"]), *all_series(None)]}
+ROWS = [*TABLE, *(name for rows in FAMILIES.values() for name in rows)]
 # Some of these take minutes, so they run only when named. All but the first print tables of their own.
 EXTRAS = ["ctf-scaling", "boundary", "memory", "text-to-vectors", "session", "subdivisions", "workers"]
-PACKAGES = ("cupy", "jaxlib", "llvmlite", "numpy", "torch")
+EXTRAS += soak.COUNTS
+PACKAGES = ("cupy", "jaxlib", "llvmlite", "numpy", "onnxruntime", "openvino", "torch")
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", help=f"names or patterns out of {', '.join(TABLE)} (all), or {', '.join(EXTRAS)}")
+    choices = ", ".join([*ROWS, *FAMILIES, *EXTRAS])
+    add("names", nargs="*", help=f"names, or patterns of rows, out of {choices} (the main table)")
     add("--device", choices=["cpu", "gpu"], help="where to run (the GPU if there is one)")
     add(
         "--only", action="append", metavar="TEXT", help="only contenders with TEXT in their names; repeatable"
@@ -44,20 +50,23 @@ def parse_options() -> argparse.Namespace:
     add("--results", type=Path, metavar="FILE", help="keep the raw results here, merged with those it holds")
     add("--show", action="store_true", help="measure nothing, and show what --results holds")
     add("--chart", type=Path, metavar="FILE", help="draw the results, as SVG or PNG")
-    add("--memory-steps", type=int, default=100_000, metavar="N", help="steps for memory (%(default)s)")
+    add("--count", "--memory-steps", type=int, metavar="N", help="the steps of memory and of each soak")
     add("--corpus", type=Path, default=SPEECHES, help="the text whose words are counted (the sample's)")
     add("--cntk", type=shlex.split, default=[], metavar="COMMAND", help="runs a script with real CNTK 2.7")
     add("--stanford", type=Path, metavar="FOLDER", help="holds the four programs of Stanford's GloVe")
     options = parser.parse_args()
-    patterns = options.names or ["*"]
-    options.names = [name for name in TABLE if any(fnmatch(name, pattern) for pattern in patterns)]
+    patterns = [row for name in options.names or TABLE for row in FAMILIES.get(name, [name])]
+    options.names = [name for name in ROWS if any(fnmatch(name, pattern) for pattern in patterns)]
     options.names += [name for name in EXTRAS if name in patterns]
     if unknown := [
         pattern for pattern in patterns if not any(fnmatch(name, pattern) for name in options.names)
     ]:
-        parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join(TABLE + EXTRAS)}")
-    if min(options.seconds, options.limit, options.memory_steps) <= 0 or (options.seed or 0) < 0:
-        parser.error("--seconds, --limit and --memory-steps must be above 0, and --seed at least 0")
+        parser.error(f"unknown: {', '.join(unknown)}. Choose from {choices}")
+    if (
+        min(options.seconds, options.limit, 1 if options.count is None else options.count) <= 0
+        or (options.seed or 0) < 0
+    ):
+        parser.error("--seconds, --limit and --count must be above 0, and --seed at least 0")
     if options.show and not options.results:
         parser.error("--show needs --results")
     for path in filter(None, (options.results, options.chart)):
@@ -110,6 +119,7 @@ def chosen_contenders(options: argparse.Namespace) -> tuple[list[Contender], lis
 def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, Row]]:
     """Yield the main table's rows as they finish. The extras print theirs."""
     workloads, readings = all_workloads(options.seed), all_readings(options.seed, options.corpus)
+    series = all_series(options.seed)
     device, (contenders, readers) = options.device, chosen_contenders(options)
     method = steps.Method(ours_in_python(), device, options.seconds, options.limit)
     reading_method = replace(method, reference=ours_in_python("reading"))
@@ -118,7 +128,14 @@ def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, 
             for workload in ("glove", "resnet20"):
                 yield from steps.start_up(workloads[workload], contenders, device)
         elif name == "memory":
-            steps.memory(report, workloads["glove"], ours_in_csharp(), device, options.memory_steps)
+            steps.memory(report, workloads["glove"], ours_in_csharp(), device, options.count or 100_000)
+        elif name in soak.COUNTS:
+            ours = [each for each in contenders if each.is_ours]
+            soak.soak(report, name, ours, device, options.seed, options.count)
+        elif name in series:
+            yield from changes.new_graphs(series[name], contenders, method)
+        elif cold := [how for start, how in changes.MEASUREMENTS.items() if name.startswith(start)]:
+            yield from cold[0](workloads[name], contenders, method)
         elif name == "boundary":
             from tools.bench.boundary import boundary  # the others keep the package out of this process
 

@@ -16,6 +16,7 @@ from typing import IO, Any
 import platformdirs
 import psutil
 
+from tools.bench.results import OURS
 from tools.bench.workload import Workload
 from tools.workspace import ROOT
 from tools.workspace.sdk import Sdk
@@ -51,6 +52,10 @@ class Contender:
     applies: Callable[[Any], bool] = lambda _: True  # to a Workload or a Reading
 
     @property
+    def is_ours(self) -> bool:
+        return self.name.startswith(OURS)
+
+    @property
     def environment(self) -> dict[str, str]:
         return {**os.environ, **self.settings}
 
@@ -68,7 +73,16 @@ def ours_in_python(module: str = "ours") -> Contender:
 def peers(device: str, cntk_python: Sequence[str]) -> list[Contender]:
     def library(family: str, package: str, *options: str) -> Contender:
         absent = "" if find_spec(package) else f"{package} is not installed"
-        return Contender(family, _worker(f"with_{package}"), options, PEER_SETTINGS, absent, family)
+        worker = _worker(f"with_{package}")
+        return Contender(
+            family, worker, options, PEER_SETTINGS, absent, family, lambda work: bool(work.formula)
+        )
+
+    def evaluator(family: str, package: str) -> Contender:
+        def applies(work: Workload) -> bool:  # Neither has a convolution in double.
+            return work.task == "evaluate" and work.sizes.dtype == "float32"
+
+        return replace(library(family, package), applies=applies)
 
     def variant(peer: Contender, option: str, applies: Callable[[Workload], bool]) -> Contender:
         return replace(peer, name=f"{peer.name}, {option}", options=[*peer.options, option], applies=applies)
@@ -92,6 +106,8 @@ def peers(device: str, cntk_python: Sequence[str]) -> list[Contender]:
         *torch,
         *(map(in_graph, torch) if device == "gpu" else ()),
         library("JAX, jit", "jax"),
+        evaluator("ONNX Runtime", "onnxruntime"),
+        *([evaluator("OpenVINO", "openvino")] if device == "cpu" else ()),
     ]
 
 

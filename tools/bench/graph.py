@@ -1,15 +1,18 @@
 """A recorded CNTK graph with its data, so that Python, C# and real CNTK all build the same one."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+FREE = -3  # NDShape.FreeDimension
+
 
 class Argument(NamedTuple):
     """An argument that each API spells in its own way. Plain numbers, flags and lists need no wrapping."""
 
-    kind: str  # node, axis, axes, shape, pooling or value
+    kind: str  # node, axis, nodes, axes, shape, pooling or value
     value: Any
 
 
@@ -29,6 +32,14 @@ class Graph:
         """
         self.data[name] = batches
         return self._add("input", name, shape=shape, sample_shape=batches.shape[:1:-1], kind=kind)
+
+    def free_input(self, name: str, shape: list[int], sample_shapes: list[list[int]], count: int) -> Argument:
+        """Add an input with free dimensions, and a batch of `count` samples for each of `sample_shapes`.
+
+        The batches share their numbers: each is the start of one array.
+        """
+        self.data[name] = self.random.random(count * max(map(math.prod, sample_shapes)), np.float32) - 0.5
+        return self._add("input", name, shape=shape, sample_shapes=sample_shapes, kind="dense")
 
     def parameter(self, name: str, shape: list[int], scale: float, centre: float = 0) -> Argument:
         """Add a parameter that starts uniform within `scale` of `centre`."""
@@ -56,6 +67,14 @@ class Graph:
 
 def axis(number: int) -> Argument:
     return Argument("axis", number)
+
+
+def axes(*numbers: int) -> Argument:
+    return Argument("axes", numbers)
+
+
+def nodes(*operands: Argument) -> Argument:
+    return Argument("nodes", [operand.value for operand in operands])
 
 
 def shape(*sizes: int) -> Argument:

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from tools.bench.graph import Argument, Graph, shape
+from tools.bench.graph import Argument, Graph, axes, axis, nodes, shape
 
 
 class GraphLayers:
     """Each layer makes its parameters, under names that the other workers look them up by."""
 
-    def __init__(self, graph: Graph, batch_size: int) -> None:
-        self.g = graph
-        self._batch_size = batch_size
+    def __init__(self, graph: Graph, gain: float = 1) -> None:
+        """A kernel starts with a variance of `gain` over its fan-in. With 2, a signal survives many ReLUs."""
+        self.g, self._gain = graph, gain
         self.sigmoid, self.relu, self.add = graph.Sigmoid, graph.ReLU, graph.Plus
         self.cross_entropy = graph.CrossEntropyWithSoftmax
 
@@ -26,13 +26,16 @@ class GraphLayers:
         return g.Plus(g.Times(weights, x), g.parameter(f"{name}_bias", [outputs], 0.1))
 
     def convolution(
-        self, name: str, x: Argument, side: int, inputs: int, maps: int, width: int, stride: int, bias: bool
+        self, name: str, x: Argument, inputs: int, maps: int, width: int, stride: int, bias: bool
     ) -> Argument:
-        """A padded convolution whose result is `side` pixels wide."""
-        g, fan_in = self.g, width * width * inputs
-        kernel = g.parameter(f"{name}_kernel", [width, width, inputs, maps], math.sqrt(3 / fan_in))
+        """A padded convolution. Up to a stride of 2, CNTK places the windows as the other libraries do."""
+        g, kernel = self.g, self._kernel(name, width, width, inputs, maps)
         y = g.Convolution(kernel, x, shape(stride, stride, inputs), [True], [width > 1, width > 1, False])
         return g.Plus(y, g.parameter(f"{name}_bias", [1, 1, maps], 0.1)) if bias else y
+
+    def _kernel(self, name: str, *sizes: int) -> Argument:
+        scale = math.sqrt(3 * self._gain / math.prod(sizes[:-1]))
+        return self.g.parameter(f"{name}_kernel", list(sizes), scale)
 
     def normalise(self, name: str, x: Argument, maps: int) -> Argument:
         g = self.g
@@ -40,21 +43,43 @@ class GraphLayers:
         running = g.constant([maps], 0), g.constant([maps], 1), g.constant([], 0)
         return g.BatchNormalization(x, *learnt, *running, True, 5000.0, 0.0, 1e-5)
 
-    def max_pool(self, x: Argument) -> Argument:
-        return self.g.Pooling(x, Argument("pooling", "Max"), shape(2, 2), shape(2, 2))
+    def max_pool(self, x: Argument, width: int = 2) -> Argument:
+        """Pool with a stride of 2. A window of 3 is padded."""
+        padding = [width > 2, width > 2, False]
+        return self.g.Pooling(x, Argument("pooling", "Max"), shape(width, width), shape(2, 2), padding)
 
-    def average(self, x: Argument, side: int, maps: int) -> Argument:
-        return self.flatten(self.g.Pooling(x, Argument("pooling", "Average"), shape(side, side)), maps)
+    def average_pool(self, x: Argument) -> Argument:
+        return self.g.Pooling(x, Argument("pooling", "Average"), shape(2, 2), shape(2, 2))
+
+    def average(self, x: Argument, side: int | None, maps: int) -> Argument:
+        """The mean of each map over an image `side` pixels wide, or of any size."""
+        if side:
+            return self.flatten(self.g.Pooling(x, Argument("pooling", "Average"), shape(side, side)), maps)
+        return self.flatten(self.g.ReduceMean(x, axes(0, 1)), maps)
+
+    def concatenate(self, first: Argument, second: Argument) -> Argument:
+        return self.g.Splice(nodes(first, second), axis(2))
 
     def flatten(self, x: Argument, size: int) -> Argument:
         return self.g.Reshape(x, shape(size))
+
+    def embed(self, tokens: Argument, words: int, width: int) -> Argument:
+        return self.g.Times(self.g.parameter("embedding", [width, words], 1), tokens)
+
+    def text_convolution(self, name: str, x: Argument, inputs: int, maps: int, width: int) -> Argument:
+        """A padded convolution along a sequence, and each map's maximum."""
+        g, kernel = self.g, self._kernel(name, width, inputs, maps)
+        dilation, reduction_rank, groups, workspace, sequential = shape(1), 1, 1, 0, True
+        options = dilation, reduction_rank, groups, workspace, sequential
+        y = g.Convolution(kernel, x, shape(1, inputs), [True], [True, False], *options)
+        return g.SequenceReduceMax(g.Plus(y, g.parameter(f"{name}_bias", [maps], 0.1)))
 
     def last_lstm_state(
         self, tokens: Argument, words: int, width: int, units: int, by_gate: bool
     ) -> Argument:
         """Embed tokens and run an LSTM. `by_gate` gives each gate its own products, as if hand-built."""
         g, scale = self.g, 1 / math.sqrt(units)
-        x = g.Times(g.parameter("embedding", [width, words], 1), tokens)
+        x = self.embed(tokens, words, width)
         last_h, last_c = g.PlaceholderVariable(shape(units)), g.PlaceholderVariable(shape(units))
 
         def project(rows: int, part: str) -> Argument:
@@ -66,9 +91,7 @@ class GraphLayers:
             gates = [project(units, f".{k}") for k in range(4)]
         else:
             together = project(4 * units, "")
-            gates = [
-                g.Slice(together, Argument("axes", [0]), [k * units], [(k + 1) * units]) for k in range(4)
-            ]
+            gates = [g.Slice(together, axes(0), [k * units], [(k + 1) * units]) for k in range(4)]
         enter, keep, candidate, show = gates
         c = g.Plus(
             g.ElementTimes(g.Sigmoid(keep), last_c), g.ElementTimes(g.Sigmoid(enter), g.Tanh(candidate))

@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +25,7 @@ class Outcome:
 class Row:
     summary: str
     outcomes: dict[str, Outcome] = field(default_factory=dict)
+    baseline: str = ""  # the row that each contender's figures are also compared with
 
     def times(self) -> dict[str, float]:
         """Return the median of each family's fastest variant."""
@@ -59,7 +60,7 @@ class Results:
             results = cls(saved["machine"], saved["seed"])
             for name, row in saved["rows"].items():
                 outcomes = {who: Outcome(**outcome) for who, outcome in row["outcomes"].items()}
-                results.rows[name] = Row(row["summary"], outcomes)
+                results.rows[name] = Row(row["summary"], outcomes, row.get("baseline", ""))
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} does not hold results of this benchmark: {error!r}") from error
         return results
@@ -70,5 +71,5 @@ class Results:
     def merge(self, name: str, row: Row) -> None:
         """Take a row's new outcomes. Its other contenders keep theirs, unless the workload has changed."""
         if (old := self.rows.get(name)) and old.summary == row.summary:
-            row = Row(row.summary, old.outcomes | row.outcomes)
+            row = replace(row, outcomes=old.outcomes | row.outcomes)
         self.rows[name] = row

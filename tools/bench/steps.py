@@ -17,7 +17,8 @@ import psutil
 from tools.bench.contenders import Contender, TooSlowError, Worker, WorkerError, started
 from tools.bench.readings import Reading
 from tools.bench.report import Report
-from tools.bench.results import OURS, Outcome, Row
+from tools.bench.results import Outcome, Row
+from tools.bench.series import Series
 from tools.bench.workload import Workload
 
 RUNS = 5
@@ -38,34 +39,31 @@ class Method:
 
 
 @contextmanager
-def job_folder(workload: Workload | Reading) -> Iterator[tuple[Path, Any]]:
+def job_folder(workload: Workload | Reading | Series) -> Iterator[tuple[Path, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder), workload.write_job(Path(folder))
 
 
 def step_times(workload: Workload, contenders: Sequence[Contender], method: Method) -> Row:
-    computes = workload.task in ("train", "evaluate")
-    if not computes:  # the array libraries have no graph to build or keep
-        contenders = [each for each in contenders if each.name.startswith((OURS, "CNTK"))]
+    computes = workload.task not in ("build", "save", "load")
     with job_folder(workload) as (job, _):
         summary = workload.summary + ", double" * (workload.sizes.dtype == "float64")
         measure = _checked_timer(job, method, workload.tolerance, CHECKED_BATCHES, computes)
-        return Row(summary, _outcomes(workload.name, _suited(workload, contenders), measure))
+        return Row(summary, outcomes(workload.name, suited(workload, contenders), measure))
 
 
 def sweep_times(reading: Reading, contenders: Sequence[Contender], method: Method) -> Row:
     with job_folder(reading) as (job, _):
         # Stanford's memory is in the programs that its worker starts.
         measure = _checked_timer(job, method, reading.tolerance, [0], reading.kind != "words")
-        suited = [each for each in contenders if each.applies(reading)]
-        return Row(reading.summary, outcomes=_outcomes(reading.name, suited, measure))
+        chosen = [each for each in contenders if each.applies(reading)]
+        return Row(reading.summary, outcomes(reading.name, chosen, measure))
 
 
 def _checked_timer(
     job: Path, method: Method, tolerance: float, batches: Sequence[int], peak: bool
 ) -> Measure:
     """Times a contender, once its results on some batches agree with the reference's."""
-    tolerance = max(tolerance, TF32_TOLERANCE if method.device == "gpu" else 0)
     expected: list[float] = []
 
     def measure(contender: Contender, outcome: Outcome) -> None:
@@ -73,20 +71,35 @@ def _checked_timer(
             with started(method.reference, job, method.device) as worker:
                 expected.extend(_results(worker, batches, None))
         with started(contender, job, method.device) as worker:
-            results = _results(worker, batches, None if contender.name.startswith(OURS) else method.limit)
+            results = _results(worker, batches, None if contender.is_ours else method.limit)
             expected[:] = expected or results
-            if not np.allclose(results, expected, rtol=tolerance, atol=0):
-                raise WorkerError(f"its results are {results}, and ours are {expected}")
-            process = psutil.Process(worker.pid)
-            before = _cpu_seconds(process)
-            psutil.cpu_percent()  # the next reading is an average from now
-            start = time.perf_counter()
-            outcome.seconds = _seconds_per_step(worker, method.seconds)
-            own = 100 * (_cpu_seconds(process) - before) / (time.perf_counter() - start) / psutil.cpu_count()
-            outcome.other_load = max(psutil.cpu_percent() - own, 0)
+            check(results, expected, tolerance, method.device)
+            with other_load(worker, outcome):
+                outcome.seconds = _seconds_per_step(worker, method.seconds)
             outcome.peak_bytes = worker.peak_bytes() if peak else None
 
     return measure
+
+
+def check(results: Sequence[float], expected: Sequence[float], tolerance: float, device: str) -> None:
+    tolerance = max(tolerance, TF32_TOLERANCE if device == "gpu" else 0)
+    if not (close := np.isclose(results, expected, rtol=tolerance, atol=0)).all():
+        shown = slice(first := close.argmin(), first + len(CHECKED_BATCHES))
+        raise WorkerError(
+            f"from step {first}, its results are {[*results[shown]]}, and ours {[*expected[shown]]}"
+        )
+
+
+@contextmanager
+def other_load(worker: Worker, outcome: Outcome) -> Iterator[None]:
+    """Note how much of the CPU other processes use meanwhile."""
+    process = psutil.Process(worker.pid)
+    before = _cpu_seconds(process)
+    psutil.cpu_percent()  # the next reading is an average from now
+    start = time.perf_counter()
+    yield
+    own = 100 * (_cpu_seconds(process) - before) / (time.perf_counter() - start) / psutil.cpu_count()
+    outcome.other_load = max(psutil.cpu_percent() - own, 0)
 
 
 def _cpu_seconds(process: psutil.Process) -> float:
@@ -95,32 +108,31 @@ def _cpu_seconds(process: psutil.Process) -> float:
     return times.user + times.system + times.children_user + times.children_system
 
 
-def _suited(workload: Workload, contenders: Sequence[Contender]) -> list[Contender]:
+def suited(workload: Workload, contenders: Sequence[Contender]) -> list[Contender]:
     return [
         replace(each, absent=each.absent or workload.beyond.get(each.name, ""))
         for each in contenders
-        if each.applies(workload)
+        if each.applies(workload) and (each.is_ours or each.name.startswith(workload.peers))
     ]
 
 
-def _outcomes(title: str, contenders: Sequence[Contender], measure: Measure) -> dict[str, Outcome]:
+def outcomes(title: str, contenders: Sequence[Contender], measure: Measure) -> dict[str, Outcome]:
     """Measure each contender. A failure is noted, and the run goes on."""
-    outcomes = {}
+    found = {}
     for contender in contenders:
-        outcome = outcomes[contender.name] = Outcome(
-            contender.family or contender.name, note=contender.absent
-        )
+        outcome = found[contender.name] = Outcome(contender.family or contender.name, note=contender.absent)
         start, details = time.perf_counter(), ""
         try:
             if not contender.absent:
                 measure(contender, outcome)
         except (WorkerError, OSError) as error:
+            outcome.seconds, outcome.peak_bytes = [], None
             outcome.note, _, details = str(error).partition("\n")
             outcome.failed = not isinstance(error, TooSlowError)
         result = outcome.note or f"{statistics.median(outcome.seconds) * 1e3:,.3f} ms"
         spent = time.perf_counter() - start
         print(f"{title}, {contender.name}: {result} (took {spent:.0f} s)\n{details}".strip(), file=sys.stderr)
-    return outcomes
+    return found
 
 
 def _results(worker: Worker, batches: Sequence[int], limit: float | None) -> list[float]:
@@ -152,14 +164,12 @@ def start_up(workload: Workload, contenders: Sequence[Contender], device: str) -
             outcome.seconds = [time.perf_counter() - start]
 
     # Of the peers, only those that compile nothing: the others would take minutes.
-    chosen = [
-        each for each in contenders if each.name.startswith(OURS) or each.name in ("CNTK", "PyTorch, eager")
-    ]
+    chosen = [each for each in contenders if each.is_ours or each.name in ("CNTK", "PyTorch, eager")]
     with job_folder(workload) as (job, _):
         for state in ("empty", "full"):
             name = f"first-step-{workload.name}-{state}-cache"
             summary = f"from process start to the first finished `{workload.name}` step, one run"
-            yield name, Row(summary, outcomes=_outcomes(name, _suited(workload, chosen), measure))
+            yield name, Row(summary, outcomes=outcomes(name, suited(workload, chosen), measure))
 
 
 def memory(report: Report, workload: Workload, contender: Contender, device: str, steps: int) -> None:

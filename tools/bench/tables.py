@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from tools.bench.report import heading, line
+from tools.bench.report import heading, line, milliseconds
 from tools.bench.results import OURS, Results, Row, advantage
 
 BUSY = 10  # the percentage of other load that earns a warning
@@ -11,7 +11,8 @@ BUSY = 10  # the percentage of other load that earns a warning
 
 def markdown(results: Results) -> str:
     seed = "" if results.seed is None else f" Sizes drawn from seed {results.seed}."
-    return "\n".join([results.machine + seed, *_times(results), *_memory(results), *_notes(results)])
+    sections = _times, _memory, _over_baselines, _notes
+    return "\n".join([results.machine + seed, *(text for section in sections for text in section(results))])
 
 
 def families(results: Results) -> list[str]:
@@ -26,7 +27,7 @@ def _times(results: Results) -> Iterator[str]:
     yield heading(["", *columns, "best peer / ours", "CNTK / ours"])
     for name, row in results.rows.items():
         times = row.times()
-        cells = [_milliseconds(times[family]) if family in times else _gap(row, family) for family in columns]
+        cells = [milliseconds(times[family]) if family in times else _gap(row, family) for family in columns]
         yield line([name, *cells, _ratio(advantage(times)), _ratio(advantage(times, "CNTK"))])
 
 
@@ -41,11 +42,24 @@ def _memory(results: Results) -> Iterator[str]:
             yield line([name, *cells, _ratio(advantage(peaks, "PyTorch"))])
 
 
+def _over_baselines(results: Results) -> Iterator[str]:
+    rows = {name: row for name, row in results.rows.items() if row.baseline in results.rows}
+    if rows:
+        columns = families(results)
+        yield "\n### Changing sizes\n\nEach contender over itself on a size that does not change.\n"
+        yield heading(["", *columns])
+        for name, row in rows.items():
+            what, figures_of = ("peak memory", Row.peaks) if row.peaks() else ("time", Row.times)
+            figures, baselines = figures_of(row), figures_of(results.rows[row.baseline])
+            ratios = {family: figures[family] / baselines[family] for family in figures.keys() & baselines}
+            yield line([f"{name} / {row.baseline}, {what}", *(_ratio(ratios.get(each)) for each in columns)])
+
+
 def _notes(results: Results) -> Iterator[str]:
     yield "\n### Workloads\n"
     for name, row in results.rows.items():
         notes = [f"{who}: {each.note}." for who, each in row.outcomes.items() if each.note]
-        notes += [f"{who}: {_milliseconds(seconds)} ms." for who, seconds in _beaten_variants(row)]
+        notes += [f"{who}: {milliseconds(seconds)} ms." for who, seconds in _beaten_variants(row)]
         if busy := [who for who, each in row.outcomes.items() if each.other_load > BUSY]:
             notes.append(f"**Timed on a busy machine**: {'; '.join(busy)}.")
         yield " ".join([f"- `{name}`: {row.summary}.", *notes])
@@ -61,10 +75,6 @@ def _beaten_variants(row: Row) -> Iterator[tuple[str, float]]:
 def _gap(row: Row, family: str) -> str:
     tried = [each for each in row.outcomes.values() if each.family == family]
     return "failed" if any(each.failed for each in tried) else "no time" if tried else ""
-
-
-def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:,.0f}" if seconds >= 0.0995 else f"{seconds * 1e3:#.3g}"
 
 
 def _ratio(value: float | None) -> str:

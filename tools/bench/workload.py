@@ -11,23 +11,31 @@ import numpy as np
 
 from tools.bench.graph import Graph
 
-BATCHES = 32
+# The last three make a new Function from the model and evaluate it.
+TASKS = ("train", "evaluate", "build", "save", "load", "clone", "reload", "rebuild")
+EVALUATORS = ("CNTK", "ONNX Runtime", "OpenVINO")
 
 
 class Sizes:
     """The standard sizes of one workload or, given a seed, others that nobody has tuned for."""
 
-    def __init__(self, name: str, seed: int | None) -> None:
+    def __init__(self, name: str, seed: int | None, may_be_double: bool = True) -> None:
         self.seed = seed
         self.fresh = seed is not None
-        self._random = np.random.default_rng([seed or 0, zlib.crc32(name.encode())])
-        self.dtype = "float64" if self.fresh and self._random.random() < 1 / 3 else "float32"
+        self.random = np.random.default_rng([seed or 0, zlib.crc32(name.encode())])
+        self.dtype = "float64" if self.fresh and may_be_double and self.random.random() < 1 / 3 else "float32"
 
     def __call__(self, *standard: int) -> list[int]:
         """Return the sizes as they are, or an odd number near each."""
         if not self.fresh:
             return list(standard)
-        return [int(size * self._random.uniform(0.6, 1.3)) | 1 for size in standard]
+        return [int(size * self.random.uniform(0.6, 1.3)) | 1 for size in standard]
+
+    def multiples(self, step: int, *standard: int) -> list[int]:
+        """Return the sizes as they are, or a multiple of `step` near each."""
+        if not self.fresh:
+            return list(standard)
+        return [max(round(size * self.random.uniform(0.7, 1.2) / step), 1) * step for size in standard]
 
     def indices(self, random: np.random.Generator, count: int, shape: tuple[int, ...]) -> np.ndarray:
         return zipf(random, count, shape) if self.fresh else random.integers(count, size=shape)
@@ -51,20 +59,22 @@ class Workload:
     # Records the CNTK graph, given the shape (batches, batch size) of an input's data.
     # It returns the loss, or the model's output if the task is not to train.
     build: Callable[[Graph, tuple[int, int]], object]
-    # The same result for the array libraries, from their layers and a batch.
-    formula: Callable[[Any, Sequence[Any]], Any]
-    task: str = "train"  # or evaluate, build, save, load
+    # The same result for the array libraries, from their layers and a batch. They sit out if there is none.
+    formula: Callable[[Any, Sequence[Any]], Any] | None
+    task: str = "train"  # one of TASKS
     learner: str = "sgd"  # or adam
     # What the model has, which decides the peers' variants: lookups, images, statistics, recurrence.
     traits: frozenset[str] = frozenset()
     tolerance: float = 1e-4
     # The contenders that cannot run it, and why.
     beyond: Mapping[str, str] = field(default_factory=dict)
+    peers: tuple[str, ...] = ("",)  # how the names of those that take part begin
+    batches: int = 32
 
     def write_job(self, folder: Path) -> Graph:
         """Write job.json, and a file of raw numbers for each parameter and input."""
         graph = Graph(np.random.default_rng(self.sizes.seed or 0))
-        self.build(graph, (BATCHES, self.batch_size))
+        self.build(graph, (self.batches, self.batch_size))
         for name, values in graph.data.items():
             values.astype(self.sizes.dtype, copy=False).tofile(folder / name)
         job = {key: getattr(self, key) for key in ("name", "task", "learner", "rate", "batch_size")}

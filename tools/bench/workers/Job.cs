@@ -39,7 +39,9 @@ internal sealed class Job<T>
             built[name] = make();
         }
 
-        return built[nodes[^1].Name].ToFunction();
+        Function model = built[nodes[^1].Name].ToFunction();
+        built.Clear();
+        return model;
     }
 
     private static int[] Integers(JsonElement list) => [.. list.EnumerateArray().Select(item => item.GetInt32())];
@@ -51,7 +53,9 @@ internal sealed class Job<T>
         {
             case "input":
                 string kind = node.GetProperty("kind").GetString()!;
-                Feeds[name] = Feed(name, Integers(node.GetProperty("sample_shape")), kind == "tokens" ? shape[0] : null);
+                Feeds[name] = node.TryGetProperty("sample_shapes", out var shapes)
+                    ? FreeFeed(name, [.. shapes.EnumerateArray().Select(Integers)])
+                    : Feed(name, Integers(node.GetProperty("sample_shape")), kind == "tokens" ? shape[0] : null);
                 Axis[]? axes = kind == "sequence label" ? [Axis.DefaultBatchAxis()] : null;
                 return () => Variable.InputVariable(shape, Type, name, axes, kind == "tokens");
             case "parameter" when Size(shape) > Piece:
@@ -107,6 +111,16 @@ internal sealed class Job<T>
         return number => Value.CreateBatchOfSequences<T>(words, tokens[number % tokens.Length], device);
     }
 
+    private Func<int, Value> FreeFeed(string name, int[][] sampleShapes)
+    {
+        T[] numbers = Read(name, sampleShapes.Max(Size) * batchSize)[0];
+        return number =>
+        {
+            int[] shape = sampleShapes[number % sampleShapes.Length];
+            return Value.CreateBatch(shape, numbers, 0, Size(shape) * batchSize, device);
+        };
+    }
+
     private static int Size(int[] shape) => shape.Aggregate(1, (product, size) => product * size);
 
     /// <summary>Reads a file as arrays of one length.</summary>
@@ -150,6 +164,12 @@ internal sealed class Job<T>
         {
             string name = value.GetString()!;
             return type == typeof(Variable) ? () => built[name] : null;
+        }
+
+        if (argument[0].GetString() == "nodes")
+        {
+            string[] names = value.Deserialize<string[]>()!;
+            return type == typeof(VariableVector) ? () => new VariableVector(Array.ConvertAll(names, name => built[name])) : null;
         }
 
         object given = (argument[0].GetString(), value.ValueKind) switch

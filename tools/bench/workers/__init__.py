@@ -5,4 +5,7 @@ A request is a line "FIRST COUNT": do the job's task for COUNT batches, starting
 round, then wait for the device. The answer is a line "done SECONDS RESULT". The result is the last step's
 loss per sample in training, and otherwise the `checksum` of the model's output. reading.py describes the
 readers' steps and results.
+
+If the task is "series", step N has a job of its own in the subfolder N. Reading that job is not timed;
+building its graph and getting its first result are.
 """

@@ -32,7 +32,7 @@ class JaxLayers:
         return x @ self.weights[f"{name}_weights"] + self.weights[f"{name}_bias"]
 
     def convolution(
-        self, name: str, x: Array, side: int, inputs: int, maps: int, width: int, stride: int, bias: bool
+        self, name: str, x: Array, inputs: int, maps: int, width: int, stride: int, bias: bool
     ) -> Array:
         kernel, padding = self.weights[f"{name}_kernel"], [(width // 2, width // 2)] * 2
         layouts = "NHWC", "HWIO", "NHWC"

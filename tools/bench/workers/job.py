@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +30,14 @@ class Job:
         self.parameters = [node for node in self.nodes if node["op"] == "parameter"]
         self.model_path = str(self._folder / "saved.model")
 
-    def data(self, node: dict) -> np.ndarray:
+    def data(self, node: dict) -> Any:
         """Return a parameter's starting value in C order, or an input's batches, one to a row."""
         values = np.fromfile(str(self._folder / node["name"]), self.dtype)
         if node["op"] == "parameter":
             return values.reshape(node["shape"][::-1])
+        if "sample_shapes" in node:
+            shapes = ([self.batch_size, *shape[::-1]] for shape in node["sample_shapes"])
+            return [values[: np.prod(shape)].reshape(shape) for shape in shapes]
         return values.reshape(-1, self.batch_size, *node["sample_shape"][::-1])
 
     def weights(self) -> dict:
@@ -49,13 +52,19 @@ class Job:
             parts.setdefault(node["name"].split(".")[0], []).append(value)
         return {name: np.concatenate(each, -1) if each[1:] else each[0] for name, each in parts.items()}
 
-    def array_batches(self, index_type: type) -> list:
-        """Return every batch as the array libraries take it. Padded tokens come with their last steps."""
+    def array_batches(self, index_type: type, trimmed: bool = False) -> list:
+        """Return every batch as the array libraries take it.
+
+        Tokens come with their last steps. They are padded to one length, unless `trimmed` to each batch's.
+        """
         streams = []
         for node in self.inputs:
             data = self.data(node)
             if node["kind"] == "tokens":
-                streams += [data.clip(0).astype(index_type), (data >= 0).sum(-1, dtype=index_type) - 1]
+                tokens, last = data.clip(0).astype(index_type), (data >= 0).sum(-1, dtype=index_type) - 1
+                if trimmed:
+                    tokens = [tokens[n, :, : last[n].max() + 1].copy() for n in range(len(tokens))]
+                streams += [tokens, last]
             elif node["kind"] == "dense":
                 streams.append(data)
             else:
@@ -82,12 +91,18 @@ def checksum(output: np.ndarray) -> float:
     return float(np.mean(flat * (1 + np.arange(flat.size) % 7)))
 
 
-def serve(batches: list, step: Callable, wait: Callable, result: Callable = float) -> None:
-    """Answer requests until input ends. `wait` gets what the last step returned; `result` is not timed."""
+def requests() -> Iterator:
+    """Yield the range of step numbers that each request asks for, until input ends."""
     for request in sys.stdin:
         first, count = map(int, request.split())
+        yield range(first, first + count)
+
+
+def serve(batches: list, step: Callable, wait: Callable, result: Callable = float) -> None:
+    """Answer requests until input ends. `wait` gets what the last step returned; `result` is not timed."""
+    for numbers in requests():
         start = time.perf_counter()
-        for number in range(first, first + count):
+        for number in numbers:
             last = step(batches[number % len(batches)])
         last = wait(last)
         print("done", time.perf_counter() - start, result(last), flush=True)

@@ -15,13 +15,14 @@ from cntk_bridge import (
     Function,
     NDArrayView,
     Parameter,
+    ParameterCloningMethod,
     PoolingType,
     TrainingParameterScheduleDouble,
     Value,
     Variable,
 )
 from tools.bench.workers.job import ADAM_MOMENTA, Job
-from tools.bench.workers.replay import Replayer
+from tools.bench.workers.replay import Replayer, main
 
 ARGUMENTS = {"axis": Axis, "axes": lambda axes: [*map(Axis, axes)], "pooling": PoolingType.__getitem__}
 
@@ -59,7 +60,7 @@ class Ours(Replayer):
         def value(node: dict, data: Any) -> Value:
             if node["kind"] == "tokens":
                 return Value.CreateBatchOfSequences(node["shape"][0], data, device, dataType=self.data_type)
-            return Value.CreateBatch(node["sample_shape"], data, device)
+            return Value.CreateBatch(node.get("sample_shape") or data.shape[:0:-1], data, device)
 
         return lambda batch: {x: value(node, data) for (x, node), data in zip(inputs, batch, strict=True)}
 
@@ -92,6 +93,9 @@ class Ours(Replayer):
     def load(self) -> Function:
         return Function.Load(self.job.model_path, self.device)
 
+    def clone(self, model: Function) -> Function:
+        return model.Clone(ParameterCloningMethod.Share)
+
 
 if __name__ == "__main__":
-    Ours(*sys.argv[1:]).serve()
+    main(Ours, *sys.argv[1:])

@@ -15,12 +15,18 @@ from cntk import cntk_py
 from cntk.internal import map_if_possible
 
 from .job import ADAM_MOMENTA, Job
-from .replay import Replayer
+from .replay import Replayer, main
 
-RENAMED = {"TransposeTimes": "times_transpose", "SequenceLast": "last"}
+RENAMED = {
+    "TransposeTimes": "times_transpose",
+    "SequenceFirst": "first",
+    "SequenceLast": "last",
+    "SequenceUnpack": "unpack",
+}
 ARGUMENTS = {
     "axis": cntk_py.Axis,
     "axes": lambda axes: [cntk_py.Axis(axis) for axis in axes],
+    "nodes": lambda operands: [operand.output for operand in operands],
     "shape": lambda shape: tuple(shape[::-1]),
     "pooling": {"Max": cntk.MAX_POOLING, "Average": cntk.AVG_POOLING}.get,
 }
@@ -72,6 +78,8 @@ class RealCntk(Replayer):
             if variable.is_sparse:
                 return lambda data: one_hots(shape, data, [], device, False)
             # The view borrows the array.
+            if cntk.FreeDimension in shape:
+                return lambda data: cntk_py.Value(cntk_py.NDArrayView(data, device, False, True))
             return lambda data: cntk_py.Value(
                 cntk_py.NDArrayView(data.reshape(-1, *shape), device, False, True)
             )
@@ -108,6 +116,9 @@ class RealCntk(Replayer):
     def load(self) -> Any:
         return cntk.load_model(self.job.model_path, self.device)
 
+    def clone(self, model: Any) -> Any:
+        return model.clone(cntk.CloneMethod.share)
+
 
 if __name__ == "__main__":
-    RealCntk(*sys.argv[1:]).serve()
+    main(RealCntk, *sys.argv[1:])

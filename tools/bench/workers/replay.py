@@ -1,10 +1,12 @@
 """What the workers for this project and for real CNTK share. It keeps to Python 3.6."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from .job import Job, checksum, finished, serve
+from .job import Job, checksum, description_in, finished, requests, serve
 
 
 class Replayer(ABC):
@@ -41,13 +43,21 @@ class Replayer(ABC):
     @abstractmethod
     def load(self) -> Any: ...
 
+    @abstractmethod
+    def clone(self, model: Any) -> Any:
+        """Return a clone that shares the parameters."""
+
     def build(self, read: Callable) -> Any:
         built = {}
+
+        def argument(kind: str, value: Any) -> Any:
+            if kind == "node":
+                return built[value]
+            return self.argument(kind, [built[name] for name in value] if kind == "nodes" else value)
+
         for node in self.job.nodes:
             if "arguments" in node:
-                given = node["arguments"]
-                arguments = [built[x] if kind == "node" else self.argument(kind, x) for kind, x in given]
-                last = self.call(node["op"], arguments)
+                last = self.call(node["op"], [argument(*given) for given in node["arguments"]])
             elif node["op"] == "close":
                 replacements = {built[old]: built[new] for old, new in node["replacements"].items()}
                 last = self.close_loop(built[node["root"]], replacements)
@@ -56,6 +66,21 @@ class Replayer(ABC):
             built[node["name"]] = last
         return last
 
+    def builder(self) -> Callable:
+        """Read the starting values, and return a function that builds the model from them."""
+        values = {node["name"]: self.job.data(node) for node in self.job.parameters}
+        return lambda: self.build(lambda node: values[node["name"]])
+
+    def first_result(self) -> tuple:
+        """Build the model and do its task once. Return the seconds that both took, and the result."""
+        build, start = self.builder(), time.perf_counter()
+        if self.job.task == "train":
+            step, wait = self.training(build())
+            loss = wait(step(self.batches[0]))
+            return time.perf_counter() - start, loss
+        output = self.evaluation(build())(self.batches[0])
+        return time.perf_counter() - start, checksum(output)
+
     def serve(self) -> None:
         job, batches = self.job, self.batches
         model = self.build(job.data)
@@ -63,15 +88,34 @@ class Replayer(ABC):
         def score(model: Any) -> float:
             return checksum(self.evaluation(model)(batches[0]))
 
+        def serve_new(make: Callable) -> None:
+            serve(batches, lambda batch: self.evaluation(make())(batch), finished, checksum)
+
         if job.task == "train":
             serve(batches, *self.training(model))
         elif job.task == "evaluate":
             serve(batches, self.evaluation(model), finished, checksum)
         elif job.task == "build":
-            values = {node["name"]: job.data(node) for node in job.parameters}
-            serve(batches, lambda _: self.build(lambda node: values[node["name"]]), finished, score)
+            build = self.builder()
+            serve(batches, lambda _: build(), finished, score)
         elif job.task == "save":
             serve(batches, lambda _: self.save(model), finished, lambda _: score(self.load()))
-        else:
+        elif job.task == "load":
             self.save(model)
             serve(batches, lambda _: self.load(), finished, score)
+        elif job.task == "clone":
+            serve_new(lambda: self.clone(model))
+        elif job.task == "reload":
+            self.save(model)
+            serve_new(self.load)
+        else:
+            serve_new(self.builder())
+
+
+def main(replayer: Callable, folder: str, *options: str) -> None:
+    if description_in(folder)["task"] != "series":
+        replayer(folder, *options).serve()
+        return
+    for numbers in requests():
+        steps = [replayer(str(Path(folder, str(number))), *options).first_result() for number in numbers]
+        print("done", sum(seconds for seconds, _ in steps), steps[-1][1], flush=True)

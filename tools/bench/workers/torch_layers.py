@@ -39,7 +39,7 @@ class Model(nn.Module):
         return torch.addmm(getattr(self, f"{name}_bias"), x, getattr(self, f"{name}_weights"))
 
     def convolution(
-        self, name: str, x: Tensor, side: int, inputs: int, maps: int, width: int, stride: int, bias: bool
+        self, name: str, x: Tensor, inputs: int, maps: int, width: int, stride: int, bias: bool
     ) -> Tensor:
         biases = getattr(self, f"{name}_bias") if bias else None
         return functional.conv2d(x, getattr(self, f"{name}_kernel"), biases, stride, width // 2)
@@ -50,14 +50,27 @@ class Model(nn.Module):
         ]
         return functional.batch_norm(x, *parts, self.training)
 
-    def max_pool(self, x: Tensor) -> Tensor:
-        return functional.max_pool2d(x, 2)
+    def max_pool(self, x: Tensor, width: int = 2) -> Tensor:
+        return functional.max_pool2d(x, width, 2, (width - 1) // 2)
 
-    def average(self, x: Tensor, side: int, maps: int) -> Tensor:
+    def average_pool(self, x: Tensor) -> Tensor:
+        return functional.avg_pool2d(x, 2)
+
+    def concatenate(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.cat([first, second], 1)
+
+    def average(self, x: Tensor, side: int | None, maps: int) -> Tensor:
         return functional.adaptive_avg_pool2d(x, 1).flatten(1)
 
     def flatten(self, x: Tensor, size: int) -> Tensor:
         return x.flatten(1)
+
+    def embed(self, tokens: Tensor, words: int, width: int) -> Tensor:
+        return functional.embedding(tokens, self.embedding)
+
+    def text_convolution(self, name: str, x: Tensor, inputs: int, maps: int, width: int) -> Tensor:
+        kernel, bias = getattr(self, f"{name}_kernel"), getattr(self, f"{name}_bias")
+        return functional.conv1d(x.transpose(1, 2), kernel, bias, padding=width // 2).amax(-1)
 
     def last_lstm_state(self, batch: tuple, words: int, width: int, units: int, by_gate: bool) -> Tensor:
         # Padded, because a packed sequence leaves oneDNN's fused kernel and cannot be in a CUDA graph.

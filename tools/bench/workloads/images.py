@@ -1,6 +1,6 @@
 """Classifiers of images: an MLP, a small CNN and CIFAR's ResNet-20, trained and evaluated."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from tools.bench.graph import Graph
 from tools.bench.layers import GraphLayers
+from tools.bench.networks import Network, normalised
 from tools.bench.workload import Sizes, Workload
 
 CLASSES = 10
-Network = Callable[[Any, Any], Any]  # from layers and a batch of images to the classes' scores
 
 
 def classifier(
@@ -21,10 +21,10 @@ def classifier(
 
     def scores(g: Graph, batches: tuple[int, int]) -> Any:
         images = g.input("image", image, g.random.random((*batches, *image[::-1]), np.float32) - 0.5)
-        return network(GraphLayers(g, batches[1]), images)
+        return network(GraphLayers(g), images)
 
     def build(g: Graph, batches: tuple[int, int]) -> Any:
-        net = GraphLayers(g, batches[1])
+        net = GraphLayers(g)
         return net.cross_entropy(scores(g, batches), net.labels(CLASSES, batches))
 
     def loss(net: Any, inputs: Sequence) -> Any:
@@ -61,8 +61,8 @@ def cnn(sizes: Sizes) -> Iterator[Workload]:
     flat = (side // 4) ** 2 * second
 
     def network(net: Any, x: Any) -> Any:
-        x = net.max_pool(net.relu(net.convolution("first", x, side, 1, first, 3, 1, True)))
-        x = net.max_pool(net.relu(net.convolution("second", x, side // 2, first, second, 3, 1, True)))
+        x = net.max_pool(net.relu(net.convolution("first", x, 1, first, 3, 1, True)))
+        x = net.max_pool(net.relu(net.convolution("second", x, first, second, 3, 1, True)))
         return net.dense("output", net.flatten(x, flat), flat, CLASSES)
 
     summary = f"{side}x{side}, 3x3 convolutions to {first} and {second} maps, each with max pooling"
@@ -72,18 +72,15 @@ def cnn(sizes: Sizes) -> Iterator[Workload]:
 def resnet20(sizes: Sizes) -> Iterator[Workload]:
     side, *widths = sizes(32, 16, 32, 64)
 
-    def layer(net: Any, name: str, x: Any, side: int, inputs: int, maps: int, width: int, stride: int) -> Any:
-        return net.normalise(name, net.convolution(name, x, side, inputs, maps, width, stride, False), maps)
-
     def network(net: Any, x: Any) -> Any:
         now, inputs = side, widths[0]
-        x = net.relu(layer(net, "stem", x, now, 3, inputs, 3, 1))
+        x = net.relu(normalised(net, "stem", x, 3, inputs, 3, 1))
         for block in range(9):
             name, maps, stride = f"block{block}", widths[block // 3], 2 if block in (3, 6) else 1
             now = (now + stride - 1) // stride
-            y = net.relu(layer(net, f"{name}a", x, now, inputs, maps, 3, stride))
-            y = layer(net, f"{name}b", y, now, maps, maps, 3, 1)
-            shortcut = layer(net, f"{name}c", x, now, inputs, maps, 1, 2) if stride == 2 else x
+            y = net.relu(normalised(net, f"{name}a", x, inputs, maps, 3, stride))
+            y = normalised(net, f"{name}b", y, maps, maps, 3, 1)
+            shortcut = normalised(net, f"{name}c", x, inputs, maps, 1, 2) if stride == 2 else x
             x, inputs = net.relu(net.add(y, shortcut)), maps
         return net.dense("output", net.average(x, now, inputs), inputs, CLASSES)
 
@@ -97,7 +94,7 @@ def workloads(seed: int | None) -> Iterator[Workload]:
     training, single, many = resnet20(Sizes("resnet20", seed))
     yield from (training, single, many)
     for task in ("build", "save", "load"):
-        yield replace(single, name=f"{task}-resnet20", task=task)
+        yield replace(single, name=f"{task}-resnet20", task=task, peers=("CNTK",))
     _, wide, _ = mlp(Sizes("wide-mlp", seed), 32_000)
     for task in ("save", "load"):
-        yield replace(wide, name=f"{task}-wide-mlp", task=task)
+        yield replace(wide, name=f"{task}-wide-mlp", task=task, peers=("CNTK",))

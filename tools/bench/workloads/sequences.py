@@ -33,7 +33,7 @@ def lstm(name: str, seed: int | None, hand_built: bool, *standard: int) -> Workl
         tokens = sizes.indices(g.random, words, (*batches, longest))
         if ragged:
             tokens[np.arange(longest) >= ragged_lengths(g.random, longest, samples, batches)[..., None]] = -1
-        net = GraphLayers(g, batches[1])
+        net = GraphLayers(g)
         scores = network(net, g.input("tokens", [words], tokens, "tokens"))
         return net.cross_entropy(scores, net.labels(CLASSES, batches, "sequence label"))
 
