@@ -23,7 +23,10 @@ Handlers = Sequence[tuple[int, Callable[[int, FrameType | None], object]]]
 
 # Each signal adds 20 ns to every step, so those that Python cannot handle and real-time ones are left out.
 _FATAL = {"SIGKILL", "SIGSTOP", "SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS", "SIGSTKFLT"}
-_SIGNALS = [int(x) for x in signal.Signals if x.name not in _FATAL and not x.name.startswith("SIGRT")]
+# Windows' CTRL_C_EVENT and CTRL_BREAK_EVENT can only be sent.
+_SIGNALS = [
+    int(x) for x in signal.Signals if x.name not in _FATAL and not x.name.startswith(("SIGRT", "CTRL_"))
+]
 
 
 def uninterrupted(action: Action) -> Action:
