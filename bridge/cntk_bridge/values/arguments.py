@@ -51,6 +51,8 @@ _SCALARS: dict[Any, _Constraint] = {
 
 def _constraint(annotation: Any) -> _Constraint:
     origin, parts = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if hasattr(origin, "__value__"):  # an alias made by `type`, as NDArray is from NumPy 2.5 on
+        return _constraint(origin.__value__)
     if origin in (typing.Union, types.UnionType):
         options = [*map(_constraint, parts)]
         description = " or ".join(dict.fromkeys(option.description for option in options))
