@@ -19,11 +19,15 @@ def model(device):
 def test_each_compilation_gives_its_reason_and_time(device, monkeypatch, capsys):
     monkeypatch.setenv("CNTK_BRIDGE_DEBUG", "compile")
     device.backend.programs.clear()
-    run = model(device)
-    for width, steps in ((3, 2), (3, 2), (4, 2), (4, 5)):
-        run(width, steps)
+    x = Variable.InputVariable([3, NDShape.FreeDimension], DataType.Float, "x")
+    y = CNTKLib.Squeeze(CNTKLib.Tanh(x), "y")
+    values = [Value.CreateBatch([3, n], np.ones(3 * n, "f"), device) for n in (2, 5, 1)]
+    sparse = Value.CreateSequence([3, 2], 1, [0, 1, 2], [0, 2], np.ones(2, "f"), device)
+    for value in (*values, sparse):
+        evaluate(y, {x: value}, device)
     lines = capsys.readouterr().err.splitlines()
-    reasons = ["for its first run", r"as x is now \[4\] dense, and was \[3\] dense", ".*2 is now 5.*"]
+    reasons = ["for its first run", r".*free lengths \[1\].*", r"as x is now \[3 x \*\] .*, and was .* dense"]
+    assert lines.pop(1).startswith("[cntk-bridge compile] specialising to the free lengths [1]: ")
     assert len(lines) == len(reasons)
     for line, reason in zip(lines, reasons, strict=True):
         assert re.fullmatch(
@@ -37,7 +41,7 @@ def test_everything_is_shown(device, monkeypatch, capsys):
     model(device)(3, 2)
     shown = capsys.readouterr().err
     assert re.findall(r"\[cntk-bridge (\w+)\]", shown) == ["ir", "schedule", "code", "compile"]
-    assert re.search(r"%\d+: float32\[n\d, 3\] = tanh\(%\d+\)", shown)
+    assert re.search(r"%\d+: float32\[n\d, \(free0\)\] = tanh\(%\d+\)", shown)
     assert re.search(r"kernel for row in .*\n.*\n *tmp\d\[.*\] = .*tanh", shown)
     assert "define void" in shown or "__global__" in shown
 

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from cntk_bridge.backends.arenas import Arena, ArenaPool, Array
 from cntk_bridge.backends.budget import CODE_BYTES
 from cntk_bridge.backends.host import Host
-from cntk_bridge.compiler.ir.extents import Count, resolve
+from cntk_bridge.compiler.ir.extents import Count, Counts, resolve
 from cntk_bridge.compiler.ir.kernel import Buffer, Kernel, Schedule
 from cntk_bridge.compiler.schedule.memory import capacity, plan_arena
 
@@ -39,7 +39,7 @@ class CompiledProgram(ABC):
 
 
 def _arena_layout(schedule: Schedule, capacities: tuple[int, ...]) -> tuple[dict[Buffer, int], int]:
-    return plan_arena(schedule, dict(zip(schedule.counts, capacities, strict=True)))
+    return plan_arena(schedule, Counts(schedule.counts, capacities))
 
 
 class _Bindings(Generic[Binding]):
@@ -105,12 +105,12 @@ class Executable(ABC, Generic[Binding]):
             idle += taken
 
     def _select(self, arena: Arena, bound: _Bindings[Binding], counts: Sequence[float]) -> _Bindings[Binding]:
-        exact = dict(zip(self.schedule.counts, map(int, counts), strict=True))
+        exact = Counts(self.schedule.counts, counts)
         key = self._capacities(tuple(exact.values()), bound.known)
         bound.counts = None
         if key not in bound.known:
             offsets, size = self.program.arena_layout(key)
-            capacities = dict(zip(self.schedule.counts, key, strict=True))
+            capacities = Counts(self.schedule.counts, key)
             moved = self._make_room(capacities)
             if moved:
                 self._arenas.unbind(self._token)

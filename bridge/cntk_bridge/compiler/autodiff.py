@@ -10,7 +10,7 @@ from itertools import accumulate
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir import primitives as p
-from cntk_bridge.compiler.ir.extents import factor
+from cntk_bridge.compiler.ir.extents import factor, is_constant
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.ir.tensor import Tensor, apply, cast, const, expand, reshape, where, zeros_like
@@ -133,7 +133,7 @@ def _joined(parts: list[Tensor]) -> list[Tensor]:
     slices: dict[int, dict[int, Tensor]] = defaultdict(dict)
     for part in parts:
         axis, start = padding(part) or (0, 0)
-        if axis and start not in slices[axis]:
+        if axis and is_constant(start) and start not in slices[axis]:
             slices[axis][start] = part
         else:
             rest.append(part)

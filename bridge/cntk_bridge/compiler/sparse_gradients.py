@@ -114,11 +114,11 @@ def once_for_each_row(linear: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         lookup.op is not Opcode.GATHER
         or lookup.shape != x.shape
         or lookup.attr
-        or isinstance(x.shape[0], int)
+        or not isinstance(x.shape[0], Dim)
     ):
         return linear(x)
     table, index = lookup.sources
-    if isinstance(table.shape[0], Dim) or any(node.op is Opcode.DELAY for node in nodes([index])):
+    if not isinstance(table.shape[0], int) or any(node.op is Opcode.DELAY for node in nodes([index])):
         return linear(x)
     found, places = p.unique([index], table.shape[0])
     return p.gather(linear(p.gather(table, found)), p.gather(places, index, -1))

@@ -6,10 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from cntk_bridge.compiler.ir.symbolic import equal
 from cntk_bridge.graph.nodes import Node, Op, Signature, Var, VariableKind
 from cntk_bridge.values.axis import END_STATIC, UNKNOWN_AXES, Axis
 from cntk_bridge.values.shape import UNKNOWN_SHAPE, NDShape
 from cntk_bridge.values.types import DataType
+
+
+def differ(a: int, b: int) -> bool:
+    """Whether two lengths are both known, and not equal."""
+    return a != b and a >= 0 and b >= 0 and not equal(a, b)
 
 
 class OpContext:
@@ -50,6 +56,17 @@ class OpContext:
         """Fill in an input's inferred dimensions. Only a parameter or a constant keeps them afterwards."""
         self.inputs[position] = replace(self.inputs[position], shape=NDShape(shape))
         return self.inputs[position].shape
+
+    def conform(self, position: int, lengths: Iterable[int]) -> None:
+        """Give an input's leading axes these symbolic lengths, where they only happen to equal its own.
+
+        Its tensor is then given them too. So the free dimensions of two inputs can meet in one formula.
+        """
+        own = self.shapes[position]
+        pairs = zip(own, lengths, strict=False)
+        shape = tuple(b if a not in (1, b) and b > 0 and equal(a, b) else a for a, b in pairs)
+        if shape != own[: len(shape)]:
+            self.settle(position, (*shape, *own[len(shape) :]))
 
     def axis(self, axis: Axis, rank: int) -> int:
         """The index of a static axis among `rank` axes."""

@@ -25,11 +25,11 @@ def _infer(op: OpContext) -> Signature:
     if not op["epsilon"] >= 0 or not op["normalizationTimeConstant"] >= -inf:
         raise op.error("epsilon must not be negative, and the time constant must be a number")
     lengths = x.shape[-1:] if op["spatial"] else x.shape
-    features = prod(lengths) if min(lengths, default=1) > 0 else None
+    features = prod(lengths) if all(n > 0 for n in lengths) else None
     # Without cuDNN, CNTK takes the number of channels from the scale and splits the sample evenly among them.
     scale_shape = op.shapes[1]
     own_engine = op["spatial"] and not op["useCuDNNEngine"]
-    if own_engine and min((*x.shape, *scale_shape), default=1) > 0 and prod(x.shape) % prod(scale_shape) == 0:
+    if own_engine and all(n > 0 for n in (*x.shape, *scale_shape)) and prod(x.shape) % prod(scale_shape) == 0:
         features = prod(scale_shape)
     sizes = (features, features, features, features, 1)
     for i, size in enumerate(sizes, 1):
@@ -56,7 +56,7 @@ def _sample_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
     spatial_axes = range(1, len(x.shape) - 1)
     pixels = prod(fixed(x.shape[1:-1]))
     means = p.reduce("sum", x, spatial_axes) / pixels
-    if pixels <= 1:
+    if pixels == 1:
         return means, zeros_like(x)
     return means, p.reduce("sum", (x - means) * (x - means), spatial_axes) / pixels
 
@@ -119,7 +119,7 @@ def _lower(
     dtype = dtype_name(op.outputs[0].dtype)
     shape = x.shape
     features, width = p.row_width(scale), p.row_width(x)
-    spatial = features < width or (op["spatial"] and len(shape) > 2 and features == shape[1])
+    spatial = (op["spatial"] and len(shape) > 2 and features == shape[1]) or features < width
     if spatial and features != shape[1]:
         x = reshape(x, (shape[0], features, width // features))
     x = cast(channels_last(x) if spatial else reshape(x, (shape[0], p.row_width(x))), dtype)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT32
-from cntk_bridge.compiler.ir.extents import Extent, factor
+from cntk_bridge.compiler.ir.extents import Extent, constant, factor
 from cntk_bridge.compiler.ir.tensor import Tensor, const, reshape
 from cntk_bridge.graph.nodes import LayOut, Node, Op, Signature
 from cntk_bridge.graph.op_context import OpContext
@@ -30,7 +30,7 @@ def _infer_unpack(op: OpContext) -> Signature:
 
 
 def _unpack(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
-    x = _same_rows(x, context.fixed_rows((BATCH,)))
+    x = _same_rows(x, context.free_rows((BATCH,)))
     return reshape(x, (1, *x.shape))
 
 
@@ -54,7 +54,10 @@ def _last_length(position: int, x: Tensor) -> Tensor:
 
 
 def _to_batch(op: OpContext, context: LoweringContext, x: Tensor) -> Tensor:
-    context.fixed_rows((BATCH,))
+    if context.batch or x.shape[1] != context.free_rows((BATCH,)):
+        # Which batch the result lies on depends on both lengths.
+        constant(x.shape[1])
+        context.fixed_rows((BATCH,))
     return _same_rows(reshape(x, x.shape[1:]), context.rows((BATCH,)))
 
 

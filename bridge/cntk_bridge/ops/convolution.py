@@ -11,7 +11,8 @@ from functools import reduce
 from math import prod
 from typing import NamedTuple
 
-from cntk_bridge.compiler.ir.extents import fixed
+from cntk_bridge.compiler.ir.extents import constant, fixed
+from cntk_bridge.compiler.ir.symbolic import equal, pinned
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape
 from cntk_bridge.compiler.ir.views import narrow, permute
 from cntk_bridge.compiler.ir.windows import Window, convolve, convolve_transposed
@@ -110,6 +111,8 @@ def geometry_of(op: OpContext) -> ConvolutionGeometry:
     kernel = _settle_kernel(op, image[-1] // groups)
     out_channels = [1] * (2 * rank - len(kernel)) + kernel[rank:]
     sizes = [*kernel[: rank - 1], kernel[rank - 1] * groups]
+    if equal(image[-1], sizes[-1]):  # the kernel has a weight for each channel
+        image[-1] = constant(image[-1])
     strides = attributes.get("strides", ())
     if len(strides) == rank and strides[-1] == INFERRED:
         attributes["strides"] = NDShape([*strides[:-1], sizes[-1]])
@@ -128,7 +131,7 @@ def geometry_of(op: OpContext) -> ConvolutionGeometry:
         raise op.error(f"the kernel has one set of weights for all positions, but sharing is {sharing}")
 
     attributes.update(
-        strides=NDShape([slide.stride for slide in slides]),
+        strides=NDShape([constant(slide.stride) for slide in slides]),
         dilation=NDShape([slide.dilation for slide in slides]),
         autoPadding=[slide.auto_pad for slide in slides],
         lowerPad=NDShape([slide.lower_pad for slide in slides]),
@@ -154,7 +157,7 @@ def _across_channels(along: Slide, across: Slide, image: Sequence[int], out_chan
     # CNTK throws if the shift makes room for a second window, and uses another engine for uneven padding.
     even = along.size % 2 == 1 if along.auto_pad else along.lower_pad == along.upper_pad
     if along.auto_pad and not even and length > 0:
-        even = (length - 1) % along.stride % 2 == 1
+        even = pinned((length - 1) % along.stride % 2) == 1
     if 2 * shift >= across.stride or not (even or along.stride >= length > 0):
         return across
     return replace(across, auto_pad=False, lower_pad=shift, upper_pad=0)

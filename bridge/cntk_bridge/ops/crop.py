@@ -45,7 +45,7 @@ def _infer(op: OpContext) -> Signature:
 
 def _check_offsets(op: OpContext, offsets: list[int]) -> None:
     if len(offsets) != 2 or any(
-        start < 0 or (min(have, need) >= 0 and start + need > have)
+        start < 0 or (have >= 0 and need >= 0 and start + need > have)
         for start, have, need in zip(offsets, *op.shapes[:2], strict=False)
     ):
         raise op.error(f"at offsets {list(offsets)} the referent does not lie within the image")

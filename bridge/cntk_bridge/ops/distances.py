@@ -23,7 +23,7 @@ from cntk_bridge.values.layout import Layout, Numbers
 def _check(op: OpContext) -> None:
     broadcast(op)
     a, b = op.shapes[:2]
-    if min((*a, *b), default=1) > 0 and prod(a) != prod(b):
+    if all(n > 0 for n in (*a, *b)) and prod(a) != prod(b):
         raise op.error("the two operands must have the same shape")
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import zip_longest
 
 from cntk_bridge.compiler.ir.dtypes import FLOAT32
+from cntk_bridge.compiler.ir.extents import is_constant
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.primitives import detach, with_gradient
+from cntk_bridge.compiler.ir.symbolic import equal
 from cntk_bridge.compiler.ir.tensor import Tensor, apply, cast, const, expand, maximum, reshape, where
 from cntk_bridge.compiler.ir.views import in_stored_order
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.graph.op_context import OpContext, differ
 from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.values.shape import INFERRED
 from cntk_bridge.values.types import DataType, dtype_name
@@ -25,11 +27,19 @@ LOG_OF_FLOOR = -85.1
 
 def common_length(op: OpContext, lengths: Iterable[int]) -> int:
     """The length that the operands' lengths along one axis broadcast to."""
-    found = set(lengths) - {1}
-    known = {n for n in found if n >= 0}
-    if len(known) > 1:
-        raise op.error(f"the shapes {' and '.join(map(str, op.shapes))} do not broadcast")
-    return known.pop() if known else min(found, default=1)  # a free length wins over an inferred one
+    found = [n for n in dict.fromkeys(lengths) if n != 1]
+    known = [n for n in found if n >= 0]
+    if len(known) > 1:  # Symbolic lengths may still be equal, or 1, in this minibatch.
+        known = sorted((n for n in known if not equal(n, 1)), key=is_constant, reverse=True) or [1]
+        if any(differ(known[0], n) for n in known):
+            raise op.error(f"the shapes {' and '.join(map(str, op.shapes))} do not broadcast")
+    return known[0] if known else min(found, default=1)  # a free length wins over an inferred one
+
+
+def conform_for_broadcast(op: OpContext, position: int, shape: Sequence[int]) -> None:
+    """Give an operand the symbolic lengths that `common_length` has chosen, or 1."""
+    if (own := op.shapes[position]) != shape:
+        op.conform(position, (1 if a != b and equal(a, 1) else b for a, b in zip(own, shape, strict=False)))
 
 
 def broadcast(op: OpContext) -> Signature:
@@ -46,6 +56,8 @@ def broadcast(op: OpContext) -> Signature:
             op.settle(
                 i, [max(shape[axis], INFERRED) if n == INFERRED else n for axis, n in enumerate(lengths)]
             )
+        else:
+            conform_for_broadcast(op, i, tuple(shape))
     return op.result(shape)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cntk_bridge.compiler.ir.extents import ceil_div
+from cntk_bridge.compiler.ir.symbolic import pinned
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape
 from cntk_bridge.compiler.ir.views import permute
 from cntk_bridge.compiler.ir.windows import Window
@@ -51,9 +52,10 @@ class Slide:
         count = self.count(length)
         before = self.lower_pad
         if self.auto_pad:  # the middle cells of the windows are centred on the axis
-            before = (self.span - 1) // 2 - int((length - 1 - (count - 1) * self.stride) / 2)
+            spare = length - 1 - (count - 1) * self.stride
+            before = (self.span - 1) // 2 - pinned(spare // 2 if spare >= 0 else (spare + 1) // 2)
         # A single window's stride has no effect, and the gradient is cheapest when windows do not overlap.
-        stride = self.stride if count > 1 else self.span
+        stride = self.span if count == 1 else self.stride
         return Window(count, self.size, stride, before, self.dilation)
 
 
@@ -79,7 +81,7 @@ def read_slides(
         for size, stride, dilation, auto_pad, lower_pad, upper_pad in zip(sizes, *columns, strict=True)
     ]
     for axis, x in enumerate(found):
-        if min(x.size, x.stride, x.dilation) < 1 or min(x.lower_pad, x.upper_pad) < 0:
+        if any(n < 1 for n in (x.size, x.stride, x.dilation)) or min(x.lower_pad, x.upper_pad) < 0:
             raise op.error(
                 f"on axis {axis}, the window ({x.size}), stride ({x.stride}) and dilation ({x.dilation}) "
                 f"must be positive, and the padding ({x.lower_pad}, {x.upper_pad}) must not be negative"

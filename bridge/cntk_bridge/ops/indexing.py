@@ -9,6 +9,7 @@ import numpy as np
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, INT32
+from cntk_bridge.compiler.ir.extents import constant
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape, where
 from cntk_bridge.compiler.ir.views import permute
 from cntk_bridge.graph.nodes import Op, Signature
@@ -64,6 +65,7 @@ def _infer_gather(op: OpContext) -> Signature:
 def _gather(op: OpContext, context: LoweringContext, indices: Tensor, table: Tensor) -> Tensor:
     context.looked_up(table, sparse=False)
     *slice_shape, entries = op.shapes[1]
+    entries = constant(entries)
     is_float = indices.dtype == FLOAT32
     limit = min(entries, _FLOAT_IDS) if is_float else entries
     error = partial(_bad_id, str(op.node), entries, is_float)

@@ -6,13 +6,14 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from math import inf
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT32, DType
-from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Shape
+from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Free, Shape
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.symbolic import Guards, Size, symbol
 from cntk_bridge.compiler.ir.tensor import Tensor, apply, reshape, unshaped, where
 from cntk_bridge.graph.nodes import Node, Signature, Var
 from cntk_bridge.graph.walk import Flat
@@ -51,6 +52,40 @@ class OtherBatch:
     """The metadata key of a batch that the graph makes itself, with another size than the inputs' batch."""
 
     length: int
+
+
+class FreeLengths:
+    """Where a plan's free lengths come from, and the guards on them. It lasts over all tries at lowering."""
+
+    def __init__(self) -> None:
+        self.sources: list[Derived] = []  # by their numbers
+        self.guards = Guards()
+        self.specialised: set[int] = set()  # the numbers of those that must be plain numbers
+
+    def number(self, source: Derived, metadata: BatchMetadata) -> int:
+        if source not in self.sources:
+            self.sources.append(source)
+            self.guards.lengths.append(source(metadata))
+        return self.sources.index(source)
+
+    def values(self, metadata: BatchMetadata) -> list[int]:
+        return [source(metadata) for source in self.sources]
+
+    def fit(self, metadata: BatchMetadata) -> bool:
+        return self.guards.hold(self.values(metadata))
+
+
+@dataclass(frozen=True)
+class _Sized(Derived):
+    """One whose first setting is symbolic. It is given all the metadata, which the free lengths come from."""
+
+    batch: OtherBatch | None = None
+    free: FreeLengths = field(default_factory=FreeLengths)
+
+    def __call__(self, metadata: BatchMetadata) -> Any:
+        size, *others = self.settings
+        number = cast(Size, size).at(self.free.values(metadata))
+        return self.compute((metadata[self.batch] if self.batch else metadata)[self.subject], number, *others)
 
 
 def _within(metadata: BatchMetadata, what: Derived) -> Any:
@@ -99,6 +134,8 @@ class LoweringContext:
     graph: Flat | None = None
     signatures: Mapping[Var, Signature] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
+    # Without this, the plan is specialised to each free length.
+    free: FreeLengths | None = None
     # The batch that dynamic axes refer to, if it is not that of the inputs.
     batch: OtherBatch | None = None
 
@@ -107,7 +144,7 @@ class LoweringContext:
         return self if batch == self.batch else replace(self, batch=batch)
 
     def _of_batch(self, what: Derived) -> Derived:
-        return Derived(_within, self.batch, (what,)) if self.batch else what
+        return Derived(_within, self.batch, (what,)) if self.batch and type(what) is Derived else what
 
     def length(self, number: Derived) -> Dim:
         """An axis length that can change with every minibatch without a new compilation."""
@@ -126,6 +163,27 @@ class LoweringContext:
         """A value to specialise the plan on: a minibatch for which it differs gets another plan."""
         value = self._of_batch(value)
         return self.assumed.setdefault(value, value(self.metadata))
+
+    def free_length(self, length: Derived) -> int:
+        """A length of at least 1 for any axis. Unless the formulas need its value, it is a symbol."""
+        if self.free is None:
+            return int(self.fixed(length))
+        number = self.free.number(self._of_batch(length), self.metadata)
+        if number in self.free.specialised:
+            return int(self.fixed(length))
+        if Count(Free(number)) not in self.program.counts:
+            self.program.counts.append(Count(Free(number)))
+        return symbol(number)
+
+    def free_rows(self, axes: Axes) -> int:
+        """The number of samples, as a length for any axis."""
+        return self.free_length(Derived(_SAMPLES, axes))
+
+    def with_size(self, compute: Callable[..., Any], axes: Axes, size: int, *settings: Hashable) -> Derived:
+        """What the host derives from a layout and the value of a length that may be symbolic."""
+        if self.free and isinstance(size, Size):
+            return _Sized(compute, axes, (size, *settings), self.batch, self.free)
+        return Derived(compute, axes, (size, *settings))
 
     def fixed_rows(self, axes: Axes) -> int:
         """The number of samples as a plain number. Tensors keep their run-time length all the same."""

@@ -8,11 +8,12 @@ from math import prod
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.extents import volume
+from cntk_bridge.compiler.ir.symbolic import always
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape
 from cntk_bridge.compiler.ir.views import permute
 from cntk_bridge.compiler.sparse_gradients import once_for_each_row
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.graph.op_context import OpContext, differ
 from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.ops.sequence_axes import reconciled, without_sequence_axis
 from cntk_bridge.ops.sequence_reductions import sequence_sum
@@ -32,13 +33,14 @@ def _match_inner(op: OpContext, inner: tuple[int, ...]) -> tuple[int, ...]:
     """
     right = op.shapes[1]
     pairs = list(zip(inner, right, strict=False))
-    if len(inner) > len(right) or any(min(a, b) >= 0 and a != b for a, b in pairs):
+    if len(inner) > len(right) or any(differ(a, b) for a, b in pairs):
         raise op.error(
             f"the left operand's inner dimensions {list(inner)} do not begin the right one's {right}"
         )
     if any(a == INFERRED and b == FREE for a, b in pairs):
         raise op.error("a dimension cannot be inferred from a free one")
     op.settle(1, (*(a if b == INFERRED else b for a, b in pairs), *right[len(inner) :]))
+    op.conform(1, inner)
     return tuple(b if a == INFERRED else a for a, b in pairs)
 
 
@@ -77,7 +79,11 @@ def _matmul(
         context.looked_up(left, op.inputs[1].sparse)
         vectors = reshape(right, (volume((right.shape[0], rest)), inner))
         multiply = partial(p.matmul, b=reshape(left, matrix), transpose_b=transposed)
-        costly = context.counts_on_device and inner >= _LEAST_TERMS and inner * outer >= _LEAST_WEIGHTS
+        costly = (
+            context.counts_on_device
+            and always(inner - _LEAST_TERMS)
+            and always(inner * outer - _LEAST_WEIGHTS)
+        )
         result = once_for_each_row(multiply, vectors) if costly else multiply(vectors)
     else:  # each sample has a matrix of its own
         matrices = reshape(left, (left.shape[0], 1, *matrix))

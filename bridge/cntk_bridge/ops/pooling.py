@@ -8,10 +8,11 @@ from math import inf, prod
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.extents import fixed
+from cntk_bridge.compiler.ir.symbolic import always
 from cntk_bridge.compiler.ir.tensor import Tensor, const, maximum, reshape, where
 from cntk_bridge.compiler.ir.windows import Geometry, Window, cell_numbers, send_back, unwindow, windows
 from cntk_bridge.graph.nodes import Op, Signature
-from cntk_bridge.graph.op_context import OpContext
+from cntk_bridge.graph.op_context import OpContext, differ
 from cntk_bridge.ops import geometry
 from cntk_bridge.ops.geometry import Slide, channels_first, channels_last
 from cntk_bridge.ops.lowering_context import LoweringContext
@@ -45,7 +46,7 @@ def _infer_pooling(op: OpContext) -> Signature:
     counts = geometry.window_counts(op, slides_of(op, shape), shape)
     if NDShape(op["poolingWindowShape"]).IsUnknown:
         counts[:-1] = [1] * (len(shape) - 1)
-        if min(shape[:-1], default=0) > 0:
+        if shape[:-1] and all(n > 0 for n in shape[:-1]):
             op.resolved[UNKNOWN_SHAPE] = NDShape(shape[:-1])
     return op.result(counts)
 
@@ -72,7 +73,7 @@ def _unpadded_cells(x: Tensor, spatial: Geometry) -> Tensor:
     """How many cells of each window lie inside the image."""
     lengths = fixed(x.shape[1:-1])
     if all(
-        w.before <= 0 and (w.count - 1) * w.stride + w.size - w.before <= n
+        w.before <= 0 and always(n - ((w.count - 1) * w.stride + w.size - w.before))
         for w, n in zip(spatial, lengths, strict=True)
     ):
         return const(prod(w.size for w in spatial), (), x.dtype)
@@ -91,7 +92,7 @@ def _max_pool(x: Tensor, spatial: Geometry) -> Tensor:
     lengths = fixed(x.shape[1:-1])
     pooled = _as_image(largest)
     if any(
-        w.before >= w.size or (w.count - 1) * w.stride - w.before >= n
+        w.before >= w.size or not always(n - 1 - ((w.count - 1) * w.stride - w.before))
         for w, n in zip(spatial, lengths, strict=True)
     ):
         pooled = where(_unpadded_cells(x, spatial), pooled, 0)  # a window that is all padding
@@ -116,10 +117,9 @@ def _infer_unpooling(op: OpContext) -> Signature:
     if op["poolingType"] != PoolingType.Max:
         raise op.error("only max pooling can be undone")
     counts = geometry.window_counts(op, slides_of(op, image, "unpoolingWindowShape"), image)
-    if len(pooled) != len(counts) or any(
-        min(a, b) >= 0 and a != b for a, b in zip(pooled, counts, strict=True)
-    ):
+    if len(pooled) != len(counts) or any(map(differ, pooled, counts)):
         raise op.error(f"pooling the second operand gives {NDShape(counts)}, which is not the first's shape")
+    op.conform(0, counts)
     return op.result(image)
 
 

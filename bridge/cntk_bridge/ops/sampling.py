@@ -6,7 +6,7 @@ import math
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import FLOAT64, INT32
-from cntk_bridge.compiler.ir.extents import ceil_div, factor
+from cntk_bridge.compiler.ir.extents import ceil_div, constant, factor
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.routines import TopK
 from cntk_bridge.compiler.ir.tensor import Tensor, apply, cast, const, maximum, minimum, reshape, where
@@ -52,6 +52,7 @@ def _without_duplicates(weights: Tensor, count: int, generator: NodeGenerator, d
 def _with_duplicates(weights: Tensor, count: int, generator: NodeGenerator) -> Tensor:
     """Each sample walks down a tree of summed weights, so it looks at few of the classes."""
     levels: list[Tensor] = []
+    constant(weights.size)  # The depth of the tree depends on it.
     while not levels or weights.size != 1:
         groups = ceil_div(factor(weights.size), _BRANCHES)
         levels.append(reshape(narrow(weights, 1, 0, groups * _BRANCHES), (groups, _BRANCHES)))

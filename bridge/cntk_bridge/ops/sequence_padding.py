@@ -44,7 +44,7 @@ def _padded_rows(layout: Layout) -> Numbers:
 
 def _unpack(op: OpContext, context: LoweringContext, x: Tensor) -> list[Tensor]:
     axes = op.inputs[0].axes
-    cells = (context.rows((BATCH,)), context.fixed(Derived(_LONGEST, axes)))
+    cells = (context.rows((BATCH,)), context.free_length(Derived(_LONGEST, axes)))
     index = context.derived(Derived(_padded_rows, axes), (volume(cells),))
     padded = reshape(take_rows(x, index, op[PADDING]), (*cells, *x.shape[1:]))
     mask = reshape(cast(index >= 0, x.dtype), cells)
@@ -99,7 +99,7 @@ def _to_sequence(op: OpContext, context: LoweringContext, x: Tensor, *others: Te
     axes = op.outputs[0].axes
     steps = factor(x.shape[1])
     problem = str(op.error("the operand's last axis is too short"))
-    index = context.derived(Derived(_unpadded_rows, axes, (steps, problem)), (context.rows(axes),))
+    index = context.derived(context.with_size(_unpadded_rows, axes, steps, problem), (context.rows(axes),))
     return take_rows(reshape(x, (volume(x.shape[:2]), *x.shape[2:])), index)
 
 

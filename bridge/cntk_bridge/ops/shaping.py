@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
+from cntk_bridge.compiler.ir.symbolic import equal
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape
 from cntk_bridge.compiler.ir.views import permute
 from cntk_bridge.graph.nodes import Op, Signature
@@ -55,7 +56,7 @@ def _infer_reshape(op: OpContext) -> Signature:
 def _infer_squeeze(op: OpContext) -> Signature:
     (shape,) = op.shapes
     if "axisVec" not in op.node.attributes and "axis" not in op.node.attributes:
-        return op.result(n for n in shape if n != 1)
+        return op.result(n for n in shape if not equal(n, 1))
     axes = op["axisVec"] if "axisVec" in op.node.attributes else [op["axis"]]
     dropped = {op.axis(axis, len(shape)) for axis in axes}
     for axis in dropped:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from enum import IntEnum
 
 from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.compiler.ir.tensor import Tensor, expand
 from cntk_bridge.compiler.ir.views import narrow, permute, restoring_order
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.op_context import OpContext
-from cntk_bridge.ops.elementwise import aligned, common_length
+from cntk_bridge.ops.elementwise import aligned, common_length, conform_for_broadcast
 from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.ops.shaping import extended, position
 from cntk_bridge.values.axis import Axis
@@ -57,7 +58,7 @@ def _cuts(op: OpContext) -> dict[int, tuple[int, int, int]]:
         if first >= stop or (left >= 0 and (first < 0 or stop > left)):
             raise op.error(f"indices {begin} to {end} are not a range within axis {axis}")
         start += stride * (first if step > 0 else stop - 1)
-        cuts[axis] = (start, len(range(first, stop, abs(step))), stride * step)
+        cuts[axis] = (start, ceil_div(stop - first, abs(step)), stride * step)
     return cuts
 
 
@@ -85,10 +86,12 @@ def _infer_splice(op: OpContext) -> Signature:
             shape.append(common_length(op, lengths))
         elif INFERRED in lengths:
             shape.append(INFERRED)
-        elif min(lengths) < 0:  # free
+        elif any(n < 0 for n in lengths):  # free
             shape.append(min(lengths))
         else:
             shape.append(sum(lengths))
+    for i, own in enumerate(op.shapes):
+        conform_for_broadcast(op, i, (*shape[:along], *own[along : along + 1], *shape[along + 1 :]))
     return op.result(shape)
 
 

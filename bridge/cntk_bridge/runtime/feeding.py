@@ -15,6 +15,7 @@ from cntk_bridge.ops.lowering_context import Axes
 from cntk_bridge.values.axis import BATCH
 from cntk_bridge.values.device import DeviceDescriptor, checked_device
 from cntk_bridge.values.layout import Layout
+from cntk_bridge.values.shape import FREE, NDShape
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.value import Value
 from cntk_bridge.values.view import NDArrayView
@@ -34,6 +35,19 @@ class Fed(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.signature.shape} {self.encoding.name.lower()}"
+
+
+def shape_key(var: Var) -> Hashable:
+    """The key in the batch metadata of the shape that an argument with a free dimension is given."""
+    return "shape", var
+
+
+def declared(var: Var, fed: Fed) -> Fed:
+    """What an argument is given, but with its free dimensions left free."""
+    if not (own := var.signature.shape).HasFreeDimension:
+        return fed
+    shape = NDShape([a if a == FREE else b for a, b in zip(own, fed.signature.shape, strict=True)])
+    return fed._replace(signature=replace(fed.signature, shape=shape))
 
 
 def take(
@@ -99,6 +113,8 @@ def describe(
         if isinstance(data, SparseData):
             encoding = Encoding.ONE_HOT if data.owners is None else Encoding.SPARSE
             metadata[var] = data.indices.size
+        if own.shape.HasFreeDimension:
+            metadata[shape_key(var)] = shape
         fed.append(Fed(replace(own, shape=shape), encoding))
         add_layout(metadata, own.axes, layout, var)
     return tuple(fed), metadata

@@ -11,12 +11,14 @@ from cntk_bridge.backends.base import Array
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import FLOAT64
 from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.symbolic import Size
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, reshape, unshaped
 from cntk_bridge.graph.nodes import Signature, Var
 from cntk_bridge.runtime.feeding import Encoding
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.layout import Layout
+from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.types import dtype_name
 from cntk_bridge.values.value import Value
@@ -29,16 +31,18 @@ class Fetched(NamedTuple):
     encoding: Encoding
     sparse: bool  # whether the Value is
 
-    def wrapper(self, layout: Layout, device: DeviceDescriptor) -> Callable[[Array], Value]:
+    def wrapper(self, layout: Layout, device: DeviceDescriptor, free: list[int]) -> Callable[[Array], Value]:
+        """`free` are the minibatch's free lengths."""
         shape = self.signature.shape
+        if free:
+            shape = NDShape([n.at(free) if isinstance(n, Size) else n for n in shape])
         wrap = Value.wrapper(shape, layout, len(self.signature.axes), device)
         if not self.sparse:
             return wrap
         columns = layout.samples * shape.TotalSize // shape[0]
-        return lambda array: wrap(self._sparse(device.backend.to_host(array), columns))
+        return lambda array: wrap(self._sparse(device.backend.to_host(array), shape[0], columns))
 
-    def _sparse(self, array: Array, columns: int) -> SparseData:
-        height = self.signature.shape[0]
+    def _sparse(self, array: Array, height: int, columns: int) -> SparseData:
         dtype = np.dtype(dtype_name(self.signature.dtype))
         if self.encoding == Encoding.DENSE:
             return SparseData.from_dense(height, array)

@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
+from operator import getitem
 
 from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT32, DType
 from cntk_bridge.compiler.ir.extents import Shape, fixed, volume
 from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.symbolic import NeedsNumber, Size, grows
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, reshape, unshaped
+from cntk_bridge.compiler.ir.views import resized
 from cntk_bridge.graph.nodes import Node, Op, Signature, Var
 from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.graph.walk import Flat, primitive_op
 from cntk_bridge.ops.lowering_context import Derived, LoweringContext
 from cntk_bridge.runtime.batches import Batches
-from cntk_bridge.runtime.feeding import Encoding, Fed
+from cntk_bridge.runtime.feeding import Encoding, Fed, shape_key
 from cntk_bridge.values.axis import BATCH
-from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.shape import FREE, NDShape
 from cntk_bridge.values.types import dtype_name
 
 
@@ -30,8 +33,8 @@ class Lowered:
         self.graph = graph
         self.context = context
         self._batches = Batches(graph)
-        self._signatures = {var: fed.signature for var, fed in arguments.items()}
-        self._tensors = {var: self._argument(var, *fed) for var, fed in arguments.items()}
+        self._signatures = {var: self._definite(var, fed.signature) for var, fed in arguments.items()}
+        self._tensors = {var: self._argument(var, fed.encoding) for var, fed in arguments.items()}
         context.graph, context.signatures = graph, self._signatures
         self._sparse = {var for var, fed in arguments.items() if fed.encoding != Encoding.DENSE}
         for var in graph.variables:
@@ -63,8 +66,16 @@ class Lowered:
         if matrix.op in (Opcode.ONE_HOT, Opcode.SPARSE) and matrix.shape[1:] == shape[:1]:
             self._sparse.add(var)
 
-    def _argument(self, var: Var, signature: Signature, encoding: Encoding) -> Tensor:
-        context = self.context
+    def _definite(self, var: Var, signature: Signature) -> Signature:
+        """An argument's signature, with a free length for each dimension that is still free."""
+        lengths = [
+            self.context.free_length(Derived(getitem, shape_key(var), (axis,))) if n == FREE else n
+            for axis, n in enumerate(signature.shape)
+        ]
+        return replace(signature, shape=NDShape(lengths))
+
+    def _argument(self, var: Var, encoding: Encoding) -> Tensor:
+        context, signature = self.context, self._signatures[var]
         dtype = dtype_name(signature.dtype)
         shape = context.shape(signature)
 
@@ -88,9 +99,12 @@ class Lowered:
         op_context = OpContext(
             node, op, [self._signatures.get(var, var.signature) for var in operands], operands
         )
+        for n in (n for x in op_context.outputs for n in x.shape if isinstance(n, Size)):
+            if n < 1 or not grows(n):
+                raise NeedsNumber(n)
         later = [None] if op.delays and node.outputs[0] in self.graph.looped else []
         context = self._context_of(op_context, wanted)
-        tensors = (self._operand(op_context, context, op, var) for var in operands[len(later) :])
+        tensors = (self._operand(op_context, context, op, i) for i in range(len(later), len(operands)))
         results = op.lower(op_context, context, *later, *tensors)
         results = [results] if isinstance(results, Tensor) else results
         origins.lowered(node, results)
@@ -112,8 +126,11 @@ class Lowered:
             raise op_context.error(f"the operands have batches of different lengths, {lengths}")
         return self.context.on(batches.pop()) if batches else self.context
 
-    def _operand(self, op_context: OpContext, context: LoweringContext, op: Op, var: Var) -> Tensor:
+    def _operand(self, op_context: OpContext, context: LoweringContext, op: Op, position: int) -> Tensor:
+        var = op_context.operands[position]
         x = self._tensors[var]
+        if (shape := op_context.inputs[position].shape) != self._signatures[var].shape:
+            x = resized(x, (x.shape[0], *shape[::-1]))
         output = op_context.outputs[0]
         if op.same_type:
             x = cast(x, dtype_name(output.dtype))

@@ -11,9 +11,10 @@ from cntk_bridge.backends.base import Array
 from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler import debug
 from cntk_bridge.compiler.ir import origins
+from cntk_bridge.compiler.ir.extents import Free
 from cntk_bridge.compiler.ir.kernel import Buffer
 from cntk_bridge.compiler.ir.opcodes import Opcode
-from cntk_bridge.ops.lowering_context import BatchMetadata, Derived, LoweringContext
+from cntk_bridge.ops.lowering_context import BatchMetadata, Derived, FreeLengths, LoweringContext
 from cntk_bridge.runtime.aliasing import without_aliases
 from cntk_bridge.runtime.checks import ErrorRecords
 from cntk_bridge.runtime.fetching import Fetched
@@ -57,7 +58,11 @@ class Plan:
         origins.updating(program.updates)
         program = without_aliases(program)
         self._assumed = context.assumed
-        self._counts = [cast(Derived, count.key) for count in program.counts]
+        self.free = context.free or FreeLengths()
+        keys = (count.key for count in program.counts)
+        self._counts = [
+            self.free.sources[x.number] if isinstance(x, Free) else cast(Derived, x) for x in keys
+        ]
         self._derived = [x.attr for x in program.fed if isinstance(x.attr, Derived)]
         self._sent: list[NDArrayView] = []
         self._resident: list[tuple[Storage, Array]] = []
@@ -98,12 +103,14 @@ class Plan:
         return moved or self._settings != settings.key
 
     def fits(self, metadata: BatchMetadata) -> bool:
-        return all(what(metadata) == value for what, value in self._assumed.items())
+        assumed = self._assumed.items()
+        return all(what(metadata) == value for what, value in assumed) and self.free.fit(metadata)
 
     def misfit(self, metadata: BatchMetadata) -> str:
         """For a minibatch that does not fit, the first thing that differs. Later ones may depend on it."""
         pairs = ((value, what(metadata)) for what, value in self._assumed.items())
-        return next(f"{old} is now {new}" for old, new in pairs if old != new)
+        changed = next((f"{old} is now {new}" for old, new in pairs if old != new), None)
+        return changed or f"the free lengths {self.free.values(metadata)} need other formulas"
 
     def derive(self, metadata: BatchMetadata) -> tuple[list[float], list[Array]]:
         """The counts, and the fed arrays that follow from the metadata."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import call
 from typing import Any, NamedTuple
 
@@ -15,20 +16,21 @@ from cntk_bridge.graph.nodes import Node, Var, VariableKind
 from cntk_bridge.graph.walk import Flat, primitive_op
 from cntk_bridge.ops.batching import TO_BATCH
 from cntk_bridge.ops.delay import Carry, carry_key
-from cntk_bridge.ops.lowering_context import Axes, LoweringContext
+from cntk_bridge.ops.lowering_context import Axes, FreeLengths, LoweringContext
 from cntk_bridge.runtime.batches import Batches
-from cntk_bridge.runtime.feeding import Fed, add_layout, describe, take
+from cntk_bridge.runtime.feeding import Fed, add_layout, declared, describe, take
 from cntk_bridge.runtime.fetching import fetch
 from cntk_bridge.runtime.lowering import Lowered
 from cntk_bridge.runtime.plan import Plan
 from cntk_bridge.runtime.plan_cache import PlanCache, Request
+from cntk_bridge.runtime.specialization import as_general_as_possible
 from cntk_bridge.runtime.timing import with_origins
 from cntk_bridge.values.device import CPU, DeviceDescriptor, checked_device
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.shape import INFERRED, NDShape
 from cntk_bridge.values.value import Value
 
-_MAX_KEYS = 32
+_MAX_KEYS = 128
 # What each PastValue or recurrent stack left after the last run, and that run's layout.
 Memory = dict[Node, tuple[Array, Layout]]
 
@@ -195,17 +197,24 @@ class Runner:
         if (device, variant) not in runs:
             plan = self._plan(batch.key, checked_device(device).hardware, variant)
             layouts = map(batch.key.layout, self._fetched)
-            wrappers = [x.wrapper(layout, device) for x, layout in zip(plan.outputs, layouts, strict=False)]
+            free = plan.free.values(metadata)
+            wrappers = [x.wrapper(y, device, free) for x, y in zip(plan.outputs, layouts, strict=False)]
             runs[device, variant] = Bound(plan, *plan.derive(metadata), wrappers)
         return runs[device, variant]
 
     def lower(
-        self, key: PlanKey, graph: Flat | None = None, device: DeviceDescriptor | None = None
+        self,
+        key: PlanKey,
+        graph: Flat | None = None,
+        device: DeviceDescriptor | None = None,
+        free: FreeLengths | None = None,
     ) -> Lowered:
-        context = LoweringContext(self._training, key.metadata, accumulating=self._accumulating)
+        """Without `free`, every length is that of this minibatch."""
+        context = LoweringContext(self._training, key.metadata, accumulating=self._accumulating, free=free)
         # cuBLAS is given the most rows that there can be, and a micro-batch must not seem to mix samples.
         context.counts_on_device = device is CPU and not self._accumulating
-        return Lowered(graph or self.graph, dict(zip(self.arguments, key.fed, strict=True)), context)
+        fed = map(declared, self.arguments, key.fed) if free else key.fed
+        return Lowered(graph or self.graph, dict(zip(self.arguments, fed, strict=True)), context)
 
     def forget(self) -> None:
         """Drop the plans, and the memory that they hold."""
@@ -214,30 +223,36 @@ class Runner:
 
     @with_origins
     def _plan(self, key: PlanKey, device: DeviceDescriptor, variant: Hashable) -> Plan:
-        request = Request(key.fed, device, variant)
+        request = Request(tuple(map(declared, self.arguments, key.fed)), device, variant)
         if known := self._plans.find(request, key.metadata):
             return known
+        reason = f"{self._job(variant)}, {self._plans.why_missing(request, key.metadata, self.arguments)}"
+        plan = as_general_as_possible(partial(self._compile, key, device, variant, reason))
+        if self._plans.add(request, plan):
+            self._keys = {}  # They would keep the dropped plans alive.
+        return plan
+
+    def _compile(
+        self, key: PlanKey, device: DeviceDescriptor, variant: Hashable, reason: str, free: FreeLengths
+    ) -> Plan:
         graph, fetched = self.graph, self._fetched
         if isinstance(variant, Node):  # only what that node's layout depends on
             maker = self.makers[variant]
             fetched = [graph.resolve(variant.inputs[i]) for i in maker.needs(variant)]
             graph = graph.below(fetched)
-        lowered = self.lower(key, graph, device)
         extension = None
-        program = lowered.context.program
         outputs = []
-        if isinstance(variant, Node):
-            program.outputs += map(maker.probe, maker.needs(variant), map(lowered.tensor, fetched))
-            program.updates.clear()  # the full run makes them
-            lowered.context.carried.clear()
-        else:
-            outputs = [fetch(lowered, var) for var in fetched]
-            extension = self._extend(lowered, variant) if self._extend else None
-        reason = f"{self._job(variant)}, {self._plans.why_missing(request, key.metadata, self.arguments)}"
-        plan = Plan(lowered.context, outputs, device, reason, extension)
-        if self._plans.add(request, plan):
-            self._keys = {}  # They would keep the dropped plans alive.
-        return plan
+        with free.guards.recording():
+            lowered = self.lower(key, graph, device, None if self._accumulating else free)
+            program = lowered.context.program
+            if isinstance(variant, Node):
+                program.outputs += map(maker.probe, maker.needs(variant), map(lowered.tensor, fetched))
+                program.updates.clear()  # the full run makes them
+                lowered.context.carried.clear()
+            else:
+                outputs = [fetch(lowered, var) for var in fetched]
+                extension = self._extend(lowered, variant) if self._extend else None
+        return Plan(lowered.context, outputs, device, reason, extension)
 
     def _job(self, variant: Hashable) -> str:
         if isinstance(variant, Node):

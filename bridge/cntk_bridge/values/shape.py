@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from enum import Enum
 from typing import ClassVar, SupportsIndex
 
+from cntk_bridge.compiler.ir.symbolic import Size
 from cntk_bridge.values.arguments import checked
 
 INFERRED, _UNKNOWN, FREE = -1, -2, -3
@@ -135,7 +136,7 @@ class NDShape(tuple[int, ...]):
 
     def AsString(self) -> str:
         """The dimensions as text, such as "[300 x 6000]"."""
-        return f"[{' x '.join(_SYMBOLS.get(n, str(n)) for n in self)}]"
+        return f"[{' x '.join('*' if isinstance(n, Size) else _SYMBOLS.get(n, str(n)) for n in self)}]"
 
     __str__ = AsString
 
@@ -144,6 +145,8 @@ class NDShape(tuple[int, ...]):
 
 
 def _dimension(value: SupportsIndex) -> int:
+    if isinstance(value, Size):  # a free dimension, while a graph is being lowered
+        return value
     if isinstance(value, bool | Enum) or not hasattr(value, "__index__"):
         raise TypeError(f"A dimension must be a whole number, not {value!r}.")
     length = operator.index(value)

@@ -19,7 +19,7 @@ X, INDEX = p.array("x", (2, 3), FLOAT32), p.array("i", (4,), INT32)
     [
         (Tensor(Opcode.LOAD, (X,), (2, 3), FLOAT32), "no opcode"),
         (Tensor(Opcode.NEG, (X,), (2, 3), "float16"), "no data type"),
-        (p.array("y", (2, Dim(Count("n"))), FLOAT32), "run-time length"),
+        (p.array("y", (2, Dim(Count("n"))), FLOAT32), "count of samples"),
         (Tensor(Opcode.ADD, (X,), (2, 3), FLOAT32), "needs 2 sources"),
         (Tensor(Opcode.ADD, (X, X), (2, 3), FLOAT64), "does not fit"),
         (Tensor(Opcode.REDUCE, (X,), (1, 3), FLOAT32, ("max", (0,), 0)), "attribute of the wrong type"),

@@ -21,6 +21,7 @@ from cntk_bridge.compiler.ir.expr import Expr
 from cntk_bridge.compiler.ir.extents import ceil_div, resolve
 from cntk_bridge.compiler.ir.kernel import IDENTITY, RUN_TERMS, Kernel, Loop, Range, Reduction, Store
 from cntk_bridge.compiler.ir.opcodes import FUNCTIONS, Opcode
+from cntk_bridge.compiler.ir.symbolic import nominal
 from cntk_bridge.jit.llvm import Cell, Memory, Val
 from cntk_bridge.jit.loader import accumulators, vector_bytes
 
@@ -32,6 +33,10 @@ _BLOCK_ROWS = 4
 _SHORTEST_PART = 32
 # A matmul's terms cost so little that its runs must be longer, as those of BLAS are.
 _MATMUL_RUN = 512
+# An element of a simple loop costs so many of a matmul's multiply-adds.
+_SIMPLE = 4
+# A block's rows and vectors where its axis has a symbolic extent. Larger ones would leave more over.
+_FREE_ROWS, _FREE_VECTORS = 6, 4
 
 
 def generate_kernel(kernel: Kernel) -> Task:
@@ -39,12 +44,12 @@ def generate_kernel(kernel: Kernel) -> Task:
 
 
 def kernel_cost(kernel: Kernel) -> Cost:
-    weight = int(sum(loop.work * _cost(loop, kernel) for loop in kernel.loops))
+    weight = sum(_terms(loop) * _cost(loop, kernel) for loop in kernel.loops)
     uneven = any(loop.reduction and loop.reduction.segmented for loop in kernel.loops)
     # Each task of a sum over the batch reads the whole batch, so those are few.
     # So are those of a matmul across rows, which each read all the weights.
     streams = any(
-        x.reduction and (not x.reduction.ranges[0].fixed or _sharing_axis(x, kernel) is kernel.row)
+        x.reduction and (x.reduction.ranges[0].counts_samples or _sharing_axis(x, kernel) is kernel.row)
         for x in kernel.loops
     )
     if kernel.serial or kernel.rows == 1:
@@ -53,18 +58,23 @@ def kernel_cost(kernel: Kernel) -> Cost:
         shares = 16
     else:
         shares = 1 if streams else 2
-    return lambda counts: (resolve(kernel.rows, counts) * weight, shares)
+    return lambda counts: (resolve(kernel.rows, counts) * (resolve(weight, counts) // _SIMPLE), shares)
 
 
-def _cost(loop: Loop, kernel: Kernel) -> float:
+def _terms(loop: Loop) -> int:
+    return loop.size * (loop.reduction.terms if loop.reduction else 1)
+
+
+def _cost(loop: Loop, kernel: Kernel) -> int:
+    """That of one term, in multiply-adds of a matmul."""
     if _sharing_axis(loop, kernel):
-        return 0.25
-    return 1 + sum(8 if node.op in FUNCTIONS else node.op is Opcode.LOAD for node in loop.parts) // 2
+        return 1
+    steps = sum(8 if node.op in FUNCTIONS else node.op is Opcode.LOAD for node in loop.parts)
+    return _SIMPLE * (1 + steps // 2)
 
 
 def _ranges(loop: Loop, kernel: Kernel) -> list[Range]:
-    axes = [Range(x, e.number(0), e.number(x.extent)) for x in loop.axes]
-    return axes if kernel.rows == 1 else [kernel.row, *axes]
+    return loop.ranges if kernel.rows == 1 else [kernel.row, *loop.ranges]
 
 
 def _sharing_axis(loop: Loop, kernel: Kernel) -> Range | None:
@@ -157,7 +167,10 @@ class _LlvmKernelWriter(LoopNests):
         totals = dict[int, Cell]()
         last = reduction.ranges[-1]
         lanes = self.lanes * (4 if not last.fixed or last.end.attr >= 8 * self.lanes else 1)
+        if last.var.symbolic:
+            lanes = self.lanes
         left = [size for _, size in halves(last.end.attr % lanes)] if last.fixed else [1]
+        left = [] if last.var.symbolic else left
         has_whole_vectors = not last.fixed or last.end.attr >= lanes
         for size in [lanes, *left] if has_whole_vectors else left:
             totals[size] = self.f.cell(self.f.const(IDENTITY[reduction.reducer], dtype, size))
@@ -167,7 +180,8 @@ class _LlvmKernelWriter(LoopNests):
 
             def body() -> None:
                 total = totals[self.vector[2] if self.vector else 1]
-                total.set(_combine(reduction, total.get(), self.value(value)))
+                combined = _combine(reduction, total.get(), self.value(value))
+                total.set(self.f.select(self.inside, combined, total.get()) if self.inside else combined)
                 count()
 
             self._across(last, lanes, body, halves)
@@ -181,7 +195,9 @@ class _LlvmKernelWriter(LoopNests):
         dtype = store.value.dtype
         identity = IDENTITY[reduction.reducer]
         with self._nest(ranges[:-1]):
-            for first, width in self._pieces(across, accumulators() * self.lanes):
+            for first, width in self._vectors(
+                across, (_FREE_VECTORS if across.var.symbolic else accumulators()) * self.lanes
+            ):
                 totals = {
                     (first + offset, size): self.f.cell(self.f.const(identity, dtype, size))
                     for offset, size in cover(width, self.lanes, across.var.extent)
@@ -202,22 +218,30 @@ class _LlvmKernelWriter(LoopNests):
     def _matmul(self, ranges: list[Range], down: Range, reduction: Reduction, store: Store) -> None:
         """A sum of products, a block of registers at a time: each vector loaded serves several rows."""
         if down is not self.kernel.row:
-            width = min(ranges[-1].var.extent, 2 * self.lanes)
+            width = self._width(ranges[-1], 2)
             most = accumulators() // len(cover(width, self.lanes, width, self.lanes))
             # Somewhat fewer rows than fit are better if that leaves none over.
-            height = min(range(most, most * 2 // 3 - 1, -1), key=lambda n: down.var.extent % n > 0)
+            if down.fixed:
+                height = min(range(most, most * 2 // 3 - 1, -1), key=lambda n: down.var.extent % n > 0)
+            else:
+                height = min(most, _FREE_ROWS)
             self._blocks(ranges, down, reduction, store, height, width)
             return
         begin, end = self.tile
         middle = end - (end - begin) % _BLOCK_ROWS
         self.tile = begin, middle
         vectors = accumulators() // _BLOCK_ROWS
-        if ceil_div(ranges[-1].var.extent, self.lanes) % vectors == 1:
+        if not ranges[-1].fixed:
+            vectors = min(vectors, _FREE_VECTORS)
+        elif ceil_div(ranges[-1].var.extent, self.lanes) % vectors == 1:
             vectors -= 1  # A last block of a single vector would leave the multipliers idle.
         self._blocks(ranges, down, reduction, store, _BLOCK_ROWS, vectors * self.lanes)
         self.tile = middle, end
         self._vertical(ranges, reduction, store, _MATMUL_RUN)
         self.tile = begin, end
+
+    def _width(self, across: Range, vectors: int) -> int:
+        return min(across.var.extent, vectors * self.lanes) if across.fixed else vectors * self.lanes
 
     def _blocks(
         self, ranges: list[Range], down: Range, reduction: Reduction, store: Store, height: int, width: int
@@ -226,14 +250,14 @@ class _LlvmKernelWriter(LoopNests):
         spans = list(reduction.ranges)
         # A sum over the batch is taken in parts, each over data that fits the cache, and added up in memory.
         outer: list[Range] = []
-        if not spans[0].fixed and len(spans) > 1:
+        if spans[0].counts_samples and len(spans) > 1:
             outer.append(spans.pop(0))
-            while len(spans) > 1 and prod(span.var.extent for span in spans[1:]) >= _SHORTEST_PART:
+            while len(spans) > 1 and nominal(prod(span.var.extent for span in spans[1:])) >= _SHORTEST_PART:
                 outer.append(spans.pop(0))
             with self._nest(ranges[:-1]):
                 self._across(across, width, lambda: self._store(store, self.f.const(0, store.buffer.dtype)))
         with self._nest(outer + [span for span in ranges[:-1] if span.var is not down.var]):
-            for first, lanes in self._pieces(across, width):
+            for first, lanes in self._vectors(across, width):
                 found = cover(lanes, self.lanes, across.var.extent, self.lanes)
                 pieces = [(first + offset, size) for offset, size in found]
                 repeated = sum(size for _, size in found) - lanes

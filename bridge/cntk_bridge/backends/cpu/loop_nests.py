@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import reduce
 from itertools import accumulate
+from math import inf
 
 from cntk_bridge.backends.cpu.task import Task
 from cntk_bridge.backends.emitter import Emitter
@@ -21,6 +22,7 @@ from cntk_bridge.jit.llvm import Memory, Val
 # How far ahead gathered rows are asked for.
 _PREFETCH_BYTES, _PREFETCH_ROWS = 8192, 16
 _CACHE_LINE = 64
+_FREE_ROW_BYTES = 256  # what is asked for of a row of symbolic length
 
 Cut = Callable[[int], list[tuple[int, int]]]  # from a width to offsets and sizes
 
@@ -51,6 +53,7 @@ def _gathered_row(load: Expr, var: Expr, bound: Container[Expr]) -> tuple[Expr, 
     if not inner or not all(x is var or x in bound for x in start.vars):
         return None
     size = (e.affine((x, steps[x]) for x in inner).high + 1) * load.dtype.itemsize
+    size = size if size < inf else _FREE_ROW_BYTES
     picked = any(x.op is Opcode.LOAD and var in x.vars for x in e.parts([start]))
     return (start, int(min(size, _PREFETCH_BYTES))) if picked and size >= _CACHE_LINE else None
 
@@ -58,6 +61,7 @@ def _gathered_row(load: Expr, var: Expr, bound: Container[Expr]) -> tuple[Expr, 
 class LoopNests(Emitter[Val]):
     last: Val  # where the task's rows end
     tile: tuple[Val, Val]  # the rows that loops run over now
+    lanes: int  # of a whole vector in the present loop
     roots: list[Expr]  # what the innermost loop will need
 
     def __init__(self, kernel: Kernel) -> None:
@@ -67,6 +71,8 @@ class LoopNests(Emitter[Val]):
         self.memory = dict(self.f.memory)
         # The variable that runs across the lanes of a vector: itself, its first value, the lane count.
         self.vector: tuple[Expr, Val, int] | None = None
+        # In the last vector of a range of symbolic length, the lanes that lie within it.
+        self.inside: Val | None = None
 
     def _bounds(self, span: Range) -> tuple[Val, Val]:
         return self.tile if span is self.kernel.row else (self.value(span.begin), self.value(span.end))
@@ -119,10 +125,29 @@ class LoopNests(Emitter[Val]):
 
     def _across(self, span: Range, lanes: int, body: Callable[[], None], cut: Cut | None = None) -> None:
         """Run the body over a range, `lanes` at a time and then on what is left, which `cut` may divide."""
-        for first, width in self._pieces(span, lanes):
+        for first, width in self._vectors(span, lanes):
             for offset, size in cut(width) if cut else [(0, width)]:
                 with self._lanes(span.var, first + offset, size):
                     body()
+
+    def _vectors(self, span: Range, width: int) -> Iterator[tuple[Val, int]]:
+        """As `_pieces`. What whole pieces leave of a symbolic length is taken in masked vectors."""
+        if span is self.kernel.row or not span.var.symbolic:
+            yield from self._pieces(span, width)
+            return
+        yield from self._pieces(span, width, whole=True)
+        end = self.value(span.end)
+        with self.f.loop(end - end % width, end, self.lanes) as position:
+            self.inside = self.f.vector(range(self.lanes), INT32) < (end - position).to(INT32)
+            yield position, self.lanes
+            self.inside = None
+
+    def _mask(self, guard: Expr | None, lanes: int) -> Val | None:
+        """Where an access of so many lanes may touch memory."""
+        mask = self.value(guard) if guard else None
+        if self.inside and (lanes > 1 or (mask and mask.lanes > 1)):
+            return self.inside & mask if mask else self.inside
+        return mask
 
     def _pieces(self, span: Range, lanes: int, whole: bool = False) -> Iterator[tuple[Val, int]]:
         """The first position and the width of each piece; what the caller generates is put in a loop.
@@ -150,9 +175,9 @@ class LoopNests(Emitter[Val]):
     def _store(self, store: Store, value: Val) -> None:
         index, lanes = self._address(store.index)
         memory = self.memory[store.buffer]
-        mask = self.value(store.guard) if store.guard else None
+        mask = self._mask(store.guard, lanes)
         value = value.to(store.buffer.dtype).widen(lanes)
-        memory.store(index, memory.load(index, lanes) + value if store.add else value, mask)
+        memory.store(index, memory.load(index, lanes, self.inside) + value if store.add else value, mask)
 
     def _address(self, index: Expr) -> tuple[Val, int]:
         """The first of consecutive positions, or else all of them, and how many there are."""
@@ -165,7 +190,7 @@ class LoopNests(Emitter[Val]):
 
     def _load(self, buffer: Buffer, position: Expr, guard: Expr | None = None) -> Val:
         index, lanes = self._address(position)
-        mask = self.value(guard) if guard else None
+        mask = self._mask(guard, lanes)
         if mask and mask.lanes > lanes:
             index = index.widen(mask.lanes)
             lanes = mask.lanes

@@ -13,7 +13,7 @@ from cntk_bridge.backends.cpu.blas_gemm import LONG_RUN, BlasGemm, Matrix, run_l
 from cntk_bridge.backends.cpu.microkernel import Strip, VectorTiling, multiply, write
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native, Task
 from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT64
-from cntk_bridge.compiler.ir.extents import Count, Dim, factor, resolve
+from cntk_bridge.compiler.ir.extents import Count, factor, is_constant, resolve
 from cntk_bridge.compiler.ir.kernel import Call
 from cntk_bridge.compiler.ir.routines import Gemm
 from cntk_bridge.jit.llvm import Memory, Number, Val
@@ -86,9 +86,9 @@ def _may_be_generated(call: Call[Gemm]) -> bool:
     transpose_a, transpose_b = call.routine.transpose_a, call.routine.transpose_b
     width = call.shapes[1][1]
     size, item = (call.results[0] if transpose_a else call.operands[1]).size, call.results[0].dtype.itemsize
-    if transpose_b or isinstance(size, Dim) or factor(width) * item < vector_bytes():
+    if transpose_b or not is_constant(size) or factor(width) * item < vector_bytes():
         return False
-    return size * item <= (_GRADIENT_BYTES if transpose_a else _WEIGHT_BYTES)
+    return factor(size) * item <= (_GRADIENT_BYTES if transpose_a else _WEIGHT_BYTES)
 
 
 def _band(f: Task, call: Call[Gemm], x: _Operands) -> None:
@@ -117,7 +117,7 @@ def _band(f: Task, call: Call[Gemm], x: _Operands) -> None:
         b = Matrix(x.b, x.terms if transpose_b else x.columns, transpose_b).from_(0, left)
         gemm = BlasGemm(a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale)
         terms = call.shapes[0][0 if transpose_a else 1]
-        if isinstance(terms, Dim) or terms > LONG_RUN:
+        if not is_constant(terms) or factor(terms) > LONG_RUN:
             gemm.in_runs(f, run)
         else:
             gemm.at_once(f)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from cntk_bridge.compiler.ir.dtypes import INT64, PTR
-from cntk_bridge.compiler.ir.extents import Count, Dim, Extent
+from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Free
 from cntk_bridge.compiler.ir.kernel import Buffer
+from cntk_bridge.compiler.ir.symbolic import evaluated
 from cntk_bridge.jit.llvm import LlvmFunction, Memory, Val
 
 # Each thread lends its tasks this much memory.
@@ -27,8 +28,14 @@ class Task(LlvmFunction):
 
     def length(self, extent: Extent, counts: Mapping[Count, Buffer]) -> Val:
         if isinstance(extent, Dim):
-            return self.memory[counts[extent.count]][0].to(INT64) * extent.factor
-        return self.const(extent, INT64)
+            return self.memory[counts[extent.count]][0].to(INT64) * self.size(extent.factor, counts)
+        number = self.size(extent, counts)
+        return number if isinstance(number, Val) else self.const(number, INT64)
+
+    def size(self, n: int, counts: Mapping[Count, Buffer]) -> Val | int:
+        """A length that may be symbolic."""
+        number: Val | int = evaluated(n, lambda symbol: self.length(Dim(Count(Free(symbol))), counts))
+        return number
 
     def share(self, total: Val, multiple: int = 1) -> tuple[Val, Val]:
         """This task's part of range(total). It begins at a multiple of the given number."""

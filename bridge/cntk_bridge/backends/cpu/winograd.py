@@ -62,9 +62,12 @@ def _both_ways(transform: Transform, square: Sequence[Val]) -> list[Val]:
 class _Image:
     """(samples, height, width, channels), seen from tiles that begin `before` its corner."""
 
-    def __init__(self, f: Task, memory: Memory, shape: Sequence[int], before: Sequence[int] = (0, 0)) -> None:
+    def __init__(
+        self, f: Task, call: Call, memory: Memory, shape: Sequence[int], before: Sequence[int] = (0, 0)
+    ) -> None:
         self._f, self.memory, self._before = f, memory, before
-        self.height, self.width, self.channels = shape
+        self.height, self.width = (f.length(n, call.counts) for n in shape[:2])
+        self.channels = shape[2]
         self.columns = VectorTiling(f, self.channels, memory.dtype)
 
     def pixels(self, tile: Sequence[Val], side: int, outside: Val) -> list[Memory]:
@@ -78,7 +81,7 @@ class _Image:
             for start, length in ((top, self.height), (left, self.width))
         )
         places = (
-            self._f.select(rows[i] & columns[j], corner.at((i * self.width + j) * self.channels), outside)
+            self._f.select(rows[i] & columns[j], corner.at((self.width * i + j) * self.channels), outside)
             for i, j in product(range(side), repeat=2)
         )
         return [Memory(place, corner.dtype) for place in places]
@@ -101,10 +104,11 @@ class _Tiles:
 
     def __init__(self, f: Task, call: Call[WinogradTiles], results: Memory) -> None:
         before, shape = call.routine.padding, call.routine.result
-        self.image = _Image(f, f.memory[call.operands[0]], fixed(call.shapes[0][1:]), before)
-        self.results = _Image(f, results, shape)
-        self._grid = ceil_div(shape[0], 2), ceil_div(shape[1], 2)
-        self._extent = call.shapes[0][0] * (self._grid[0] * self._grid[1])
+        self.image = _Image(f, call, f.memory[call.operands[0]], fixed(call.shapes[0][1:]), before)
+        self.results = _Image(f, call, results, shape)
+        down, across = ceil_div(shape[0], 2), ceil_div(shape[1], 2)
+        self._grid = f.length(down, call.counts), f.length(across, call.counts)
+        self._extent = call.shapes[0][0] * (down * across)
         self.count = f.length(self._extent, call.counts)
         self.channels, self.out_channels = self.image.channels, self.results.channels
         item = call.results[0].dtype.itemsize
@@ -135,7 +139,7 @@ class _Tiles:
         size = image.height * image.width * image.channels
         tiles = self._grid[0] * self._grid[1]
         share = size * self.block // tiles // 16
-        start = first * size // tiles + image.width * image.channels + point * share
+        start = size * first // tiles + image.width * image.channels + point * share
         with first.f.loop(start, start + share, _LINE) as at:
             image.memory.prefetch(at, level=2)
 

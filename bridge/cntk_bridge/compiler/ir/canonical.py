@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.ir import origins
-from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Shape
+from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Free, Shape
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.primitives import Delay
 from cntk_bridge.compiler.ir.program import Program
@@ -110,6 +110,8 @@ class _Renamer:
         return Dim(self.count(extent.count), extent.factor) if isinstance(extent, Dim) else extent
 
     def count(self, count: Count) -> Count:
+        if isinstance(count.key, Free):  # These are numbered already.
+            return count
         if count not in self._counts:
             among = tuple(map(self._extent, count.among))
             # The passes find a count among the same indices again, by the tensors in its key.

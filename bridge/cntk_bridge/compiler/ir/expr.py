@@ -5,22 +5,24 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.ir.dtypes import BOOL, INT64, DType
-from cntk_bridge.compiler.ir.extents import Shape, factor
+from cntk_bridge.compiler.ir.extents import Shape, factor, is_constant
 from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.symbolic import Size, always, common_factor, exact_quotient, least, nominal
 
 
 class Expr:
     """An immutable node; equal expressions are one object.
 
-    `low` and `high` bound an index, both included.
+    `low` and `high` bound an index, both included. Until a kernel is finished, an index's steps, offset and
+    divisors may be symbolic, and `symbolic` says whether any below the node is.
     """
 
-    __slots__ = ("__weakref__", "args", "attr", "dtype", "high", "low", "op", "vars")
+    __slots__ = ("__weakref__", "args", "attr", "dtype", "high", "low", "op", "symbolic", "vars")
     op: Opcode
     args: tuple[Expr, ...]
     dtype: DType
@@ -28,6 +30,7 @@ class Expr:
     vars: frozenset[Expr]
     low: float
     high: float
+    symbolic: bool
 
     def __new__(cls, op: Opcode, args: tuple[Expr, ...], dtype: DType, attr: Hashable = None) -> Expr:
         key = (op, tuple(map(id, args)), dtype, attr)
@@ -39,13 +42,15 @@ class Expr:
             node.dtype = dtype
             node.attr = attr
             node.vars = frozenset([node]) if op is Opcode.VAR else frozenset().union(*(x.vars for x in args))
-            node.low, node.high = _bounds(node)
+            own = symbolic_sizes(node) if op in _WITH_SIZES else None
+            node.symbolic = bool(own) or any(x.symbolic for x in args)
+            node.low, node.high = _symbolic_bounds(node) if own else _bounds(node)
             with _adding:  # Another thread may have made the same node meanwhile.
                 node = _nodes.setdefault(key, node)
         return node
 
     def __add__(self, other: Expr | int) -> Expr:
-        return affine([(self, 1)], other) if isinstance(other, int) else affine([(self, 1), (other, 1)])
+        return affine([(self, 1), (other, 1)]) if isinstance(other, Expr) else affine([(self, 1)], other)
 
     def __mul__(self, other: int) -> Expr:
         return affine([(self, other)])
@@ -58,12 +63,60 @@ class Expr:
 
     @property
     def extent(self) -> int:
-        """How many values a loop variable of fixed range takes."""
-        return int(self.high) + 1
+        """How many values a loop variable takes, unless that depends on a count of samples."""
+        extent: int = self.attr[1]
+        return extent
 
 
 _nodes: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 _adding = threading.RLock()
+_WITH_SIZES = frozenset({Opcode.AFFINE, Opcode.FLOORDIV, Opcode.MOD, Opcode.VAR})
+
+
+def symbolic_sizes(node: Expr) -> list[int]:
+    """Those in the node's own attribute."""
+    if node.op is Opcode.AFFINE:
+        return [n for n in (*node.attr[0], node.attr[1]) if type(n) is Size]
+    n = node.attr[1] if node.op is Opcode.VAR else node.attr
+    return [n] if type(n) is Size else []
+
+
+def _symbolic_bounds(node: Expr) -> tuple[float, float]:
+    if node.op is not Opcode.AFFINE:
+        return 0, math.inf
+    steps, offset = node.attr
+    if all(x.low >= 0 and always(step) for x, step in zip(node.args, steps, strict=True)):
+        return least(offset), math.inf
+    return -math.inf, math.inf
+
+
+def highest(index: Expr) -> int | None:
+    """An upper bound, which may be symbolic, if there is one."""
+    if index.high < math.inf:
+        return int(index.high)
+    if index.op is Opcode.VAR:
+        return index.extent - 1 if index.symbolic else None
+    if index.op is Opcode.MOD:
+        return cast(int, index.attr) - 1
+    if index.op is Opcode.FLOORDIV:
+        high = highest(index.args[0])
+        count = None if high is None else exact_quotient(high + 1, index.attr)
+        return None if count is None else count - 1
+    if index.op is not Opcode.AFFINE:
+        return None
+    steps, total = terms(index)
+    for atom, step in steps.items():
+        if always(step) and (high := highest(atom)) is not None:
+            total += high * step
+        elif not (always(-step) and atom.low >= 0):
+            return None
+    return total
+
+
+def is_below(index: Expr, limit: int) -> bool:
+    """Whether it is certain that index < limit."""
+    high = highest(index)
+    return high is not None and always(limit - 1 - high)
 
 
 def _bounds(node: Expr) -> tuple[float, float]:
@@ -84,6 +137,8 @@ def _bounds(node: Expr) -> tuple[float, float]:
 
 
 def number(value: float, dtype: DType = INT64) -> Expr:
+    if isinstance(value, Size):
+        return convert(Expr(Opcode.AFFINE, (), INT64, ((), value)), dtype)
     # 1 and 1.0 would be one node, and whichever came first would be in the kernel cache's key.
     return Expr(Opcode.CONST, (), dtype, float(value) if dtype.is_float else int(value))
 
@@ -125,15 +180,15 @@ def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         for atom, step in atoms.items():
             steps[atom] = steps.get(atom, 0) + step * scale
     for atom, step in steps.items():
-        if atom.op is Opcode.MOD and step:  # (x // n) * n + x % n is x again
+        if atom.op is Opcode.MOD and step != 0:  # (x // n) * n + x % n is x again
             whole = atom.args[0] // atom.attr
             if steps.get(whole) == step * atom.attr:
                 rest = [(x, n) for x, n in steps.items() if x not in (atom, whole)]
                 return affine([*rest, (atom.args[0], step)], offset)
-    kept = sorted(((x, n) for x, n in steps.items() if n), key=lambda term: -abs(term[1]))
+    kept = sorted(((x, n) for x, n in steps.items() if n != 0), key=lambda term: -abs(nominal(term[1])))
     if not kept:
         return number(offset)
-    if len(kept) == 1 and kept[0][1] == 1 and not offset:
+    if len(kept) == 1 and kept[0][1] == 1 and offset == 0:
         return kept[0][0]
     return Expr(Opcode.AFFINE, tuple(x for x, _ in kept), INT64, (tuple(n for _, n in kept), offset))
 
@@ -142,21 +197,27 @@ def _divide(index: Expr, divisor: int) -> tuple[Expr, Expr]:
     """Quotient and remainder. They are exact wherever the index is not negative."""
     if divisor == 1:
         return index, number(0)
-    if index.high < math.inf and index.low // divisor == index.high // divisor:
+    if index.symbolic or isinstance(divisor, Size):
+        if index.low >= 0 and is_below(index, divisor):
+            return number(0), index
+    elif index.high < math.inf and index.low // divisor == index.high // divisor:
         same = int(index.low // divisor)
         return number(same), index + -same * divisor
     steps, offset = terms(index)
-    whole = [(x, n // divisor) for x, n in steps.items() if n % divisor == 0]
-    rest = affine([(x, n) for x, n in steps.items() if n % divisor], offset)
-    if whole and rest.low >= 0:
+    whole = {x: times for x, n in steps.items() if (times := exact_quotient(n, divisor)) is not None}
+    moved = exact_quotient(offset, divisor) if isinstance(offset, Size) else None
+    rest = affine([(x, n) for x, n in steps.items() if x not in whole], offset if moved is None else 0)
+    if (whole or moved is not None) and rest.low >= 0:
         quotient, remainder = _divide(rest, divisor)
-        return affine(whole) + quotient, remainder
+        return affine(whole.items(), 0 if moved is None else moved) + quotient, remainder
     # With index = unit * coarse + fine and 0 <= fine < unit, only `coarse` has to be divided.
-    for unit in sorted({math.gcd(step, divisor) for step in steps.values()} - {1}, reverse=True):
-        fine = affine([(x, n) for x, n in steps.items() if n % unit], offset % unit)
-        if fine.low >= 0 and fine.high < unit:
-            coarse = affine([(x, n // unit) for x, n in steps.items() if n % unit == 0], offset // unit)
-            quotient, remainder = _divide(coarse, divisor // unit)
+    for unit in sorted({common_factor(step, divisor) for step in steps.values()} - {1}, key=nominal)[::-1]:
+        even = {x: times for x, n in steps.items() if (times := exact_quotient(n, unit)) is not None}
+        units = offset // unit if is_constant(unit) and is_constant(offset) else exact_quotient(offset, unit)
+        units = 0 if units is None else units
+        fine = affine([(x, n) for x, n in steps.items() if x not in even], offset - units * unit)
+        if fine.low >= 0 and is_below(fine, unit):
+            quotient, remainder = _divide(affine(even.items(), units), divisor // unit)
             return quotient, remainder * unit + fine
     remainder = Expr(Opcode.MOD, (index,), INT64, divisor)
     if index.op is Opcode.FLOORDIV:

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import prod
+from math import inf, prod
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
 
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, INT64, DType
-from cntk_bridge.compiler.ir.expr import Expr, parts
+from cntk_bridge.compiler.ir.expr import Expr, number, parts
 from cntk_bridge.compiler.ir.extents import Count, Extent, Shape, volume
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.primitives import Reducer
 from cntk_bridge.compiler.ir.routines import Routine
+from cntk_bridge.compiler.ir.symbolic import nominal
 
 if TYPE_CHECKING:  # Python's own TypeVar has a default only from 3.13 on.
     from typing_extensions import TypeVar
@@ -69,6 +70,11 @@ class Range(NamedTuple):
     def fixed(self) -> bool:
         return self.end.op is Opcode.CONST
 
+    @property
+    def counts_samples(self) -> bool:
+        """Whether not even the free lengths decide it."""
+        return self.var.op is Opcode.VAR and self.var.extent == inf
+
 
 class Reduction(NamedTuple):
     """Combine a loop's one value over the ranges before it is stored.
@@ -87,11 +93,16 @@ class Reduction(NamedTuple):
 
     @property
     def work(self) -> int:
-        return 4 if self.segmented else prod(r.var.extent if r.fixed else LONG for r in self.ranges)
+        return nominal(self.terms)
+
+    @property
+    def terms(self) -> int:
+        """How many each result has, as far as that follows from the free lengths."""
+        return 4 if self.segmented else prod(LONG if r.counts_samples else r.var.extent for r in self.ranges)
 
     def needs_runs(self, dtype: DType, accumulators: int = 1, run: int = RUN_TERMS) -> bool:
         """Whether this is a sum in float that can give each of its accumulators several runs of terms."""
-        long = not self.ranges[0].fixed or self.work > 2 * run * accumulators
+        long = not all(r.fixed for r in self.ranges) or self.work > 2 * run * accumulators
         return long and dtype == FLOAT32 and self.reducer == "sum"
 
 
@@ -106,6 +117,11 @@ class Loop:
     axes: tuple[Expr, ...]
     stores: list[Store]
     reduction: Reduction | None = None
+    lengths: dict[Expr, Expr] = field(default_factory=dict)  # of the axes that have symbolic extents
+
+    @property
+    def ranges(self) -> list[Range]:
+        return [Range(x, number(0), self.lengths.get(x) or number(x.extent)) for x in self.axes]
 
     @property
     def size(self) -> int:
@@ -113,13 +129,14 @@ class Loop:
 
     @property
     def work(self) -> int:
-        return self.size * (self.reduction.work if self.reduction else 1)
+        return nominal(self.size) * (self.reduction.work if self.reduction else 1)
 
     def roots(self) -> Iterator[Expr]:
         for store in self.stores:
             yield from filter(None, (store.index, store.value, store.guard))
         for _, begin, end in self.reduction.ranges if self.reduction else ():
             yield from (begin, end)
+        yield from self.lengths.values()
 
     @cached_property
     def parts(self) -> list[Expr]:
@@ -166,7 +183,7 @@ class Kernel:
         ]
         loops = [
             (
-                [place[x] for x in loop.axes],
+                [place[x] for x in (*loop.axes, *loop.lengths.values())],
                 [
                     (name(x.buffer), place[x.index], place[x.value], place.get(x.guard), x.add)
                     for x in loop.stores

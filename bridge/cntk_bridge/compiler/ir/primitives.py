@@ -8,7 +8,17 @@ from typing import Literal, NamedTuple
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import FLOAT64, INT32, DType
-from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Shape, ceil_div, factor, fixed, volume
+from cntk_bridge.compiler.ir.extents import (
+    Count,
+    Dim,
+    Extent,
+    Shape,
+    ceil_div,
+    constant,
+    factor,
+    fixed,
+    volume,
+)
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.routines import Matmul, Routine, Unique
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, const, expand, reshape, unshaped, where
@@ -178,7 +188,7 @@ def unique(indices: Sequence[Tensor], limit: int) -> tuple[Tensor, Tensor]:
 
     The table is undefined at indices that do not occur.
     """
-    count = Count(tuple(indices), tuple(index.shape[0] for index in indices), limit)
+    count = Count(tuple(indices), tuple(index.shape[0] for index in indices), constant(limit))
     marks: Shape = (ceil_div(limit, 32),)
     routine = Unique(limit, extras=(((limit,), INT32), (marks, INT32)), counts=count)
     found = custom_call(routine, indices, (Dim(count),), INT32)

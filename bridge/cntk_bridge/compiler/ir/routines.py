@@ -21,6 +21,11 @@ class Routine:
     extras: tuple[tuple[Shape, DType], ...] = ()
     counts: Count | None = None  # a length that the routine finds
 
+    @property
+    def lengths(self) -> tuple[Extent, ...]:
+        """Those in its settings. They may be symbolic where no operand's size shows it."""
+        return ()
+
 
 @dataclass(frozen=True)
 class Gemm(Routine):
@@ -48,6 +53,10 @@ class ImplicitGemm(Routine):
     windows: StridedAxes
     cells: StridedAxes  # of one window
     splits: int  # the number of partial sums over the windows, or 0
+
+    @property
+    def lengths(self) -> tuple[Extent, ...]:
+        return (self.offset, *(n for axis in (*self.windows, *self.cells) for n in axis))
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from weakref import WeakValueDictionary
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir.dtypes import DType
-from cntk_bridge.compiler.ir.extents import Extent, Shape, volume
+from cntk_bridge.compiler.ir.extents import Extent, Shape, factor, volume
 from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.symbolic import NeedsNumber, Size
 
 
 class Tensor:
@@ -105,6 +106,13 @@ _adding = threading.RLock()
 def nodes(roots: Iterable[Tensor]) -> list[Tensor]:
     """The roots and all below them, sources first."""
     return postorder(roots, lambda node: node.sources)
+
+
+def require_numbers(roots: Iterable[Tensor]) -> None:
+    """Specialise the plan to the free lengths that these tensors depend on, if there are any."""
+    sizes = (n for x in nodes(roots) for n in (*map(factor, x.shape), x.attr))
+    if found := [n for n in sizes if isinstance(n, Size)]:
+        raise NeedsNumber(*found)
 
 
 def with_sources(node: Tensor, sources: Iterable[Tensor]) -> Tensor:

@@ -11,6 +11,7 @@ from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Loop, Schedule
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.ir.routines import Routine
+from cntk_bridge.compiler.ir.symbolic import formula
 from cntk_bridge.compiler.ir.tensor import Tensor
 
 # A formula is a graph, and written out as a tree it could be of any length.
@@ -30,9 +31,9 @@ class _Names:
 
     def extent(self, extent: Extent) -> str:
         if not isinstance(extent, Dim):
-            return str(extent)
+            return formula(extent, "free{}".format)
         count = self.of("n", extent.count)
-        return count if extent.factor == 1 else f"{extent.factor}*{count}"
+        return count if extent.factor == 1 else f"{self.extent(extent.factor)}*{count}"
 
     def typed(self, dtype: str, shape: Shape) -> str:
         return f"{dtype}[{', '.join(map(self.extent, shape))}]"
@@ -60,7 +61,7 @@ def program_text(program: Program) -> str:
     for node in dict.fromkeys([*program.updates, *program.nodes()]):
         arguments = [*map(name, node.sources)]
         if node.attr is not None and node.op not in _WITHOUT_ATTRIBUTE:
-            arguments.append(_routine(node.attr) if isinstance(node.attr, Routine) else str(node.attr))
+            arguments.append(_routine(node.attr) if isinstance(node.attr, Routine) else repr(node.attr))
         lines.append(
             f"  {name(node)}: {names.typed(node.dtype, node.shape)} = {node.op}({', '.join(arguments)})"
         )
@@ -99,7 +100,7 @@ def _call(call: Call, names: _Names) -> Iterator[str]:
 def _kernel(kernel: Kernel, names: _Names) -> Iterator[str]:
     yield f"{'serial kernel' if kernel.serial else 'kernel'} for row in {names.extent(kernel.rows)}"
     for loop in kernel.loops:
-        axes = ", ".join(f"{_formula(axis, names)} in {axis.extent}" for axis in loop.axes)
+        axes = ", ".join(f"{_formula(axis, names)} in {names.extent(axis.extent)}" for axis in loop.axes)
         yield f"  for {axes}" if axes else "  once"
         yield from (f"    {line}" for line in _stores(loop, names))
 

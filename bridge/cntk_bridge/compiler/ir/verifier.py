@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from numbers import Real
-from types import NoneType
+from types import NoneType, UnionType
 from typing import NamedTuple
 
 from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT32, PTR, DType
@@ -13,6 +13,7 @@ from cntk_bridge.compiler.ir.opcodes import ARITHMETIC, COMPARISONS, FUNCTIONS, 
 from cntk_bridge.compiler.ir.primitives import Delay, Reduce
 from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.ir.routines import Gemm, Routine, Scan
+from cntk_bridge.compiler.ir.symbolic import Size
 from cntk_bridge.compiler.ir.tensor import Tensor
 from cntk_bridge.compiler.ir.views import View
 
@@ -23,7 +24,7 @@ class InvalidProgram(AssertionError):
 
 class _Rule(NamedTuple):
     sources: int | None  # None is any number
-    attribute: type
+    attribute: type | UnionType
     fits: Callable[..., bool]  # is given the node, then its sources
 
 
@@ -83,7 +84,7 @@ def _extra_result(node: Tensor, call: Tensor) -> bool:
 
 
 _RULES = {
-    Opcode.CONST: _Rule(0, Real, lambda node: True),  # The attribute is the value.
+    Opcode.CONST: _Rule(0, Real | Size, lambda node: True),  # The attribute is the value.
     Opcode.ARRAY: _Rule(0, Hashable, lambda node: True),  # The attribute is the caller's key for it.
     Opcode.SCALAR: _Rule(0, Hashable, lambda node: (node.shape, node.dtype) == ((), FLOAT64)),
     Opcode.COORDINATE: _Rule(0, int, lambda node: 0 <= node.attr < len(node.shape)),
@@ -137,7 +138,7 @@ def _problem(node: Tensor, program: Program, final: bool) -> str | None:
     if not isinstance(node.dtype, DType) or node.dtype in (BOOL, PTR):
         return "has no data type of a tensor"
     if any(isinstance(extent, Dim) for extent in node.shape[1:]):
-        return "has a run-time length on another axis than the first"
+        return "depends on a count of samples on another axis than the first"
     rule = _RULES[node.op]
     if rule.sources not in (None, len(node.sources)):
         return f"needs {rule.sources} sources"

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cntk_bridge.compiler.ir.extents import Dim, Shape, factor, volume
+from cntk_bridge.compiler.ir.extents import Shape, constant, factor, is_constant, volume
 from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.symbolic import always
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape
 
 
@@ -44,7 +45,7 @@ def view(x: Tensor, shape: Shape, reads: Sequence[Read], fill: float = 0) -> Ten
 
 
 def _without_idle_terms(read: Read, shape: Shape) -> Read:
-    terms = tuple(term for term in read.terms if shape[term[0]] != 1)
+    terms = tuple((axis, constant(step)) for axis, step in read.terms if shape[axis] != 1)
     return read._replace(terms=terms or ((read.terms[0][0], 1),))
 
 
@@ -76,11 +77,18 @@ def in_stored_order(formula: Callable[..., Tensor], operands: Sequence[Tensor]) 
 
     A layout chosen by one operation so lasts until the next that cares. The operands have equal ranks.
     """
-    order = next(filter(None, (restoring_order(x) for x in operands if isinstance(x.size, Dim))), None)
+    order = next(filter(None, (restoring_order(x) for x in operands if not is_constant(x.size))), None)
     if order is None:
         return formula(*operands)
     result = formula(*(permute(x, order) for x in operands))
     return permute(result, [order.index(axis) for axis in range(len(order))])
+
+
+def resized(x: Tensor, shape: Shape) -> Tensor:
+    """`x` under other formulas for its lengths, which a guard has shown to have the same values."""
+    order = restoring_order(x) or list(range(len(shape)))
+    stored = view(permute(x, order), tuple(shape[axis] for axis in order), [*map(along, range(len(shape)))])
+    return permute(stored, [order.index(axis) for axis in range(len(order))])
 
 
 def narrow(x: Tensor, axis: int, start: int, length: int, step: int = 1, fill: float = 0) -> Tensor:
@@ -102,15 +110,21 @@ def padding(x: Tensor) -> tuple[int, int] | None:
     return None
 
 
+def reach(read: Read, shape: Shape) -> tuple[int, int]:
+    """The lowest and the highest position, before the divisor, that a view of this shape reads."""
+    ends = [(step, step * (factor(shape[axis]) - 1)) for axis, step in read.terms]
+    back = sum(end for step, end in ends if step < 0)
+    return read.offset + back, read.offset + sum(end for _, end in ends) - back
+
+
 def without_padding(node: Tensor, store: Callable[[Tensor], Tensor]) -> Tensor | None:
     """The same view, never reading outside its source: of a stored copy that is padded as needed."""
     (source,), (reads, fill) = node.sources, node.attr
     if any(read.divisor != 1 for read in reads):
         return None
     for axis, read in enumerate(reads):
-        ends = [step * (factor(node.shape[term]) - 1) for term, step in read.terms]
-        low, high = (read.offset + sum(pick(end, 0) for end in ends) for pick in (min, max))
-        if low < 0 or high >= factor(source.shape[axis]):
+        low, high = reach(read, node.shape)
+        if not (always(low) and always(factor(source.shape[axis]) - 1 - high)):
             source = narrow(source, axis, low, high - low + 1, fill=fill)
             reads = (*reads[:axis], read._replace(offset=read.offset - low), *reads[axis + 1 :])
     return view(store(source), node.shape, reads)

@@ -34,9 +34,16 @@ Geometry = Sequence[Window]
 
 def windows(x: Tensor, geometry: Geometry, fill: float = 0) -> Tensor:
     """(samples, *counts, *sizes, channels), with `fill` outside the image."""
-    return p.with_gradient(
-        _windows(x, geometry, fill), [x], lambda g, y, x: [unwindow(g, geometry, fixed(x.shape[1:-1]))]
-    )
+    lengths = fixed(x.shape[1:-1])
+    cut = _windows(x, geometry, fill)
+    if _cover_all(geometry, lengths):
+        return cut
+    return p.with_gradient(cut, [x], lambda g, y, x: [unwindow(g, geometry, lengths)])
+
+
+def _cover_all(geometry: Geometry, lengths: Sequence[int]) -> bool:
+    """Whether the image is one window, as in global pooling."""
+    return all(w == Window(1, n, n) for w, n in zip(geometry, lengths, strict=True))
 
 
 def _windows(x: Tensor, geometry: Geometry, fill: float = 0) -> Tensor:
@@ -145,6 +152,9 @@ def send_back(
 
     Each place looks at the choices of the windows over it, so that no whole window is ever stored.
     """
+    if _cover_all(geometry, lengths):
+        sent = where(cell_numbers(geometry, chosen.dtype).eq(chosen), values, 0)
+        return reshape(sent, (chosen.shape[0], *lengths, chosen.shape[-1]))
     rank = len(geometry)
     phases = [*map(_Phases.of, geometry, lengths)]
     back = [a.over_windows for a in phases]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT64
-from cntk_bridge.compiler.ir.extents import Dim, ceil_div, factor, fixed, volume
+from cntk_bridge.compiler.ir.extents import Dim, ceil_div, factor, fixed, is_constant, volume
 from cntk_bridge.compiler.ir.opcodes import ELEMENTWISE, Opcode
 from cntk_bridge.compiler.ir.primitives import materialize_once
 from cntk_bridge.compiler.ir.routines import (
@@ -66,7 +66,7 @@ def split_k(node: Tensor) -> Tensor:
     if node.attr != Matmul():
         return node
     terms, columns = node.sources[1].shape
-    if isinstance(terms, Dim) or terms < max(_TALL, factor(columns)):
+    if not is_constant(terms * factor(columns)) or factor(terms) < max(_TALL, factor(columns)):
         return node
     first = p.custom_call(
         replace(node.attr, extras=((node.shape, node.dtype),)), node.sources, node.shape, node.dtype
@@ -75,7 +75,7 @@ def split_k(node: Tensor) -> Tensor:
 
 
 def _small(weights: Tensor) -> bool:
-    return isinstance(weights.size, int) and weights.size <= _SMALL_WEIGHTS
+    return is_constant(weights.size) and factor(weights.size) <= _SMALL_WEIGHTS
 
 
 def pretranspose_weights(looped: Container[Tensor], node: Tensor) -> Tensor:
@@ -113,7 +113,7 @@ def generated_matmul(node: Tensor) -> Tensor:
         return node
     (a, b), transposed = node.sources, node.attr.transpose_a
     columns = b.shape[1]
-    if isinstance(a.shape[1], Dim) or a.shape[1] * factor(columns) > _DIRECT_WEIGHTS:
+    if not is_constant(weights := volume((a.shape[1], columns))) or factor(weights) > _DIRECT_WEIGHTS:
         return node
     if found := _read_in_place(a):
         cut, split = found
@@ -149,7 +149,7 @@ def winograd(node: Tensor) -> Tensor:
     if (
         min(channels, out_channels) < _FEWEST_CHANNELS
         or (channels + out_channels) * node.dtype.itemsize > _MOST_PIXEL_BYTES
-        or 3 * height * width < 8 * tiles  # too much of the tiles hangs over the edge
+        or (is_constant(tiles) and 3 * height * width < 8 * tiles)  # too much hangs over the edge
     ):
         return node
     settings = (before, (height, width, out_channels))
@@ -168,6 +168,22 @@ def winograd(node: Tensor) -> Tensor:
     routine = WinogradGradient(*settings, extras=(((1,), INT64), (shape, node.dtype)))
     points = p.custom_call(routine, [image, b], shape, node.dtype)
     return p.custom_call(WinogradGradientSum(), [points, p.extra_result(points, 0)], node.shape, node.dtype)
+
+
+def matmul_as_sum(node: Tensor) -> Tensor:
+    """A CUDA graph fixes cuBLAS's sizes. A number of rows can be rounded up, but a symbolic width not."""
+    if not isinstance(node.attr, Matmul):
+        return node
+    a, b = node.sources
+    sums_free_rows = node.attr.transpose_a and not isinstance(a.shape[0], Dim) and not is_constant(a.shape[0])
+    if is_constant(a.shape[1]) and is_constant(node.shape[1]) and not sums_free_rows:
+        return node
+    b = permute(b, (1, 0)) if node.attr.transpose_b else b
+    if node.attr.transpose_a:
+        terms = reshape(a, (*a.shape, 1)) * reshape(b, (b.shape[0], 1, b.shape[1]))
+    else:
+        terms = reshape(a, (*a.shape, 1)) * b
+    return reshape(p.reduce("sum", terms, [0 if node.attr.transpose_a else 1]), node.shape)
 
 
 def implicit_gemm(node: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ def _decompose(program: Program, target: Target) -> Program:
 
 def _transpose_weights(program: Program, target: Target) -> Program:
     if not target.generates_matmul:
-        return program
+        return gpu.before_loops(program)
     return rewrite(program, partial(matmul.pretranspose_weights, read_in_loops(program)))
 
 
@@ -56,7 +56,7 @@ def _update_in_place(program: Program, target: Target) -> Program:
 
 def _choose_algorithms(program: Program, target: Target) -> Program:
     on_cpu = [matmul.winograd, matmul.generated_matmul, matmul.split_k]
-    ways = on_cpu if target.generates_matmul else gpu.algorithms(target)
+    ways = on_cpu if target.generates_matmul else [matmul.matmul_as_sum, *gpu.algorithms(target)]
     return rewrite(program, partial(lower_scatter, target), *ways)
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import FLOAT64, INT32
-from cntk_bridge.compiler.ir.extents import Dim, factor, volume
+from cntk_bridge.compiler.ir.extents import Dim, Shape, factor, volume
 from cntk_bridge.compiler.ir.kernel import ROW_WORK
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.routines import CountingSort
+from cntk_bridge.compiler.ir.symbolic import nominal
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, const
 from cntk_bridge.compiler.target import Target
 
@@ -16,7 +17,11 @@ def lower_scatter(target: Target, node: Tensor) -> Tensor:
     """Choose how scattered rows are summed. Any number of them can have one destination."""
     if node.op is not Opcode.SCATTER_ADD:
         return node
-    return _sorted_scatter(node) if p.row_width(node) >= target.sorted_width else _unsorted_scatter(node)
+    return (
+        _sorted_scatter(node)
+        if nominal(p.row_width(node)) >= target.sorted_width
+        else _unsorted_scatter(node)
+    )
 
 
 def _unsorted_scatter(node: Tensor) -> Tensor:
@@ -37,6 +42,10 @@ def _sorted_scatter(node: Tensor) -> Tensor:
     return result
 
 
+def _is_short(shape: Shape) -> bool:
+    return nominal(factor(volume(shape))) <= ROW_WORK
+
+
 def split_reduction(node: Tensor) -> Tensor:
     """Reduce within rows first, in parallel and beside their producer, and only then across them."""
     if node.op is not Opcode.REDUCE:
@@ -47,7 +56,7 @@ def split_reduction(node: Tensor) -> Tensor:
             # The CPU adds the partial sums of each sample to the result's memory, which must be in double.
             return cast(Tensor(Opcode.REDUCE, (x,), node.shape, FLOAT64, node.attr), node.dtype)
         return node
-    if not isinstance(x.shape[axes[0]], Dim) and factor(volume(x.shape[axes[0] :])) <= ROW_WORK:
+    if not isinstance(x.shape[axes[0]], Dim) and _is_short(x.shape[axes[0] :]):
         return node
-    near = [axis for axis in axes[1:] if factor(volume(x.shape[axis:])) <= ROW_WORK] or axes[1:][-1:]
+    near = [axis for axis in axes[1:] if _is_short(x.shape[axis:])] or axes[1:][-1:]
     return p.reduce(reducer, p.reduce(reducer, x, near), axes) if near else node

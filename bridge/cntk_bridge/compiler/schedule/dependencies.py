@@ -37,7 +37,12 @@ def reads(step: Step) -> Iterable[Buffer]:
 
 
 def _link(writer: Step, reader: Step) -> Link:
-    if isinstance(writer, Call) or isinstance(reader, Call) or writer.rows != reader.rows or not writer.width:
+    if (
+        isinstance(writer, Call)
+        or isinstance(reader, Call)
+        or writer.rows != reader.rows
+        or writer.width is None
+    ):
         return Link.ACROSS_ROWS
     store, width = writer.store, writer.width
     loads = reader.loads[store.buffer]

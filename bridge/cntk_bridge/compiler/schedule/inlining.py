@@ -6,11 +6,13 @@ from cntk_bridge.compiler.ir import expr as e
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import BOOL, INT32, INT64
 from cntk_bridge.compiler.ir.expr import Expr
-from cntk_bridge.compiler.ir.extents import Count, Dim, Extent
+from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Free
 from cntk_bridge.compiler.ir.kernel import Buffer
 from cntk_bridge.compiler.ir.opcodes import COMPARISONS, Opcode
 from cntk_bridge.compiler.ir.routines import Unique
+from cntk_bridge.compiler.ir.symbolic import always
 from cntk_bridge.compiler.ir.tensor import Tensor, unshaped
+from cntk_bridge.compiler.ir.views import reach
 
 Coords = tuple[Expr, ...]
 
@@ -42,6 +44,9 @@ class Inliner:
         if isinstance(extent, Dim):
             return e.convert(self._load(p.scalar(extent.count), (), None), INT64) * extent.factor
         return e.number(extent)
+
+    def free_length(self, number: int) -> Expr:
+        return self.length(Dim(Count(Free(number))))
 
     def value(self, node: Tensor, at: Coords, guard: Expr | None = None) -> Expr:
         key = (node, at, guard)
@@ -83,11 +88,13 @@ class Inliner:
         inside = None
         for read, extent in zip(reads, source.shape, strict=True):
             scaled = e.affine([(at[axis], step) for axis, step in read.terms], read.offset)
-            if isinstance(extent, int):  # a run-time axis is only ever read as it stands
+            if not isinstance(extent, Dim):  # an axis of samples is only ever read as it stands
                 last = (extent - 1) * read.divisor
-                if scaled.low < 0:
+                # Bounds on symbolic coordinates are loose, so the view's own shape is asked too.
+                low, high = reach(read, node.shape) if scaled.symbolic else (-1, last + 1)
+                if scaled.low < 0 and not always(low):
                     inside = e.both(inside, e.compare(Opcode.LE, e.number(0), scaled))
-                if scaled.high > last:
+                if not e.is_below(scaled, last + 1) and not always(last - high):
                     inside = e.both(inside, e.compare(Opcode.LE, scaled, e.number(last)))
             if (left := scaled % read.divisor) is not e.number(0):
                 inside = e.both(inside, e.compare(Opcode.EQ, left, e.number(0)))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from cntk_bridge.compiler.ir import expr as e
 from cntk_bridge.compiler.ir.expr import Expr
+from cntk_bridge.compiler.ir.extents import is_constant
 from cntk_bridge.compiler.ir.kernel import Buffer, Kernel, Loop, Range
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.schedule.dependencies import Link, Step
@@ -37,12 +38,12 @@ def build_kernel(
     room = PRIVATE_BYTES
     for stage in stages:
         buffer = stage.store.buffer
-        if buffer.kind != "temporary" or not stage.width or not users[buffer] <= place.keys():
+        if buffer.kind != "temporary" or stage.width is None or not users[buffer] <= place.keys():
             continue
         size = stage.width * buffer.dtype.itemsize
         if len({place[user] for user in users[buffer]}) == 1:
             kernel.unstored.add(buffer)
-        elif size <= room and buffer not in kernel.private:
+        elif is_constant(size) and size <= room and buffer not in kernel.private:
             kernel.private[buffer] = stage.width
             room -= size
     return kernel
@@ -62,7 +63,9 @@ def _flattened(loop: Loop) -> Loop:
     if reduction := loop.reduction:
         ranges = list(reduction.ranges)
         for i in reversed(range(1, len(ranges))):
-            if ranges[i - 1].fixed and (merged := _merge(loop, ranges[i - 1].var, ranges[i].var)):
+            if not ranges[i - 1].counts_samples and (
+                merged := _merge(loop, ranges[i - 1].var, ranges[i].var)
+            ):
                 loop, var = merged
                 ranges[i - 1 : i + 1] = [Range(var, e.number(0), e.number(var.extent))]
         loop.reduction = reduction._replace(ranges=tuple(ranges))

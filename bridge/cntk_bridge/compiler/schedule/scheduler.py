@@ -15,17 +15,18 @@ from cntk_bridge.compiler.ir.tensor import Tensor, nodes
 from cntk_bridge.compiler.ir.text import program_text, schedule_text
 from cntk_bridge.compiler.passes.pipeline import optimize
 from cntk_bridge.compiler.schedule.dependencies import Step, reads, untangle, writes
+from cntk_bridge.compiler.schedule.free_lengths import with_free_lengths
 from cntk_bridge.compiler.schedule.fusion import fuse
 from cntk_bridge.compiler.schedule.inlining import Inliner
 from cntk_bridge.compiler.schedule.pauses import calls_host, isolate_pauses, pausing_steps
-from cntk_bridge.compiler.schedule.stages import StageBuilder
+from cntk_bridge.compiler.schedule.stages import Stage, StageBuilder
 from cntk_bridge.compiler.target import Target
 
 
 def schedule(program: Program, target: Target) -> Schedule:
     """Optimise a program, turn it into stages and fuse those into kernels."""
     optimized = optimize(program, target)
-    lowering = StageBuilder(optimized)
+    lowering = StageBuilder(optimized, target)
     buffer_of = lowering.inline.buffer
     scalars = [buffer_of(x) for x in (*map(p.scalar, program.counts), *program.scalars)]
     fed = [*map(buffer_of, program.fed)]
@@ -41,7 +42,7 @@ def schedule(program: Program, target: Target) -> Schedule:
     prepacked: dict[Buffer, WeightLayout | None] = {}
     for group in reversed(groups):
         own = [step for step in steps if step in group]
-        fused.insert(0, fuse(own, read_later, target))
+        fused.insert(0, with_free_lengths(fuse(own, read_later, target), lowering.inline))
         kept = (x for step in own if step in prepacking for x in writes(step) if x in read_later)
         prepacked.update((x, layouts.get(x)) for x in kept)
         read_later = read_later | {x for step in own for x in reads(step)}
@@ -63,7 +64,8 @@ def _prepacking_steps(steps: list[Step], weights: set[Buffer]) -> set[Step]:
     for written, group in groupby(steps, writes):  # A buffer may take several stages.
         writers = list(group)
         needed = {x for step in writers for x in reads(step)}
-        if needed <= known and all(x.kind == "temporary" for x in written) and not calls_host(writers[0]):
+        varies = any(step.symbolic if isinstance(step, Stage) else calls_host(step) for step in writers)
+        if not varies and needed <= known and all(x.kind == "temporary" for x in written):
             found.update(writers)
             known.update(written)
     return found
@@ -88,15 +90,16 @@ def _weight_layouts(inliner: Inliner, buffers: set[Buffer]) -> dict[Buffer, Weig
     return {buffer: layouts[x] for x, buffer in inliner.buffers.items() if buffer in buffers and x in layouts}
 
 
-def _repeat(scan: Call[Scan], target: Target) -> Repeat:
+def _repeat(scan: Call[Scan], outer: Inliner, target: Target) -> Repeat:
     body = scan.routine.body
-    lowering = StageBuilder(optimize(body.program, target))
+    lowering = StageBuilder(optimize(body.program, target), target)
     offset, rows = (lowering.inline.buffer(p.scalar(count)) for count in (body.offset, body.rows))
-    repeat = Repeat(isolate_pauses(fuse(_steps(lowering, target), (), target)), offset, rows)
+    phases = with_free_lengths(fuse(_steps(lowering, target), (), target), lowering.inline)
+    repeat = Repeat(isolate_pauses(phases), offset, rows)
     for buffer in (x for step in repeat.steps for x in step.buffers):
         match buffer.kind, buffer.key:
             case _, Count() as count if buffer not in (offset, rows):
-                buffer.alias = scan.counts[count]
+                buffer.alias = scan.counts.setdefault(count, outer.buffer(p.scalar(count)))
             case "array", (role, int(i)):
                 buffer.alias = (scan.operands if role == "operand" else scan.results)[i]
     return repeat
@@ -105,5 +108,5 @@ def _repeat(scan: Call[Scan], target: Target) -> Repeat:
 def _steps(lowering: StageBuilder, target: Target) -> list[Step]:
     for step in lowering.steps:
         if isinstance(step, Call) and isinstance(step.routine, Scan):
-            step.body = _repeat(step, target)
+            step.body = _repeat(step, lowering.inline, target)
     return [*lowering.steps, *untangle(lowering.updates)]

@@ -12,19 +12,23 @@ from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT32, INT64
 from cntk_bridge.compiler.ir.expr import Expr
-from cntk_bridge.compiler.ir.extents import Dim, Extent, Shape, factor, volume
+from cntk_bridge.compiler.ir.extents import Dim, Extent, Shape, counts_in, factor, is_constant, volume
 from cntk_bridge.compiler.ir.kernel import ROW_WORK, Buffer, Call, Loop, Range, Reduction, Store
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.symbolic import Size, exact_quotient
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, nodes, reshape, unshaped, where, with_sources
 from cntk_bridge.compiler.passes.in_place import is_in_place
 from cntk_bridge.compiler.schedule.inlining import Coords, Inliner
 from cntk_bridge.compiler.schedule.materialization import materialized
+from cntk_bridge.compiler.target import Target
 
 # A vertical reduction keeps this many results side by side, however long it is.
 _SIDE_BY_SIDE = 64
 # The most multiplications in a row of a matmul, so that even one sample has work for several threads.
 _MATMUL_ROW = 1 << 19
+# A row with fewer elements than this leaves SIMD lanes idle.
+_VECTOR = 16
 
 
 @dataclass(eq=False)
@@ -50,6 +54,11 @@ class Stage:
                 found.setdefault(node.attr, []).append(node)
         return found
 
+    @property
+    def symbolic(self) -> bool:
+        """Whether it depends on a free length."""
+        return any(x.symbolic for x in (*self.row, *self.loop.axes, *self.loop.roots()))
+
     def guarded(self, guard: Expr) -> Stage:
         """The same stage, which writes only where this holds too."""
         store = replace(self.store, guard=e.both(guard, self.store.guard))
@@ -65,11 +74,18 @@ class Stage:
         return replace(self, loop=first, width=first.size, overwrites=False), replace(self, loop=second)
 
 
-def _inner_extents(shape: Shape, room: int) -> list[int]:
-    """The trailing lengths that make up one row, holding at most `room` elements if possible."""
+def _inner_extents(shape: Shape, room: int, shortest: int) -> list[int]:
+    """The trailing lengths that make up one row, holding at most `room` elements if possible.
+
+    A symbolic one is taken only if the row would otherwise have fewer than `shortest` elements.
+    """
     inner: list[int] = []
     for extent in reversed([n for n in shape if n != 1]):
         if isinstance(extent, Dim):
+            break
+        if isinstance(extent, Size):
+            if prod(inner) < shortest and room > 1:
+                inner.insert(0, extent)
             break
         if extent > room:
             if not inner and room > 1:
@@ -85,7 +101,8 @@ def _inner_extents(shape: Shape, room: int) -> list[int]:
 class StageBuilder:
     """The stages and calls of a program, producers first. Updates are kept apart, in `updates`."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, target: Target) -> None:
+        self._symbolic_loops = target.generates_matmul
         self.steps: list[Stage | Call] = []
         self.updates: list[Stage] = []
         partial = {old: unshaped(new) for old, new in program.updates.items() if is_in_place(old, new)}
@@ -138,7 +155,11 @@ class StageBuilder:
         return [self._fill(buffer, node, self.inline.formula)]
 
     def _stage(self, shape: Shape, store: Callable[[Coords], Store], room: int = ROW_WORK) -> Stage:
-        inner = _inner_extents(shape, room)
+        return self._stage_over(
+            shape, _inner_extents(shape, room, _VECTOR if self._symbolic_loops else 0), store
+        )
+
+    def _stage_over(self, shape: Shape, inner: Sequence[int], store: Callable[[Coords], Store]) -> Stage:
         size = volume(shape)
         rows = Dim(size.count, size.factor // prod(inner)) if isinstance(size, Dim) else size // prod(inner)
         row = self._range("row", rows)
@@ -163,20 +184,29 @@ class StageBuilder:
         source = node.sources[0]
         reducer, axes = node.attr
         ranges = {axis: self._range(f"k{i}", source.shape[axis]) for i, axis in enumerate(axes)}
+        terms = {axis: span.var for axis, span in ranges.items()}
+        if not self._symbolic_loops and not all(is_constant(source.shape[axis]) for axis in axes[1:]):
+            # Only the first range may have a run-time length there, so it stands for all.
+            lengths = tuple(source.shape[axis] for axis in axes)
+            ranges = {axes[0]: self._range("k0", volume(lengths))}
+            terms = dict(zip(axes, e.unflatten(ranges[axes[0]].var, lengths), strict=True))
         reduction = Reduction(reducer, tuple(ranges.values()), volume(source.shape[axes[-1] + 1 :]) != 1)
 
-        def value(at: Coords) -> Expr:
-            return self.inline.value(
-                source, tuple(ranges[i].var if i in ranges else x for i, x in enumerate(at))
-            )
+        def store(at: Coords) -> Store:
+            value = self.inline.value(source, tuple(terms.get(i, x) for i, x in enumerate(at)))
+            return Store(buffer, e.flatten(at, node.shape), value)
 
         room = max(ROW_WORK // reduction.work, _SIDE_BY_SIDE if reduction.vertical else 1)
         if reduction.vertical and p.is_matmul(node):
             # Each factor serves a block of results, so a row holds many; but few rows cannot be shared out.
             size = node.size
-            share = _MATMUL_ROW // reduction.work if isinstance(size, Dim) else size // 8
+            share = _MATMUL_ROW // reduction.work if not is_constant(size) else factor(size) // 8
             room = min(ROW_WORK, max(share, 4 * _SIDE_BY_SIDE))
-        stage = self._store_all(node, buffer, value, room)
+        matrix = _matrix_extents(node) if self._symbolic_loops and p.is_matmul(node) else []
+        if all(map(is_constant, matrix)):
+            stage = self._stage(node.shape, store, room)
+        else:
+            stage = self._stage_over(node.shape, matrix, store)
         stage.loop.reduction = reduction
         return stage
 
@@ -191,7 +221,7 @@ class StageBuilder:
             return self.inline.value(rows, (e.convert(self.inline.value(order, (var,)), INT64), *at[1:]))
 
         # A loop has one range for all its points, so it must not span several rows of the result.
-        stage = self._store_all(node, buffer, value, min(ROW_WORK, p.row_width(node)))
+        stage = self._store_all(node, buffer, value, _row_room(node))
         stage.loop.reduction = Reduction("sum", tuple(ranges), True)
         return stage
 
@@ -205,8 +235,8 @@ class StageBuilder:
                 return Store(buffer, e.flatten(moved, node.shape), self.inline.value(part, at))
 
             stage = self._stage(part.shape, store)
-            width, left = divmod(factor(node.size), factor(stage.rows))
-            stage.width = width if not left and stage.store.index // width is stage.row.var else None
+            width = exact_quotient(factor(node.size), factor(stage.rows))
+            stage.width = width if width is not None and stage.store.index // width is stage.row.var else None
             stages.append(stage)
             start += factor(part.shape[node.attr])
         return stages
@@ -222,7 +252,7 @@ class StageBuilder:
                     buffer, e.flatten((row, *at[1:]), node.shape), self.inline.value(rows, at), valid, add
                 )
 
-            stage = self._stage(rows.shape, store, min(ROW_WORK, p.row_width(rows)))
+            stage = self._stage(rows.shape, store, _row_room(rows))
             # A dropped index has no row of its own, and repeated ones share theirs.
             stages.append(
                 replace(stage, width=None if add or stage.store.guard else stage.width, overwrites=True)
@@ -238,7 +268,7 @@ class StageBuilder:
             picked = e.compare(Opcode.NE, self.inline.value(mask, at[:1]), e.number(0, mask.dtype))
             return Store(buffer, place, self.inline.value(rows, at), picked)
 
-        own = self._stage(rows.shape, store, min(ROW_WORK, p.row_width(rows)))
+        own = self._stage(rows.shape, store, _row_room(rows))
         return [replace(own, beside=node.attr), *self._write_rows(buffer, p.put(table, found, sums))]
 
     def _call(self, node: Tensor, operands: Sequence[Tensor], first: Tensor) -> Call:
@@ -246,10 +276,23 @@ class StageBuilder:
         results = [first, *(p.extra_result(node, i) for i in range(len(node.attr.extras)))]
         sizes = [x.size for x in (*operands, *results)]
         buffer = self.inline.buffer
-        counts = {n.count: buffer(p.scalar(n.count)) for n in sizes if isinstance(n, Dim)}
+        counts = {count: buffer(p.scalar(count)) for count in counts_in([*sizes, *node.attr.lengths])}
         return Call(
             node.attr, [*map(buffer, operands)], [*map(buffer, results)], [x.shape for x in operands], counts
         )
+
+
+def _row_room(x: Tensor) -> int:
+    """The room with which a loop stays within one position of the leading axis."""
+    width = p.row_width(x)
+    return min(ROW_WORK, width) if is_constant(width) else ROW_WORK
+
+
+def _matrix_extents(node: Tensor) -> list[int]:
+    """For a batch of matmuls, the lengths of each one's result. Its rows can share what they load."""
+    a, b = (x.sources[0].shape for x in node.sources[0].sources)
+    batch = [axis for axis, n in enumerate(node.shape) if n != 1 and a[axis] == b[axis]]
+    return [factor(n) for n in node.shape[batch[-1] + 1 :] if n != 1] if batch else []
 
 
 def _updates_allowed(program: Program) -> Tensor | None:

@@ -1,0 +1,89 @@
+"""Turns the symbolic sizes in finished kernels into arithmetic on the free lengths, which are arguments.
+
+The back ends then meet no symbol in an expression.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from cntk_bridge.compiler.ir import expr as e
+from cntk_bridge.compiler.ir.dtypes import INT64
+from cntk_bridge.compiler.ir.expr import Expr
+from cntk_bridge.compiler.ir.kernel import Call, Kernel, Loop, Range
+from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.symbolic import Size, evaluated
+from cntk_bridge.compiler.schedule.inlining import Inliner
+
+
+def with_free_lengths(phases: list[list[Kernel | Call]], inliner: Inliner) -> list[list[Kernel | Call]]:
+    rewriter = _Rewriter(inliner)
+    return [[rewriter.kernel(x) if isinstance(x, Kernel) else x for x in phase] for phase in phases]
+
+
+def _times(a: Expr, b: Expr) -> Expr:
+    return Expr(Opcode.MUL, (a, b), INT64)
+
+
+@dataclass(frozen=True)
+class _Number:
+    """An index that can be multiplied by another."""
+
+    index: Expr
+
+    def __add__(self, other: _Number | int) -> _Number:
+        return _Number(self.index + (other.index if isinstance(other, _Number) else other))
+
+    def __mul__(self, other: _Number | int) -> _Number:
+        return _Number(_times(self.index, other.index) if isinstance(other, _Number) else self.index * other)
+
+    def __floordiv__(self, divisor: int) -> _Number:
+        return _Number(self.index // divisor)
+
+
+class _Rewriter:
+    def __init__(self, inliner: Inliner) -> None:
+        self._inliner = inliner
+        self._done: dict[Expr, Expr] = {}
+
+    def kernel(self, kernel: Kernel) -> Kernel:
+        roots = [*kernel.row, *(x for loop in kernel.loops for x in (*loop.axes, *loop.roots()))]
+        if not any(x.symbolic for x in roots):
+            return kernel
+        for node in e.parts(roots):
+            if node not in self._done:
+                self._done[node] = self._plain(node) if node.symbolic else node
+        return replace(kernel, row=self._range(kernel.row), loops=[*map(self._loop, kernel.loops)])
+
+    def _range(self, span: Range) -> Range:
+        return Range(span.var, self._done[span.begin], self._done[span.end])
+
+    def _loop(self, loop: Loop) -> Loop:
+        new = self._done
+        stores = [
+            replace(x, index=new[x.index], value=new[x.value], guard=x.guard and new[x.guard])
+            for x in loop.stores
+        ]
+        reduction = loop.reduction
+        if reduction:
+            reduction = reduction._replace(ranges=tuple(map(self._range, reduction.ranges)))
+        return Loop(loop.axes, stores, reduction, {x: self._size(x.extent) for x in loop.axes if x.symbolic})
+
+    def _size(self, n: int) -> Expr:
+        if not isinstance(n, Size):
+            return e.number(n)
+        number: _Number = evaluated(n, lambda symbol: _Number(self._inliner.free_length(symbol)))
+        return number.index
+
+    def _plain(self, node: Expr) -> Expr:
+        args = tuple(self._done[x] for x in node.args)
+        if node.op is Opcode.AFFINE:
+            steps, offset = node.attr
+            pairs = zip(args, steps, strict=True)
+            parts = [(_times(x, self._size(n)), 1) if isinstance(n, Size) else (x, n) for x, n in pairs]
+            return e.affine([*parts, (self._size(offset), 1)])
+        if node.op in (Opcode.FLOORDIV, Opcode.MOD) and isinstance(node.attr, Size):
+            divisor = self._size(node.attr)
+            quotient = Expr(Opcode.DIV, (args[0], divisor), INT64)
+            return quotient if node.op is Opcode.FLOORDIV else args[0] + _times(quotient, divisor) * -1
+        return Expr(node.op, args, node.dtype, node.attr)
