@@ -123,6 +123,7 @@ class Executable(ABC, Generic[Binding]):
                 bound.known.popitem(last=False)
         bound.known.move_to_end(key)
         bound.binding, offsets = bound.known[key]
+        self._prepare(bound.binding, exact)
         bound.outputs = []
         for buffer, _ in self.schedule.outputs:
             memory = arena.memory[offsets[buffer] :] if buffer in offsets else self.resident[buffer]
@@ -136,6 +137,10 @@ class Executable(ABC, Generic[Binding]):
     def _capacities(self, counts: tuple[int, ...], bound: Collection[tuple[int, ...]]) -> tuple[int, ...]:
         """The capacities to run these counts at, given those that are bound already."""
         return tuple(map(capacity, counts))
+
+    def _prepare(self, binding: Binding, counts: Counts) -> None:
+        """Called before a binding runs with other counts than the last run in its arena had."""
+        return
 
     def _make_room(self, capacities: dict[Count, int]) -> bool:
         """Make room for these capacities in the executable's own memory, and say whether that has moved."""

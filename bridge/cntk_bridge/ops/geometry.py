@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.compiler.ir.symbolic import pinned
@@ -39,8 +39,10 @@ class Slide:
 
     def count(self, length: int) -> int:
         """The number of windows. A free or inferred length is returned as it is."""
-        if length < 0:
-            return length
+        return length if length < 0 else cast(int, self.windows_along(length))
+
+    def windows_along(self, length: Any) -> Any:
+        """The number of windows for a length, or for an array of them."""
         travel = length + self.padding - self.span
         return 1 + (ceil_div(travel, self.stride) if self.ceil_mode else travel // self.stride)
 

@@ -38,8 +38,8 @@ def _infer(op: OpContext) -> Signature:
 
 
 def _lengths(layout: Layout, slide: Slide) -> Numbers:
-    distinct, places = np.unique(layout.lengths, return_inverse=True)
-    return np.array([max(slide.count(int(n)), 0) for n in distinct], np.int32)[places]
+    counts: Numbers = np.maximum(slide.windows_along(layout.lengths), 0)
+    return counts
 
 
 def _lower(op: OpContext, context: LoweringContext, kernel: Tensor, x: Tensor) -> Tensor:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
-from itertools import pairwise
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import lru_cache, partial
+from math import prod
+from operator import le
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,16 +17,18 @@ from cntk_bridge.backends.arenas import ArenaPool
 from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.backends.cpu import blas, indexing, matmul, threadpool, winograd
 from cntk_bridge.backends.cpu.codegen import generate_kernel, kernel_cost
-from cntk_bridge.backends.cpu.pausing import PausingJob, no_code
+from cntk_bridge.backends.cpu.pausing import no_code
 from cntk_bridge.backends.cpu.portable import generate_portable
 from cntk_bridge.backends.cpu.prepacking import Prepacked
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
+from cntk_bridge.backends.cpu.task_tables import TaskTables, divide
 from cntk_bridge.backends.executable import CompiledProgram, Executable
 from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler import debug, target
 from cntk_bridge.compiler.ir import routines
-from cntk_bridge.compiler.ir.extents import Count
+from cntk_bridge.compiler.ir.extents import Count, Counts
 from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Schedule
+from cntk_bridge.compiler.schedule.memory import capacity
 from cntk_bridge.jit import address_space, loader
 from cntk_bridge.jit.llvm import LlvmFunction
 
@@ -43,9 +46,8 @@ ROUTINES: dict[type[routines.Routine], Callable[[Call], Native]] = {
     routines.HostCall: no_code,
     routines.Scan: indexing.next_time_step,
 }
-# Less work than this, a few microseconds, is not worth handing to another thread.
-_TASK_WORK = 16384
-_Part = tuple[Kernel | Call, int, int]  # a step, which of its tasks, and how many it has
+# An arena up to this size is given room to spare, since binding it takes longer than a run.
+_SMALL_ARENA = 4 << 20
 
 
 def generate(step: Kernel | Call) -> LlvmFunction:
@@ -89,7 +91,8 @@ class CpuProgram(CompiledProgram):
             sources[step] = calls[description]
         code = loader.load_all([source for source, _ in sources.values()])
         self.code = dict(zip(sources, code, strict=True))
-        self.costs = {step: cost for step, (_, cost) in sources.items()}
+        costs = {step: cost for step, (_, cost) in sources.items()}
+        self.division = lru_cache(maxsize=64)(partial(divide, schedule, costs))
         self.multiplies = any(isinstance(x, Call) and isinstance(x.routine, routines.Gemm) for x in sources)
         debug.show("code", lambda: "\n".join(["LLVM", *(generate(x).text() for x in schedule.all_steps)]))
 
@@ -97,16 +100,7 @@ class CpuProgram(CompiledProgram):
         return CpuExecutable(self, arenas, resident)
 
 
-class _JobBinding(NamedTuple):
-    rearranging: threadpool.Job
-    prepacking: threadpool.Job
-    job: threadpool.Job
-    cells: Any  # the address of each buffer that is not fed
-    arguments: NDArray[np.int64]
-    pausing: PausingJob | None  # runs `job`, if that pauses for the host
-
-
-class CpuExecutable(Executable[_JobBinding]):
+class CpuExecutable(Executable[TaskTables]):
     program: CpuProgram
     _extra_bytes = SCRATCH_BYTES
 
@@ -119,6 +113,7 @@ class CpuExecutable(Executable[_JobBinding]):
         layout = struct.Struct(f"{len(schedule.scalars)}d{len(schedule.fed)}q")
         self._inputs = ctypes.create_string_buffer(layout.size)
         self._set_inputs = partial(layout.pack_into, self._inputs, 0)
+        self._arena_bytes = 0  # of the latest binding
         self._blas_may_run_short = program.multiplies and address_space.is_limited()
 
     @property
@@ -128,102 +123,47 @@ class CpuExecutable(Executable[_JobBinding]):
     def weights_changed(self, stamps: Mapping[Buffer, Hashable]) -> None:
         self._stamps = stamps
 
-    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int], arena: Array) -> _JobBinding:
+    def _capacities(self, counts: tuple[int, ...], bound: Collection[tuple[int, ...]]) -> tuple[int, ...]:
+        """Capacities only place the buffers here, so any that are large enough will do."""
+        latest_first = list(bound)[::-1]
+        for capacities in latest_first:
+            if all(map(le, counts, capacities)):
+                return capacities
+        needed = super()._capacities(counts, bound)
+        if latest_first:
+            roomy = tuple(old if n <= old else 2 * n for n, old in zip(needed, latest_first[0], strict=True))
+            if self._arena_bytes * prod(roomy) <= _SMALL_ARENA * prod(latest_first[0]):
+                return roomy
+        return needed
+
+    def _bind(self, capacities: dict[Count, int], offsets: dict[Buffer, int], arena: Array) -> TaskTables:
+        self._arena_bytes = self.program.arena_layout(tuple(capacities.values()))[1]
+        code = self.program.code
         inputs = ctypes.addressof(self._inputs)
-        scalars = self.schedule.scalars
-        steps = self.program.code
-        addresses = {x: inputs + 8 * i for i, x in enumerate(scalars)}
-        addresses |= {x: array.ctypes.data for x, array in self.resident.items()}
-        base = arena.ctypes.data
-        addresses |= {x: base + offset for x, offset in offsets.items()}
-        cells = (ctypes.c_int64 * len(addresses))(*addresses.values())
-        cell_of = {x: ctypes.addressof(cells) + 8 * i for i, x in enumerate(addresses)}
-        cell_of |= {x: inputs + 8 * i for i, x in enumerate(self.schedule.fed, len(scalars))}
-        arguments = np.array([cell_of[x.alias or x] for step in steps for x in step.buffers], np.int64)
-        start = arguments.ctypes.data
-        starts = {}
-        for step in steps:
-            starts[step] = start
-            start += 8 * len(step.buffers)
-        phases = self.schedule.phases
-        rearranging, prepacking, job = (
-            threadpool.Job(
-                *self._tables(phases[begin:end], capacities, addresses, starts), arena[-SCRATCH_BYTES:]
-            )
-            for begin, end in pairwise((0, *self.schedule.prepacking_ends, len(phases)))
-        )
-        pausing = None
-        if self.schedule.pauses:
-            memory = self.resident | {x: arena[offset:] for x, offset in offsets.items()}
-            pausing = PausingJob(job, self.schedule, self.host, addresses, memory)
-        return _JobBinding(rearranging, prepacking, job, cells, arguments, pausing)
+        return TaskTables(self.schedule, code, self.host, inputs, self.resident, offsets, arena)
 
-    def _tables(
-        self,
-        work: Sequence[Sequence[Kernel | Call]],
-        capacities: Mapping[Count, int],
-        addresses: Mapping[Buffer, int],
-        starts: Mapping[Kernel | Call, int],
-    ) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
-        """A job's tasks and phases. `starts` has the address of each step's arguments."""
-        tasks: list[tuple[int, ...]] = []
-        phases: list[tuple[int, ...]] = []
-        pauses = set(self.schedule.pauses)
-
-        def add(parts: Sequence[_Part], shared: bool = False, flag: int = 0, back: int = 0) -> None:
-            phases.append((len(tasks), len(tasks) + len(parts), shared, flag, back))
-            tasks.extend((self.program.code[step].address, starts[step], i, n) for step, i, n in parts)
-            if parts[0][0] in pauses:
-                phases.append(threadpool.pause(len(phases) + 1))
-
-        for phase in work:
-            scans = {step: step.body for step in phase if isinstance(step, Call) and step.body}
-            if len(scans) < len(phase):
-                add(*self._divide([step for step in phase if step not in scans], capacities))
-            for scan, body in scans.items():
-                add([(scan, 0, 1)])
-                first = len(phases)
-                for inner in body.phases:
-                    add(*self._divide(inner, capacities))
-                add([(scan, 1, 1)], False, addresses[body.cursor] + 8, first)
-        return tasks, phases
-
-    def _divide(
-        self, phase: Sequence[Kernel | Call], capacities: Mapping[Count, int]
-    ) -> tuple[list[_Part], bool]:
-        """A phase's tasks, and whether threads should share them."""
-        costs = {step: self.program.costs[step](capacities) for step in phase}
-        threads = threadpool.thread_count()
-        whole: list[_Part] = []
-        parts: list[_Part] = []
-        for step in sorted(phase, key=lambda step: -costs[step][0]):
-            work, shares = costs[step]
-            n = min(work // _TASK_WORK, shares * threads) if threads > 1 else 1
-            n -= n % threads if n > threads else 0
-            (parts if n > 1 else whole).extend((step, i, max(n, 1)) for i in range(max(n, 1)))
-        parts.sort(key=lambda part: (part[1] + 0.5) / part[2])
-        # Threads start from both ends, so steps that cannot be divided go there, longest outermost.
-        tasks = whole[::2] + parts + whole[1::2][::-1]
-        total = sum(work for work, _ in costs.values())
-        return tasks, bool(parts) or total - costs[tasks[0][0]][0] >= _TASK_WORK
+    def _prepare(self, binding: TaskTables, counts: Counts) -> None:
+        rounded = tuple(map(capacity, counts.values()))
+        binding.divide(self.program.division(rounded, threadpool.thread_count()), rounded)
 
     def _launch(
-        self, binding: _JobBinding, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
+        self, binding: TaskTables, scalars: Sequence[float], arrays: Sequence[Array], outputs: list[Array]
     ) -> list[Array]:
-        if binding.pausing:
+        jobs = binding.jobs
+        if jobs.pausing:
             self.host.check_idle()
         self._set_inputs(*scalars, *map(_address, map(_first_byte, arrays)))
         if self._blas_may_run_short:
-            helpers = max(binding.rearranging.helpers, binding.prepacking.helpers, binding.job.helpers)
+            helpers = max(jobs.rearranging.helpers, jobs.prepacking.helpers, jobs.main.helpers)
             threadpool.start_helpers(helpers)  # first, as a new thread takes memory too
             blas.require_buffers(1 + helpers)
         if self._stamps is not None:
-            self._prepacked.refresh(binding.rearranging, binding.prepacking, self._stamps)
+            self._prepacked.refresh(jobs.rearranging, jobs.prepacking, self._stamps)
             self._stamps = None
-        if binding.pausing:
-            binding.pausing.run(scalars, arrays)
+        if jobs.pausing:
+            jobs.pausing.run(scalars, arrays)
         else:
-            binding.job.run()
+            jobs.main.run()
         return [*map(_copy, outputs)]
 
 

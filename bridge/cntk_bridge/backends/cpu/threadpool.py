@@ -153,7 +153,7 @@ class Job:
         )
         self._address = self._header.ctypes.data
         self._lead = _leader()
-        self._trials = Autotuner()
+        self.autotuner = Autotuner()
 
     def resumptions(self) -> list[int]:
         """The phase after each pause."""
@@ -165,7 +165,7 @@ class Job:
         job._header = self._header.copy()
         job._header[_FIRST_PHASE] = phase
         job._address = job._header.ctypes.data
-        job._trials = Autotuner()
+        job.autotuner = Autotuner()
         return job
 
     def paused_before(self) -> int:
@@ -175,7 +175,7 @@ class Job:
 
     def run(self) -> None:
         if self.helpers:
-            self._trials.run(self._run)
+            self.autotuner.run(self._run)
         else:
             self._lead(self._address, 0)
 

@@ -21,6 +21,14 @@ class Count:
     among: tuple[Extent, ...] = ()
     most: int = 0
 
+    def __post_init__(self) -> None:
+        # Counts are looked up for every new minibatch, and their keys can be deep.
+        object.__setattr__(self, "_hash", hash((self.key, self.among, self.most)))
+
+    def __hash__(self) -> int:
+        found: int = self.__dict__["_hash"]
+        return found
+
 
 class Free(NamedTuple):
     """The key of the count that supplies a free length."""

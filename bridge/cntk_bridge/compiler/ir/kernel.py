@@ -45,7 +45,7 @@ class Buffer:
     key: Hashable = None
     alias: Buffer | None = None  # in a scan's body, the buffer outside that this one is
 
-    @property
+    @cached_property
     def size(self) -> Extent:
         return volume(self.shape)
 

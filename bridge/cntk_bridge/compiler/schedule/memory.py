@@ -43,14 +43,15 @@ def plan_arena(schedule: Schedule, counts: Mapping[Count, int]) -> tuple[dict[Bu
     offsets: dict[Buffer, int] = {}
     gaps = [(0, 1 << 62)]  # free (begin, end), in order
     size = 0
+    needs = {x: aligned_size(x, counts) for phase in phases for x in phase}
     for i, phase in enumerate(phases):
-        for buffer in sorted((x for x in phase if x not in offsets), key=lambda x: -aligned_size(x, counts)):
-            need = aligned_size(buffer, counts)
+        for buffer in sorted((x for x in phase if x not in offsets), key=lambda x: -needs[x]):
+            need = needs[buffer]
             _, j = min((end - begin, j) for j, (begin, end) in enumerate(gaps) if end - begin >= need)
             offsets[buffer] = gaps[j][0]
             gaps[j] = (gaps[j][0] + need, gaps[j][1])
             size = max(size, gaps[j][0])
-        freed = [(offsets[x], offsets[x] + aligned_size(x, counts)) for x in phase if last[x] == i]
+        freed = [(offsets[x], offsets[x] + needs[x]) for x in phase if last[x] == i]
         gaps = _joined(sorted(gaps + freed))
     return offsets, size
 
