@@ -163,17 +163,18 @@ def resume():
 
 
 def simulated_gpus():
-    """Through host memory, and then through a stand-in for NCCL."""
+    """Through host memory, and then through NCCL."""
     from cntk_bridge.training.distributed import collectives
-    from tests.support.simulated_gpu import nccl, plugin
+    from tests.support.simulated_gpu import calls, devices, nccl, plugin
 
     global device
     plugin.install()
     device, builds = DeviceDescriptor.GPUDevice(0), [divisible.tables, divisible.truncated]
-    staged = global_minibatches(builds)
-    nccl.install(communicator.rank)
+    nccl.install()
+    staged = global_minibatches(builds)  # NCCL refuses two workers on one GPU
+    devices.cards[0].bus += communicator.rank
     collectives.nccl_gpu_id.cache_clear()
-    return staged, global_minibatches(builds), sorted(nccl.called)
+    return staged, global_minibatches(builds), {name for name in calls.counts if name.startswith("nccl")}
 
 
 def _end_early(end):

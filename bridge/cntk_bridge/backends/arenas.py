@@ -57,9 +57,19 @@ class ArenaPool:
         """Forget an executable, and free the memory that only it needed."""
         self.unbind(token)
         if self._needs.pop(token, 0) >= _WORTH_FREEING:
-            most = 2 * max(self._needs.copy().values(), default=0)
-            for arena in [x for x in self.idle.copy() if x.size > most]:
-                with suppress(ValueError):  # A call has just taken it.
-                    self.idle.remove(arena)
-                    arena.free()
-                    self.idle.insert(0, arena)
+            self.free_idle(above=2 * max(self._needs.copy().values(), default=0))
+
+    def free_idle(self, above: int = 0) -> None:
+        for arena in [x for x in self.idle.copy() if x.size > above]:
+            with suppress(ValueError):  # A call has just taken it.
+                self.idle.remove(arena)
+                arena.free()
+                self.idle.insert(0, arena)
+
+    def would_fit(self, size: int) -> bool:
+        """Whether an arena of this size could be had. Nothing stays allocated."""
+        try:
+            self._allocate(size)
+        except MemoryError:
+            return False
+        return True

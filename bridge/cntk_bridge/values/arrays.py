@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -51,15 +51,38 @@ def as_array(data: Any, what: str) -> Array:
     if isinstance(data, np.ndarray):
         return np.asarray(data)
     if hasattr(data, "__cuda_array_interface__"):
-        import cupy
-
-        return cupy.asarray(data)
+        return _on_its_gpu(data)
     if not isinstance(data, Iterable) and not hasattr(data, "__array__"):
         raise TypeError(f"{what} must be an array or a list of numbers, not {data!r}.")
     try:
         return np.asarray(data if hasattr(data, "__len__") or hasattr(data, "__array__") else list(data))
     except ValueError as error:
         raise ValueError(f"{what} cannot be read as an array: {error}") from None
+
+
+def _on_its_gpu(data: Any) -> Array:
+    """With another GPU current, CuPy would copy the data there, without waiting for what writes it."""
+    import cupy
+
+    if isinstance(data, cupy.ndarray):
+        return data
+    address = data.__cuda_array_interface__["data"][0]
+    with cupy.cuda.Device(cupy.cuda.runtime.pointerGetAttributes(address).device if address else None):
+        return cupy.asarray(data)
+
+
+def join_on_gpu(arrays: Sequence[Array]) -> Array:
+    """Arrays end to end, on the GPU of the first that is on one."""
+    import cupy
+
+    with next(x.device for x in arrays if isinstance(x, cupy.ndarray)) as device:
+        flat = cupy.empty(sum(x.size for x in arrays), np.result_type(*{x.dtype for x in arrays}))
+        at = 0
+        for array in arrays:
+            elsewhere = isinstance(array, cupy.ndarray) and array.device != device
+            flat[at : at + array.size] = cupy.asarray(array.get() if elsewhere else array).reshape(-1)
+            at += array.size
+    return flat
 
 
 def host_array(data: Any, what: str) -> NDArray[Any]:

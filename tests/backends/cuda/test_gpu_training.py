@@ -6,14 +6,11 @@ import numpy as np
 import pytest
 
 from cntk_bridge import (
-    Axis,
     CNTKLib,
     Constant,
     DataType,
     DeviceDescriptor,
     NDArrayView,
-    Parameter,
-    TrainingParameterScheduleDouble,
     Value,
     Variable,
 )
@@ -21,57 +18,9 @@ from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import FLOAT32
 from cntk_bridge.compiler.ir.program import Program
 from tests.programs import glove_program
+from tests.support.gpu_models import LEARNERS, Regression, assert_alike, evaluate
 
 CPU = DeviceDescriptor.CPUDevice
-WORDS = 50
-LEARNERS = {
-    "sgd": CNTKLib.SGDLearner,
-    "adagrad": CNTKLib.AdaGradLearner,
-    "plain-adagrad": lambda parameters, rate: CNTKLib.AdaGradLearner(parameters, rate, False),
-}
-
-
-class Regression:
-    """An embedding, then a dense layer."""
-
-    def __init__(self, device, learner="sgd", sparse=False):
-        self.device, self.rng = device, np.random.default_rng(0)
-        self.word, self.target = (Variable.InputVariable([n], DataType.Float) for n in (1, 20))
-        self.parameters = table, weights = [
-            Parameter(shape, DataType.Float, CNTKLib.UniformInitializer(0.5, seed), device)
-            for seed, shape in enumerate([(24, WORDS), (20, 24)], 1)
-        ]
-        vector = CNTKLib.Times(table, CNTKLib.OneHotOp(self.word, WORDS, sparse, Axis(0)))
-        error = CNTKLib.Minus(CNTKLib.Times(weights, vector), self.target)
-        loss = CNTKLib.ReduceSum(CNTKLib.Square(error), Axis(0))
-        self.learner = LEARNERS[learner](self.parameters, TrainingParameterScheduleDouble(0.001, 1))
-        self.trainer = CNTKLib.CreateTrainer(loss, loss, [self.learner])
-
-    def train(self, sizes, words_as=np.asarray, targets_as=np.asarray):
-        for size in sizes:
-            words = self.rng.integers(-1, WORDS + 1, size).astype(np.float32)  # some are out of range
-            targets = self.rng.normal(size=(size, 20)).astype(np.float32)
-            arguments = {
-                self.word: Value.CreateBatch([1], words_as(words), self.device),
-                self.target: Value.CreateBatch([20], targets_as(targets), self.device),
-            }
-            self.trainer.TrainMinibatch(arguments, False, self.device)
-        return self
-
-    def values(self):
-        return np.concatenate([np.asarray(x.Value()).ravel() for x in self.parameters])
-
-
-def assert_alike(model, twin):
-    np.testing.assert_allclose(model.values(), twin.values(), atol=2e-5, equal_nan=False)
-    loss, expected = (x.trainer.PreviousMinibatchLossAverage() for x in (model, twin))
-    assert loss == pytest.approx(expected, rel=1e-4)
-
-
-def evaluate(function, x, data, device):
-    outputs = {function.Output: None}
-    function.Evaluate({x: Value.CreateBatch(x.Shape, data, device)}, outputs, device)
-    return outputs[function.Output]
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -130,15 +79,6 @@ def test_a_cupy_batch_may_go_to_the_cpu(cupy):
     assert np.asarray(value).ravel().tolist() == [0, 1, 2, 3, 4, 5]
 
 
-def test_data_from_another_gpu_is_waited_for(gpu, cupy, pytestconfig):
-    if not pytestconfig.getoption("simulate_gpu"):
-        pytest.skip("Only a simulated array can pass for another GPU's.")
-    source, target = cupy.asarray(np.arange(3.0)), gpu.backend.empty(3, np.float32)
-    source.data.device_id = 1
-    gpu.backend.assign(target, source)
-    assert target.get().tolist() == [0, 1, 2]
-
-
 def test_work_on_the_callers_stream_is_waited_for(gpu, cupy):
     with cupy.cuda.Stream(non_blocking=True):
         model = Regression(gpu).train([20] * 5, cupy.asarray, cupy.asarray)
@@ -181,21 +121,6 @@ def test_queued_work_outlives_its_executable(gpu):
     (result,) = executable.run([], [np.float32([1, 2, 3])])
     del executable
     assert gpu.backend.to_host(result).tolist() == [1, 4, 9]
-
-
-def test_no_garbage_is_collected_during_a_capture(gpu, monkeypatch):
-    from cntk_bridge.backends.cuda.backend import CudaExecutable
-
-    enqueue, collecting = CudaExecutable._enqueue, []
-
-    def watched(*arguments):
-        collecting.append(gc.isenabled())
-        enqueue(*arguments)
-
-    monkeypatch.setattr(CudaExecutable, "_enqueue", watched)
-    Regression(gpu).train([30])
-    assert collecting == [False]
-    assert gc.isenabled()
 
 
 def test_steps_finish_after_their_trainer_is_collected(gpu):

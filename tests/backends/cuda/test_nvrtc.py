@@ -3,12 +3,13 @@
 import pytest
 
 from cntk_bridge.backends.cuda import nvrtc
-from cntk_bridge.backends.cuda.launch import each
+from cntk_bridge.backends.cuda.grouping import module_source
+from cntk_bridge.backends.cuda.launch import Launch, Part, Round, covering
 from cntk_bridge.compiler.ir.dtypes import FLOAT64
 from cntk_bridge.compiler.ir.kernel import Buffer
 
-ADD = each(1, {"x": Buffer((1,), FLOAT64)}, "atomicAdd(x, 1.0);")
-SOURCE = nvrtc.module_source([ADD])
+ADD = Launch([Part("atomicAdd(x, 1.0);", {"double* x": Buffer((1,), FLOAT64)}, 32, covering(1, 32))])
+SOURCE = module_source([Round([ADD])])
 
 
 def test_a_newer_gpu_gets_ptx_for_its_driver_to_compile():

@@ -1,59 +1,92 @@
-"""The cuBLAS functions that the back end calls through ctypes. Each returns a status."""
+"""The cuBLAS functions that the back end calls."""
 
 import ctypes
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
-from tests.support.simulated_gpu.memory import at
-from tests.support.simulated_gpu.streams import Stream, by_pointer
+from tests.support.simulated_gpu import devices, memory
+from tests.support.simulated_gpu.calls import CAPTURE_FAILURE, LAUNCH_FAILURE, CudaError, put, stub
+from tests.support.simulated_gpu.machine import machine
+from tests.support.simulated_gpu.streams import add, objects, own_stream
 
-SUCCESS, INVALID_VALUE = 0, 7
-streams = []  # of each handle; a handle is its place here, from 1
+# Faults that tests may switch on.
+fails_in_capture = False
+error = 0.0
 
 
+@dataclass
+class Handle:
+    device: int
+    stream: int = 0
+    workspace: int = 0
+
+
+@stub
+def cublasGetProperty(kind: int, value):
+    put(value, (12, 9, 1)[kind], ctypes.c_int)
+
+
+@stub
 def cublasCreate_v2(handle):
-    streams.append(Stream.null)
-    handle._obj.value = len(streams)
-    return SUCCESS
+    add(handle, Handle(devices.current.number))
 
 
+@stub
 def cublasSetStream_v2(handle, stream):
-    streams[handle.value - 1] = by_pointer[stream.value or 0]
-    return SUCCESS
+    """As cuBLAS does, it forgets the workspace."""
+    objects[handle].stream, objects[handle].workspace = stream, 0
 
 
+@stub
 def cublasSetWorkspace_v2(handle, workspace, size):
-    at(workspace.value, size.value, on_device=True)
-    return INVALID_VALUE if workspace.value % 256 else SUCCESS
+    memory.at(workspace, size)
+    if workspace % 256:
+        raise CudaError("The workspace is misaligned")
+    objects[handle].workspace = workspace
 
 
-def matrix(address, rows, columns, leading, dtype):
+def _matrix(address, rows, columns, leading, dtype):
+    if leading < max(rows, 1):
+        raise CudaError("A leading dimension is too small")
     size = dtype.itemsize
-    data = at(address.value, ((columns - 1) * leading + rows) * size, on_device=True)
+    data = memory.at(address, ((columns - 1) * leading + rows) * size if rows and columns else 0)
     return np.ndarray((rows, columns), dtype, data, strides=(size, leading * size))
 
 
-def gemm(number, handle, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
-    if not all(type(x) is int and 0 <= x < 2**31 for x in (transa, transb, m, n, k, lda, ldb, ldc)):
-        raise TypeError("ctypes passes only a Python int that fits as a C int")
-    a_shape = (k, m) if transa else (m, k)
-    b_shape = (n, k) if transb else (k, n)
-    if lda < max(a_shape[0], 1) or ldb < max(b_shape[0], 1) or ldc < max(m, 1):
-        return INVALID_VALUE
-    alpha, beta = (ctypes.cast(x, ctypes.POINTER(number))[0] for x in (alpha, beta))
-    dtype = np.dtype(number)
-
-    def run():
-        left, right = matrix(a, *a_shape, lda, dtype), matrix(b, *b_shape, ldb, dtype)
-        result = matrix(c, m, n, ldc, dtype)
-        with np.errstate(all="ignore"):
-            product = (left.T if transa else left) @ (right.T if transb else right)
-            result[...] = alpha * product + (beta * result if beta else 0)
-
-    streams[handle.value - 1].enqueue(run)
-    return SUCCESS
+def _touch(address, size, writes):
+    if problem := machine().touch(ctypes.c_void_p(address), ctypes.c_uint64(size), writes):
+        raise CudaError(f"cuBLAS: {problem.decode()}", LAUNCH_FAILURE)
 
 
-cublasSgemm_v2 = partial(gemm, ctypes.c_float)
-cublasDgemm_v2 = partial(gemm, ctypes.c_double)
+def _gemm(number):
+    def gemm(
+        handle, ta: int, tb: int, m: int, n: int, k: int, alpha, a, lda: int, b, ldb: int, beta, c, ldc: int
+    ):
+        handle, dtype = objects[handle], np.dtype(number)
+        stream, workspace = own_stream(handle.stream, handle.device), handle.workspace
+        if stream.graph and (fails_in_capture or not workspace):
+            stream.graph.spoilt = True
+            raise CudaError("cuBLAS cannot be captured", CAPTURE_FAILURE)
+        left = _matrix(a, *((k, m) if ta else (m, k)), lda, dtype)
+        right = _matrix(b, *((n, k) if tb else (k, n)), ldb, dtype)
+        result = _matrix(c, m, n, ldc, dtype)
+        alpha, beta = (number.from_address(x).value for x in (alpha, beta))
+
+        def run():
+            for matrix in left, right, result:
+                _touch(matrix.ctypes.data, matrix.nbytes, matrix is result)
+            if workspace:
+                _touch(workspace, 4, True)
+            with np.errstate(all="ignore"):
+                product = (left.T if ta else left) @ (right.T if tb else right)
+                result[...] = alpha * product + (beta * result if beta else 0) + error
+
+        stream.enqueue(run, is_kernel=True)
+
+    gemm.__name__ = f"cublas{'S' if number is ctypes.c_float else 'D'}gemm_v2"
+    return gemm
+
+
+stub(_gemm(ctypes.c_float))
+stub(_gemm(ctypes.c_double))

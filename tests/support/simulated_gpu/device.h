@@ -18,6 +18,7 @@ const Word* meet(const char* kind, unsigned mask, Word given);
 Word shuffle(const char* kind, unsigned mask, Word given, unsigned lane);
 void* shared_memory(const void* declaration, Word bytes);
 void check_access(const void* address, Word bytes);
+void note_atomic(const void* address, Word bytes);
 
 #define UNARY(name) double name(double); float name##f(float);
 UNARY(fabs) UNARY(floor) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(tanh) UNARY(sinh) UNARY(cosh)
@@ -56,7 +57,8 @@ template <typename T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
 
 // Threads take turns and are never interrupted, so plain arithmetic is atomic.
 #define ATOMIC(name, T, op) \
-    inline T name(T* at, T value) { check_access(at, sizeof(T)); T old = *at; *at = old op value; return old; }
+    __attribute__((no_sanitize("thread"))) inline T name(T* at, T value) { \
+        note_atomic(at, sizeof(T)); T old = *at; *at = old op value; return old; }
 ATOMIC(atomicAdd, float, +) ATOMIC(atomicAdd, double, +) ATOMIC(atomicAdd, int, +) ATOMIC(atomicOr, unsigned, |)
 #undef ATOMIC
 
@@ -66,9 +68,4 @@ inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z,
 inline void __stwb(float4* at, float4 value) {
     check_access(at, sizeof(float4));
     *at = value;
-}
-
-inline void atomicAdd(float4* at, float4 value) {
-    check_access(at, sizeof(float4));
-    *at = {at->x + value.x, at->y + value.y, at->z + value.z, at->w + value.w};
 }

@@ -4,9 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <ucontext.h>
-
-#include "device.h"
 
 Index threadIdx, blockIdx, blockDim, gridDim;
 
@@ -20,14 +19,18 @@ struct Thread {
     const char* awaited;  // the call that it is waiting in
     unsigned mask;
     Word given, received[32];
+    // For each lane of its warp, how many of that lane's __syncwarp calls it is known to follow.
+    unsigned clock[32];
 } threads[MAX_THREADS];
 
 void (*kernel)(const Word*);
 const Word* arguments;
 jmp_buf scheduler;
 sigjmp_buf escape;
-char problem[200];
-unsigned fibres, at_barrier;
+char problem[300];
+unsigned fibres, at_barrier, barriers;
+char* const stacks = (char*)mmap(nullptr, (Word)MAX_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE,
+                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 alignas(16) char shared[SHARED_BYTES];
 struct { const void* declaration; char* memory; } declared[SHARED_BYTES / 16];
@@ -60,20 +63,28 @@ void fibre() {
 }
 
 void add_fibre() {
-    static void* stacks[MAX_THREADS];
-    if (!stacks[fibres]) stacks[fibres] = malloc(STACK_BYTES);
     ucontext_t context;
     getcontext(&context);
-    context.uc_stack.ss_sp = stacks[fibres];
+    context.uc_stack.ss_sp = stacks + (Word)fibres * STACK_BYTES;
     context.uc_stack.ss_size = STACK_BYTES;
     makecontext(&context, fibre, 0);
     if (!_setjmp(scheduler)) setcontext(&context);
     ++fibres;
 }
 
+void join_clocks(Thread* warp, unsigned mask) {
+    unsigned joined[32] = {};
+    for (unsigned rest = mask; rest; rest &= rest - 1) {
+        unsigned* const clock = warp[__builtin_ctz(rest)].clock;
+        ++clock[__builtin_ctz(rest)];
+        for (int lane = 0; lane < 32; ++lane) joined[lane] = clock[lane] > joined[lane] ? clock[lane] : joined[lane];
+    }
+    for (unsigned rest = mask; rest; rest &= rest - 1) memcpy(warp[__builtin_ctz(rest)].clock, joined, sizeof joined);
+}
+
 void run_block() {
     const unsigned count = blockDim.x;
-    at_barrier = declarations = shared_used = 0;
+    at_barrier = barriers = declarations = shared_used = 0;
     // A scrambled but repeatable order shows a missing barrier, whichever way the data flows.
     unsigned order[MAX_THREADS], random = blockIdx.x;
     for (unsigned i = 0; i < count; ++i) {
@@ -84,6 +95,7 @@ void run_block() {
         order[other] = i;
         threads[i].finished = false;
         threads[i].awaited = nullptr;
+        memset(threads[i].clock, 0, sizeof threads[i].clock);
     }
     for (bool moved = true; moved;) {
         moved = false;
@@ -104,8 +116,10 @@ void __syncthreads() {
     Thread& self = threads[threadIdx.x];
     self.awaited = "__syncthreads";
     self.mask = 0;
-    if (++at_barrier == blockDim.x)
+    if (++at_barrier == blockDim.x) {
+        ++barriers;
         while (at_barrier) threads[--at_barrier].awaited = nullptr;
+    }
     transfer(self.place, scheduler);
 }
 
@@ -128,6 +142,7 @@ const Word* meet(const char* kind, unsigned mask, Word given) {
             memcpy(warp[__builtin_ctz(rest)].received, words, sizeof words);
             warp[__builtin_ctz(rest)].awaited = nullptr;
         }
+        if (!strcmp(kind, "__syncwarp")) join_clocks(warp, mask);  // a shuffle orders no memory
     }
     transfer(self.place, scheduler);
     return self.received;

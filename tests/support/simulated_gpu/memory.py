@@ -1,67 +1,146 @@
-"""Device and pinned memory: with guard pages at both ends, and full of NaN when new and once freed."""
+"""Device and pinned memory: limited, with guard pages at both ends, and full of NaN when new."""
 
 import ctypes
 import mmap
-import weakref
 
 import numpy as np
 
 from cntk_bridge.compiler.ir.extents import ceil_div
-from tests.support.simulated_gpu.streams import CUDARuntimeError, by_pointer, get_current_stream
+from tests.support.simulated_gpu import calls, devices
+from tests.support.simulated_gpu.calls import OUT_OF_MEMORY, CudaError, alias, put, stub
+from tests.support.simulated_gpu.machine import machine
+from tests.support.simulated_gpu.streams import stream_of, wait_for_device
 
-HOST_TO_DEVICE, DEFAULT = 1, 4
-POISON = 0xFF  # NaN as a float, -1 as an index
-GUARD = 16 * mmap.PAGESIZE
-libc = ctypes.CDLL(None)
-live = {}  # address: (bytes, whether they are on the device)
+PINNED = -1  # in the place of a device's number
+_POISON = 0xFF  # NaN as a float, -1 as an index
+_GUARD = 16 * mmap.PAGESIZE
+_ALIGNMENT = 256
+_NO_RESERVE = 0x4000
+_libc = ctypes.CDLL(None)
 
 
-def guarded(size, on_device):
-    """Bytes that end at a guard page, but for the padding that aligns them for vectors."""
-    padded = ceil_div(max(size, 1), 16) * 16
-    end = GUARD + ceil_div(padded, mmap.PAGESIZE) * mmap.PAGESIZE
-    whole = np.frombuffer(mmap.mmap(-1, end + GUARD, mmap.MAP_PRIVATE), np.uint8)
-    whole[GUARD:end] = POISON
+live = {}  # address: (bytes, whether they are on a device)
+_owners = {}  # address: the device's number
+
+
+def used(device):
+    return sum(data.size for start, (data, _) in live.copy().items() if _owners[start] == device)
+
+
+def _allocate(result, size, device, limit):
+    if used(device) + size > limit:
+        raise CudaError("out of memory", OUT_OF_MEMORY)
+    padded = ceil_div(max(size, 1), _ALIGNMENT) * _ALIGNMENT
+    end = _GUARD + ceil_div(padded, mmap.PAGESIZE) * mmap.PAGESIZE
+    whole = np.frombuffer(mmap.mmap(-1, end + _GUARD, mmap.MAP_PRIVATE | _NO_RESERVE), np.uint8)
+    if devices.settings.executing:
+        whole[_GUARD:end] = _POISON
     for start in (0, end):
-        libc.mprotect(ctypes.c_void_p(whole.ctypes.data + start), ctypes.c_size_t(GUARD), 0)
+        _libc.mprotect(ctypes.c_void_p(whole.ctypes.data + start), ctypes.c_size_t(_GUARD), 0)
     data = whole[end - padded :][:size]
-    live[data.ctypes.data] = data, on_device
-    return data
+    _owners[data.ctypes.data] = device
+    live[data.ctypes.data] = data, device != PINNED
+    machine().note_allocation(data.ctypes.data, size, True)
+    put(result, data.ctypes.data)
 
 
-def release(address):
-    live.pop(address)[0][:] = POISON
+def device_of(address, size=1):
+    """Whose memory this is; None for the host's own."""
+    for start, (data, _) in reversed(live.items()):
+        if start <= address < start + data.size:
+            if address + size > start + data.size:
+                raise CudaError(f"{size} bytes at {address:#x} reach beyond their allocation")
+            return _owners[start]
+    return None
 
 
-def at(address, size, on_device):
-    """The bytes at an address, which must lie within one allocation of the given kind."""
-    for start, (data, kind) in reversed(live.copy().items()):
-        if start <= address <= start + data.size - size and kind == on_device:
-            return data[address - start :][:size]
-    raise CUDARuntimeError(
-        f"No {'device' if on_device else 'pinned'} memory has {size} bytes at {address:#x}"
-    )
+def host_bytes(address, size):
+    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
 
 
-class Memory:
-    """As in CuPy's pool, freed memory may be reused by later work on the stream that allocated it."""
-
-    def __init__(self, size):
-        self.bytes = guarded(size, on_device=True)
-        address, queue = self.bytes.ctypes.data, get_current_stream().queue
-        weakref.finalize(self, queue.append, lambda: release(address)).atexit = False
+def at(address, size):
+    """Bytes of the current device."""
+    if size and device_of(address, size) != devices.current.number:
+        raise CudaError(f"The current device has no memory at {address:#x}")
+    return host_bytes(address, size)
 
 
-def alloc_pinned_memory(size):
-    """Pinned memory may be reused as soon as it is freed."""
-    address = guarded(size, on_device=False).ctypes.data
-    buffer = (ctypes.c_byte * size).from_address(address)
-    weakref.finalize(buffer, release, address).atexit = False
-    return buffer
+@stub
+def cudaMalloc(result, size):
+    number = devices.current.number
+    _allocate(result, size, number, devices.cards[number].memory)
 
 
-def memcpyAsync(dst, src, size, kind, stream):
+@stub
+def cudaHostAlloc(result, size):
+    _allocate(result, size, PINNED, devices.settings.pinned_memory)
+
+
+@stub
+def cudaFree(address):
+    if address:
+        device = _owners[address]
+        wait_for_device(devices.current.number if device == PINNED else device, "Freeing memory")
+        machine().note_allocation(address, live.pop(address)[0].size, False)
+
+
+alias("cudaFreeHost", cudaFree)
+
+
+@stub
+def cudaMemGetInfo(free, total):
+    number = devices.current.number
+    put(total, devices.cards[number].memory)
+    put(free, max(devices.cards[number].memory - used(number), 0))
+
+
+@stub
+def cudaPointerGetAttributes(attributes, address):
+    device = device_of(address)
+    put(attributes, {None: 0, PINNED: 1}.get(device, 2), ctypes.c_int)
+    put(attributes + 4, max(device or 0, 0), ctypes.c_int)
+    put(attributes + 8, address)
+    put(attributes + 16, address if device in (None, PINNED) else 0)
+
+
+@stub
+def cudaMemcpyAsync(target, source, size, kind: int, handle):
+    if not size:
+        return
+    stream, ends = stream_of(handle), (device_of(target, size), device_of(source, size))
+    to_device, from_device = (x not in (None, PINNED) for x in ends)
+    if kind not in (4, to_device + 2 * from_device):
+        raise CudaError(f"The addresses do not suit a copy of kind {kind}")
+    if abs(target - source) < size:
+        raise CudaError("The two sides of a copy overlap")
+    calls.counts["bytes uploaded"] += size * (to_device and not from_device)
+    # The driver takes the contents of ordinary host memory at once.
+    taken = host_bytes(source, size).copy() if ends[1] is None and devices.settings.executing else None
+
     def copy():
-        at(dst, size, True)[:] = at(src, size, {HOST_TO_DEVICE: False, DEFAULT: True}[kind])
+        if (device_of(target, size), device_of(source, size) if taken is None else None) != ends:
+            raise CudaError("Memory was freed before a copy")
+        host_bytes(target, size)[:] = host_bytes(source, size) if taken is None else taken
 
-    by_pointer[stream].enqueue(copy)
+    if ends[0] is None:  # Earlier work may fail, and this copy must not stay queued then.
+        stream.synchronize()
+    stream.enqueue(copy)
+    if ends[0] is None:
+        stream.synchronize()
+
+
+@stub
+def cudaMemcpy(target, source, size, kind: int):
+    cudaMemcpyAsync(target, source, size, kind, 0)
+    stream_of(0).synchronize()
+
+
+@stub
+def cudaMemcpyPeerAsync(target, target_device, source, source_device, size, stream):
+    cudaMemcpyAsync(target, source, size, 3, stream)
+
+
+@stub
+def cudaMemsetAsync(target, value: int, size, stream):
+    data = at(target, size)
+    stream_of(stream).enqueue(lambda: data.fill(value & 0xFF))

@@ -1,54 +1,71 @@
-"""Stands in for `cupy.cuda.nccl`. Each call waits its turn on the stream, then goes through MPI."""
+"""The NCCL functions behind `cupy.cuda.nccl`. Each waits its turn on the stream, then goes through MPI."""
 
-import sys
+import ctypes
 
 import numpy as np
 from mpi4py import MPI
 
-from tests.support.simulated_gpu import cupy, memory
-from tests.support.simulated_gpu.streams import by_pointer
+from tests.support.simulated_gpu import calls, memory
+from tests.support.simulated_gpu.calls import CudaError, put, stub
+from tests.support.simulated_gpu.streams import stream_of
 
-available = True
-NCCL_SUM, NCCL_INT32, NCCL_FLOAT32, NCCL_FLOAT64 = 0, 2, 7, 8
-TYPES = {NCCL_INT32: np.dtype("int32"), NCCL_FLOAT32: np.dtype("float32"), NCCL_FLOAT64: np.dtype("float64")}
-called = set()
-
-
-def install(rank):
-    """Each rank now seems to have a GPU of its own."""
-    cupy.cuda.nccl = sys.modules[__name__]
-    cupy.Device.pci_bus_id = f"0000:0{rank}:00.0"
-    sys.modules["cupy.cuda"] = cupy.cuda
+_SUM = 0
+_TYPES = {2: np.dtype("int32"), 7: np.dtype("float32"), 8: np.dtype("float64")}
+_UNUSED = "AllGather Bcast CommAbort CommCount CommCuDevice CommGetAsyncError CommInitAll CommSplit"
+_UNUSED += " CommUserRank Recv Reduce ReduceScatter Send"
 
 
-def get_unique_id():
-    return b"made by rank %d" % MPI.COMM_WORLD.rank
+def install():
+    names = [name for name in calls.functions if name.startswith("nccl")]
+    calls.export("libnccl.so.2", names, [f"nccl{name}" for name in _UNUSED.split()])
 
 
-def groupStart():
-    called.add("groupStart")
+@stub
+def ncclGetVersion(version):
+    put(version, 22800, ctypes.c_int)
 
 
-def groupEnd():
-    called.add("groupEnd")
+@stub
+def ncclGetUniqueId(identifier):
+    ctypes.memset(identifier, MPI.COMM_WORLD.rank, 128)
 
 
-def elements(address, count, datatype, stream):
-    by_pointer[stream].synchronize()
-    return memory.at(address, count * TYPES[datatype].itemsize, on_device=True).view(TYPES[datatype])
+@stub
+def ncclCommInitRankConfig(communicator, size: int):
+    if size != MPI.COMM_WORLD.size:
+        raise CudaError(f"There are not {size} ranks")
+    put(communicator, 1)
 
 
-class NcclCommunicator:
-    def __init__(self, ndev, commId, rank):
-        assert (ndev, commId, rank) == (MPI.COMM_WORLD.size, b"made by rank 0", MPI.COMM_WORLD.rank)
+@stub
+def ncclCommDestroy():
+    pass
 
-    def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
-        assert op == NCCL_SUM
-        called.add("allReduce")
-        source, target = (elements(x, count, datatype, stream) for x in (sendbuf, recvbuf))
-        MPI.COMM_WORLD.Allreduce(source.copy(), target)
 
-    def broadcast(self, sendbuff, recvbuff, count, datatype, root, stream):
-        called.add("broadcast")
-        source, target = (elements(x, count, datatype, stream) for x in (sendbuff, recvbuff))
-        target[:] = MPI.COMM_WORLD.bcast(source, root)
+@stub
+def ncclGroupStart():
+    pass
+
+
+@stub
+def ncclGroupEnd():
+    pass
+
+
+def _elements(address, count, datatype, stream):
+    stream_of(stream).synchronize()
+    return memory.at(address, count * _TYPES[datatype].itemsize).view(_TYPES[datatype])
+
+
+@stub
+def ncclAllReduce(source, target, count, datatype: int, operation: int, communicator, stream):
+    if operation != _SUM:
+        raise CudaError("Only sums are simulated")
+    source, target = (_elements(x, count, datatype, stream) for x in (source, target))
+    MPI.COMM_WORLD.Allreduce(source.copy(), target)
+
+
+@stub
+def ncclBroadcast(source, target, count, datatype: int, root: int, communicator, stream):
+    source, target = (_elements(x, count, datatype, stream) for x in (source, target))
+    target[:] = MPI.COMM_WORLD.bcast(source, root)

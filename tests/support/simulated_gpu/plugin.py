@@ -1,72 +1,68 @@
-"""`pytest --simulate-gpu`: GPUDevice(0) is simulated, and the `device` fixture includes it."""
+"""`pytest --simulate-gpu`: the GPUs are simulated, and the `device` fixture includes the first."""
 
+import shutil
 import sys
 
 import pytest
 
 from cntk_bridge import DeviceDescriptor
-from cntk_bridge.backends.cuda import cublas, nvrtc
-from cntk_bridge.values import device
 
 # In test names, so that `-k SimulatedGPU` selects them and no report passes for a GPU's.
 NAME = "SimulatedGPU"
-
-
-class SimulatedDevice(DeviceDescriptor):
-    def __str__(self):
-        return NAME
+NEWEST_CUPY = "14.3"
 
 
 def obstacle():
     """Why the simulation cannot run here, if it cannot."""
     if sys.platform != "linux":
         return "The simulated GPU needs Linux."
-    from tests.support.simulated_gpu.kernels import COMPILER
-
-    return None if COMPILER else "The simulated GPU needs g++ or clang++."
+    return None if shutil.which("g++") else "The simulated GPU needs g++."
 
 
-def install():
-    """Put the stand-ins in the place of CuPy, cuBLAS and NVRTC for the rest of this process."""
-    from tests.support.simulated_gpu import cublas as simulated_cublas
-    from tests.support.simulated_gpu import cupy, kernels
+def install(cupy=NEWEST_CUPY, with_nvrtc=False):
+    """Put the stubs under CuPy, and in the place of cuBLAS, for the rest of this process."""
+    from tests.support.simulated_gpu.wheel import load_cupy
 
-    real = nvrtc.compile_module
+    stubs = load_cupy(cupy)
+    from cntk_bridge.backends.cuda import libraries, nvrtc
 
-    def compile_module(source, capability):
-        simulated = capability == cupy.Device.compute_capability
-        return kernels.compile_for_host(source) if simulated else real(source, capability)
+    real_library, compile_module = libraries.library, nvrtc.compile_module
 
-    nvrtc.compile_module = compile_module
-    cublas.library = {"cublas": simulated_cublas}.__getitem__
-    sys.modules["cupy"] = cupy
-    # A real GPU may have been found already.
-    sys.modules.pop("cntk_bridge.backends.cuda.backend", None)
-    device._gpus.cache_clear()
-    (gpu,), _ = device._gpus()
-    gpu.__class__ = SimulatedDevice
+    def source_as_image(source, capability):
+        if with_nvrtc:
+            compile_module(source, capability)
+        return source.encode()
+
+    libraries.library = lambda name: stubs if name == "cublas" else real_library(name)
+    from cntk_bridge.backends.cuda import executable
+
+    executable.compile_module = source_as_image
 
 
 def pytest_addoption(parser):
     parser.addoption("--simulate-gpu", action="store_true", help="also test on a GPU simulated on the host")
+    parser.addoption("--cupy", default=NEWEST_CUPY, help="the version of CuPy that runs on the simulation")
 
 
 def pytest_configure(config):
     if config.getoption("simulate_gpu"):
         if reason := obstacle():
             raise pytest.UsageError(reason)
-        install()
+        install(config.getoption("cupy"), config.getoption("nvrtc") == "all")
 
 
-def _chooses_its_device(test):
-    return any(mark.args[0] == "device" for mark in test.iter_markers("parametrize"))
+def pytest_make_parametrize_id(config, val):
+    if isinstance(val, DeviceDescriptor):
+        simulated = config.getoption("simulate_gpu") and val.hardware is not DeviceDescriptor.CPUDevice
+        return NAME if simulated else str(val)
+    return None
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_generate_tests(metafunc):
-    takes_any_device = "device" in metafunc.fixturenames and not _chooses_its_device(metafunc.definition)
-    if metafunc.config.getoption("simulate_gpu") and takes_any_device:
-        devices = [DeviceDescriptor.CPUDevice, DeviceDescriptor.GPUDevice(0)]
-        # A mark takes the place of the fixture's own parameters.
-        mark = pytest.mark.parametrize("device", devices, ids=str, indirect=True)
-        metafunc.definition.add_marker(mark)
+@pytest.fixture(autouse=True)
+def _no_unreported_faults(pytestconfig):
+    yield
+    if pytestconfig.getoption("simulate_gpu"):
+        from tests.support.simulated_gpu.calls import faults
+
+        found, faults[:] = faults[:], []
+        assert not found

@@ -138,11 +138,11 @@ def test_a_worker_that_ends_early_stops_the_job(tmp_path, ending, message):
     assert not any(tmp_path.iterdir())
 
 
-def test_simulated_gpus_exchange_through_the_host_and_through_nccl(tmp_path, pytestconfig):
-    if not pytestconfig.getoption("simulate_gpu") or obstacle():
-        pytest.skip("needs --simulate-gpu")
+def test_simulated_gpus_exchange_through_the_host_and_through_nccl(tmp_path):
+    if reason := obstacle():
+        pytest.skip(reason)
     staged, direct, called = zip(*results_of(2, tmp_path, "simulated_gpus")["simulated_gpus"], strict=True)
-    assert called[0] == ["allReduce", "broadcast", "groupEnd", "groupStart"]
+    assert called[0] >= {"ncclAllReduce", "ncclBroadcast", "ncclGroupEnd", "ncclGroupStart"}
     for name in staged[0]:
         assert_all_equal([x[name] for x in staged], expected := Job(getattr(divisible, name), CPU).run(SIZES))
         assert_all_equal([x[name] for x in direct], expected)

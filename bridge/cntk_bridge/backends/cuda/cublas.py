@@ -6,37 +6,56 @@ import ctypes
 from collections.abc import Mapping
 from typing import Any
 
-from cntk_bridge.backends.cuda.nvrtc import library
+from cntk_bridge.backends.cuda import libraries
+from cntk_bridge.backends.cuda.launch import WORKSPACE_BYTES
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
 from cntk_bridge.compiler.ir.extents import Count, resolve
 from cntk_bridge.compiler.ir.kernel import Buffer, Call
 from cntk_bridge.compiler.ir.routines import Matmul
 
-WORKSPACE_BYTES = 32 << 20
 # cuBLAS may add all the terms of a result in one chain, whose rounding error grows with its length.
 _MOST_TERMS = 1 << 14
+_ALLOCATION_FAILED = 3
 _GEMM = {FLOAT32: ("cublasSgemm_v2", ctypes.c_float), FLOAT64: ("cublasDgemm_v2", ctypes.c_double)}
 
 
-class Cublas:
-    """A handle on the current device, tied to one stream."""
+def version() -> str:
+    parts = [ctypes.c_int() for _ in range(3)]
+    for i, part in enumerate(parts):
+        libraries.library("cublas").cublasGetProperty(i, ctypes.byref(part))
+    return ".".join(str(part.value) for part in parts)
 
-    def __init__(self, stream: int, workspace: Any) -> None:
-        self._library = library("cublas")
+
+class Cublas:
+    """A handle on the current device. One thread at a time may use it."""
+
+    def __init__(self, workspace: int) -> None:
+        self._library = libraries.library("cublas")
         self._handle = ctypes.c_void_p()
-        self._workspace = workspace
+        self._workspace = ctypes.c_void_p(workspace), ctypes.c_size_t(WORKSPACE_BYTES)
+        self._stream: int | None = None
         self._call("cublasCreate_v2", ctypes.byref(self._handle))
-        self._call("cublasSetStream_v2", self._handle, ctypes.c_void_p(stream))
-        space = ctypes.c_void_p(workspace.data.ptr), ctypes.c_size_t(workspace.nbytes)
-        self._call("cublasSetWorkspace_v2", self._handle, *space)
 
     def _call(self, name: str, *arguments: Any) -> None:
         if status := getattr(self._library, name)(*arguments):
-            raise RuntimeError(f"{name} failed with cuBLAS status {status}")
+            kind = MemoryError if status == _ALLOCATION_FAILED else RuntimeError
+            raise kind(f"{name} failed with cuBLAS status {status}")
+
+    def _use(self, stream: int) -> None:
+        """A new stream resets the workspace. Without one, cuBLAS would allocate during a capture."""
+        if stream != self._stream:
+            self._call("cublasSetStream_v2", self._handle, ctypes.c_void_p(stream))
+            self._call("cublasSetWorkspace_v2", self._handle, *self._workspace)
+            self._stream = stream
 
     def multiply(
-        self, call: Call[Matmul], addresses: Mapping[Buffer, int], capacities: Mapping[Count, int]
+        self,
+        call: Call[Matmul],
+        addresses: Mapping[Buffer, int],
+        capacities: Mapping[Count, int],
+        stream: Any,
     ) -> None:
+        self._use(stream.ptr)
         transpose_a, transpose_b = call.routine.transpose_a, call.routine.transpose_b
         a, b, c = (addresses[x] for x in (*call.operands, call.results[0]))
         sizes = (*call.results[0].shape, call.shapes[0][0 if transpose_a else 1])

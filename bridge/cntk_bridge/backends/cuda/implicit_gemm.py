@@ -9,7 +9,15 @@ from __future__ import annotations
 from math import prod
 from string import Template
 
-from cntk_bridge.backends.cuda.launch import THREADS, CublasCall, Launch, define, power_of_two, real_length
+from cntk_bridge.backends.cuda.launch import (
+    THREADS,
+    Chain,
+    Part,
+    count_pointers,
+    covering,
+    power_of_two,
+    real_length,
+)
 from cntk_bridge.compiler.ir.extents import ceil_div, factor, volume
 from cntk_bridge.compiler.ir.kernel import Call
 from cntk_bridge.compiler.ir.routines import ImplicitGemm, StridedAxes
@@ -18,7 +26,7 @@ from cntk_bridge.compiler.ir.routines import ImplicitGemm, StridedAxes
 # A thread fetches every 16th element of one term of a slice, and computes $groups groups of 4 x 4 results.
 _BODY = Template("""
 const i64 rows = $rows, terms = $terms;
-const i64 top = (i64)(blockIdx.x / $parts) * $height, part = blockIdx.x % $parts;
+const i64 top = (i64)(block / $parts) * $height, part = block % $parts;
 if (top >= rows) return;
 const i64 share = (terms + 16 * $parts - 1) / (16 * $parts) * 16;
 const i64 begin = part * share, end = begin + share < terms ? begin + share : terms;
@@ -90,7 +98,7 @@ def _place(axes: StridedAxes) -> str:
     return " + ".join(places)
 
 
-def implicit_gemm(call: Call[ImplicitGemm]) -> list[Launch | CublasCall]:
+def implicit_gemm(call: Call[ImplicitGemm]) -> Chain:
     """Windows times a kernel or, with `parts`, their transpose times a gradient, in so many partial sums."""
     routine = call.routine
     offset = routine.offset
@@ -102,7 +110,7 @@ def implicit_gemm(call: Call[ImplicitGemm]) -> list[Launch | CublasCall]:
     columns = factor(call.shapes[1][1])
     row_axes, term_axes = (cells, windows) if parts else (windows, cells)
     sizes = [volume(length for length, _ in axes) for axes in (row_axes, term_axes)]
-    (rows, row_count), (terms, term_count) = (real_length(size, call) for size in sizes)
+    rows, terms = (real_length(size, call) for size in sizes)
     width = max(power_of_two(columns), 16)
     groups = ceil_div(width, 64)
     height = 16 * groups * THREADS // width
@@ -124,8 +132,9 @@ def implicit_gemm(call: Call[ImplicitGemm]) -> list[Launch | CublasCall]:
         row_place=_place(row_axes),
         term_place=_place(term_axes),
     )
-    read = {"image": image, "matrix": matrix, **row_count, **term_count}
-    parameters = [f"const {x.dtype.c}* __restrict__ {name}" for name, x in read.items()]
-    name, source = define([*parameters, f"{result.dtype.c}* result"], body, THREADS)
+    kind = result.dtype.c
+    pointers = {f"const {kind}* __restrict__ image": image, f"const {kind}* __restrict__ matrix": matrix}
+    pointers |= {f"{kind}* result": result} | count_pointers(call)
     items = ceil_div(factor(sizes[0]), height) * height * parts if parts else sizes[0]
-    return [Launch(name, source, [*read.values(), result], items, height, THREADS)]
+    shared_bytes = 16 * (height + 4 + width) * result.dtype.itemsize
+    return [Part(body, pointers, THREADS, covering(items, height), (), shared_bytes, "GEMM")]

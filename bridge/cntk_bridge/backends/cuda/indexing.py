@@ -2,55 +2,64 @@
 
 from __future__ import annotations
 
-from cntk_bridge.backends.cuda.launch import THREADS, CublasCall, Launch, each, real_length
-from cntk_bridge.compiler.ir.extents import factor
-from cntk_bridge.compiler.ir.kernel import Call
+from collections.abc import Mapping
+from string import Template
+
+from cntk_bridge.backends.cuda.launch import (
+    THREADS,
+    Chain,
+    Grid,
+    Part,
+    Sizes,
+    each,
+    real_length,
+    routine_part,
+)
+from cntk_bridge.compiler.ir.extents import Extent, ceil_div, factor, resolve
+from cntk_bridge.compiler.ir.kernel import Buffer, Call
 from cntk_bridge.compiler.ir.routines import Unique
+from cntk_bridge.compiler.passes.gpu import MergeTopK
 
-_MARK = """
-const int index = i < LENGTH ? indices[i] : -1;
-if (index >= 0 && index < LIMIT && !(marks[index >> 5] >> (index & 31) & 1))
-    atomicOr((unsigned*)marks + (index >> 5), 1u << (index & 31));"""
+_MOST_SCAN_BLOCKS = 128
+_WARPS = 1024
 
-# One block reads the marks off in order. Each thread takes a run of words.
-_READ_MARKS = f"""
-const i64 run = (WORDS + {THREADS - 1}) / {THREADS};
-const i64 begin = i * run, end = begin + run < WORDS ? begin + run : WORDS;
-int mine = 0;
-for (i64 word = begin; word < end; ++word) mine += __popc(marks[word]);
-int place = sum_before<{THREADS}>(mine);
-for (i64 word = begin; word < end; ++word)
-    for (unsigned bits = marks[word]; bits; bits &= bits - 1) {{
-        const int index = (int)word * 32 + lowest_bit(bits);
-        found[place] = index;
-        places[index] = place++;
-    }}
-if (i == {THREADS - 1}) total[0] = place;"""
+# A prefix sum of the sizes of items `j`. Each block has a stretch of them, and adds up all those before it
+# for itself, which needs no second launch. $use sees where the item's elements begin, in `place`.
+_PREFIX_SUM = Template("""
+const i64 items = $items, begin = block * stretch, end = begin + stretch < items ? begin + stretch : items;
+if (block && begin >= items) return;
+int mine = 0, first, sum;
+for (i64 j = threadIdx.x; j < begin; j += $threads) mine += $size;
+sum_before<$threads>(mine, first);
+for (i64 tile = begin; tile < end; tile += $threads, first += sum) {
+    const i64 j = tile + threadIdx.x;
+    int place = first + sum_before<$threads>(j < end ? $size : 0, sum);
+    if (j < end) { $use }
+}
+if (end == items && threadIdx.x == 0) { $finish }""")
 
-_COUNT = """
-const int index = i < LENGTH ? indices[i] : -1;
-if (index >= 0 && index < LIMIT) atomicAdd(ends + index, 1);"""
+_MARK = Template("""
+const int index = indices[i];
+if (index >= 0 && index < $limit) atomicOr((unsigned*)marks + (index >> 5), 1u << (index & 31));""")
 
-_OFFSETS = f"""
-const i64 run = (LIMIT + {THREADS - 1}) / {THREADS};
-const i64 begin = i * run, end = begin + run < LIMIT ? begin + run : LIMIT;
-int mine = 0;
-for (i64 j = begin; j < end; ++j) mine += ends[j];
-int place = sum_before<{THREADS}>(mine);
-for (i64 j = begin; j < end; ++j) {{
-    const int size = ends[j];
-    begins[j] = ends[j] = place;
-    place += size;
-}}"""
+_READ_MARKS = """
+for (unsigned bits = marks[j]; bits; bits &= bits - 1) {
+    const int index = (int)j * 32 + lowest_bit(bits);
+    found[place] = index;
+    places[index] = place++;
+}"""
+
+_COUNT = Template("""
+const int index = indices[i];
+if (index >= 0 && index < $limit) atomicAdd(ends + index, 1);""")
 
 # Each warp looks at every index, in order, and places those that are its own.
-_WARPS = 256
-_PLACE = f"""
+_PLACE = Template("""
 const int lane = i % 32;
-for (i64 first = 0; first < LENGTH; first += 32) {{
-    const int index = first + lane < LENGTH ? indices[first + lane] : -1;
-    unsigned left = __ballot_sync(0xffffffffu, index >= 0 && index < LIMIT && index % {_WARPS} == i / 32);
-    while (left) {{
+for (i64 first = 0; first < $length; first += 32) {
+    const int index = first + lane < $length ? indices[first + lane] : -1;
+    unsigned left = __ballot_sync(0xffffffffu, index >= 0 && index < $limit && index % $warps == i / 32);
+    while (left) {
         const int next = __shfl_sync(0xffffffffu, index, lowest_bit(left)), place = ends[next];
         const unsigned same = __ballot_sync(0xffffffffu, index == next);
         __syncwarp(0xffffffffu);
@@ -58,35 +67,94 @@ for (i64 first = 0; first < LENGTH; first += 32) {{
         if (lane == 0) ends[next] = place + __popc(same);
         __syncwarp(0xffffffffu);
         left &= ~same;
-    }}
-}}"""
+    }
+}""")
 
 
-def unique(call: Call[Unique]) -> list[Launch | CublasCall]:
-    limit, (found, places, marks) = call.routine.limit, call.results
-    launches: list[Launch | CublasCall] = [
-        each(marks.size, {"marks": marks}, f"if (i < {marks.size}) marks[i] = 0;")
-    ]
-    for indices in call.operands:
-        length, count = real_length(indices.size, call)
-        body = _MARK.replace("LENGTH", length).replace("LIMIT", str(limit))
-        launches.append(each(indices.size, {"indices": indices, "marks": marks, **count}, body))
+# A candidate's rank among those of its group is its place in its own run, plus how many of each other run
+# come before it. NaN counts as -inf, and the first of equals ranks higher.
+_MERGE = Template("""
+const i64 row = i / $candidates, at = i % $candidates, group = at / $group;
+const auto index_at = [&](i64 place) { return (int)($index); };
+const auto key = [&](int index) {
+    const $T x = data[row * $width + index];
+    return x == x ? x : ($T)__int_as_float(0xff800000);
+};
+const int own = index_at(at);
+const $T mine = key(own);
+const i64 end = (group + 1) * $group < $candidates ? (group + 1) * $group : $candidates;
+i64 rank = 0;
+for (i64 run = group * $group; run < end && rank < $kept; run += $run) {
+    i64 low = run, high = run + $run < end ? run + $run : end;
+    while (low < high) {
+        const i64 middle = (low + high) / 2;
+        const int other = index_at(middle);
+        const $T theirs = key(other);
+        if (theirs > mine || (theirs == mine && other < own)) low = middle + 1;
+        else high = middle;
+    }
+    rank += low - run;
+}
+if (rank < $kept) result[row * $results + group * $kept + rank] = own;""")
+
+
+def _prefix_sum(
+    call: Call, items: Extent, buffers: Mapping[str, Buffer], size: str, use: str, finish: str = ""
+) -> Part:
+    def grids(sizes: Sizes) -> list[Grid]:
+        tiles = max(ceil_div(resolve(items, sizes.capacities), THREADS), 1)
+        per_block = ceil_div(tiles, _MOST_SCAN_BLOCKS)
+        return [Grid(ceil_div(tiles, per_block), (per_block * THREADS,))]
+
+    body = _PREFIX_SUM.substitute(
+        items=real_length(items, call), threads=THREADS, size=size, use=use, finish=finish
+    )
+    return routine_part(call, buffers, body, grids, ["stretch"])
+
+
+def unique(call: Call[Unique]) -> Chain:
+    found, places, marks = call.results
+    mark = _MARK.substitute(limit=real_length(call.routine.limit, call))
     buffers = {"marks": marks, "found": found, "places": places, "total": call.found}
-    return [*launches, each(THREADS, buffers, _READ_MARKS.replace("WORDS", str(factor(marks.size))))]
+    return [
+        each(call, marks.size, {"marks": marks}, "marks[i] = 0;"),
+        [each(call, x.size, {"indices": x, "marks": marks}, mark) for x in call.operands],
+        _prefix_sum(call, marks.size, buffers, "__popc(marks[j])", _READ_MARKS, "total[0] = first;"),
+    ]
 
 
-def counting_sort(call: Call) -> list[Launch | CublasCall]:
+def counting_sort(call: Call) -> Chain:
     """A stable counting sort: the positions in order of index, and where each index's run begins and ends."""
     (indices,), (order, begins, ends) = call.operands, call.results
-    length, count = real_length(indices.size, call)
-    limit, height = real_length(ends.size, call, "height")
-    buffers = {"indices": indices, "order": order, "begins": begins, "ends": ends, **count, **height}
-    steps = [
-        (ends.size, "if (i < LIMIT) ends[i] = 0;"),
-        (indices.size, _COUNT),
-        (THREADS, _OFFSETS),
-        (32 * _WARPS, _PLACE),
-    ]
+    sizes = {"length": real_length(indices.size, call), "limit": real_length(ends.size, call)}
+    buffers = {"indices": indices, "order": order, "begins": begins, "ends": ends}
+
+    def warps(sizes: Sizes) -> list[Grid]:
+        blocks = ceil_div(32 * min(resolve(ends.size, sizes.capacities), _WARPS), THREADS)
+        return [Grid(blocks, (blocks * THREADS // 32,))]
+
     return [
-        each(items, buffers, body.replace("LENGTH", length).replace("LIMIT", limit)) for items, body in steps
+        each(call, ends.size, buffers, "ends[i] = 0;"),
+        each(call, indices.size, buffers, _COUNT.substitute(sizes)),
+        _prefix_sum(call, ends.size, buffers, "ends[j]", "begins[j] = place;"),
+        each(call, ends.size, buffers, "ends[i] = begins[i];"),
+        routine_part(call, buffers, _PLACE.substitute(sizes, warps="(int)warps"), warps, ["warps"]),
     ]
+
+
+def merge_top_k(call: Call[MergeTopK]) -> Chain:
+    """A thread for each candidate."""
+    routine = call.routine
+    data, candidates = call.operands[0], call.operands[-1]
+    buffers = {"data": data, "candidates": candidates, "result": call.results[0]}
+    body = _MERGE.substitute(
+        T=data.dtype.c,
+        width=factor(call.shapes[0][1]),
+        candidates=factor(call.shapes[-1][1]),
+        results=factor(call.results[0].shape[1]),
+        index="place" if candidates is data else f"candidates[row * {factor(call.shapes[-1][1])} + place]",
+        run=routine.run,
+        group=routine.run * routine.ways,
+        kept=routine.kept,
+    )
+    return [each(call, candidates.size, buffers, body)]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cntk_bridge.backends.cuda.launch import CublasCall, Launch, define
+from cntk_bridge.backends.cuda.launch import Chain, Part, covering
 from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler.ir.dtypes import BOOL, INT64, DType
 from cntk_bridge.compiler.ir.extents import Dim, Extent
@@ -138,15 +138,13 @@ class _CudaWriter:
         self.lines.append("__syncthreads();")
 
 
-def generate_portable(call: Call) -> list[Launch | CublasCall]:
+def generate_portable(call: Call) -> Chain:
     w = _CudaWriter(call)
     routine = PORTABLE[type(call.routine)]
     items = call.shapes[0][0]
-    item = w.define(
-        "blockIdx.x" if routine.per_block else f"(i64)blockIdx.x * {_THREADS} + threadIdx.x", INT64
-    )
+    item = w.define("block" if routine.per_block else f"(i64)block * {_THREADS} + threadIdx.x", INT64)
     with w.when(item < w.length(items)):
         routine.write(w, call, item)
-    parameters = [f"{x.dtype.c}* {x.text}" for x in w.arrays.values()]
-    name, source = define(parameters, "\n".join(w.lines), _THREADS)
-    return [Launch(name, source, [*w.arrays], items, 1 if routine.per_block else _THREADS, _THREADS)]
+    pointers = {f"{x.dtype.c}* {array.text}": x for x, array in w.arrays.items()}
+    grids = covering(items, 1 if routine.per_block else _THREADS)
+    return [Part("\n".join(w.lines), pointers, _THREADS, grids, family="portable")]

@@ -8,18 +8,27 @@ struct Prod { template <typename T> __device__ T operator()(T a, T b) const { re
 struct Max { template <typename T> __device__ T operator()(T a, T b) const { return a < b ? b : a; } };
 struct Min { template <typename T> __device__ T operator()(T a, T b) const { return a > b ? b : a; } };
 
-// The earlier runs of a long sum in float. Double is slow on many GPUs, so it is used once for each run.
+// The earlier runs of a long sum in float, with what their additions lost to rounding (Neumaier's summation).
+// Double would do as well, but many GPUs are 64 times slower at it.
 struct LongSum {
-    double sum = 0;
+    float sum = 0, lost = 0;
     int turns = 0;
+    __device__ void add(float run) {
+        const float next = sum + run;
+        lost += fabsf(sum) >= fabsf(run) ? (sum - next) + run : (run - next) + sum;
+        sum = next;
+    }
     template <int TURNS> __device__ void count(float& run) {
         if (++turns == TURNS) {
-            sum += run;
+            add(run);
             run = 0;
             turns = 0;
         }
     }
-    __device__ float plus(float run) const { return (float)(sum + run); }
+    __device__ float plus(float run) {
+        add(run);
+        return lost - lost == 0 ? sum + lost : sum;  // an infinite term makes `lost` NaN
+    }
 };
 
 // A row is worked on by LANES threads: part of a warp, a warp, or the whole block.
@@ -86,12 +95,22 @@ template <typename T> __device__ __forceinline__ void add_four(T* target, const 
 
 __device__ __forceinline__ int lowest_bit(unsigned bits) { return __popc((bits & (0u - bits)) - 1); }
 
-// The sum of the values of the block's earlier threads. All of them must call it.
-template <int THREADS> __device__ __forceinline__ int sum_before(int value) {
-    __shared__ int values[THREADS];
-    values[threadIdx.x] = value;
+// The sum of the values of the block's earlier threads, and in `total` that of all. All of them must call it.
+template <int THREADS> __device__ __forceinline__ int sum_before(int value, int& total) {
+    __shared__ int warps[THREADS / 32];
+    const int lane = threadIdx.x % 32;
+    int sum = value;
+    for (int distance = 1; distance < 32; distance *= 2) {
+        const int earlier = __shfl_sync(0xffffffffu, sum, lane >= distance ? lane - distance : lane);
+        if (lane >= distance) sum += earlier;
+    }
+    if (lane == 31) warps[threadIdx.x / 32] = sum;
     __syncthreads();
-    int sum = 0;
-    for (unsigned earlier = 0; earlier < threadIdx.x; ++earlier) sum += values[earlier];
-    return sum;
+    total = 0;
+    for (unsigned warp = 0; warp < THREADS / 32; ++warp) {
+        if (warp == threadIdx.x / 32) sum += total;
+        total += warps[warp];
+    }
+    __syncthreads();
+    return sum - value;
 }

@@ -13,7 +13,7 @@ from enum import IntEnum
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.ir.extents import Dim
 from cntk_bridge.compiler.ir.opcodes import Opcode
-from cntk_bridge.compiler.ir.routines import Matmul, PutAlong, TakeAlong, TopK
+from cntk_bridge.compiler.ir.routines import HostCall, Matmul, PutAlong, TakeAlong, TopK
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, nodes, unshaped, where, with_sources
 from cntk_bridge.graph.nodes import Node
 from cntk_bridge.graph.walk import Flat, primitive_op
@@ -21,7 +21,8 @@ from cntk_bridge.ops.lowering_context import Derived
 from cntk_bridge.runtime.lowering import Lowered
 
 # Custom calls that treat each row alone. Any other couples samples, unless it is given the sequence layout.
-_ROW_BY_ROW = (Matmul, TopK, TakeAlong, PutAlong)
+# A user function is taken to be one of them.
+_ROW_BY_ROW = (HostCall, Matmul, TopK, TakeAlong, PutAlong)
 _ADDITIVE = frozenset(
     {
         Opcode.RESHAPE,

@@ -31,9 +31,6 @@ def _subdivision_factor(batch: FedBatch) -> int | None:
     for power in range(1, (most - 1).bit_length() + 1):
         factor: int = 2**power
         size = plan.scratch_bytes([ceil_div(int(count), factor) for count in counts])
-        try:
-            batch.device.backend.empty(int(size * _MARGIN), "uint8")
-        except MemoryError:
-            continue
-        return factor
+        if batch.device.backend.arenas.would_fit(int(size * _MARGIN)):
+            return factor
     return None
