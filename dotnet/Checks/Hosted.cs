@@ -52,7 +52,8 @@ public static class Hosted
 
     private static object? Managed(PyObject value, Type type)
     {
-        if (value.IsNone() || type.IsValueType || type == typeof(string) || type.IsSubclassOf(typeof(CNTK.Bridge.PythonObject)))
+        if (value.IsNone() || type.IsValueType || type == typeof(string) || type.Name.StartsWith("Func`", StringComparison.Ordinal)
+            || type.IsSubclassOf(typeof(CNTK.Bridge.PythonObject)))
         {
             return value.IsNone() ? null : value.AsManagedObject(type);
         }

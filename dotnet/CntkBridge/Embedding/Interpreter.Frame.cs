@@ -42,7 +42,7 @@ internal static partial class Interpreter
         // Even a wrapper's object is held here, because another thread may dispose of the wrapper meanwhile.
         private readonly List<StoredReference> owned = new(8);
         private List<GCHandle>? pins;
-        private (Argument.Entries Entries, BorrowedReference Dict)? outputs;
+        private List<(Argument.Entries Entries, BorrowedReference Dict)>? outputs;
 
         /// <summary>Writes the results into the caller's outputs map. It may take locks, so it runs without the GIL.</summary>
         public Action? Deliver { get; private set; }
@@ -66,9 +66,9 @@ internal static partial class Interpreter
             PyObject? keywords = typed ? dataTypeKeyword ??= new PyTuple([Name("dataType")]) : null;
             BorrowedReference result = Own(Native.Call(callee, self is not null, converted, typed ? count - 1 : count, keywords).Store());
             GC.KeepAlive(keywords);
-            if (outputs is var (entries, dict))
+            for (int i = 0; i < outputs?.Count; i++)
             {
-                ReadOutputs(entries, dict);
+                ReadOutputs(outputs[i].Entries, outputs[i].Dict);
             }
 
             return result;
@@ -173,7 +173,7 @@ internal static partial class Interpreter
 
             if (entries.Result is not null)
             {
-                outputs = (entries, dict);
+                (outputs ??= new(1)).Add((entries, dict));
             }
 
             return dict;
