@@ -5,10 +5,14 @@ usage: python3 tools/run.py COMMAND [ARGS]
 
   glove [ARGS]   build and run the C# GloVe sample
   test [ARGS]    run every test, the linters and the C# analyzers; ARGS go to pytest
+  test --windows | --arm64 | --lowest | --newest [ARGS]
+                 test under Wine, under qemu, with the lowest declared versions, or on the newest Python
   setup          prepare .venv and the .NET SDK, and build the assembly
   docs           build the manual and the API reference as a searchable site, in build/site
-  pack           leave the wheel and the NuGet package in dist/
+  pack           leave the wheel and the NuGet packages in dist/
   bench [ARGS]   run the benchmarks
+  gpu-check [ARGS]
+                 test and time a GPU with this Python's packages, and write a report
   dotnet ARGS    run the .NET SDK
 """
 
@@ -22,8 +26,16 @@ if sys.version_info < (3, 11):
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
+from tools.platforms import arm64, versions, windows
 from tools.workspace import ROOT, venv
 from tools.workspace.sdk import ASSEMBLY, Sdk
+
+PLATFORMS = {
+    "--windows": windows.test,
+    "--arm64": arm64.test,
+    "--lowest": versions.lowest,
+    "--newest": versions.newest,
+}
 
 
 def glove(arguments: list[str]) -> None:
@@ -32,8 +44,11 @@ def glove(arguments: list[str]) -> None:
 
 
 def test(arguments: list[str]) -> None:
-    sdk = Sdk.prepare(venv.prepare("test"))
-    sdk.run(sdk.python, "-m", "pytest", *arguments, cwd=ROOT)
+    python = venv.prepare("test")
+    if arguments and arguments[0] in PLATFORMS:
+        PLATFORMS[arguments[0]](python, arguments[1:])
+    else:
+        Sdk.prepare(python).run(python, "-m", "pytest", *arguments, cwd=ROOT)
 
 
 def setup(arguments: list[str]) -> None:
@@ -54,13 +69,20 @@ def bench(arguments: list[str]) -> None:
     sdk.run(sdk.python, "-m", "tools.bench", *arguments, cwd=ROOT)
 
 
+def gpu_check(arguments: list[str]) -> None:
+    """It installs nothing, because a machine with a GPU often has no network."""
+    python = os.environ.get("CNTK_BRIDGE_PYTHON") or (venv.PYTHON if venv.PYTHON.exists() else sys.executable)
+    subprocess.run([python, "-m", "tools.gpu_check", *arguments], cwd=ROOT, check=True)
+
+
 def dotnet(arguments: list[str]) -> None:
     sdk = Sdk.prepare(venv.prepare())
     sdk.run(sdk.dotnet, *arguments)
 
 
 def main(name: str = "", *arguments: str) -> int | str:
-    commands = {command.__name__: command for command in (glove, test, setup, docs, pack, bench, dotnet)}
+    functions = glove, test, setup, docs, pack, bench, gpu_check, dotnet
+    commands = {command.__name__.replace("_", "-"): command for command in functions}
     if name in ("-h", "--help"):
         print(__doc__)
         return 0

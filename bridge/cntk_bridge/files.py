@@ -46,6 +46,9 @@ def draft_of(path: FilePath, parts: Iterable[Any]) -> Iterator[Path]:
     try:
         permissions = _permissions(target)
         if permissions is None:
+            # Windows reports a file in place of a folder as a missing path.
+            if target.parent.is_file():
+                raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
             target.parent.mkdir(parents=True, exist_ok=True)
         try:
             # A private file's draft is private from the start.

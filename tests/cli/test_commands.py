@@ -107,7 +107,7 @@ def test_without_graphviz_only_dot_files_are_drawn(command, model, tmp_path, mon
     ("name", "cause"),
     [
         ("missing.model", "No such file"),
-        ("folder", "Is a directory"),
+        ("folder", "Permission denied" if sys.platform == "win32" else "Is a directory"),
         ("text.model", "not in the CNTKv2 format"),
         ("text.onnx", "not in the ONNX format"),
         ("assign.model", r"Assign 'a\nb'"),

@@ -1,4 +1,4 @@
-"""The packages, used from outside the checkout by someone who has prepared nothing."""
+"""The private environment's installation, on machines that lack one thing or another."""
 
 import os
 import shutil
@@ -6,139 +6,15 @@ import signal
 import subprocess
 import sys
 import time
-import zipfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from cntk_bridge.version import __version__
-from tests.dotnet.processes import INTERRUPTED, PATIENCE, finish, interrupt
-from tools.workspace import ROOT, programs, venv
+from tests.dotnet.machines import BASE_PYTHON, CREATING, KEY, SOURCES, TRAINED, outcome
+from tests.dotnet.processes import INTERRUPTED, PATIENCE, interrupt
+from tools.workspace import programs, venv
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="makes a PATH out of links and shell scripts")
-
-SOURCES = Path(__file__).with_name("consumer")
-TRAINED = "21.00\n"
-CREATING = "creating a private Python environment"
-BASE_PYTHON = Path(sys.executable).resolve()
-
-
-@dataclass
-class Machine:
-    """A user's machine, whose PATH has only the programs that a test puts there."""
-
-    folder: Path
-    settings: dict
-
-    @property
-    def environments(self):
-        return list(self.folder.glob("environments/*/env-*"))
-
-    def provide(self, name, target=None, script=None):
-        path = self.folder / "path" / name
-        path.unlink(missing_ok=True)
-        if script:
-            path.write_text(f"#!/bin/sh\n{script}\n")
-            path.chmod(0o755)
-        else:
-            path.symlink_to(
-                target or shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name)
-            )
-
-    def start(self, *command, cwd=None, **settings):
-        return subprocess.Popen(
-            command,
-            cwd=cwd or self.folder,
-            env=self.settings | settings,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            start_new_session=True,
-        )
-
-    def run(self, *command, succeeds=True, **settings):
-        return outcome(self.start(*command, **settings), succeeds)
-
-
-def outcome(process, succeeds=True):
-    output, errors = finish(process)
-    assert (process.returncode == 0) == succeeds, output + errors
-    return output, errors
-
-
-@pytest.fixture(scope="module")
-def new_machine(sdk, tmp_path_factory):
-    def create(python=True, uv=False):
-        folder = tmp_path_factory.mktemp("machine") / "größe und 数"
-        (folder / "path").mkdir(parents=True)
-        ours = (
-            "CNTK_BRIDGE_PYTHON",
-            "VIRTUAL_ENV",
-            "CONDA_PREFIX",
-            "PYTHONPATH",
-            "LANG",
-            "LC_CTYPE",
-            "LC_ALL",
-        )
-        settings = {name: value for name, value in sdk.environment.items() if name not in ours} | {
-            "PATH": str(folder / "path"),
-            "CNTK_BRIDGE_ENVIRONMENTS": str(folder / "environments"),
-            "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
-            "UV_PYTHON_DOWNLOADS": "never",
-            "UV_PYTHON_INSTALL_DIR": str(folder / "pythons"),
-        }
-        machine = Machine(folder, settings)
-        if python:
-            machine.provide("python3", BASE_PYTHON)
-        if uv:
-            machine.provide("uv")
-        return machine
-
-    return create
-
-
-@pytest.fixture(scope="module")
-def feed(sdk, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("feed")
-    sdk.pack(folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def new_project(sdk, feed, tmp_path_factory):
-    """Writes and builds a console project whose only tie to this one is a PackageReference."""
-    # NuGet would go on using a package of the same version that it had unpacked before.
-    unpacked = tmp_path_factory.mktemp("nuget")
-
-    def dotnet(folder, *arguments):
-        command = [sdk.dotnet, *arguments, "--disable-build-servers"]
-        environment = sdk.environment | {"NUGET_PACKAGES": str(unpacked)}
-        result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
-
-    def create(source, *command, framework="net10.0", properties=""):
-        folder = tmp_path_factory.mktemp("project")
-        shutil.copy(SOURCES / source, folder)
-        (folder / "nuget.config").write_text(
-            f'<configuration><packageSources><clear /><add key="local" value="{feed}" /></packageSources>'
-            "</configuration>"
-        )
-        listed = f'<Compile Include="{source}" />' * source.endswith(".fs")
-        (folder / f"App{Path(source).suffix}proj").write_text(
-            '<Project Sdk="Microsoft.NET.Sdk"><PropertyGroup><OutputType>Exe</OutputType>'
-            f"<TargetFramework>{framework}</TargetFramework>{properties}</PropertyGroup><ItemGroup>{listed}"
-            f'<PackageReference Include="CntkBridge" Version="{__version__}" /></ItemGroup></Project>'
-        )
-        dotnet(folder, *command)
-        return folder
-
-    return create
-
-
-@pytest.fixture(scope="module")
-def project(new_project):
-    return new_project("Program.cs", "publish", "--output", "published")
 
 
 @pytest.fixture(scope="module")
@@ -151,29 +27,6 @@ def offline(project, tmp_path_factory):
     return folder / "App"
 
 
-@pytest.fixture(scope="module")
-def with_pip(new_machine, sdk, project):
-    """A machine with only Python, after the first `dotnet run`; and what that printed."""
-    machine = new_machine()
-    return machine, *machine.run(sdk.dotnet, "run", "--no-build", "--configuration", "Release", cwd=project)
-
-
-def test_the_package_has_the_documentation_beside_the_assembly(feed):
-    (package,) = feed.glob("*.nupkg")
-    with zipfile.ZipFile(package) as archive:
-        assert b'<param name="leftOperand">' in archive.read("lib/netstandard2.0/CntkBridge.xml")
-
-
-def test_the_first_run_installs_says_so_and_trains(with_pip):
-    machine, output, errors = with_pip
-    assert output == TRAINED
-    assert f"{CREATING} in {machine.environments[0].parent}" in errors
-
-
-def test_the_published_program_finds_that_environment_and_says_nothing(with_pip, project):
-    assert with_pip[0].run(project / "published" / "App") == (TRAINED, "")
-
-
 def test_net_framework_461_under_mono(with_pip, new_project):
     mono = programs.mono(Path(sys.executable))
     assert mono, "mono could not be installed"
@@ -181,6 +34,9 @@ def test_net_framework_461_under_mono(with_pip, new_project):
     properties = (
         "<AutomaticallyUseReferenceAssemblyPackages>false</AutomaticallyUseReferenceAssemblyPackages>"
         f"<FrameworkPathOverride>{mono}/lib/mono/4.6.1-api</FrameworkPathOverride>"
+        # The compiler warns if a signed program refers to an assembly without a strong name.
+        f"<SignAssembly>true</SignAssembly><AssemblyOriginatorKeyFile>{KEY}</AssemblyOriginatorKeyFile>"
+        "<WarningsAsErrors>CS8002</WarningsAsErrors>"
     )
     folder = new_project(
         "Program.cs", "publish", "--output", "out", framework="net461", properties=properties
@@ -189,6 +45,14 @@ def test_net_framework_461_under_mono(with_pip, new_project):
     assert machine.run(*command) == (TRAINED, "")
     # mono has no handler for Ctrl+C, so Python would put in its own.
     assert interrupt(lambda: machine.start(*command, "wait"), TRAINED) in INTERRUPTED
+
+    # As under classic ASP.NET, the program is in bin, and a shadow copy of it runs.
+    shutil.copytree(folder / "out", folder / "site" / "bin")
+    host = folder / "host" / "Host.exe"
+    host.parent.mkdir()
+    compiler = [mono / "bin" / "mono", mono / "lib" / "mono" / "4.5" / "mcs.exe"]
+    subprocess.run([*compiler, f"-out:{host}", SOURCES / "ShadowCopyHost.cs"], check=True)
+    assert machine.run(command[0], host, folder / "site") == (TRAINED, "")
 
 
 def test_fsharp(with_pip, new_project):
@@ -266,35 +130,6 @@ def test_a_home_that_cannot_be_written_names_the_setting(new_machine, offline):
 def test_a_deployment_without_the_wheel_is_explained(new_machine, project, tmp_path):
     folder = shutil.copytree(project / "published", tmp_path / "app", ignore=shutil.ignore_patterns("*.whl"))
     assert "The wheel of cntk-bridge is not in" in new_machine().run(folder / "App", succeeds=False)[1]
-
-
-def run_sample(machine, **settings):
-    """With the Python into which pip put the wheel."""
-    folder = shutil.copytree(ROOT / "samples" / "glove", machine.folder / "glove", dirs_exist_ok=True,
-                             ignore=shutil.ignore_patterns("bin", "obj"))  # fmt: skip
-    (folder / "text.txt").write_text("the cat sat on the mat and the dog sat on the rug " * 50)
-    python = machine.environments[0] / "bin" / "python"
-    machine.run(python, "glove.py", "text.txt", "--output", "vectors.txt", cwd=folder, **settings)
-    words = {line.split()[0] for line in (folder / "vectors.txt").read_text().splitlines()}
-    (folder / "vectors.txt").unlink()
-    assert {"cat", "dog", "rug"} <= words
-    return Path(machine.run(python, "-c", "import cntk_bridge; print(cntk_bridge.__file__)", **settings)[0])
-
-
-def test_the_wheel_runs_the_glove_sample_and_the_doctor(with_pip):
-    machine = with_pip[0]
-    assert run_sample(machine).is_relative_to(machine.environments[0])
-    assert (
-        "CPU: a training step works"
-        in machine.run(machine.environments[0] / "bin" / "cntk-bridge", "doctor")[0]
-    )
-
-
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
-def test_a_git_url_runs_the_glove_sample(with_pip, tmp_path):
-    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path]
-    subprocess.run([*install, f"git+{ROOT.as_uri()}"], check=True)
-    assert run_sample(with_pip[0], PYTHONPATH=str(tmp_path)).is_relative_to(tmp_path)
 
 
 @pytest.mark.parametrize(("capabilities", "extra"), [("9.0 7.5", "cuda13"), ("9.0 7.0", "cuda12")])

@@ -1,4 +1,7 @@
-"""`python -m tools.workspace.conda FOLDER PACKAGE` installs from conda-forge where there is no micromamba."""
+"""`python -m tools.workspace.conda FOLDER PLATFORM PACKAGE...` stands in for micromamba.
+
+An empty PLATFORM is this machine's.
+"""
 
 import asyncio
 import sys
@@ -6,11 +9,16 @@ import sys
 import rattler
 
 
-async def install(folder: str, package: str) -> None:
+async def install(folder: str, platform: str, *packages: str) -> None:
+    subdir = rattler.Subdir(platform) if platform else rattler.Subdir.current()
+    system = [package.into_generic() for package in rattler.VirtualPackage.detect()]
+    if platform.startswith("win"):
+        windows = rattler.PackageName("__win"), rattler.Version("10"), rattler.BuildString("0")
+        system = [rattler.GenericVirtualPackage(*windows)]
     records = await rattler.solve(
-        ["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect()
+        ["conda-forge"], packages, platforms=[subdir, "noarch"], virtual_packages=system
     )
-    await rattler.install(records, folder)
+    await rattler.install(records, folder, platform=subdir)
 
 
 if __name__ == "__main__":

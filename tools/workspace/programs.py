@@ -6,15 +6,16 @@ from pathlib import Path
 from . import ROOT, find_program, say, venv
 
 
-def install(python: Path, package: str, folder: Path) -> None:
-    """Installs a package. A failure is printed and not raised, so the caller must check for the program."""
-    say(f"Installing {package} from conda-forge into {folder}")
+def install(python: Path, folder: Path, *packages: str, platform: str | None = None) -> None:
+    """Installs packages. A failure is printed and not raised, so the caller must check for the program."""
+    say(f"Installing {' '.join(packages)} from conda-forge into {folder}")
     if micromamba := find_program("micromamba"):
         options = ["--yes", "--quiet", "-p", folder, "-c", "conda-forge"]
-        subprocess.run([micromamba, "create", *options, package], cwd=ROOT)
+        system = ["--platform", platform] if platform else []
+        subprocess.run([micromamba, "create", *options, *system, *packages], cwd=ROOT)
     else:
-        venv.install(python, "py-rattler")
-        subprocess.run([python, "-m", "tools.workspace.conda", folder, package], cwd=ROOT)
+        venv.install(python, "py-rattler>=0.30,<0.31")
+        subprocess.run([python, "-m", "tools.workspace.conda", folder, platform or "", *packages], cwd=ROOT)
 
 
 def mono(python: Path) -> Path | None:
@@ -28,5 +29,5 @@ def mono(python: Path) -> Path | None:
         return next((prefix for prefix in prefixes if (prefix / "lib" / "mono" / "4.6.1-api").is_dir()), None)
 
     if not find():
-        install(python, "mono=6", own)
+        install(python, own, "mono=6")
     return find()

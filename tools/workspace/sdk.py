@@ -33,6 +33,8 @@ class Sdk:
             "DOTNET_CLI_TELEMETRY_OPTOUT": "1",
             "DOTNET_NOLOGO": "1",
             "DOTNET_GENERATE_ASPNET_CERTIFICATE": "false",
+            # A strong name is signed with SHA-1, which Fedora and RHEL otherwise refuse.
+            "OPENSSL_ENABLE_SHA1_SIGNATURES": "1",
             **os.environ,
             "DOTNET_ROOT": str(self.dotnet.parent),
             "PATH": os.pathsep.join([str(self.dotnet.parent), *os.get_exec_path()]),
@@ -54,14 +56,16 @@ class Sdk:
         return folder / "bin" / "Release" / f"net{_MAJOR}.0" / f"{project.stem}.dll"
 
     def pack(self, folder: Path) -> None:
-        """Leaves the wheel in a folder, and the NuGet package that carries it."""
+        """Leaves the wheel in a folder, the NuGet package that carries it, and the package of templates."""
         for old in folder.glob("cntk_bridge-*.whl"):
             old.unlink()
         build = ["wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ROOT]
         self.run(self.python, "-m", "pip", *build, cwd=ROOT)
         (wheel,) = folder.glob("cntk_bridge-*.whl")
         options = ["--disable-build-servers", "--output", folder, f"-property:Wheel={wheel}"]
-        self.run(self.dotnet, "pack", ASSEMBLY, *options, cwd=ROOT)
+        self.build(ROOT / "dotnet" / "BuildTool")  # which builds the assembly too
+        self.run(self.dotnet, "pack", ASSEMBLY, "--no-build", *options, cwd=ROOT)
+        self.run(self.dotnet, "pack", ROOT / "dotnet" / "Templates", *options, cwd=ROOT)
 
 
 def _find() -> Path | None:
@@ -81,7 +85,8 @@ def _find() -> Path | None:
 
 
 def _install(python: Path) -> Path:
-    programs.install(python, f"dotnet-sdk={_MAJOR}", _PREFIX)
+    # This package has the SDK, and also ASP.NET Core, which a sample needs.
+    programs.install(python, _PREFIX, f"dotnet={_MAJOR}")
     return _find() or sys.exit(
         f"The .NET {_MAJOR} SDK could not be installed from conda-forge, which does not have it for every "
         "platform. Install it from Microsoft, and put dotnet on PATH or set DOTNET_ROOT."
