@@ -20,6 +20,7 @@ from tools.bench.readings import all_readings, scaling_readings
 from tools.bench.report import Report
 from tools.bench.results import Results, Row
 from tools.bench.series import all_series
+from tools.bench.serving import serving
 from tools.bench.tables import markdown
 from tools.bench.text_to_vectors import SPEECHES, text_to_vectors
 from tools.bench.workloads import MAIN, all_workloads
@@ -30,7 +31,7 @@ FAMILIES = {"changing": [*all_workloads(None, ["changing"]), *all_series(None)]}
 ROWS = [*TABLE, *(name for rows in FAMILIES.values() for name in rows)]
 # Some of these take minutes, so they run only when named. All but the first print tables of their own.
 EXTRAS = ["ctf-scaling", "boundary", "memory", "text-to-vectors", "session", "subdivisions", "workers"]
-EXTRAS += soak.COUNTS
+EXTRAS += ["serving", *soak.COUNTS]
 PACKAGES = ("cupy", "jaxlib", "llvmlite", "numpy", "onnxruntime", "openvino", "torch")
 
 
@@ -50,7 +51,7 @@ def parse_options() -> argparse.Namespace:
     add("--results", type=Path, metavar="FILE", help="keep the raw results here, merged with those it holds")
     add("--show", action="store_true", help="measure nothing, and show what --results holds")
     add("--chart", type=Path, metavar="FILE", help="draw the results, as SVG or PNG")
-    add("--count", "--memory-steps", type=int, metavar="N", help="the steps of memory and of each soak")
+    add("--count", "--memory-steps", type=int, metavar="N", help="the steps of memory, serving and each soak")
     add("--corpus", type=Path, default=SPEECHES, help="the text whose words are counted (the sample's)")
     add("--cntk", type=shlex.split, default=[], metavar="COMMAND", help="runs a script with real CNTK 2.7")
     add("--stanford", type=Path, metavar="FOLDER", help="holds the four programs of Stanford's GloVe")
@@ -132,6 +133,8 @@ def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, 
         elif name in soak.COUNTS:
             ours = [each for each in contenders if each.is_ours]
             soak.soak(report, name, ours, device, options.seed, options.count)
+        elif name == "serving":
+            serving(report, device, options.seed, options.count)
         elif name in series:
             yield from changes.new_graphs(series[name], contenders, method)
         elif cold := [how for start, how in changes.MEASUREMENTS.items() if name.startswith(start)]:

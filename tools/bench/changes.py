@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tools.bench.contenders import Contender, Worker, started
+from tools.bench.contenders import Contender, Worker, peak_bytes, started
 from tools.bench.results import Outcome, Row
 from tools.bench.series import Series
 from tools.bench.steps import Measure, Method, check, job_folder, other_load, outcomes, suited
@@ -79,7 +79,7 @@ def many_sizes(workload: Workload, contenders: Sequence[Contender], method: Meth
         def procedure(worker: Worker, outcome: Outcome) -> Sequence[float]:
             seconds, results = zip(*(worker.run(number, 1) for number in numbers), strict=True)
             outcome.seconds = [statistics.mean(seconds[WARM_UP:])]
-            outcome.peak_bytes = worker.peak_bytes()
+            outcome.peak_bytes = peak_bytes(worker.pid)
             return results
 
         return procedure
@@ -98,7 +98,7 @@ def many_sizes(workload: Workload, contenders: Sequence[Contender], method: Meth
 def first_step(workload: Workload, contenders: Sequence[Contender], method: Method) -> Rows:
     def procedure(worker: Worker, outcome: Outcome) -> Sequence[float]:
         seconds, loss = worker.run(0, 1)
-        outcome.seconds, outcome.peak_bytes = [seconds], worker.peak_bytes()
+        outcome.seconds, outcome.peak_bytes = [seconds], peak_bytes(worker.pid)
         return [loss]
 
     with job_folder(workload) as (job, _):

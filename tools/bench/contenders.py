@@ -159,12 +159,6 @@ class Worker:
         self._errors.seek(0)
         raise WorkerError(f"it exited with status {status}\n{self._errors.read()}")
 
-    def peak_bytes(self) -> int | None:
-        """The most resident memory so far. Only Linux tells that of a running process."""
-        with suppress(OSError):
-            return 1024 * int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0])
-        return None
-
     def _stop(self) -> None:
         self._stopped = True
         with suppress(psutil.NoSuchProcess):
@@ -172,6 +166,13 @@ class Worker:
             for process in [worker, *worker.children(recursive=True)]:  # its compilers too
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
+
+
+def peak_bytes(pid: int) -> int | None:
+    """The most resident memory so far. Only Linux tells that of a running process."""
+    with suppress(OSError):
+        return 1024 * int(Path(f"/proc/{pid}/status").read_bytes().split(b"VmHWM:")[1].split()[0])
+    return None
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from tools.bench.contenders import Contender, TooSlowError, Worker, WorkerError, started
+from tools.bench.contenders import Contender, TooSlowError, Worker, WorkerError, peak_bytes, started
 from tools.bench.readings import Reading
 from tools.bench.report import Report
 from tools.bench.results import Outcome, Row
@@ -76,7 +76,7 @@ def _checked_timer(
             check(results, expected, tolerance, method.device)
             with other_load(worker, outcome):
                 outcome.seconds = _seconds_per_step(worker, method.seconds)
-            outcome.peak_bytes = worker.peak_bytes() if peak else None
+            outcome.peak_bytes = peak_bytes(worker.pid) if peak else None
 
     return measure
 
