@@ -46,6 +46,7 @@ class Examples:
     w = cached_property(lambda self: api.Parameter(view(4), "w"))
     model = cached_property(lambda self: CNTKLib.ElementTimes(self.w, self.x, "product"))
     loss = cached_property(lambda self: CNTKLib.ReduceSum(self.model, Axis(0), "loss"))
+    gradient = cached_property(lambda self: api.Constant(view(4)))
     hole = cached_property(lambda self: CNTKLib.PlaceholderVariable("hole"))
     value = cached_property(lambda self: Value.CreateBatchOfSequences([4], STEPS, CPU, dataType=DOUBLE))
     sparse = cached_property(lambda self: Value.CreateSequence(4, [1, 3], CPU, dataType=DOUBLE))
@@ -86,6 +87,11 @@ class Examples:
         return "saved"
 
 
+def descend(parameter, gradient, rate=None):
+    step = gradient if rate is None else CNTKLib.ElementTimes(rate, gradient)
+    return CNTKLib.Assign(parameter, CNTKLib.Minus(parameter, step))
+
+
 def dictionary(e):
     return CNTKLib.UniformInitializer(0.5, 3)
 
@@ -118,6 +124,8 @@ BY_TYPE = {
     "List<List<T>>": lambda e: [],
     "List<List<int>>": lambda e: [],
     "Action": lambda e: int,
+    "Func<Parameter, Variable, Function>": lambda e: descend,
+    "Func<Parameter, Variable, Variable, Function>": lambda e: descend,
     "IEnumerable<double>": lambda e: np.arange(3.0),
     "IDictionary<Variable, StreamInformation>": lambda e: {e.x: e.source.StreamInfo("x")},
     "AdditionalLearningOptions": lambda e: api.AdditionalLearningOptions(l2RegularizationWeight=0.5),
@@ -215,7 +223,11 @@ HOLED = lambda e: CNTKLib.Plus(e.w, e.hole)  # noqa: E731
 BY_NAME = {
     r"Variable.Variable\(dynamicAxes": [],
     r".*\((dynamicAxes)": lambda e: [Axis.DefaultBatchAxis()],
-    r".*\((outputs|outputsToFetch)": lambda e: {e.model.Output: None},
+    r"Function.Gradients\(gradients": lambda e: {e.w: None},
+    r"Function.Gradients\(gradientRoot": lambda e: e.model.Output,
+    r"Function.Gradients\(this": lambda e: e.model,
+    r"Learner.Update\(gradientValues: IDictionary<Variable, Value>": lambda e: {e.w: Value(view(4))},
+    r".*\((outputs|outputsToFetch|outputsToEvaluate)": lambda e: {e.model.Output: None},
     r".*\((readOnly|distributed|perWorkerLocalValue|acquireDeviceLock)": False,
     r".*\(seed": 5,
     # Convolution and pooling
@@ -290,6 +302,9 @@ BY_NAME = {
     r"NDShape.*\(this": NDShape([2, 3, 4]),
     r"DeviceDescriptor.GPUDevice\(deviceId": 0,
     # Training
+    r".*\(totalMinibatches": 9,
+    r".*UniversalLearner\(gradients": lambda e: [e.gradient],
+    r".*UniversalLearner\(updateFunc": lambda e: descend(e.w, e.gradient),
     r"Trainer.RestoreFromCheckpoint\(filePath": lambda e: e.saved(e.trainer.SaveCheckpoint),
     r"Learner.RestoreFromCheckpoint\(arg0": lambda e: e.learner.CreateCheckpoint(),
     r"TrainingParameterScheduleDouble.Deserialize\(dictionary": lambda e: schedule().Serialize(),
@@ -342,6 +357,8 @@ BY_NAME = {
     r"ArrayMinibatchSource.*\(sizeStream": "x",
     r"ArrayMinibatchSource.*\(truncationLength": 0,
     r"(Vocabulary|Cooccurrence).*\(path|.*\(corpus": lambda e: e.corpus,
+    r"WordVectors.Load\(path": lambda e: e.saved(BY_TYPE["WordVectors"](e).Save),
+    r"WordVectors.Load\(entry": "",
     r".*\(word": "cat",
     r".*\((table|contextTable)": lambda e: view(2, 5),
 }
