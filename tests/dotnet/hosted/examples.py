@@ -1,8 +1,10 @@
 """Valid arguments for every member of the API, made afresh for each call."""
 
+import itertools
 import re
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -72,6 +74,15 @@ class Examples:
         session.ShowProgress = False
         session.CheckpointEvery(100, api.DataUnit.Sweep, "checkpoint")
         return session
+
+    @cached_property
+    def timed(self):
+        """The trainer, after a step whose kernels each seem to have taken a second."""
+        CNTKLib.EnableNodeTiming()
+        with mock.patch("cntk_bridge.runtime.timing.perf_counter", itertools.count().__next__):
+            trainer = self.trainer
+        CNTKLib.DisableNodeTimeing()
+        return trainer
 
     def array_source(self):
         return api.ArrayMinibatchSource({"x": self.value}, 2)
@@ -153,6 +164,7 @@ BY_TYPE = {
     "HTKFeatureConfigurationVector": lambda e: [BY_TYPE["HTKFeatureConfiguration"](e)],
     "Interactions": lambda e: api.Interactions.Generate(5, 200),
     "IntVector": lambda e: [1],
+    "LayerProfile": lambda e: e.timed.GetProfile().Layers[0],
     "Learner": lambda e: e.learner,
     "LearnerVector": lambda e: [e.learner],
     "MBLayout": lambda e: layout(),
@@ -171,6 +183,7 @@ BY_TYPE = {
     "PairDoubleDouble": lambda e: (0.5, 0.75),
     "Parameter": lambda e: e.w,
     "ParameterVector": lambda e: [e.w],
+    "Profile": lambda e: e.timed.GetProfile(),
     "ProgressBar": lambda e: api.ProgressBar(e.trainer, 10),
     "ProgressWriter": lambda e: api.ProgressWriter(1, 0, 1, 0, 0, 0),
     "ProgressWriterVector": lambda e: [BY_TYPE["ProgressWriter"](e)],
@@ -211,6 +224,7 @@ SAME_AS = {
     "IDictionary<Variable, Value>": "UnorderedMapVariableValuePtr",
     "IDictionary<Variable, Variable>": "UnorderedMapVariableVariable",
     "IList<CNTKDictionary>": "DictionaryVector",
+    "IList<string>": "StringVector",
     "Tuple<float, float>": "PairFloatFloat",
     "Tuple<int, int>": "PairIntInt",
 }
@@ -261,6 +275,10 @@ BY_NAME = {
     r".*BatchNormalization\(spatial": False,
     r".*MeanVarianceNormalization\(operand": IMAGE,
     # Other operations
+    r".*Bilinear\((operand|referent)": IMAGE,
+    r".*UpsampleBilinear\(scale": 1.5,
+    r".*ScaledDotProductAttention\(mask": lambda e: CNTKLib.ReduceSum(e.x, Axis(0)).Output,
+    r".*ScaledDotProductAttention\(axis": lambda e: Axis.OperandSequenceAxis(),
     r".*(Times|Gemm|operator \*)\((leftOperand|operandA|operandB|operandC|v1)": lambda e: parameter(4, 4),
     r".*\(outputRank": 1,
     r".*Times\(inferInputRankToMap": -1,
@@ -302,6 +320,8 @@ BY_NAME = {
     r"NDShape.*\(this": NDShape([2, 3, 4]),
     r"DeviceDescriptor.GPUDevice\(deviceId": 0,
     # Training
+    r"Evaluator.GetProfile\(this": lambda e: e.timed,
+    r"Function.GetProfile\(this": lambda e: e.timed.LossFunction(),
     r".*\(totalMinibatches": 9,
     r".*UniversalLearner\(gradients": lambda e: [e.gradient],
     r".*UniversalLearner\(updateFunc": lambda e: descend(e.w, e.gradient),
