@@ -185,15 +185,15 @@ def free_scratch_memory(device):
 @pytest.mark.parametrize("start", [1, 2])
 def test_out_of_memory_suggests_subdivisions_that_fit(start, device, monkeypatch):
     expected, job = Job(wide, device).run([4096]), divided(wide, device, start)
-    allocate, limit = device.backend.empty, 5 << 19
+    allocate, limit = device.backend.arenas._allocate, 5 << 19
     free_scratch_memory(device)
 
-    def scarce(size, dtype):
-        if size * np.dtype(dtype).itemsize > limit:
+    def scarce(size):
+        if size > limit:
             raise MemoryError("the test has no more")
-        return allocate(size, dtype)
+        return allocate(size)
 
-    monkeypatch.setattr(device.backend, "empty", scarce)
+    monkeypatch.setattr(device.backend.arenas, "_allocate", scarce)
     with pytest.raises(MemoryError, match="the test has no more") as caught:
         job.run([4096])
     # The hidden layer alone takes 8 MB, and the minibatch is a single sequence.

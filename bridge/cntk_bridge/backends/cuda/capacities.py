@@ -25,7 +25,6 @@ _FEWEST_TIME_STEPS = 256
 class Role(Enum):
     ROWS = auto()
     TIME_STEPS = auto()  # only the length of a table, so spare capacity costs no time
-    STRIDE = auto()  # cuBLAS is told it as it is, so it cannot have spare capacity
 
 
 class CapacityPolicy:
@@ -35,7 +34,6 @@ class CapacityPolicy:
         """If `repeatable`, the capacities follow from the counts alone, as they decide the order of sums."""
         self._roles = roles
         self._rows = [i for i, role in enumerate(roles) if role is Role.ROWS]
-        self._strides = [i for i, role in enumerate(roles) if role is Role.STRIDE]
         self._repeatable = repeatable
         self._first: Key = ()
         self._varied = [False] * len(roles)
@@ -63,7 +61,7 @@ class CapacityPolicy:
         for i, (n, role) in enumerate(zip(counts, self._roles, strict=True)):
             if role is Role.TIME_STEPS:
                 n = self._highest[i] if n <= self._highest[i] else self._on_ladder(2 * n, role)
-            elif role is Role.ROWS and self._varied[i] and not self.frugal:
+            elif self._varied[i] and not self.frugal:
                 n = self._roomy(i, n) if waste > _LOOSE else n if steady else capacity(n)
             self._highest[i] = max(self._highest[i], n)
             new.append(n)
@@ -75,7 +73,7 @@ class CapacityPolicy:
         return self._highest[i] if n <= self._highest[i] <= _LOOSE * n else capacity(int(_HEADROOM * n))
 
     def _waste(self, counts: Key, key: Key) -> float:
-        if any(map(int.__gt__, counts, key)) or any(counts[i] != key[i] for i in self._strides):
+        if any(map(int.__gt__, counts, key)):
             return _LOOSE + 1
         return max((key[i] / counts[i] for i in self._rows), default=1)
 
@@ -84,5 +82,5 @@ class CapacityPolicy:
         """For rows, one of four sizes per doubling."""
         if role is Role.TIME_STEPS:
             return max(power_of_two(n), _FEWEST_TIME_STEPS)
-        step = 1 << max(n.bit_length() - 3, 0) if role is Role.ROWS else 1
+        step = 1 << max(n.bit_length() - 3, 0)
         return ceil_div(n, step) * step

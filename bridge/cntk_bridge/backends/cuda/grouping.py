@@ -46,7 +46,8 @@ def _work(phases: list[list[Kernel | Call]], pauses: Container[Kernel | Call]) -
                 chains.append([generate_scan(step, step.body, kernel)])
             else:
                 work.append(TimeLoop(step.operands[0], step.body, _work(step.body.phases, pauses)))
-        for links in zip_longest(*chains, fillvalue=list[Part]()):
+        # Chains end together, so that no matmul reads rows while they are being zeroed for another.
+        for links in [*zip_longest(*map(reversed, chains), fillvalue=list[Part]())][::-1]:
             work.append(_round(x for link in links for x in (link if isinstance(link, list) else [link])))
         work += [Pause(step) for step in phase if step in pauses]
     return work

@@ -6,21 +6,21 @@ of the result from slices of both operands in shared memory, and fetches the nex
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from string import Template
 
 from cntk_bridge.backends.cuda.launch import (
     THREADS,
     Chain,
-    Part,
-    count_pointers,
+    counted_part,
     covering,
     power_of_two,
     real_length,
 )
-from cntk_bridge.compiler.ir.extents import ceil_div, factor, volume
+from cntk_bridge.compiler.ir.extents import Extent, ceil_div, constant, factor, volume
 from cntk_bridge.compiler.ir.kernel import Call
-from cntk_bridge.compiler.ir.routines import ImplicitGemm, StridedAxes
+from cntk_bridge.compiler.passes.implicit_gemm import PaddedImplicitGemm
 
 # The result is rows x $columns, and a block has $height rows of one of $parts parts of the sums.
 # A thread fetches every 16th element of one term of a slice, and computes $groups groups of 4 x 4 results.
@@ -35,16 +35,26 @@ __shared__ Four<$T> right[16][$width / 4];
 
 const int near = threadIdx.x % 16, far = threadIdx.x / 16, own_row = $own_row, own_term = $own_term;
 const $T* starts[$height / 16];
+struct Position { int along[$padded + 1]; } corners[$height / 16];  // on the axes that are padded
+const Position lengths = {{$lengths}};
 #pragma unroll
 for (int j = 0; j < $height / 16; ++j) {
     const i64 wanted = top + own_row + 16 * j, i = wanted < rows ? wanted : rows - 1;
     starts[j] = image + ($offset + $row_place);
+    corners[j] = {{$row_position}};
 }
 $T next_left[$height / 16], next_right[$width / 16];
 const auto fetch = [&](i64 first) {
     const i64 i = first + own_term, place = $term_place;
+    const Position move = {{$term_position}};
     #pragma unroll
-    for (int j = 0; j < $height / 16; ++j) next_left[j] = i < end ? starts[j][place] : 0;
+    for (int j = 0; j < $height / 16; ++j) {
+        bool inside = i < end;
+        #pragma unroll
+        for (int axis = 0; axis < $padded; ++axis)
+            inside &= (unsigned)(corners[j].along[axis] + move.along[axis]) < (unsigned)lengths.along[axis];
+        next_left[j] = inside ? starts[j][place] : 0;
+    }
     #pragma unroll
     for (int j = 0; j < $width / 16; ++j) {
         const i64 term = first + far, column = near + 16 * j;
@@ -89,37 +99,44 @@ for (int j = 0; j < 16 * $groups; ++j) {
 }""")
 
 
-def _place(axes: StridedAxes) -> str:
-    """Where the element with the flat index `i` over these axes lies."""
-    places = []
-    for axis, (length, step) in enumerate(axes):
-        inner = prod(factor(n) for n, _ in axes[axis + 1 :])
-        places.append(f"(i64)((unsigned long long)i / {inner}{f' % {length}' if axis else ''}) * {step}")
+def _place(lengths: Sequence[Extent], steps: Sequence[int], call: Call) -> str:
+    """The sum of each coordinate times its step, for the element with the flat index `i`."""
+    places = ["0"]
+    for axis, step in enumerate(steps):
+        if step != 0:
+            inner = real_length(prod(map(factor, lengths[axis + 1 :])), call)
+            wrapped = f" % {real_length(lengths[axis], call)}" if axis else ""
+            places.append(f"(i64)((unsigned long long)i / {inner}{wrapped}) * {real_length(step, call)}")
     return " + ".join(places)
 
 
-def implicit_gemm(call: Call[ImplicitGemm]) -> Chain:
+def implicit_gemm(call: Call[PaddedImplicitGemm]) -> Chain:
     """Windows times a kernel or, with `parts`, their transpose times a gradient, in so many partial sums."""
     routine = call.routine
-    offset = routine.offset
-    windows = routine.windows
-    cells = routine.cells
     parts = routine.splits
     image, matrix = call.operands
     (result,) = call.results
-    columns = factor(call.shapes[1][1])
+    lengths, steps = zip(*routine.windows, *routine.cells, strict=True)
+    windows, cells = slice(len(routine.windows)), slice(len(routine.windows), None)
     row_axes, term_axes = (cells, windows) if parts else (windows, cells)
-    sizes = [volume(length for length, _ in axes) for axes in (row_axes, term_axes)]
-    rows, terms = (real_length(size, call) for size in sizes)
+
+    def position(axes: slice, offsets: bool) -> str:
+        starts = [real_length(x.offset if offsets else 0, call) for x in routine.padded]
+        moves = [_place(lengths[axes], x.steps[axes], call) for x in routine.padded]
+        return ", ".join(f"(int)({start} + {move})" for start, move in zip(starts, moves, strict=True))
+
+    rows = volume(lengths[row_axes])
+    columns = constant(call.shapes[1][1])
     width = max(power_of_two(columns), 16)
     groups = ceil_div(width, 64)
     height = 16 * groups * THREADS // width
     # Neighbouring threads fetch neighbouring cells of a window.
     own_row, own_term = ("near", "far") if parts else ("far", "near")
+    kind = result.dtype.c
     body = _BODY.substitute(
-        T=result.dtype.c,
-        rows=rows,
-        terms=terms,
+        T=kind,
+        rows=real_length(rows, call),
+        terms=real_length(volume(lengths[term_axes]), call),
         columns=columns,
         parts=parts or 1,
         over_batch=int(parts > 0),
@@ -128,13 +145,16 @@ def implicit_gemm(call: Call[ImplicitGemm]) -> Chain:
         groups=groups,
         own_row=own_row,
         own_term=own_term,
-        offset=offset,
-        row_place=_place(row_axes),
-        term_place=_place(term_axes),
+        offset=real_length(routine.offset, call),
+        row_place=_place(lengths[row_axes], steps[row_axes], call),
+        term_place=_place(lengths[term_axes], steps[term_axes], call),
+        padded=len(routine.padded),
+        lengths=", ".join(f"(int){real_length(x.length, call)}" for x in routine.padded),
+        row_position=position(row_axes, offsets=True),
+        term_position=position(term_axes, offsets=False),
     )
-    kind = result.dtype.c
     pointers = {f"const {kind}* __restrict__ image": image, f"const {kind}* __restrict__ matrix": matrix}
-    pointers |= {f"{kind}* result": result} | count_pointers(call)
-    items = ceil_div(factor(sizes[0]), height) * height * parts if parts else sizes[0]
+    pointers[f"{kind}* result"] = result
+    items = ceil_div(constant(rows), height) * height * parts if parts else rows
     shared_bytes = 16 * (height + 4 + width) * result.dtype.itemsize
-    return [Part(body, pointers, THREADS, covering(items, height), (), shared_bytes, "GEMM")]
+    return [counted_part(call, body, pointers, THREADS, covering(items, height), (), shared_bytes, "GEMM")]

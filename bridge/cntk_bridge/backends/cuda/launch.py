@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cntk_bridge.compiler.ir.dtypes import FLOAT64
-from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, ceil_div, resolve
+from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Free, ceil_div, factor, resolve
 from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Repeat
+from cntk_bridge.compiler.ir.symbolic import formula
 from cntk_bridge.jit.cache import digest
 
 THREADS = 256
@@ -144,9 +146,9 @@ def routine_part(
     numbers: Sequence[str] = (),
 ) -> Part:
     """Blocks of THREADS, with each thread numbered `i`. The body may use `real_length`."""
-    pointers = {f"{x.dtype.c}* {name}": x for name, x in buffers.items()} | count_pointers(call)
+    pointers = {f"{x.dtype.c}* {name}": x for name, x in buffers.items()}
     start = f"const i64 i = (i64)block * {THREADS} + threadIdx.x;\n"
-    return Part(start + body, pointers, THREADS, grids, numbers)
+    return counted_part(call, start + body, pointers, THREADS, grids, numbers)
 
 
 def each(call: Call, items: Extent, buffers: Mapping[str, Buffer], body: str) -> Part:
@@ -156,15 +158,20 @@ def each(call: Call, items: Extent, buffers: Mapping[str, Buffer], body: str) ->
     )
 
 
-def count_pointers(call: Call) -> dict[str, Buffer]:
-    return {f"const double* count{i}": x for i, x in enumerate(call.counts.values())}
+def counted_part(call: Call, body: str, pointers: Mapping[str, Buffer], *more: Any) -> Part:
+    """A part that begins by reading the counts that `real_length` refers to in its body."""
+    used = {i: x for i, x in enumerate(call.counts.values()) if re.search(rf"\bcount{i}\b", body)}
+    start = "".join(f"const i64 count{i} = (i64)*count{i}_at;\n" for i in used)
+    return Part(
+        start + body, {**pointers, **{f"const double* count{i}_at": x for i, x in used.items()}}, *more
+    )
 
 
 def real_length(extent: Extent, call: Call) -> str:
-    """The C expression for a length, in terms of `count_pointers`."""
-    if isinstance(extent, Dim):
-        return f"((i64)count{[*call.counts].index(extent.count)}[0] * {extent.factor})"
-    return str(extent)
+    """The C expression for a length or a step, in the body of a `counted_part`."""
+    names = {count: f"count{i}" for i, count in enumerate(call.counts)}
+    text = formula(factor(extent), lambda number: names[Count(Free(number))], "/")
+    return f"({names[extent.count]} * {text})" if isinstance(extent, Dim) else text
 
 
 def power_of_two(n: int) -> int:

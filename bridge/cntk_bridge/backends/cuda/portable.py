@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from cntk_bridge.backends.cuda.launch import Chain, Part, covering
+from cntk_bridge.backends.cuda.launch import Chain, counted_part, covering, real_length
 from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler.ir.dtypes import BOOL, INT64, DType
-from cntk_bridge.compiler.ir.extents import Dim, Extent
+from cntk_bridge.compiler.ir.extents import Extent
 from cntk_bridge.compiler.ir.kernel import Call
 from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.symbolic import Size
 
 _THREADS = 64
 
@@ -63,9 +64,8 @@ class _CudaCell(_CudaValue):
 
 class _Array(_CudaValue):
     def _element(self, index: _CudaValue | int) -> _CudaCell:
-        return _CudaCell(
-            self.w, f"{self.text}[{index.text if isinstance(index, _CudaValue) else index}]", self.dtype
-        )
+        place = index if isinstance(index, _CudaValue) else self.w.const(index, INT64)
+        return _CudaCell(self.w, f"{self.text}[{place.text}]", self.dtype)
 
     def __getitem__(self, index: _CudaValue | int) -> _CudaValue:
         return self._element(index).get()
@@ -79,7 +79,7 @@ class _CudaWriter:
         self.lines: list[str] = []
         self.arrays = {x: _Array(self, f"a{i}", x.dtype) for i, x in enumerate(call.buffers)}
         self.operands, self.results = ([self.arrays[x] for x in xs] for xs in (call.operands, call.results))
-        self._counts = call.counts
+        self._call = call
 
     def define(self, text: str, dtype: DType) -> _CudaValue:
         name = f"v{len(self.lines)}"
@@ -87,6 +87,8 @@ class _CudaWriter:
         return _CudaValue(self, name, dtype)
 
     def const(self, value: float, dtype: DType) -> _CudaValue:
+        if isinstance(value, Size):
+            return self.length(value).to(dtype)
         if math.isinf(value):
             return self.define(f"__int_as_float({np.float32(value).view(np.int32)})", dtype)
         return self.define(repr(value), dtype)
@@ -95,9 +97,7 @@ class _CudaWriter:
         return value if isinstance(value, _CudaValue) else self.const(value, model.dtype)
 
     def length(self, extent: Extent) -> _CudaValue:
-        if isinstance(extent, Dim):
-            return self.arrays[self._counts[extent.count]][0].to(INT64) * extent.factor
-        return self.const(extent, INT64)
+        return self.define(real_length(extent, self._call), INT64)
 
     def cell(self, initial: _CudaValue) -> _CudaCell:
         return _CudaCell(self, initial.to(initial.dtype).text, initial.dtype)
@@ -147,4 +147,4 @@ def generate_portable(call: Call) -> Chain:
         routine.write(w, call, item)
     pointers = {f"{x.dtype.c}* {array.text}": x for x, array in w.arrays.items()}
     grids = covering(items, 1 if routine.per_block else _THREADS)
-    return [Part("\n".join(w.lines), pointers, _THREADS, grids, family="portable")]
+    return [counted_part(call, "\n".join(w.lines), pointers, _THREADS, grids, (), 0, "portable")]

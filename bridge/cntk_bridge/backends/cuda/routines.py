@@ -19,9 +19,10 @@ from cntk_bridge.backends.cuda.launch import (
 from cntk_bridge.backends.cuda.portable import generate_portable
 from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler.ir import routines
-from cntk_bridge.compiler.ir.extents import Dim, ceil_div, resolve
+from cntk_bridge.compiler.ir.extents import Dim, ceil_div, counts_in, resolve
 from cntk_bridge.compiler.ir.kernel import Buffer, Call
 from cntk_bridge.compiler.passes.gpu import MergeTopK
+from cntk_bridge.compiler.passes.implicit_gemm import PaddedImplicitGemm
 
 _MOST_ZEROING_BLOCKS = 1024
 
@@ -41,7 +42,7 @@ def _zero_unused(operand: Buffer, rows: Dim, call: Call) -> Part:
         return [Grid(blocks, (end, blocks * THREADS))] if sizes.padded or rows.count.among else []
 
     # With only the counts that it needs, it is the same for each matmul that has this operand.
-    own = replace(call, counts={rows.count: call.counts[rows.count]})
+    own = replace(call, counts={count: call.counts[count] for count in counts_in([operand.size])})
     body = f"for (i64 j = {real_length(operand.size, own)} + i; j < end; j += step) data[j] = 0;"
     return routine_part(own, {"data": operand}, body, grids, ["end", "step"])
 
@@ -52,6 +53,6 @@ ROUTINES: dict[type[routines.Routine], Callable[[Call], Chain]] = {
     MergeTopK: indexing.merge_top_k,
     routines.Matmul: _matmul,
     routines.HostCall: lambda call: [],  # its work is done in the pause after it
-    routines.ImplicitGemm: implicit_gemm.implicit_gemm,
+    PaddedImplicitGemm: implicit_gemm.implicit_gemm,
     **dict.fromkeys(PORTABLE, generate_portable),
 }

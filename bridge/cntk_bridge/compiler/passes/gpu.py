@@ -8,13 +8,13 @@ from functools import partial
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT32
-from cntk_bridge.compiler.ir.extents import Dim, Extent, factor
+from cntk_bridge.compiler.ir.extents import Dim, Extent, factor, is_constant
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program, rewrite
 from cntk_bridge.compiler.ir.routines import Matmul, Routine, TopK
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape
 from cntk_bridge.compiler.ir.views import permute
-from cntk_bridge.compiler.passes.matmul import implicit_gemm
+from cntk_bridge.compiler.passes.implicit_gemm import implicit_gemm
 from cntk_bridge.compiler.passes.scans import read_in_loops
 from cntk_bridge.compiler.target import Target
 
@@ -38,7 +38,7 @@ class MergeTopK(Routine):
 
 
 def _at_most(size: Extent, limit: int) -> bool:
-    return type(size) is int and size <= limit
+    return is_constant(size) and factor(size) <= limit
 
 
 def before_loops(program: Program) -> Program:
@@ -85,7 +85,7 @@ def _small_matmul(node: Tensor) -> Tensor:
 
 def _merged_top_k(node: Tensor) -> Tensor:
     """A merge sort that keeps only the first k of each run, with a thread for each element."""
-    if node.attr != TopK() or type(node.sources[0].shape[1]) is not int:
+    if node.attr != TopK() or not is_constant(node.sources[0].shape[1]):
         return node
     (data,) = operands = [*node.sources]
     candidates, k = factor(data.shape[1]), factor(node.shape[1])

@@ -14,6 +14,7 @@ from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.compiler.ir.extents import Dim
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.routines import HostCall, Matmul, PutAlong, TakeAlong, TopK
+from cntk_bridge.compiler.ir.symbolic import Size
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, nodes, unshaped, where, with_sources
 from cntk_bridge.graph.nodes import Node
 from cntk_bridge.graph.walk import Flat, primitive_op
@@ -152,12 +153,13 @@ class Dependence:
 
     def summands(self, roots: Iterable[Tensor]) -> dict[Tensor, Tensor]:
         """Each tensor whose total `from_totals` needs for these roots, and a micro-batch's term of it."""
-        fed = set(self._context.program.fed)
         below = postorder(roots, self._value_sources)
+        # The update is given neither fed arrays nor free lengths.
+        given = {*self._context.program.fed, *(x for x in below if isinstance(x.attr, Size))}
         return {
-            x: self.once(x) if x in fed else x
+            x: self.once(x) if x in given else x
             for x in below
-            if self._depends_on[x] == DependsOn.SUM or x in fed
+            if self._depends_on[x] == DependsOn.SUM or x in given
         }
 
     def _value_sources(self, x: Tensor) -> tuple[Tensor, ...]:

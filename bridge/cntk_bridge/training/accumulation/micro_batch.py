@@ -9,7 +9,7 @@ from cntk_bridge.compiler.autodiff import gradients
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import FLOAT64
 from cntk_bridge.compiler.ir.extents import factor
-from cntk_bridge.compiler.ir.tensor import Tensor, reshape
+from cntk_bridge.compiler.ir.tensor import Tensor, require_numbers, reshape
 from cntk_bridge.compiler.sparse_gradients import touched
 from cntk_bridge.graph.walk import Flat
 from cntk_bridge.ops.lowering_context import Axes, LoweringContext, before_key
@@ -79,6 +79,7 @@ def lower_micro_batch(
     other_totals = totals.dense[len(dense_gradients) :]
     summed = {x: reshape(total, x.shape) for x, total in zip(other_terms, other_totals, strict=True)}
     side_effects = tuple((old, dependence.from_totals(new, summed)) for old, new in program.updates.items())
+    require_numbers(new for _, new in side_effects)
     program.updates = {
         total: total + reshape(term, total.shape) for total, term in zip(totals.dense, terms, strict=True)
     }
