@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -18,6 +21,7 @@ from cntk_bridge.compiler.ir.dtypes import PTR
 from cntk_bridge.jit import address_space
 from cntk_bridge.jit.cache import cached, digest
 from cntk_bridge.jit.llvm import NAME, LlvmFunction
+from cntk_bridge.jit.object_code import ObjectCompiler
 from cntk_bridge.version import __version__
 
 # Enough for LLVM to compile and load the largest kernel.
@@ -77,24 +81,18 @@ class Code:
 class _Loader:
     def __init__(self) -> None:
         address_space.require(_LLVM_BYTES, "Compiling a kernel")
-        self._machine = _machine()
+        self._idle = [ObjectCompiler(_machine())]
         self._identity = digest(
             llvmlite.__version__, llvm.get_process_triple(), llvm.get_host_cpu_name(), _features()
         )
-        # The code generator has already vectorised and hoisted, so a short pipeline is enough. It is made
-        # once, because llvmlite never frees one.
-        self._passes = llvm.create_new_module_pass_manager()
-        self._passes.add_sroa_pass()
-        self._passes.add_instruction_combine_pass()
-        self._passes.add_simplify_cfg_pass()
-        self._passes.add_loop_rotate_pass()
         self._loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
 
-    def load(self, sources: Sequence[Source]) -> list[Code]:
+    def load(self, sources: Sequence[Source], threads: int) -> list[Code]:
         names = ["k" + digest(self._identity, source.key) for source in sources]
         found = {name: code for name in names if (code := self._loaded.get(name))}
         if missing := {name: x for name, x in zip(names, sources, strict=True) if name not in found}:
-            objects = [self._object_code(name, source) for name, source in missing.items()]
+            objects = _in_parallel([partial(self._object_code, *x) for x in missing.items()], threads)
+            address_space.require(_LLVM_BYTES, "Loading kernels")
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
             for data in objects:
                 engine.add_object_file(llvm.ObjectFileRef.from_data(data))
@@ -104,27 +102,49 @@ class _Loader:
         return [found[name] for name in names]
 
     def _object_code(self, name: str, source: Source) -> bytes:
-        address_space.require(_LLVM_BYTES, "Compiling a kernel")
         return cached(name, lambda: self._compile(source.text().replace(NAME, name)))
 
     def _compile(self, text: str) -> bytes:
-        module = llvm.parse_assembly(text)
-        module.triple = self._machine.triple
-        module.data_layout = str(self._machine.target_data)
-        module.verify()
-        self._passes.run(
-            module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options(2))
-        )
-        return bytes(self._machine.emit_object(module))
+        address_space.require(_LLVM_BYTES, "Compiling a kernel")
+        try:
+            compiler = self._idle.pop()
+        except IndexError:
+            compiler = ObjectCompiler(_machine())
+        code = compiler.compile(text)
+        self._idle.append(compiler)
+        return code
+
+
+def _in_parallel(tasks: Sequence[Callable[[], bytes]], threads: int) -> list[bytes]:
+    """The tasks' results. The calling thread takes part, so it needs no other."""
+    results = [b""] * len(tasks)
+    numbers = iter(range(len(tasks)))
+
+    def work() -> None:
+        try:
+            for number in numbers:
+                results[number] = tasks[number]()
+        finally:
+            deque(numbers, maxlen=0)  # After an error or Ctrl+C, the others stop too.
+
+    with ThreadPoolExecutor(threads, "cntk-bridge") as pool:
+        helpers = []
+        with suppress(RuntimeError):  # The system has no thread to give, or Python is exiting.
+            for _ in range(min(threads, len(tasks)) - 1):
+                helpers.append(pool.submit(work))
+        work()
+    for helper in helpers:
+        helper.result()
+    return results
 
 
 _lock = threading.Lock()
 _loader = cache(_Loader)
 
 
-def load_all(sources: Sequence[Source]) -> list[Code]:
+def load_all(sources: Sequence[Source], threads: int = 1) -> list[Code]:
     with _lock:
-        return _loader().load(sources)
+        return _loader().load(sources, 1 if address_space.is_limited() else threads)
 
 
 def load(function: LlvmFunction) -> int:

@@ -21,13 +21,14 @@ from cntk_bridge.backends.cpu.pausing import no_code
 from cntk_bridge.backends.cpu.portable import generate_portable
 from cntk_bridge.backends.cpu.prepacking import Prepacked
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
-from cntk_bridge.backends.cpu.task_tables import TaskTables, divide
+from cntk_bridge.backends.cpu.task_tables import Entry, TaskTables, divide
 from cntk_bridge.backends.executable import CompiledProgram, Executable
 from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler import debug, target
 from cntk_bridge.compiler.ir import routines
 from cntk_bridge.compiler.ir.extents import Count, Counts
 from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Schedule
+from cntk_bridge.compiler.schedule.families import instances
 from cntk_bridge.compiler.schedule.memory import capacity
 from cntk_bridge.jit import address_space, loader
 from cntk_bridge.jit.llvm import LlvmFunction
@@ -80,21 +81,29 @@ class CpuProgram(CompiledProgram):
         super().__init__(schedule)
         sources: dict[Kernel | Call, tuple[loader.Source, Cost]] = {}
         calls: dict[Hashable, tuple[loader.Source, Cost]] = {}
+        kernels = instances(x for x in schedule.all_steps if isinstance(x, Kernel))
+        # The sizes that a kernel for several is called with.
+        self.tables = {x.table: np.array(x.sizes, np.int64) for x in kernels.values() if x.table}
         for step in schedule.all_steps:
             if isinstance(step, Kernel):
-                source = loader.described(step.describe(), partial(generate_kernel, step))
+                source = loader.described(
+                    kernels[step].description, partial(generate_kernel, kernels[step].kernel)
+                )
                 sources[step] = source, kernel_cost(step)
                 continue
             if (description := step.describe()) not in calls:
                 native = ROUTINES[type(step.routine)](step)
                 calls[description] = loader.written(native.function), native.cost
             sources[step] = calls[description]
-        code = loader.load_all([source for source, _ in sources.values()])
-        self.code = dict(zip(sources, code, strict=True))
+        code = loader.load_all([source for source, _ in sources.values()], threadpool.thread_count())
+        self.code = {
+            step: Entry(x, kernels[step].buffers if isinstance(step, Kernel) else step.buffers)
+            for step, x in zip(sources, code, strict=True)
+        }
         costs = {step: cost for step, (_, cost) in sources.items()}
         self.division = lru_cache(maxsize=64)(partial(divide, schedule, costs))
         self.multiplies = any(isinstance(x, Call) and isinstance(x.routine, routines.Gemm) for x in sources)
-        debug.show("code", lambda: "\n".join(["LLVM", *(generate(x).text() for x in schedule.all_steps)]))
+        debug.show("code", lambda: "\n".join(["LLVM", *(source.text() for source, _ in sources.values())]))
 
     def instantiate(self, arenas: ArenaPool, resident: dict[Buffer, Array]) -> CpuExecutable:
         return CpuExecutable(self, arenas, resident)
@@ -107,7 +116,7 @@ class CpuExecutable(Executable[TaskTables]):
     def __init__(self, program: CpuProgram, arenas: ArenaPool, resident: dict[Buffer, Array]) -> None:
         schedule = program.schedule
         self._prepacked = Prepacked(schedule, resident)
-        super().__init__(program, arenas, resident | self._prepacked.memory)
+        super().__init__(program, arenas, resident | self._prepacked.memory | program.tables)
         self._stamps: Mapping[Buffer, Hashable] | None = {}  # None once the weights have been packed
         # Each run writes its scalars here, followed by the address of each fed array.
         layout = struct.Struct(f"{len(schedule.scalars)}d{len(schedule.fed)}q")

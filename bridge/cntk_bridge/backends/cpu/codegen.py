@@ -112,7 +112,8 @@ class _LlvmKernelWriter(LoopNests):
             used = 0
             for buffer, width in kernel.private.items():
                 start = Memory(f.scratch, INT32).at(used // 4)
-                self.memory[buffer] = Memory(start, buffer.dtype).offset(begin * -width)
+                step = self.value(kernel.widths[buffer]) if kernel.widths else width
+                self.memory[buffer] = Memory(start, buffer.dtype).offset(begin * step * -1)
                 used += ceil_div(tile * width * buffer.dtype.itemsize, 64) * 64
             for loop in kernel.loops:
                 with self.scope({}):

@@ -66,6 +66,13 @@ def _tasks(steps: Sequence[tuple[Step, int]]) -> list[tuple[Step, int, int]]:
     return whole[::2] + parts + whole[1::2][::-1]
 
 
+class Entry(NamedTuple):
+    """A step's code, and its arguments."""
+
+    code: Code
+    buffers: list[Buffer]
+
+
 class Jobs(NamedTuple):
     rearranging: threadpool.Job
     prepacking: threadpool.Job
@@ -81,7 +88,7 @@ class TaskTables:
     def __init__(
         self,
         schedule: Schedule,
-        code: Mapping[Step, Code],
+        code: Mapping[Step, Entry],
         host: Host,
         inputs: int,
         resident: Mapping[Buffer, Array],
@@ -98,12 +105,14 @@ class TaskTables:
         self._cells = (ctypes.c_int64 * len(addresses))(*addresses.values())
         cell_of = {x: ctypes.addressof(self._cells) + 8 * i for i, x in enumerate(addresses)}
         cell_of |= {x: inputs + 8 * i for i, x in enumerate(schedule.fed, len(schedule.scalars))}
-        self._arguments = np.array([cell_of[x.alias or x] for step in code for x in step.buffers], np.int64)
+        self._arguments = np.array(
+            [cell_of[x.alias or x] for entry in code.values() for x in entry.buffers], np.int64
+        )
         start = self._arguments.ctypes.data
         self._starts = {}  # the address of each step's arguments
-        for step in code:
+        for step, entry in code.items():
             self._starts[step] = start
-            start += 8 * len(step.buffers)
+            start += 8 * len(entry.buffers)
         self._known: dict[Division, Jobs] = {}
         # One for each size of job, since only runs of one size can be compared.
         self._autotuner = lru_cache(_MOST_DIVISIONS)(lambda counts: Autotuner())
@@ -136,7 +145,7 @@ class TaskTables:
             parts: list[tuple[Step, int, int]], shared: bool = False, flag: int = 0, back: int = 0
         ) -> None:
             phases.append((len(tasks), len(tasks) + len(parts), shared, flag, back))
-            tasks.extend((self._code[step].address, self._starts[step], i, n) for step, i, n in parts)
+            tasks.extend((self._code[step].code.address, self._starts[step], i, n) for step, i, n in parts)
             if parts[0][0] in pauses:
                 phases.append(threadpool.pause(len(phases) + 1))
 

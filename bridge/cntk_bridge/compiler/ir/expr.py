@@ -70,6 +70,8 @@ class Expr:
 
 _nodes: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 _adding = threading.RLock()
+# A loop up to this length is at most a vector, or a kernel's side, and is worth code of its own.
+_SHORT_LOOP = 16
 _WITH_SIZES = frozenset({Opcode.AFFINE, Opcode.FLOORDIV, Opcode.MOD, Opcode.VAR})
 
 
@@ -79,6 +81,37 @@ def symbolic_sizes(node: Expr) -> list[int]:
         return [n for n in (*node.attr[0], node.attr[1]) if type(n) is Size]
     n = node.attr[1] if node.op is Opcode.VAR else node.attr
     return [n] if type(n) is Size else []
+
+
+def sizes_in(node: Expr) -> tuple[int, ...]:
+    """The lengths, steps and offsets in a node's own attribute."""
+    if node.op is Opcode.AFFINE:
+        return *node.attr[0], node.attr[1]
+    if node.op is Opcode.VAR:
+        return (node.extent,) if node.extent != math.inf else ()
+    return (
+        (node.attr,) if node.dtype is INT64 and node.op in (Opcode.CONST, Opcode.FLOORDIV, Opcode.MOD) else ()
+    )
+
+
+def without_sizes(node: Expr) -> Hashable:
+    """A node's attribute, but for those sizes that the shape of its code need not depend on."""
+    if node.op is Opcode.AFFINE:
+        return tuple(step == 1 for step in node.attr[0])
+    if node.op is Opcode.VAR and node.extent != math.inf:
+        return node.attr[0], min(node.extent, _SHORT_LOOP + 1)
+    return None if sizes_in(node) else cast(Hashable, node.attr)
+
+
+def with_sizes(node: Expr, args: tuple[Expr, ...], sizes: Sequence[int]) -> Expr:
+    """The node on other arguments, with others in place of `sizes_in`. Nothing is simplified."""
+    if node.op is Opcode.AFFINE:
+        return Expr(node.op, args, INT64, (tuple(sizes[:-1]), sizes[-1]))
+    if node.op is Opcode.CONST and sizes:
+        return number(sizes[0])
+    if node.op is Opcode.VAR and sizes:
+        return Expr(node.op, args, INT64, (node.attr[0], sizes[0]))
+    return Expr(node.op, args, node.dtype, sizes[0] if sizes else node.attr)
 
 
 def _symbolic_bounds(node: Expr) -> tuple[float, float]:

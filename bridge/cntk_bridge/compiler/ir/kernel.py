@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf, prod
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
 
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, INT64, DType
-from cntk_bridge.compiler.ir.expr import Expr, number, parts
+from cntk_bridge.compiler.ir.expr import Expr, number, parts, without_sizes
 from cntk_bridge.compiler.ir.extents import Count, Extent, Shape, volume
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.primitives import Reducer
@@ -159,28 +159,58 @@ class Kernel:
     # Temporaries that never leave a row, with their elements per row; they need no memory of their own.
     private: dict[Buffer, int] = field(default_factory=dict)
     unstored: set[Buffer] = field(default_factory=set)
+    # In a kernel that serves several sizes, the real widths of private rows. `private` has the largest.
+    widths: dict[Buffer, Expr] = field(default_factory=dict)
 
     @cached_property
     def buffers(self) -> list[Buffer]:
         """The kernel's arguments."""
-        used = [node.attr for node in parts([self.row.end]) if node.op is Opcode.LOAD]
+        used = [node.attr for node in parts([self.row.end, *self.widths.values()]) if node.op is Opcode.LOAD]
         for loop in self.loops:
             used += [node.attr for node in loop.loads()] + [store.buffer for store in loop.stores]
         return [x for x in dict.fromkeys(used) if x not in self.private and x not in self.unstored]
 
-    def describe(self) -> str:
-        """A text that is the same for two kernels only if the same code will do for both."""
+    @cached_property
+    def parts(self) -> list[Expr]:
+        return parts([*self.row, *self.widths.values(), *(x for loop in self.loops for x in loop.parts)])
+
+    def rebuilt(self, new: Mapping[Expr, Expr]) -> Kernel:
+        """The same loops and stores, with another expression in place of each."""
+
+        def span(old: Range) -> Range:
+            return Range(*map(new.__getitem__, old))
+
+        def loop(old: Loop) -> Loop:
+            stores = [
+                replace(x, index=new[x.index], value=new[x.value], guard=x.guard and new[x.guard])
+                for x in old.stores
+            ]
+            reduction = old.reduction and old.reduction._replace(
+                ranges=tuple(map(span, old.reduction.ranges))
+            )
+            return Loop(tuple(new[x] for x in old.axes), stores, reduction)
+
+        return replace(self, row=span(self.row), loops=[*map(loop, self.loops)])
+
+    def describe(self, sizes: bool = True) -> str:
+        """A text that is the same for two kernels only if the same code will do for both.
+
+        Without `sizes` it leaves out what `sizes_in` gives, and the widths of private rows.
+        """
         names: dict[Buffer, object] = {x: (i, x.dtype, x.kind) for i, x in enumerate(self.buffers)}
-        order = parts([*self.row, *(x for loop in self.loops for x in loop.parts)])
-        place: dict[Expr | None, int] = {node: i for i, node in enumerate(order)}
+        place: dict[Expr | None, int] = {node: i for i, node in enumerate(self.parts)}
 
         def name(x: Buffer) -> object:
-            return names.setdefault(x, (len(names), x.dtype, self.private.get(x)))
+            return names.setdefault(
+                x, (len(names), x.dtype, self.private.get(x) if sizes else x in self.private)
+            )
 
-        formulas = [
-            (x.op, x.dtype, name(x.attr) if x.op is Opcode.LOAD else x.attr, [place[y] for y in x.args])
-            for x in order
-        ]
+        def attribute(x: Expr) -> object:
+            if x.op is Opcode.LOAD:
+                return name(x.attr)
+            return x.attr if sizes else without_sizes(x)
+
+        formulas = [(x.op, x.dtype, attribute(x), [place[y] for y in x.args]) for x in self.parts]
         loops = [
             (
                 [place[x] for x in (*loop.axes, *loop.lengths.values())],
@@ -193,7 +223,8 @@ class Kernel:
             )
             for loop in self.loops
         ]
-        return repr((self.serial, [place[x] for x in self.row], formulas, loops))
+        widths = [(name(x), place[width]) for x, width in self.widths.items()]
+        return repr((self.serial, [place[x] for x in self.row], formulas, loops, widths))
 
 
 @dataclass(eq=False)
