@@ -39,7 +39,9 @@ def test(python: Path, arguments: list[str]) -> None:
             "--python-version",
             VERSION,
         ]
-        uv_install(python, "--python", python, *target, *dependencies("onnx"), "gensim", "pytest", "scipy")
+        uv_install(
+            python, "--python", python, *target, *dependencies("onnx"), "cuda-bindings", "pytest", "scipy"
+        )
         emulator = [qemu, "-cpu", "neoverse-n1", "-L", prefix / "aarch64-conda-linux-gnu" / "sysroot"]
         command = [
             *emulator,

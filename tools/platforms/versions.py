@@ -2,7 +2,8 @@
 
 import subprocess
 import tempfile
-import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tools.workspace import ROOT
@@ -18,27 +19,48 @@ _EXTRAS = ("dotnet", "mpi", "onnx", "tensorboard")
 
 def lowest(python: Path, arguments: list[str]) -> None:
     """The oldest Python, and the lowest declared version of each library that users install."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    declared = [
-        *project["dependencies"],
-        *(x for name in _EXTRAS for x in project["optional-dependencies"][name]),
-    ]
-    _test(python, OLDEST_PYTHON, [requirement.replace(">=", "==") for requirement in declared], arguments)
+    with _interpreter(python, OLDEST_PYTHON) as other:
+        uv_install(python, "--python", other, *dependencies(*_EXTRAS, "test"), *_lowest(python, *_EXTRAS))
+        _pytest(python, other, arguments or TESTS)
+        # The extras need a newer protobuf than the package alone does.
+        uv_install(python, "--python", other, *_lowest(python))
+        _pytest(python, other, arguments or ["tests/values/dictionary", "tests/serialization"])
 
 
 def newest(python: Path, arguments: list[str]) -> None:
     """The newest Python that pythonnet supports, and the newest libraries."""
-    _test(python, NEWEST_PYTHON, [], arguments)
+    with _interpreter(python, NEWEST_PYTHON) as other:
+        tools = [
+            "cuda-bindings",
+            "mpich",
+            "nvidia-cuda-nvrtc-cu12",
+            "psutil",
+            "pytest",
+            "pytest-xdist",
+            "scipy",
+        ]
+        uv_install(python, "--python", other, *dependencies(*_EXTRAS), *tools)
+        # These compare with ONNX Runtime, which has no wheel for this Python.
+        _pytest(python, other, arguments or [x for x in TESTS if x not in ("tests/onnx", "tests/cli")])
 
 
-def _test(python: Path, version: str, pins: list[str], arguments: list[str]) -> None:
+@contextmanager
+def _interpreter(python: Path, version: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="cntk-bridge-versions-") as folder:
         prefix = Path(folder, "python")
         conda_install(python, prefix, f"python={version}")
-        other = prefix / "bin" / "python"
-        uv_install(python, "--python", other, *dependencies(*_EXTRAS, "test"), *pins)
-        (prefix / "lib" / f"python{version}" / "site-packages" / "checkout.pth").write_text(
-            str(ROOT / "bridge")
-        )
-        subprocess.run([python, "-m", "uv", "pip", "list", "--python", other], check=True)
-        Sdk(Sdk.prepare(python).dotnet, other).run(other, "-m", "pytest", *(arguments or TESTS), cwd=ROOT)
+        (prefix / f"lib/python{version}/site-packages/checkout.pth").write_text(str(ROOT / "bridge"))
+        yield prefix / "bin" / "python"
+
+
+def _lowest(python: Path, *extras: str) -> list[str]:
+    options = ["--resolution=lowest-direct", "--only-binary=:all:", f"--python-version={OLDEST_PYTHON}"]
+    options += ["--quiet", "--no-header", "--no-annotate", *(f"--extra={extra}" for extra in extras)]
+    command = [python, "-m", "uv", "pip", "compile", "pyproject.toml", *options]
+    pins = subprocess.check_output(command, cwd=ROOT, text=True).split()
+    print(*pins, flush=True)
+    return pins
+
+
+def _pytest(python: Path, other: Path, arguments: list[str]) -> None:
+    Sdk(Sdk.prepare(python).dotnet, other).run(other, "-m", "pytest", *arguments, cwd=ROOT)
