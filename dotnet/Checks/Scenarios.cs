@@ -15,6 +15,17 @@ internal static class Scenarios
         return 0;
     }
 
+    public static int TimeLoadingVectors()
+    {
+        static int Load() => CNTK.Bridge.WordVectors.Load(Environment.GetEnvironmentVariable("VECTORS")!).Vocabulary.Count;
+
+        Load();
+        var clock = System.Diagnostics.Stopwatch.StartNew();
+        int words = Load();
+        Console.WriteLine($"{clock.Elapsed.TotalSeconds} {words}");
+        return 0;
+    }
+
     public static int PrintReferenceCounts()
     {
         ReferenceCounts.Print();

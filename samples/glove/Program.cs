@@ -1,4 +1,4 @@
-// Train GloVe word vectors on a text file. glove.py is the same program in Python.
+// Train GloVe word vectors on a text file. `cntk-bridge glove` is the same program in Python.
 
 using CNTK;
 using CNTK.Bridge;

@@ -6,14 +6,16 @@ import argparse
 import errno
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cntk_bridge.api.function import Function
+from cntk_bridge.cli import glove
 from cntk_bridge.cli.doctor import doctor
 from cntk_bridge.cli.drawing import SUFFIXES, draw
 from cntk_bridge.cli.summary import summary
 from cntk_bridge.cli.text import printable, show
+from cntk_bridge.files import error_text
 from cntk_bridge.serialization.models import ModelFormat
 from cntk_bridge.values.device import CPU
 from cntk_bridge.version import __version__
@@ -55,16 +57,18 @@ def _drawing(text: str) -> Path:
 
 def _parser() -> argparse.ArgumentParser:
     formats = "A file whose name ends in .onnx is ONNX; any other is CNTK's own."
-    parser = argparse.ArgumentParser("cntk-bridge", description="Inspect and convert models.", epilog=formats)
+    parser = argparse.ArgumentParser(
+        "cntk-bridge", description="Inspect and convert models, and train word vectors."
+    )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, dest="command")
     inspect = commands.add_parser(
         "inspect", help="list inputs, outputs, layers and parameters", epilog=formats
     )
     convert = commands.add_parser("convert", help="convert to CNTKv2 or to ONNX", epilog=formats)
-    for command, run in (inspect, _inspect), (convert, _convert):
+    for command, action in (inspect, _inspect), (convert, _convert):
         command.add_argument("model", type=Path, help="the model to read")
-        command.set_defaults(run=run)
+        command.set_defaults(run=action)
     inspect.add_argument(
         "--draw", type=_drawing, metavar="FILE", help=f"draw the graph: {' '.join(SUFFIXES)}"
     )
@@ -75,15 +79,16 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="keep only what computes this operation; may be repeated",
     )
+    vectors = commands.add_parser("glove", help="train GloVe word vectors on a text file")
+    glove.add_arguments(vectors)
+    vectors.set_defaults(run=glove.train)
     check = commands.add_parser("doctor", help="report Python, .NET, GPU and cache, and try each device")
     check.set_defaults(run=lambda _: doctor())
     return parser
 
 
 def _message(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"'{error.filename}': {error.strerror}."
-    return str(error) or "Out of memory."
+    return error_text(error) or "Out of memory."
 
 
 def _is_closed_pipe(error: Exception) -> bool:
@@ -93,11 +98,16 @@ def _is_closed_pipe(error: Exception) -> bool:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    return run(arguments.run, arguments)
+
+
+def run(command: Callable[[argparse.Namespace], None], arguments: argparse.Namespace) -> int:
+    """Return the exit status. What the user can put right is reported in one line, without a traceback."""
     try:
-        arguments.run(arguments)
+        command(arguments)
     except KeyboardInterrupt:
         return 130
-    except (ImportError, MemoryError, NotImplementedError, OSError, ValueError) as error:
+    except (ImportError, MemoryError, OSError, RuntimeError, ValueError) as error:
         if not _is_closed_pipe(error):
             print(f"cntk-bridge: {printable(_message(error))}", file=sys.stderr)
             return 1

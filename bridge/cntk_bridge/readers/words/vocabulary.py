@@ -49,9 +49,12 @@ class Vocabulary:
                 f"{len(frequent):,} words of {path} reach the minimum count of {minCount}, but a vocabulary "
                 f"holds at most {MOST_WORDS:,}. Raise the minimum."
             )
-        self._words = [word for _, word in frequent]
-        self._counts = [-count for count, _ in frequent]
-        self._indices = {word: index for index, word in enumerate(self._words)}
+        self._number([word for _, word in frequent], [-count for count, _ in frequent])
+
+    def _number(self, words: list[str], counts: list[int]) -> None:
+        self._words = words
+        self._counts = counts
+        self._indices = {word: index for index, word in enumerate(words)}
 
     @property
     def Count(self) -> int:
@@ -76,6 +79,13 @@ class Vocabulary:
     def Occurrences(self, word: str) -> int:
         """Return how often the word occurs in the text, or 0 if it is not in the vocabulary."""
         return self._counts[self._indices[word]] if word in self._indices else 0
+
+
+def vocabulary_of(words: list[str]) -> Vocabulary:
+    """Distinct words in the given order, from no text, so with no occurrences."""
+    vocabulary = Vocabulary.__new__(Vocabulary)
+    vocabulary._number(words, [0] * len(words))
+    return vocabulary
 
 
 def read_indices(path: FilePath, vocabulary: Vocabulary) -> Iterator[NDArray[np.int64]]:
