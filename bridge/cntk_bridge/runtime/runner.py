@@ -243,7 +243,7 @@ class Runner:
         extension = None
         outputs = []
         with free.guards.recording():
-            lowered = self.lower(key, graph, device, None if self._accumulating else free)
+            lowered = self.lower(key, graph, device, free)
             program = lowered.context.program
             if isinstance(variant, Node):
                 program.outputs += map(maker.probe, maker.needs(variant), map(lowered.tensor, fetched))

@@ -12,7 +12,8 @@ CPU = DeviceDescriptor.CPUDevice
 
 def train_dense_block():
     layers = Layers(CPU)
-    x = y = Variable.InputVariable([6, 5, 17], DataType.Float)
+    x = Variable.InputVariable([6, 5, 17], DataType.Float)
+    y = CNTKLib.Sin(x)
     for _ in range(4):
         y = CNTKLib.Splice([y, layers.convolve(CNTKLib.Tanh(layers.normalize(y)), 3, 7)], Axis(2))
     return trained(layers, y, [{x: batch(CPU, [6, 5, 17], [], samples)} for samples in (3, 2)])

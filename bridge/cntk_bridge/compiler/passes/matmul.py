@@ -1,4 +1,4 @@
-"""Rewrites that choose how each matmul is done. All but `implicit_gemm` are for the CPU."""
+"""Rewrites that choose how each matmul is done. All but `matmul_as_sum` are for the CPU."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from cntk_bridge.compiler.ir.opcodes import ELEMENTWISE, Opcode
 from cntk_bridge.compiler.ir.primitives import materialize_once
 from cntk_bridge.compiler.ir.routines import (
     AddMatmul,
-    ImplicitGemm,
     Matmul,
     WinogradConvolution,
     WinogradGradient,
@@ -20,7 +19,7 @@ from cntk_bridge.compiler.ir.routines import (
     WinogradWeights,
 )
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape, unshaped
-from cntk_bridge.compiler.ir.views import permute, strides, without_padding
+from cntk_bridge.compiler.ir.views import permute, without_padding
 from cntk_bridge.compiler.ir.windows import plain_padding
 from cntk_bridge.compiler.sparse_gradients import uniform
 
@@ -33,9 +32,6 @@ _TALL = 512
 _FEWEST_CHANNELS, _MOST_PIXEL_BYTES = 16, 4096
 # A kernel's gradient is summed in parts, for threads to share, that take at most this many elements in all.
 _MOST_PARTS, _FEWEST_PARTS, _PART_ROOM = 16, 4, 1 << 22
-_MOST_GPU_PARTS, _GPU_PART_ROOM = 256, 1 << 20
-# With more output channels than this, im2col is cheap beside the matmul, at which cuBLAS is better.
-_MOST_OUT_CHANNELS = 128
 
 
 def fuse_weight_update(old: Tensor, new: Tensor) -> Tensor | None:
@@ -184,24 +180,3 @@ def matmul_as_sum(node: Tensor) -> Tensor:
     else:
         terms = reshape(a, (*a.shape, 1)) * b
     return reshape(p.reduce("sum", terms, [0 if node.attr.transpose_a else 1]), node.shape)
-
-
-def implicit_gemm(node: Tensor) -> Tensor:
-    """GPU convolution, or its weight gradient, without im2col. For at most 128 output channels."""
-    if not _by_plain_matrix(node):
-        return node
-    a, b = node.sources
-    cut = unshaped(node.sources[0])
-    overlapping = cut.op is Opcode.VIEW and any(len(read.terms) > 1 for read in cut.attr.reads)
-    found = _read_in_place(a) if overlapping and factor(b.shape[1]) <= _MOST_OUT_CHANNELS else None
-    if not found or found[0].op is not Opcode.VIEW or not found[1]:
-        return node
-    cut, split = found
-    offset, steps = strides(found[0])
-    axes = tuple(zip(cut.shape, steps, strict=True))
-    parts = min(max(_GPU_PART_ROOM // factor(node.size), 1), _MOST_GPU_PARTS) if node.attr.transpose_a else 0
-    routine = ImplicitGemm(offset, axes[:split], axes[split:], parts)
-    result = p.custom_call(
-        routine, [cut.sources[0], b], (parts, *node.shape) if parts else node.shape, node.dtype
-    )
-    return reshape(p.reduce("sum", result, [0]), node.shape) if parts else result
