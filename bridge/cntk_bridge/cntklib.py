@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 from cntk_bridge.api.function import Function as _Function
 from cntk_bridge.api.functions.activations import *
+from cntk_bridge.api.functions.attention import *
 from cntk_bridge.api.functions.convolution import *
 from cntk_bridge.api.functions.delay import *
 from cntk_bridge.api.functions.effects import *
@@ -17,6 +18,7 @@ from cntk_bridge.api.functions.pooling import *
 from cntk_bridge.api.functions.random import *
 from cntk_bridge.api.functions.ranking import *
 from cntk_bridge.api.functions.reductions import *
+from cntk_bridge.api.functions.resizing import *
 from cntk_bridge.api.functions.rnn_stack import *
 from cntk_bridge.api.functions.sequence_criteria import *
 from cntk_bridge.api.functions.sequences import *

@@ -58,17 +58,17 @@ def test_damaged_bytes_give_a_model_or_an_error_that_names_the_file(tmp_path):
     ("body", "message"),
     [
         (
-            "[first] a = Erf (x)\n y = com.x.Fancy (a)",
-            r"not supported: Erf \(node 'first'\), com.x.Fancy \(node 'y'\)",
+            "[first] a = Det (x)\n y = com.x.Fancy (a)",
+            r"not supported: Det \(node 'first'\), com.x.Fancy \(node 'y'\)",
         ),
         (
             "[n] y = MaxPool <kernel_shape = [2], dilations = [2]> (x)",
             r"MaxPool \(node 'n'\): dilations=\[2\]",
         ),
-        ("y = Resize <axes = [2]> (x, , two)", "Resize .* the attribute 'axes'"),
-        ("y, places = MaxPool <kernel_shape = [2]> (x)\n z = Neg (places)", "its output 'places'"),
-        ("y = Softmax <axis = 0> (x)", "Softmax .* along the batch axis"),
-        ("s = Shape (x)\n t = Mul (s, s)\n y = Reshape (x, t)", "Mul .* arithmetic on the batch size"),
+        ("y = Resize <axes = [2], antialias = 1> (x, , two)", "Resize .* antialias=1"),
+        ("y, places = MaxPool <kernel_shape = [2]> (x)\n z = Neg (places)", "Neg .* MaxPool's indices"),
+        ("s = ArgMax (x)\n y = Reshape (x, s)", "Reshape .* computed from the model's inputs"),
+        ("s = Shape (x)\n t = Mul (s, s)\n y = Reshape (x, t)", "Reshape .* do not fill"),
         ("y = Add (x, three)", "Add .* do not broadcast"),
         ("y = Relu (y)", "not valid ONNX"),
         ("y = ConstantOfShape (huge)", r"constant of shape \[1099511627776\]"),
@@ -92,7 +92,7 @@ def test_absurd_sizes_and_other_types(tmp_path):
     path = tmp_path / "bad.onnx"
     refused(edited(path, lambda w: w.dims.append(2**40)), r"\bw\b")
     refused(written(path, SCALED.replace("N,4", "N,99999999999"), w=random(1)), "'x' has more than")
-    refused(written(path, SCALED, w=np.float16([1])), "'w' has the type FLOAT16")
+    refused(written(path, SCALED, w=np.complex64([1])), "'w' has the type COMPLEX64")
 
 
 @pytest.mark.parametrize("location", ["../secret", "{secret}", "link", "linked/secret", "missing", "short"])

@@ -27,9 +27,9 @@ MAX, AVERAGE = PoolingType.Max, PoolingType.Average
 
 @pytest.fixture
 def agrees(tmp_path):
-    """Compares with ONNX Runtime; with `back`, also with the file loaded again."""
+    """Compares with ONNX Runtime, and with the file loaded again."""
 
-    def check(outputs, data=None, back=True, tolerance=1e-5):
+    def check(outputs, data=None, tolerance=1e-5):
         function = Function.Combine(outputs)
         feeds = {
             x: (data or {})[x]
@@ -43,12 +43,9 @@ def agrees(tmp_path):
         for array, variable in zip(found, function.Outputs, strict=True):
             lengths = array.shape[bool(variable.DynamicAxes) :][::-1]
             assert all(a == b or b < 0 for a, b in zip(lengths, variable.Shape, strict=True))
-        if back:
-            loaded, names = load(path), [x.name for x in onnx.load(path).graph.input]
-            arrays = dict(zip(names, feeds.values(), strict=True))
-            assert_close(
-                evaluated(loaded, {x: arrays[x.Name] for x in loaded.Arguments}), expected, tolerance
-            )
+        loaded, names = load(path), [x.name for x in onnx.load(path).graph.input]
+        arrays = dict(zip(names, feeds.values(), strict=True))
+        assert_close(evaluated(loaded, {x: arrays[x.Name] for x in loaded.Arguments}), expected, tolerance)
         return path
 
     return check
@@ -132,12 +129,12 @@ def test_an_id_outside_the_table_stays_an_error(bad, tmp_path):
 
 @pytest.mark.parametrize("maps", [1, 2])
 def test_a_convolution_of_one_axis_over_padded_channels(agrees, maps):
-    agrees([C.Convolution(weights(3, 4, maps), batched(7, 4), [1, 4])], back=False)
+    agrees([C.Convolution(weights(3, 4, maps), batched(7, 4), [1, 4])])
 
 
 def test_a_batch_of_another_length(agrees):
     x = batched(4)
-    agrees([C.Tanh(C.ToBatch(C.Reshape(C.UnpackBatch(x), [2, -3]))), C.ToBatch(weights(2, 5))], back=False)
+    agrees([C.Tanh(C.ToBatch(C.Reshape(C.UnpackBatch(x), [2, -3]))), C.ToBatch(weights(2, 5))])
 
 
 @pytest.mark.parametrize("x", [batched(2, 3, 4), weights(2, 3, 4)], ids=["batch", "static"])
@@ -165,7 +162,7 @@ def test_reductions_and_softmaxes(agrees, x):
 def test_along_the_batch(agrees):
     x = batched(4)
     whole = [C.ReduceSum(x, BATCH[0]), C.Argmax(x, BATCH[0]), C.Argmax(x, ALL), C.EyeLike(x, False)]
-    agrees([*whole, C.ToBatch(C.Softmax(C.UnpackBatch(x), A1))], back=False)
+    agrees([*whole, C.ToBatch(C.Softmax(C.UnpackBatch(x), A1))])
 
 
 def test_products(agrees):
@@ -204,7 +201,6 @@ def test_losses(agrees):
     agrees(
         [kind(z, label) for kind in kinds] + others,
         {label: np.eye(4, dtype=np.float32)[[1, 3, 0]]},
-        back=False,
     )
 
 
@@ -257,7 +253,7 @@ def test_other_operations_on_images(agrees):
     settings = [([2, 2], [2, 2], [False]), ([3, 3], [2, 2], [True]), ([1, 1], [3, 3], [True])]
     unpooled = [C.Unpooling(C.Exp(C.Pooling(x, MAX, *rest)), x, MAX, *rest) for rest in settings]
     boxes = np.float32([[[0, 0, 10, 6], [3, 1, 7, 5]]] * 3)
-    agrees([*unpooled, C.ROIPooling(x, regions, MAX, [2, 3], 0.5)], {regions: boxes}, back=False)
+    agrees([*unpooled, C.ROIPooling(x, regions, MAX, [2, 3], 0.5)], {regions: boxes})
     moved = [C.DepthToSpace(x, 2), C.SpaceToDepth(x, 2), C.Crop(x, weights(3, 2, 4), 1, 2)]
     scaled = [
         C.LocalResponseNormalization(x, 1, 2, 0.5, 0.75),
@@ -316,7 +312,7 @@ def test_free_dimensions(agrees):
     outputs.append(C.Convolution(weights(3, 2, 2, 3), x, [3, 2, 2], [True], [True, True, False]))
     outputs.append(C.ConvolutionTranspose(weights(3, 4, 3, 2), x, [2, 2, 3], [True], [True, True, False]))
     for size in (4, 9):
-        agrees(outputs, {x: random(2, 2, 5, size)}, back=False)
+        agrees(outputs, {x: random(2, 2, 5, size)})
 
 
 def test_double(agrees):
@@ -368,3 +364,25 @@ def test_a_refusal_names_the_node_and_keeps_the_old_file(tmp_path, build, messag
     with pytest.raises((NotImplementedError, ValueError), match=f"Cannot save .*old.onnx.*{message}"):
         build().Save(path, ModelFormat.ONNX)
     assert [x.read_bytes() for x in tmp_path.iterdir()] == [b"old"]
+
+
+def test_the_blocks_of_transformers(agrees):
+    x, mask = batched(4, 3, 2), batched(3)
+    outputs = [
+        C.Erf(x),
+        C.Gelu(x),
+        C.Gelu(x, True),
+        C.LayerNormalization(x, weights(4), weights(4)),
+        C.LayerNormalization(x, weights(4, 3), weights(1), 0.1),
+        C.ScaledDotProductAttention(x, weights(4, 3), C.Exp(x), A1, C.ReLU(mask), True),
+    ]
+    found = operators(agrees(outputs))
+    assert (found.count("Erf"), found.count("LayerNormalization"), found.count("MatMul")) == (2, 1, 2)
+
+
+@pytest.mark.parametrize("x", [batched(5, 4, 2), batched(-3, -3, 2)], ids=["fixed", "free"])
+def test_resizing(agrees, x):
+    small = C.Pooling(x, MAX, [2, 2], [2, 2])
+    images = [C.ResizeBilinear(x, 3, 7), C.ResizeBilinear(small, x, True), C.UpsampleBilinear(x, 1.5)]
+    others = [C.UpsampleBilinear(x, 0.7, True), C.UpsampleBilinear(C.ReduceSum(x, [A2], False), 2)]
+    assert operators(agrees(images + others, {x: random(3, 2, 4, 5)})).count("Resize") == 3

@@ -12,6 +12,7 @@ from tests.support.onnx_models import (
     batch_value,
     batched,
     export,
+    load,
     operators,
     random,
     sequence,
@@ -51,6 +52,10 @@ def agrees(tmp_path):
                 assert_close(flat, [np.pad(row, (0, flat.shape[1] - len(row))) for row in rows])
             else:
                 assert_close([array], [np.concatenate(rows)])
+        loaded = load(path)
+        by_name = {x.Name: value for x, value in values.items()}
+        again = evaluate_all(loaded, {x: by_name[x.Name] for x in loaded.Arguments}, CPU)
+        assert_close(map(np.concatenate, again), map(np.concatenate, expected))
         return path
 
     return check
@@ -208,3 +213,26 @@ def test_operands_that_are_reconciled_inside_a_loop(agrees):
 def test_a_delay_whose_state_is_larger_than_its_operand(agrees):
     x = Variable.InputVariable([2], DataType.Float, "x", [Axis(""), Axis.DefaultBatchAxis()])
     agrees(C.PastValue(x, weights(1, 3)), C.FutureValue(x, 0))
+
+
+def test_attention(agrees):
+    x, gate, each = sequence(3, 2, name="x"), sequence(name="gate"), batched(3, 2, name="each")
+    along = Axis.OperandSequenceAxis()
+    agrees(
+        C.ScaledDotProductAttention(x, C.Exp(x), C.Slice(x, [Axis(0)], [0], [2]), along),
+        C.ScaledDotProductAttention(x, x, x, along, C.ReLU(gate), True),
+        C.ScaledDotProductAttention(each, x, x, along),
+    )
+
+
+def test_a_loaded_export_has_the_weights_that_the_file_has_now(tmp_path):
+    x = sequence(2, name="x")
+    path = export(C.SequenceLast(C.Times(weights(3, 2, name="w"), x)), tmp_path / "model.onnx")
+    model = onnx.load(path)
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.ones((2, 3), np.float32), "w"))
+    onnx.save(model, path)
+    assert np.asarray(load(path).Parameters()[0].Value()).tolist() == [[1] * 3] * 2
+    next(node for node in model.graph.node if node.op_type == "MatMul").op_type = "Mul"
+    onnx.save(model, path)
+    with pytest.raises(NotImplementedError, match="NonZero"):
+        load(path)

@@ -35,7 +35,8 @@ ATTRIBUTE_TYPES = {
     ValueType.Double: """alpha beta bias blendTimeConstant dropoutRate epsilon fillValue gamma
         normalizationTimeConstant paddingConstantValue randomDistributionArgs[] sequenceUnpackPaddingValue
         spatialScale""",
-    ValueType.String: "customOp randomDistributionType recurrentOp reductionOpName sequenceAxis",
+    ValueType.String: """customOp Length.length Positions.length ReshapeTo.lengths[] randomDistributionType
+        recurrentOp reductionOpName sequenceAxis""",
     ValueType.NDShape: """dilation kernelShape lowerPad newShape outputShape poolingWindowShape roiOutputShape
         strides unpoolingWindowShape upperPad""",
     ValueType.Axis: "axis axis1 axis2 axisVec[] beginAxis endAxis newDynamicAxes[] onehotAxis",

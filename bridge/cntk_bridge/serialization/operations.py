@@ -25,7 +25,7 @@ class Declaration(NamedTuple):
     outputs: int = 1  # the most that it can have
 
 
-# All of CNTK 2.7's primitive operations, by their codes in a file.
+# All primitive operations, by their codes in a file.
 DECLARATIONS = {
     0: Declaration("Negate"),
     1: Declaration("Sigmoid"),
@@ -125,6 +125,11 @@ DECLARATIONS = {
     95: Declaration("Tan"),
     96: Declaration("Atan"),
     97: Declaration("ConvolutionSequenceShape", operands=(2,)),
+    # Ours, which CNTK 2.7 cannot load.
+    200: Declaration("Length", operands=_ANY),
+    201: Declaration("Positions", operands=_ANY),
+    202: Declaration("ReshapeTo", operands=_ANY),
+    203: Declaration("Take", operands=(2,)),
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import overload
 
 from cntk_bridge.api.function import Function, block, operation
@@ -18,17 +19,22 @@ from cntk_bridge.api.functions.elementwise import (
     Minus,
     Plus,
 )
+from cntk_bridge.api.functions.formulas import Formula
 from cntk_bridge.api.functions.operands import number, shape_of
 from cntk_bridge.api.functions.overloads import name_may_come_early
 from cntk_bridge.api.functions.reductions import ReduceMax, ReduceSum
-from cntk_bridge.api.variable import Operand
+from cntk_bridge.api.variable import Operand, var_of
 from cntk_bridge.ops import elementwise as ops
 from cntk_bridge.ops import softmax
+from cntk_bridge.ops.error_function import erfc
 from cntk_bridge.values.axis import ALL_STATIC, Axis
+from cntk_bridge.values.types import DataType
 
 __all__ = [
     "ELU",
     "SELU",
+    "Erf",
+    "Gelu",
     "HardSigmoid",
     "Hardmax",
     "LeakyReLU",
@@ -143,6 +149,45 @@ def HardSigmoid(operand: Operand, alpha: float, beta: float, name: str = "") -> 
         return ElementSelect(Greater(capped, zero), capped, zero)
 
     return block("HardSigmoid", [operand], body, name, alpha=float(alpha), beta=float(beta))
+
+
+def _erf(operand: Operand, dtype: DataType, name: str = "") -> Function:
+    def body(x: Operand) -> Function:
+        y = Formula(x, dtype)
+        size = 1 - erfc(abs(y), lambda z: z.then(Exp), dtype == DataType.Float)
+        return (y < 0).then(ElementSelect, -size, size).function
+
+    return block("Bridge::Erf", [operand], body, name)
+
+
+def _constants_type(operand: Operand) -> DataType:
+    """Double suits an operand whose type is not known yet, as a constant takes the type of what it meets."""
+    return var_of(operand).signature.dtype or DataType.Double
+
+
+def Erf(operand: Operand, name: str = "") -> Function:
+    """The error function."""
+    return _erf(operand, _constants_type(operand), name)
+
+
+def Gelu(operand: Operand, approximate: bool = False, name: str = "") -> Function:
+    """The Gaussian error linear unit: x * (1 + erf(x / sqrt(2))) / 2.
+
+    Args:
+        approximate: Whether erf(x / sqrt(2)) is replaced by tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)), as in
+            GPT-2.
+    """
+    dtype = _constants_type(operand)
+
+    def body(x: Operand) -> Function:
+        y = Formula(x, dtype)
+        if approximate:
+            curve = (y * (y * y * 0.044715 + 1) * math.sqrt(2 / math.pi)).then(Tanh)
+        else:
+            curve = (y * math.sqrt(0.5)).then(lambda z: _erf(z, dtype))
+        return (y * (curve + 1) * 0.5).function
+
+    return block("Bridge::TanhGelu" if approximate else "Bridge::Gelu", [operand], body, name)
 
 
 @overload

@@ -6,10 +6,14 @@ import operator
 from typing import overload
 
 from cntk_bridge.api.function import Function, block, operation
+from cntk_bridge.api.functions.elementwise import Cast
+from cntk_bridge.api.functions.matmul import Times
+from cntk_bridge.api.functions.operands import shape_of
 from cntk_bridge.api.functions.overloads import name_may_come_early
 from cntk_bridge.api.functions.shaping import TransposeAxes
-from cntk_bridge.api.variable import Operand
+from cntk_bridge.api.variable import Operand, var_of
 from cntk_bridge.ops import indexing as ops
+from cntk_bridge.ops.take import TAKE
 from cntk_bridge.ops.top_k import TOP_K
 from cntk_bridge.values.axis import Axis
 
@@ -58,6 +62,24 @@ def GatherOp(indices: Operand, reference: Operand, axis: Axis | None = None, nam
         return TransposeAxes(GatherOp(wanted, TransposeAxes(table, last, axis), f"{name}_inner"), last, axis)
 
     return block("GatherOp", [indices, reference], body, name, axis=axis)
+
+
+def take(operand: Operand, indices: Operand, axis: Axis) -> Function:
+    """The slices along an axis at a vector of indices. Unlike GatherOp's table, it may be a batch."""
+    shape = shape_of(operand)
+    length = -1 if shape.IsUnknown else shape[axis.StaticAxisIndex()]
+    if length < 0:
+        return operation(TAKE, [operand, indices], "", axis=axis)
+
+    dtype = var_of(operand).signature.dtype
+
+    def body(x: Operand, wanted: Operand) -> Function:
+        first = Axis(0)
+        choices = OneHotOp(wanted, length, False, Axis(1))
+        choices = Cast(choices, dtype) if dtype and dtype != var_of(indices).signature.dtype else choices
+        return TransposeAxes(Times(choices, TransposeAxes(x, first, axis)), first, axis)
+
+    return block("Bridge::Take", [operand, indices], body, "", axis=axis)
 
 
 @overload

@@ -101,12 +101,17 @@ def MatMul(leftOperand: Operand, rightOperand: Operand, name: str = "") -> Funct
         raise ValueError(
             f"MatMul: axis 0 of {var_of(leftOperand)} must match axis 1 of {var_of(rightOperand)}."
         )
+    return stacked_product(leftOperand, rightOperand, name)
+
+
+def stacked_product(left: Operand, right: Operand, name: str = "") -> Function:
+    """MatMul of stacks of matrices. Their shapes need not be known yet."""
 
     def body(a: Operand, b: Operand) -> Function:
         products = ElementTimes(ExpandDims(a, Axis(0)), ExpandDims(b, Axis(2)))
         return Squeeze(ReduceSum(products, Axis(1)), [Axis(1)])
 
-    return block("MatMul", operands, body, name)
+    return block("MatMul", [left, right], body, name)
 
 
 def Gemm(

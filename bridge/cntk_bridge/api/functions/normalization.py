@@ -1,4 +1,4 @@
-"""Normalisation of images, whose axes are [width, height, channels]."""
+"""Normalisation. Images have the axes [width, height, channels]."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from cntk_bridge.api.functions.shaping import Reshape, Splice
 from cntk_bridge.api.parameter import Constant
 from cntk_bridge.api.variable import Operand, var_of
 from cntk_bridge.ops.batch_normalization import BATCH_NORMALIZATION
+from cntk_bridge.ops.layer_normalization import STANDARDIZE
 from cntk_bridge.values.arguments import dispatched
 from cntk_bridge.values.axis import Axis
 from cntk_bridge.values.device import CPU
@@ -35,6 +36,7 @@ from cntk_bridge.values.view import NDArrayView
 __all__ = [
     "BatchNormalization",
     "ImageScaler",
+    "LayerNormalization",
     "LocalResponseNormalization",
     "MeanVarianceNormalization",
     "PerDimMeanVarianceNormalize",
@@ -244,6 +246,42 @@ def MeanVarianceNormalization(*arguments: Any, **named: Any) -> Any:
     Raises:
         ValueError: `epsilon` is negative, or the operand has no axes.
     """
+
+
+def standardized(operand: Operand, axes: list[Axis], epsilon: float, like: Operand) -> Function:
+    """(x - mean) / sqrt(variance + epsilon), over these axes of each sample. `like` has the element type."""
+
+    def body(x: Operand) -> Function:
+        centred = Minus(x, ReduceMean(x, axes))
+        return ElementDivide(centred, Sqrt(Plus(ReduceMean(Square(centred), axes), number(epsilon, like))))
+
+    return block(STANDARDIZE, [operand], body, "", axisVec=axes, epsilon=float(epsilon))
+
+
+def LayerNormalization(
+    operand: Operand, scale: Operand, bias: Operand, epsilon: float = 0.00001, name: str = ""
+) -> Function:
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, with the statistics of each sample by itself.
+
+    The statistics are taken over as many leading axes as `scale` has, and over axis 0 if it is a scalar. So
+    with a scale of [384], each column of a [384 x 20] operand is normalised apart from the others.
+
+    Args:
+        scale, bias: Usually Parameters that start at 1 and at 0. Their dimensions may be inferred.
+        epsilon: What is added to the variance.
+
+    Raises:
+        ValueError: `epsilon` is negative, or the shapes do not fit.
+    """
+    if not epsilon >= 0:
+        raise ValueError(f"LayerNormalization of {var_of(operand)}: epsilon is {epsilon}.")
+    axes = [*map(Axis, range(max(len(shape_of(scale)), 1)))]
+
+    def body(x: Operand, factor: Operand, offset: Operand) -> Function:
+        return Plus(ElementTimes(standardized(x, axes, epsilon, operand), factor), offset)
+
+    settings = {"axisVec": axes, "epsilon": float(epsilon)}
+    return block("Bridge::LayerNormalization", [operand, scale, bias], body, name, **settings)
 
 
 def PerDimMeanVarianceNormalize(

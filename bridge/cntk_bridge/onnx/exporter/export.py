@@ -17,10 +17,13 @@ from cntk_bridge.graph.build import COMBINE
 from cntk_bridge.graph.nodes import Node, Op, Signature, Var, VariableKind
 from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.graph.walk import Flat
+from cntk_bridge.onnx import original
 from cntk_bridge.onnx.exporter import (
+    attention,
     blocks,
     elementwise,
     images,
+    lengths,
     loops,
     reductions,
     rnn_stack,
@@ -39,12 +42,15 @@ from cntk_bridge.version import __version__
 
 _OPSET = 18
 _IR_VERSION = 8
-_ALONG_SEQUENCES = loops.RULES | sequences.RULES | rnn_stack.RULES
+_ALONG_SEQUENCES = attention.RULES | loops.RULES | sequences.RULES | rnn_stack.RULES
 _RULES: dict[str, Rule] = (
-    elementwise.RULES | shaping.RULES | reductions.RULES | images.RULES | _ALONG_SEQUENCES
+    elementwise.RULES | shaping.RULES | reductions.RULES | images.RULES | lengths.RULES | _ALONG_SEQUENCES
 )
+# A file that has one of these operations, or of these operators, does not import as the graph it was.
+_OF_THE_BATCH = {"EyeLikeOp", "ToBatchAxis", "UnpackBatchAxis"}
+_NOT_IMPORTED = {"MaxRoiPool", "ScatterElements"}
 # Stands for a block that ONNX has an operator for. Its outputs keep their signatures.
-_WHOLE_BLOCK = Op("", -1, lambda op: [x.signature for x in op.node.outputs], lambda: None)
+_WHOLE_BLOCK = Op("", -1, lambda op: [x.signature for x in op.node.outputs], lambda: None, same_type=False)
 
 
 def exported(root: Node) -> onnx.ModelProto:
@@ -53,11 +59,15 @@ def exported(root: Node) -> onnx.ModelProto:
     model = helper.make_model(onnx.GraphProto(), opset_imports=opsets, ir_version=_IR_VERSION)
     model.producer_name = PRODUCER
     model.producer_version = __version__
-    _Exporter(root, model.graph)
+    exporter = _Exporter(root, model.graph)
+    if exporter.loses_structure:
+        original.keep(model, root, exporter.tensor_names)
     return model
 
 
 def _looks_along_sequences(op: OpContext) -> bool:
+    if op.node.op_name in lengths.RULES:  # they read only the static axes of their further operands
+        return False
     kinds = {x.axes for x in (*op.inputs, *op.outputs)} - {()}
     only_repeats = op.node.op is RECONCILE and len(kinds) == 1
     return len(kinds) > 1 or (op.node.op_name in _ALONG_SEQUENCES and not only_repeats)
@@ -84,10 +94,17 @@ class _Exporter:
         self._node_names = self._block_names(root)
         self._terms = {var: self._input(var, name) for var, name in inputs.items()}
         self._terms |= {var: self._stored(var) for var in leaves if var.stored}
+        self.tensor_names = {var: self._terms[var].name for var in leaves}
         self._convert_all({self._flat.resolve(var) for var in root.outputs})
         for var, name in outputs:
             self._output(var, name)
         self._finish(root)
+
+    @property
+    def loses_structure(self) -> bool:
+        operations = {node.op_name for node in self._op_contexts}
+        operators = {node.op_type for node in self._graph.node}
+        return self._padded or bool(operations & _OF_THE_BATCH or operators & _NOT_IMPORTED)
 
     def _op_context(self, node: Node) -> OpContext:
         operands = [self._flat.resolve(var) for var in node.inputs]
@@ -158,11 +175,13 @@ class _Exporter:
         before = len(nodes)
         rules = sequences.STEP_RULES if stepwise and node.op_name in _ALONG_SEQUENCES else _RULES
         rule = rules.get(node.op_name)
-        if operator := blocks.operator_of(node):
-            op_type, attributes = operator
-            results: Any = terms[op_context.operands[-1]].op(op_type, **attributes)
+        if whole := blocks.rule_of(node):
+            own = op_context.operands[-len(node.arguments()) :]
+            results: Any = whole(*self._operands(op_context, own, terms, stepwise))
         elif rule:
-            results = rule(op_context, self._context, *self._operands(op_context, terms, stepwise))
+            results = rule(
+                op_context, self._context, *self._operands(op_context, op_context.operands, terms, stepwise)
+            )
         else:
             raise refusal(op_context, "it looks along a sequence from inside a loop")
         results = [results] if isinstance(results, Term) else results
@@ -173,11 +192,12 @@ class _Exporter:
                 terms[node.outputs[0]] = results[0].op("Identity")
             nodes[-1].name = self._builder.node_names.new(name)
 
-    def _operands(self, op_context: OpContext, terms: dict[Var, Term], stepwise: bool) -> Iterable[Term]:
-        op = op_context.node.op
+    def _operands(
+        self, op_context: OpContext, operands: Iterable[Var], terms: dict[Var, Term], stepwise: bool
+    ) -> Iterable[Term]:
+        op = op_context.node.op if isinstance(op_context.node.op, Op) else _WHOLE_BLOCK
         output = op_context.outputs[0]
-        assert isinstance(op, Op)
-        for var in op_context.operands:
+        for var in operands:
             x = terms[var].cast(dtype_name(output.dtype)) if op.same_type else terms[var]
             if op.same_axes and not stepwise and 0 < len(var.signature.axes) < len(output.axes):
                 x = x.op("Gather", self._context.layouts[output.axes].owners)

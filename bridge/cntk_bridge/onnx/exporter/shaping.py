@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from cntk_bridge.graph.nodes import Signature
 from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.onnx.exporter.builder import Term, concat, where
 from cntk_bridge.onnx.exporter.context import ExportContext, Rule, aligned, rank, refusal, reshaped
@@ -119,6 +120,20 @@ def _gather(op: OpContext, context: ExportContext, indices: Term, table: Term) -
     return table.op("Gather", where((indices > -1) & (indices < limit), indices, limit).cast("int64"))
 
 
+def taken(axis: Axis, given: Signature, listed: Signature, x: Term, indices: Term) -> Term:
+    count = len(given.shape)
+    along = count - 1 - axis.StaticAxisIndex() % count
+    indices = indices.cast("int64")
+    if not listed.axes:
+        return x.op("Gather", indices, axis=along - count)
+    order = [along, *range(along), *range(along + 1, count)]
+    if given.axes:
+        found = x.transpose([0, *(1 + i for i in order)]).op("GatherND", indices.unsqueeze([2]), batch_dims=1)
+    else:
+        found = x.transpose(order).op("Gather", indices)
+    return found.transpose([0, *(1 + order.index(i) for i in range(count))])
+
+
 def _top_k(op: OpContext, context: ExportContext, x: Term) -> list[Term]:
     return [y.cast(x.dtype) for y in x.ops("TopK", [x.dtype, "int64"], [op["numItems"]])]
 
@@ -132,6 +147,7 @@ RULES: dict[str, Rule] = {
     "Slice": _slice,
     "Splice": _splice,
     "Squeeze": _squeeze,
+    "Take": lambda op, context, x, indices: taken(op["axis"], op.inputs[0], op.inputs[1], x, indices),
     "ToBatchAxis": lambda op, context, x: x,
     "TopK": _top_k,
     "TransposeAxes": _transpose,

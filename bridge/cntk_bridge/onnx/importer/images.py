@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import wraps
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +11,25 @@ import numpy as np
 from cntk_bridge.api.function import operation
 from cntk_bridge.api.functions import elementwise as lib
 from cntk_bridge.api.functions import images, normalization, pooling, reductions
-from cntk_bridge.onnx.importer.elementwise import Rule, pointwise
-from cntk_bridge.onnx.importer.shaping import expand, pad, transpose
-from cntk_bridge.onnx.importer.tensors import ImportedTensor, constant_of, integers_of, require
+from cntk_bridge.api.functions.formulas import Formula
+from cntk_bridge.api.variable import Operand
+from cntk_bridge.onnx.importer import layout, sequences
+from cntk_bridge.onnx.importer.elementwise import Rule
+from cntk_bridge.onnx.importer.layout import formula, pointwise, reshape
+from cntk_bridge.onnx.importer.reductions import reduced
+from cntk_bridge.onnx.importer.shaping import END, cut, pad
+from cntk_bridge.onnx.importer.tensors import (
+    INT64,
+    AlongDynamicAxis,
+    ImportedTensor,
+    Place,
+    constant_of,
+    integers_of,
+    lengths_in,
+    require,
+)
 from cntk_bridge.ops.convolution import CONVOLUTION
-from cntk_bridge.ops.pooling import PoolingType
+from cntk_bridge.ops.pooling import UNPOOLING, PoolingType
 from cntk_bridge.values.axis import Axis
 from cntk_bridge.values.shape import NDShape
 
@@ -42,12 +55,19 @@ class _Windows(NamedTuple):
         return self._replace(lower=large, upper=small)
 
 
+def _sample(x: ImportedTensor) -> list[int]:
+    """The channels and the spatial lengths. A free one is negative."""
+    return list(x.operand.var.signature.shape[::-1])
+
+
 def _spatial_lengths(x: ImportedTensor) -> list[int]:
-    require(
-        x.dynamic_rank and len(x.lengths) > 1,
-        "an image without a batch axis, a channel axis and a spatial one",
-    )
-    return x.lengths[1:]
+    require(len(x.lengths) > 1, "an image without a channel axis and a spatial one")
+    return _sample(x)[1:]
+
+
+def _image(x: ImportedTensor, operand: Operand) -> ImportedTensor:
+    """Like `x`, with samples of the operand's shape."""
+    return x.with_operand(operand, [None if axis in x.static else n for axis, n in enumerate(x.shape)])
 
 
 def _windows(
@@ -86,11 +106,11 @@ def _convolve(
         "outputShape": NDShape([0]),
         "maxTempMemSizeInSamples": 0,
     }
-    return x.with_operand(operation(CONVOLUTION, [w.operand, x.operand], "", **attributes | settings))
+    return _image(x, operation(CONVOLUTION, [w.operand, x.operand], "", **attributes | settings))
 
 
 def _for_channels(vector: ImportedTensor, x: ImportedTensor) -> ImportedTensor:
-    return vector.reshaped([*vector.lengths, *[1] * (len(x.lengths) - 1)])
+    return layout.unsqueeze(vector, range(1, len(x.lengths)))
 
 
 def _biased(y: ImportedTensor, b: ImportedTensor | None) -> ImportedTensor:
@@ -108,10 +128,36 @@ def _conv(
     pads: Any = None,
     strides: Any = None,
 ) -> ImportedTensor:
-    windows = _windows(x, w.lengths[2:], strides, dilations, pads, auto_pad)
-    if x.lengths[0] != w.lengths[1] * group:
-        raise ValueError(f"weights {w.lengths} in {group} groups do not fit an image of {x.lengths}")
-    return _biased(_convolve(x, w, windows, x.lengths[0], groups=group), b)
+    kernel, channels = _sample(w), _sample(x)[0]
+    windows = _windows(x, kernel[2:], strides, dilations, pads, auto_pad)
+    if channels != kernel[1] * group:
+        raise ValueError(f"weights {w.shape} in {group} groups do not fit an image of {x.lengths}")
+    y = _convolve(x, w, windows, channels, groups=group)
+    # Free lengths that stay as they are remain known to be equal.
+    for axis, span, stride, _, lower, upper in zip(range(2 - len(kernel), 0), *windows, strict=True):
+        if stride == 1:
+            y = y.resized(y.operand, axis, x.shape[axis] + lower + upper + 1 - span)
+    return _biased(y, b)
+
+
+def _conv_of_any_input(x: ImportedTensor, *operands: ImportedTensor | None, **attributes: Any) -> Any:
+    """Along a sequence, the zeros after the end of a short one are the convolution's own padding."""
+    convolve = _of_any_image(_conv)
+    if not (x.steps and x.batch and x.batch.axis == 0 and x.steps.axis == 2):
+        return convolve(x, *operands, **attributes)
+    assert operands[0]
+    image = sequences.padded(x)
+    strides, dilations, pads = map(attributes.get, ("strides", "dilations", "pads"))
+    windows = _windows(
+        image, _sample(operands[0])[2:], strides, dilations, pads, attributes.get("auto_pad", "")
+    )
+    span, stride, _, lower, upper = (values[0] for values in windows)
+    y = convolve(image, *operands, **attributes)
+    if stride == 1 and lower + upper == span - 1:
+        return sequences.as_sequence(y.resized(y.operand, 2, x.shape[2]), 2, x.operand)
+    steps = Formula(sequences.step_counts(x), x.context.type_for(x.dtype))
+    counts = (steps + (lower + upper - span + 0.5)) // stride + 1
+    return sequences.on_new_axis(y, sequences.as_sequence(y, 2, counts=counts.operand).operand, 2)
 
 
 def _conv_transpose(
@@ -127,16 +173,21 @@ def _conv_transpose(
     pads: Any = None,
     strides: Any = None,
 ) -> ImportedTensor:
-    windows = _windows(x, w.lengths[2:], strides, dilations, pads, auto_pad)
+    windows = _windows(x, _sample(w)[2:], strides, dilations, pads, auto_pad)
     spatial = _spatial_lengths(x)
-    require(min(spatial) > 0, "a transposed convolution over a free dimension")
+    channels = _sample(w)[1] * group
+    if min(spatial) < 0:  # everything that the windows reach is computed, and then cut to size
+        require(not output_shape and not auto_pad.startswith("SAME"), "this padding of a free dimension")
+        none = [0] * len(spatial)
+        y = _convolve(x, w, windows._replace(lower=none, upper=none), channels, groups=group, transpose=True)
+        margins = np.concatenate([none, output_padding or none]) - (windows.lower + windows.upper)
+        return _biased(pad(y, margins, axes=range(-len(spatial), 0)), b)
     full = (np.array(spatial) - 1) * windows.strides + windows.spans + (output_padding or 0)
     if output_shape or auto_pad.startswith("SAME"):
         wanted = output_shape[-len(spatial) :] if output_shape else np.array(spatial) * windows.strides
         windows = windows.with_margins(integers_of(np.maximum(full - wanted, 0)), auto_pad == "SAME_UPPER")
     else:
         wanted = full - windows.lower - windows.upper
-    channels = w.lengths[1] * group
     # A result longer than the windows reach ends in zeros.
     reach = full - (output_padding or 0) - windows.lower
     reached = np.minimum(wanted, reach)
@@ -146,6 +197,37 @@ def _conv_transpose(
     return _biased(
         pad(y, [0] * len(spatial) + integers_of(wanted - reached), axes=range(-len(spatial), 0)), b
     )
+
+
+class _Maxima(NamedTuple):
+    """The origin of MaxPool's indices."""
+
+    source: ImportedTensor
+    pooled: Operand
+
+    def refusal(self) -> Exception:
+        return NotImplementedError("MaxPool's indices are supported only as those of a MaxUnpool")
+
+
+def _unpool(x: ImportedTensor, indices: ImportedTensor, output_shape: Any = None, **windows: Any) -> Any:
+    require(isinstance(indices.origin, _Maxima), "unpooling by other indices than a MaxPool's")
+    source, pooled = indices.origin
+    settings = pooled.var.owner.attributes
+    spans, strides = settings["poolingWindowShape"], settings["strides"]
+    declared = x.context.as_declared
+    if output_shape is None:
+        ones = [1] * len(windows["kernel_shape"])
+        counts = np.array(_spatial_lengths(x))
+        wanted = (counts - 1) * windows.get("strides", ones) + windows["kernel_shape"]
+        wanted = wanted - np.reshape(windows.get("pads", [0, 0] * len(ones)), (2, -1)).sum(0)
+        same = wanted.tolist() == _spatial_lengths(source)
+    else:
+        same = [*map(declared, lengths_in(output_shape))] == [*map(declared, source.shape)]
+    require(same, "unpooling to another shape than the pooled image's")
+    require(all(span <= stride for span, stride in zip(spans, strides, strict=False)), "overlapping windows")
+    placement = {key: settings[key] for key in ("strides", "autoPadding", "lowerPad", "upperPad")}
+    attributes = placement | {"poolingType": int(PoolingType.Max), "unpoolingWindowShape": spans}
+    return _image(x, operation(UNPOOLING, [x.operand, source.operand], "", **attributes))
 
 
 def _pool(kind: PoolingType) -> Rule:
@@ -159,7 +241,8 @@ def _pool(kind: PoolingType) -> Rule:
         pads: Any = None,
         storage_order: int = 0,
         strides: Any = None,
-    ) -> ImportedTensor:
+    ) -> list[ImportedTensor]:
+        source = x
         spans, strides, dilations, lower, upper = _windows(
             x, kernel_shape, strides, dilations, pads, auto_pad
         )
@@ -176,8 +259,12 @@ def _pool(kind: PoolingType) -> Rule:
             ends = np.array(_spatial_lengths(x)) + lower + upper
             overhang = (spans - ends) % strides
             upper = integers_of(upper + np.where(ends + overhang - spans < lengths, overhang, 0))
-        lists = (values[::-1] for values in (spans, strides, lower, upper))
-        return x.then(pooling.Pooling, kind, *lists, False, bool(count_include_pad))
+        spans, strides, lower, upper = (values[::-1] for values in (spans, strides, lower, upper))
+        pooled = pooling.Pooling(
+            x.operand, kind, spans, strides, lower, upper, False, bool(count_include_pad)
+        )
+        y = _image(x, pooled)
+        return [y, ImportedTensor(x.context, y.shape, INT64, places=y.places, origin=_Maxima(source, pooled))]
 
     return rule
 
@@ -199,18 +286,33 @@ def _batch_normalization(
     training_mode: int = 0,
 ) -> ImportedTensor:
     require(not training_mode, "training_mode=1")
-    require(x.dynamic_rank and x.lengths, "normalising without a batch axis and a channel axis")
+    require(x.lengths, "normalising without a channel axis")
     # Training overwrites these three, so each layer has its own, even if the file shares them.
     count = x.number(_TIME_CONSTANT).operand  # not 0, or the first step would forget the statistics
-    kept = [ImportedTensor(x.context, array=constant_of(y), name=y.name).operand for y in (mean, variance)]
+    kept = [x.context.known(constant_of(y), y.name).operand for y in (mean, variance)]
     operands = scale.operand, bias.operand, *kept, count
     return x.then(normalization.BatchNormalization, *operands, bool(spatial), _TIME_CONSTANT, 0, epsilon)
 
 
 def _standardised(x: ImportedTensor, axes: list[Axis], epsilon: float) -> ImportedTensor:
-    centred = lib.Minus(x.operand, reductions.ReduceMean(x.operand, axes))
-    variance = lib.Plus(reductions.ReduceMean(lib.Square(centred), axes), x.number(epsilon).operand)
-    return x.with_operand(lib.ElementDivide(centred, lib.Sqrt(variance)))
+    return x.then(normalization.standardized, axes, epsilon, x.operand)
+
+
+def _mean_variance_normalization(
+    x: ImportedTensor, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> ImportedTensor:
+    chosen = sorted({*map(x.index, axes)})
+    if x.context.producer == "CNTK":  # it lists the batch axis, but means each sample by itself
+        chosen = [axis for axis in chosen if axis in x.static]
+    centred = pointwise(lib.Minus, x, reduced(reductions.ReduceMean, x, chosen, True))
+    variance = reduced(reductions.ReduceMean, centred.then(lib.Square), chosen, True)
+    return formula(lambda y, v: y / (v.then(lib.Sqrt) + epsilon), centred, variance)
+
+
+def _lp_normalization(x: ImportedTensor, axis: int = -1, p: int = 2) -> ImportedTensor:
+    require(p in (1, 2), f"p={p}")
+    norm = reductions.ReduceL1 if p == 1 else reductions.ReduceL2
+    return pointwise(lib.ElementDivide, x, reduced(norm, x, [x.index(axis)], True))
 
 
 def _instance_normalization(
@@ -227,10 +329,18 @@ def _layer_normalization(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> ImportedTensor:
-    axes = [x.axis(i) for i in range(x.index(axis), x.rank)]
+) -> list[ImportedTensor]:
+    chosen = range(x.index(axis), x.rank)
+    axes = [*map(x.axis, chosen)]
+    mean = reduced(reductions.ReduceMean, x, chosen, True)
+    variance = reduced(
+        reductions.ReduceMean, formula(lambda y, m: (y - m).then(lib.Square), x, mean), chosen, True
+    )
+    statistics = [mean, formula(lambda v: 1 / (v + epsilon).then(lib.Sqrt), variance)]
+    if bias and scale.shape == bias.shape == x.shape[axis:] and not (scale.places or bias.places):
+        return [x.then(normalization.LayerNormalization, scale.operand, bias.operand, epsilon), *statistics]
     y = pointwise(lib.ElementTimes, _standardised(x, axes, epsilon), scale)
-    return y if bias is None else pointwise(lib.Plus, y, bias)
+    return [y if bias is None else pointwise(lib.Plus, y, bias), *statistics]
 
 
 def _lrn(
@@ -239,71 +349,43 @@ def _lrn(
     require(
         size % 2 and len(_spatial_lengths(x)) == 2, "an even size, or an image that is not two-dimensional,"
     )
-    require(not 0 < x.lengths[0] < size, "a size above the number of channels")
+    require(not 0 < _sample(x)[0] < size, "a size above the number of channels")
     return x.then(normalization.LocalResponseNormalization, size // 2, bias, alpha, beta)
 
 
 def _depth_to_space(x: ImportedTensor, blocksize: int, mode: str = "DCR") -> ImportedTensor:
     require(mode in ("DCR", "CRD"), f"mode={mode!r}")
     if mode == "CRD":
-        apart = x.reshaped([x.lengths[0] // blocksize**2, blocksize**2, *_spatial_lengths(x)])
-        x = transpose(apart, [*range(x.dynamic_rank), *(x.dynamic_rank + i for i in (1, 0, 2, 3))]).reshaped(
-            x.lengths
-        )
-    return x.then(images.DepthToSpace, blocksize)
+        *rows, channels, height, width = x.shape
+        apart = reshape(x, [*rows, channels // blocksize**2, blocksize**2, height, width])
+        x = reshape(layout.moved(apart, -3, -4), x.shape)
+    return _image(x, images.DepthToSpace(x.operand, blocksize))
 
 
-def _enlarged(x: ImportedTensor, factors: Any, mode: str) -> ImportedTensor:
-    """Each cell repeated a whole number of times along each axis."""
-    require(mode == "nearest", f"mode={mode!r}")
-    counts = integers_of(factors)
-    require(
-        counts == constant_of(factors).tolist() and set(counts[: x.dynamic_rank]) <= {1},
-        f"resizing by {constant_of(factors)}",
-    )
-    pairs = list(zip(x.lengths, counts[x.dynamic_rank :], strict=True))
-    apart = x.reshaped(n for length, _ in pairs for n in (length, 1))
-    return expand(apart, [n for _, count in pairs for n in (1, count)]).reshaped(map(prod, pairs))
-
-
-def _resize(
-    x: ImportedTensor,
-    roi: Any = None,
-    scales: Any = None,
-    sizes: Any = None,
-    mode: str = "nearest",
-    coordinate_transformation_mode: str = "half_pixel",
-    nearest_mode: str = "round_prefer_floor",
-    cubic_coeff_a: float = 0,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0,
-    antialias: int = 0,
-    keep_aspect_ratio_policy: str = "stretch",
-) -> ImportedTensor:
-    if x.context.opset < 11:
-        return _enlarged(x, roi, mode)
-    repeats = coordinate_transformation_mode, nearest_mode, keep_aspect_ratio_policy
-    require(
-        mode != "nearest"
-        or repeats in (("asymmetric", "floor", "stretch"), ("half_pixel", "round_prefer_floor", "stretch")),
-        f"resizing with {', '.join(repeats)}",
-    )
-    if sizes is not None:
-        scales = [1] * x.dynamic_rank + [
-            n / m for n, m in zip(constant_of(sizes)[x.dynamic_rank :], x.lengths, strict=True)
-        ]
-    return _enlarged(x, scales, mode)
+def _crop(x: ImportedTensor, border: Sequence[int], scale: Sequence[int] = ()) -> ImportedTensor:
+    """An experimental operator of ONNX's first releases, which CNTK writes."""
+    left, top, right, bottom = border
+    ends = (top + scale[0], left + scale[1]) if scale else (-bottom or END, -right or END)
+    return cut(cut(x, -2, slice(top, ends[0])), -1, slice(left, ends[1]))
 
 
 def _of_any_image(rule: Rule) -> Rule:
-    """Without a batch axis, a first axis of length 1 is set aside: CNTK's operations see only a sample."""
+    """CNTK's operations see only a sample, so the first axis is made a dynamic one if it is not."""
 
     @wraps(rule)
-    def adapted(x: ImportedTensor, *operands: ImportedTensor, **attributes: Any) -> Any:
-        if x.dynamic_rank or x.lengths[:1] != [1]:
+    def adapted(x: ImportedTensor, *operands: ImportedTensor | None, **attributes: Any) -> Any:
+        most = 2 if x.context.producer == "CNTK" else 1  # it writes [Sequence, 1, ...] even into a Conv
+        if any(y and y.places for y in operands) and rule is not _unpool:
+            raise AlongDynamicAxis("weights for each sample")
+        if 0 < len(x.places) <= most and [*x.static] == [*range(len(x.places), x.rank)]:
             return rule(x, *operands, **attributes)
-        y = rule(ImportedTensor(x.context, x.reshaped(x.lengths[1:]).operand, 1), *operands, **attributes)
-        return x.with_operand(y.operand).reshaped([1, *y.lengths])
+        if x.places:
+            raise AlongDynamicAxis
+        one = x.shape[:1] == [1]
+        image = layout.laid_out(x, x.shape, [Place(False, 1, 0)]) if one else layout.batched(x, 0)
+        found = rule(image, *operands, **attributes)
+        results = found if isinstance(found, list) else [found]
+        return [layout.unbatched(y) if y.computed else y for y in results]
 
     return adapted
 
@@ -311,20 +393,22 @@ def _of_any_image(rule: Rule) -> Rule:
 _OF_IMAGES: dict[str, Rule] = {
     "AveragePool": _pool(PoolingType.Average),
     "BatchNormalization": _batch_normalization,
-    "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "DepthToSpace": _depth_to_space,
-    "GlobalAveragePool": lambda x: x.then(reductions.ReduceMean, _spatial_axes(x)),
-    "GlobalMaxPool": lambda x: x.then(reductions.ReduceMax, _spatial_axes(x)),
+    "GlobalAveragePool": lambda x: _image(x, reductions.ReduceMean(x.operand, _spatial_axes(x))),
+    "GlobalMaxPool": lambda x: _image(x, reductions.ReduceMax(x.operand, _spatial_axes(x))),
     "ImageScaler": lambda x, bias, scale=1.0: x.then(normalization.ImageScaler, scale, bias),
     "InstanceNormalization": _instance_normalization,
     "LRN": _lrn,
     "MaxPool": _pool(PoolingType.Max),
-    "SpaceToDepth": lambda x, blocksize: x.then(images.SpaceToDepth, blocksize),
+    "MaxUnpool": _unpool,
+    "SpaceToDepth": lambda x, blocksize: _image(x, images.SpaceToDepth(x.operand, blocksize)),
 }
 RULES: dict[str, Rule] = {
     **{name: _of_any_image(rule) for name, rule in _OF_IMAGES.items()},
+    "Conv": wraps(_conv)(_conv_of_any_input),
+    "Crop": _crop,
     "LayerNormalization": _layer_normalization,
-    "Resize": _resize,
-    "Upsample": lambda x, scales, mode="nearest": _enlarged(x, scales, mode),
+    "LpNormalization": _lp_normalization,
+    "MeanVarianceNormalization": _mean_variance_normalization,
 }

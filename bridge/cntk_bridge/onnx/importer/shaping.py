@@ -1,135 +1,148 @@
-"""ONNX's operators that rearrange, cut, join and look up."""
+"""ONNX's operators that rearrange, cut and join."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from math import prod
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
-from cntk_bridge.api.functions import elementwise, indexing, sequences, shaping
-from cntk_bridge.compiler.ir.extents import ceil_div
-from cntk_bridge.onnx.importer.elementwise import Rule, pointwise
-from cntk_bridge.onnx.importer.folding import FOLDS, cuts
-from cntk_bridge.onnx.importer.tensors import ImportedTensor, OpenLength, constant_of, integers_of, require
+from cntk_bridge.api.functions import elementwise, indexing, shaping
+from cntk_bridge.api.functions.lengths import Length, Polynomial, larger, lowest, product, smaller
+from cntk_bridge.onnx.importer import layout, sequences
+from cntk_bridge.onnx.importer.elementwise import Rule
+from cntk_bridge.onnx.importer.folding import FOLDS, clamped, cuts, element_type, filler
+from cntk_bridge.onnx.importer.layout import expand, formula, pointwise, reshape
+from cntk_bridge.onnx.importer.tensors import (
+    AlongDynamicAxis,
+    ImportedTensor,
+    constant_of,
+    integers_of,
+    lengths_in,
+    require,
+)
 from cntk_bridge.ops.slicing import PaddingMode
-from cntk_bridge.values.axis import Axis
 
 _PADDING_MODES = {"constant": PaddingMode.CONSTANTPAD, "reflect": PaddingMode.REFLECTPAD}
+END = 2**31 - 1  # in a Slice, this and more is beyond any axis
+
+
+class _Empty:
+    """The origin of a slice without elements, which only a Concat can take."""
+
+    def refusal(self) -> Exception:
+        return NotImplementedError("an empty slice is not supported")
 
 
 def _shape(x: ImportedTensor, start: int = 0, end: int | None = None) -> ImportedTensor:
-    return ImportedTensor(x.context, array=np.array(x.shape[start:end], object))
+    return x.context.known(np.array(x.shape[start:end], object))
 
 
 def _reshape(x: ImportedTensor, shape: Any, allowzero: int = 0) -> ImportedTensor:
-    wanted = [
-        x.shape[i] if n == 0 and not allowzero else n for i, n in enumerate(constant_of(shape).tolist())
-    ]
-    # CNTK's own exporter writes a batch of 1 after the sequence axis, and a reshape may drop it.
-    dynamic_rank = min(x.dynamic_rank, 2 if wanted[1:2] == [1] else 1)
-    rest = [-1 if n is OpenLength.FREE else n for n in wanted[dynamic_rank:]]
-    if dynamic_rank:
-        inferred = wanted[:1] == [-1] and OpenLength.BATCH not in rest and prod(rest) == prod(x.lengths) > 0
-        kept = inferred or wanted[:1] in ([OpenLength.BATCH], [x.context.batch])
-        require(kept, f"reshaping the batch axis, from {x.shape} to {wanted},")
-    require(OpenLength.BATCH not in rest, "reshaping to the batch size")
-    if min(rest, default=0) < -1:
-        raise ValueError(f"{wanted} is not a shape")
-    y = x.reshaped(rest)
-    return (
-        y if dynamic_rank == x.dynamic_rank else replace(y.with_operand(y.operand), dynamic_rank=dynamic_rank)
+    return reshape(
+        x, [x.shape[i] if n == 0 and not allowzero else n for i, n in enumerate(lengths_in(shape))]
     )
 
 
 def _flatten(x: ImportedTensor, axis: int = 1) -> ImportedTensor:
     split = axis if axis == x.rank else x.index(axis)
-    if not x.dynamic_rank:
-        return x.reshaped([prod(x.lengths[:split]), -1])
-    require(split and set(x.shape[1:split]) <= {1}, "flattening the batch axis")
-    return _reshape(x, [0, -1])
+    return reshape(x, [product(x.shape[:split]), product(x.shape[split:])])
 
 
 def _squeeze(x: ImportedTensor, axes: Any = None) -> ImportedTensor:
-    if axes is None:
-        require(
-            not x.dynamic_rank or (x.dynamic_rank == 1 and x.context.batch != 1), "squeezing the batch axis"
-        )
-        return x.then(shaping.Squeeze)
-    return x.then(shaping.Squeeze, [*map(x.axis, integers_of(axes))])
+    if axes is not None:
+        return layout.squeeze(x, {*map(x.index, integers_of(axes))})
+    # CNTK writes this for the static axes alone.
+    kept = [place.axis for place in x.places] if x.context.producer == "CNTK" else []
+    return layout.squeeze(x, [axis for axis, n in enumerate(x.shape) if n == 1 and axis not in kept])
 
 
-def _unsqueeze(x: ImportedTensor, axes: Any) -> ImportedTensor:
-    rank = x.rank + len(integers_of(axes))
-    places = [x.index(axis, rank) for axis in integers_of(axes)]
-    require(min(places) >= x.dynamic_rank, "a new axis before the batch axis")
-    return x.then(shaping.Unsqueeze, [Axis(rank - 1 - i) for i in places])
+def concat(*parts: ImportedTensor, axis: int = 1) -> ImportedTensor:
+    axis = parts[0].index(axis)
+    rank = parts[0].rank
+    if any(x.rank != rank for x in parts):
+        raise ValueError(f"the shapes {' and '.join(str(x.shape) for x in parts)} have different ranks")
+    filled = [x for x in parts if x.shape[axis] != 0]
+    require(filled, "an empty result")
+    if len(filled) == 1:
+        return filled[0]
+    if any(x.is_whole_axis(x.steps, axis) for x in filled):
+        return sequences.joined(filled, axis)
+    operands, shape, places = layout.aligned(filled, [axis - rank])
+    shape[axis] = reduce(add, (x.shape[axis] for x in filled))
+    along = ImportedTensor(parts[0].context, [n or 1 for n in shape], parts[0].dtype, places=tuple(places))
+    return parts[0].with_operand(shaping.Splice(operands, along.axis(axis)), shape, places)
 
 
-def transpose(x: ImportedTensor, perm: Any = None) -> ImportedTensor:
-    order = [*range(x.rank)][::-1] if perm is None else integers_of(perm)
-    require(order[: x.dynamic_rank] == [*range(x.dynamic_rank)], "moving the batch axis")
-    if order == sorted(order):
+def _bound(index: Length, n: Length, low: Length, high: Length) -> Length:
+    """One end of a slice, counted from the front of an axis of length n and held between two limits."""
+    if isinstance(index, int) and abs(index) >= END:
+        return high if index > 0 else low
+    negative = smaller(larger(-index, 0), 1)
+    return smaller(larger(index + n * negative, low), high)
+
+
+def cut(x: ImportedTensor, axis: int, wanted: slice) -> ImportedTensor:
+    n = x.shape[x.index(axis)]
+    start, stop, step = wanted.start, wanted.stop, wanted.step or 1
+    declared = x.context.as_declared
+    to_end = (
+        stop == n or lowest(stop - END) >= 0 or (isinstance(stop, int) and lowest(stop - declared(n)) >= 0)
+    )
+    if start == 0 and to_end and step == 1:
         return x
-    return x.then(shaping.Transpose, [x.axis(i) for i in reversed(order[x.dynamic_rank :])])
-
-
-def _concat(*parts: ImportedTensor, axis: int = 1) -> ImportedTensor:
-    widest = max(parts, key=lambda x: x.dynamic_rank)
-    return pointwise(lambda *operands: shaping.Splice(operands, widest.axis(axis)), *parts)
-
-
-def _cut(x: ImportedTensor, axis: int, cut: slice) -> ImportedTensor:
-    length = x.shape[x.index(axis)]
-    step = cut.step or 1
-    if isinstance(length, OpenLength):
-        to_end = cut.stop >= 2**31 - 1
-        if cut.start == 0 and to_end and step == 1:
+    plain = isinstance(start, int) and (to_end or isinstance(stop, int))
+    if x.is_whole_axis(x.steps, axis):
+        if not plain or step != 1 or stop == 0 or (start < 0 < stop and not to_end):
+            raise AlongDynamicAxis("this slice of a sequence")
+        return sequences.cut(x, start, 0 if to_end else stop)
+    along = x.axis(axis)
+    if isinstance(n, int) and isinstance(start, int) and isinstance(stop, int):
+        chosen = range(n)[clamped(slice(start, stop, step), n)]
+        if chosen == range(n):
             return x
-        require(step > 0 and cut.stop, "slicing a free dimension backwards")
-        return x.then(shaping.Slice, [x.axis(axis)], [cut.start], [0 if to_end else cut.stop], [step])
-    chosen = range(length)[cut]
-    if chosen == range(length):
-        return x
-    require(chosen, "an empty slice")
-    first, last = sorted((chosen[0], chosen[-1]))
-    return x.then(shaping.Slice, [x.axis(axis)], [first], [last + 1], [step if len(chosen) > 1 else 1])
+        if not chosen:
+            shape = [0 if i == x.index(axis) else length for i, length in enumerate(x.shape)]
+            return ImportedTensor(x.context, shape, x.dtype, places=x.places, origin=_Empty())
+        low, high = sorted((chosen[0], chosen[-1]))
+        found = shaping.Slice(x.operand, [along], [low], [high + 1], [step if len(chosen) > 1 else 1])
+        return x.resized(found, axis)
+    if plain and step == 1:
+        if start >= 0 and (to_end or -END < stop < 0):
+            end = 0 if to_end else stop
+            return x.resized(shaping.Slice(x.operand, [along], [start], [end]), axis, n - start + end)
+        if (start == -1 and to_end) or (not to_end and stop == start + 1 and stop):
+            return x.resized(shaping.Slice(x.operand, [along], [start], [0 if to_end else stop]), axis, 1)
+    if step > 0:
+        first = _bound(start, n, 0, n)
+        count = (_bound(stop, n, 0, n) - first + (step - 1)) // step
+    else:
+        first = _bound(start, n, 0, n - 1)
+        count = (first - _bound(stop, n, -1, n - 1) - (step + 1)) // -step
+    require(not isinstance(count, int) or count > 0, "an empty slice")
+    places = formula(lambda j, a: j * step + a, x.context.positions(count), x.context.known(np.array(first)))
+    return taken(x, axis, places)
+
+
+def taken(x: ImportedTensor, axis: int, indices: ImportedTensor) -> ImportedTensor:
+    """The slices along an axis at a vector of indices, which has no place for a dynamic axis."""
+    if x.dynamic or x.index(axis) or x.rank < 2:
+        return x.resized(indexing.take(x.operand, indices.operand, x.axis(axis)), axis, indices.shape[0])
+    return x.resized(indexing.GatherOp(indices.operand, x.operand), axis, indices.shape[0])
 
 
 def _slice(x: ImportedTensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> ImportedTensor:
-    for axis, cut in cuts(starts, ends, axes, steps).items():
-        x = _cut(x, axis, cut)
+    for axis, wanted in cuts(starts, ends, axes, steps).items():
+        x = cut(x, axis, wanted)
     return x
 
 
 def _split(x: ImportedTensor, split: Any = None, *, axis: int = 0, num_outputs: int) -> list[ImportedTensor]:
-    length = x.lengths[-1 - x.axis(axis).StaticAxisIndex()]
-    require(length > 0 or split is not None, "splitting a free dimension evenly")
-    sizes = [ceil_div(length, num_outputs)] * num_outputs if split is None else integers_of(split)
-    return [
-        _cut(x, axis, slice(end - n, end))
-        for n, end in zip(sizes, integers_of(np.cumsum(sizes)), strict=True)
-    ]
-
-
-def _gather(x: ImportedTensor, indices: ImportedTensor, axis: int = 0) -> ImportedTensor:
-    along = x.axis(axis)
-    i = x.index(axis) - x.dynamic_rank
-    length = x.lengths[i]
-    require(length > 0, "gathering along a free dimension")
-    if x.dynamic_rank:  # CNTK's Gather takes no batch of tables
-        picks = [_cut(x, axis, slice(n, n + 1 or None)).operand for n in integers_of(indices)]
-        joined = x.with_operand(shaping.Splice(picks, along) if len(picks) > 1 else picks[0])
-        return joined.reshaped([*x.lengths[:i], *indices.lengths, *x.lengths[i + 1 :]])
-    negative = pointwise(elementwise.Less, indices, x.number(0))  # these count from the end
-    places = pointwise(
-        elementwise.Plus, indices, pointwise(elementwise.ElementTimes, negative, x.number(length))
-    )
-    table = transpose(x, [i, *range(i), *range(i + 1, x.rank)])
-    found = places.then(indexing.GatherOp, table.operand).with_integer(x.integer)
-    count = indices.rank
-    return transpose(found, [*range(count, count + i), *range(count), *range(count + i, found.rank)])
+    even = (x.shape[x.index(axis)] + (num_outputs - 1)) // num_outputs
+    sizes = [even] * num_outputs if split is None else lengths_in(split)
+    ends = np.cumsum(np.array(sizes, object))
+    return [cut(x, axis, slice(end - n, end)) for n, end in zip(sizes, ends, strict=True)]
 
 
 def pad(
@@ -140,80 +153,114 @@ def pad(
     mode: str = "constant",
     value: float = 0,
 ) -> ImportedTensor:
-    require(mode in _PADDING_MODES or mode == "edge", f"mode={mode!r}")
+    require(mode in (*_PADDING_MODES, "edge", "wrap"), f"mode={mode!r}")
     along = range(x.rank) if axes is None else integers_of(axes)
-    counts = integers_of(pads)
-    heads, feet = [0] * len(x.lengths), [0] * len(x.lengths)
-    for axis, head, foot in zip(along, counts[: len(along)], counts[len(along) :], strict=True):
-        if min(head, foot) < 0:
-            x = _cut(x, axis, slice(max(-head, 0), foot if foot < 0 else 2**63))
-        if max(head, foot) > 0:
-            i = x.axis(axis).StaticAxisIndex()
-            heads[i], feet[i] = max(head, 0), max(foot, 0)
-    if mode == "edge":
-        for i, (head, foot) in enumerate(zip(heads, feet, strict=True)):
-            before = [_repeated(_cut(x, -1 - i, slice(0, 1)), -1 - i, head)] if head else []
-            after = [_repeated(_cut(x, -1 - i, slice(-1, 2**63)), -1 - i, foot)] if foot else []
-            x = _concat(*before, x, *after, axis=-1 - i) if head or foot else x
-        return x
+    counts = lengths_in(pads)
     fill = value if constant_value is None else constant_of(constant_value).item()
-    return x.then(shaping.Pad, _PADDING_MODES[mode], heads, feet, fill) if any(heads + feet) else x
+    for axis, head, foot in zip(along, counts[: len(along)], counts[len(along) :], strict=True):
+        if isinstance(head, int) and isinstance(foot, int) and min(head, foot) < 0:
+            x = cut(x, axis, slice(max(-head, 0), foot if foot < 0 else END))
+            head, foot = max(head, 0), max(foot, 0)
+        if (head, foot) != (0, 0):
+            x = _padded(x, x.index(axis), head, foot, mode, fill)
+    return x
 
 
-def _repeated(x: ImportedTensor, axis: int, count: int) -> ImportedTensor:
-    """Along an axis of length 1, which counts from the end."""
-    return expand(x, [count] + [1] * (-1 - axis))
+def _padded(x: ImportedTensor, axis: int, head: Length, foot: Length, mode: str, fill: float) -> Any:
+    n = x.shape[axis]
+    if isinstance(head, int) and isinstance(foot, int):
+        if mode == "constant" and x.is_whole_axis(x.steps, axis):
+            return sequences.with_margins(x, head, foot, fill)
+        if mode == "constant" or (mode == "reflect" and (isinstance(n, Polynomial) or max(head, foot) < n)):
+            heads, feet = [0] * len(x.lengths), [0] * len(x.lengths)
+            i = x.axis(axis).StaticAxisIndex()
+            heads[i], feet[i] = head, foot
+            found = shaping.Pad(x.operand, _PADDING_MODES[mode], heads, feet, fill)
+            return x.resized(found, axis, head + n + foot)
+    x.axis(axis)
+    context = x.context
+    before, length = (context.known(np.array(count)) for count in (head, n))
+    places = pointwise(elementwise.Minus, context.positions(head + n + foot), before)
+    y = taken(x, axis, formula(_SOURCES[mode], places, length))
+    if mode != "constant":
+        return y
+    inside = layout.unsqueeze(
+        formula(lambda j, n: (j > -1) * (j < n), places, length), range(1, x.rank - axis)
+    )
+    return pointwise(elementwise.ElementSelect, inside, y, x.number(fill), dtype=x.dtype)
 
 
-def expand(x: ImportedTensor, shape: Any) -> ImportedTensor:
-    wanted = constant_of(shape).tolist()
-    if wanted[:1] == [OpenLength.BATCH] and not x.dynamic_rank:
-        like = x.context.batched[0]
-        one = expand(x, [1, *wanted[1:]])
-        sample = one.reshaped(one.lengths[like.dynamic_rank :])
-        return like.with_operand(sequences.ReconcileDynamicAxes(sample.operand, like.operand)).with_integer(
-            x.integer
-        )
-    rank = max(x.rank, len(wanted))
-    own = [1] * (rank - x.rank) + x.shape
-    wanted = [1] * (rank - len(wanted)) + wanted
-    repeats = [
-        1 if n == have or (have is OpenLength.BATCH and n == x.context.batch) else n
-        for have, n in zip(own, wanted, strict=True)
-    ]
-    if set(repeats) <= {1} and rank == x.rank:
-        return x
-    return pointwise(elementwise.ElementTimes, x.number(FOLDS["Expand"](np.float32(1), repeats)), x)
+def _wrapped(j: Any, n: Any) -> Any:
+    return j - (j + 0.5) / n // 1 * n
 
 
-def _top_k(
-    x: ImportedTensor, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> list[ImportedTensor]:
-    source = x.operand if largest else elementwise.Negate(x.operand)
-    values, places = indexing.TopK(source, integers_of(k)[0], x.axis(axis)).Outputs
-    return [
-        x.with_operand(values if largest else elementwise.Negate(values)),
-        x.with_operand(places).with_integer(True),
-    ]
+# Where position j of a padded axis, counted from the first of its n own elements, reads.
+_SOURCES: dict[str, Any] = {
+    "constant": lambda j, n: j.clip(0, n - 1),
+    "edge": lambda j, n: j.clip(0, n - 1),
+    "reflect": lambda j, n: (n - 1 - abs(_wrapped(j, n * 2 - 2) - (n - 1))).clip(0, n - 1),
+    "wrap": _wrapped,
+}
 
 
-def _filled(shape: ImportedTensor, value: Any = None) -> ImportedTensor:
-    return expand(ImportedTensor(shape.context, array=FOLDS["ConstantOfShape"]([], value)), shape)
+def _tile(x: ImportedTensor, repeats: Any) -> ImportedTensor:
+    counts = lengths_in(repeats)
+    if len(counts) != x.rank:
+        raise ValueError(f"{counts} is not a count for each of the {x.rank} axes")
+    for axis, count in enumerate(counts):
+        if count != 1 and x.shape[axis] == 1:
+            x = expand(x, [count, *[1] * (x.rank - axis - 1)])
+        elif count != 1:
+            copies = expand(layout.unsqueeze(x, [axis]), [count, *[1] * (x.rank - axis)])
+            x = reshape(copies, [*x.shape[:axis], count * x.shape[axis], *x.shape[axis + 1 :]])
+    return x
+
+
+def _range(start: ImportedTensor, limit: ImportedTensor, delta: ImportedTensor) -> ImportedTensor:
+    if constant_of(start).dtype.kind == "f":  # initializers, which were taken for weights
+        return start.context.known(FOLDS["Range"](*map(constant_of, (start, limit, delta))))
+    (first,), (end,), (step,) = lengths_in(start), lengths_in(limit), integers_of(delta)
+    steps = start.context.positions(-((first - end) // step))
+    return steps if (first, step) == (0, 1) else formula(lambda j, a: j * step + a, steps, start)
+
+
+def _diagonals(x: ImportedTensor) -> ImportedTensor:
+    """For each element of the last two axes, its column less its row."""
+    x.axis(-1), x.axis(-2)
+    rows, columns = map(x.context.positions, x.shape[-2:])
+    return pointwise(elementwise.Minus, columns, layout.unsqueeze(rows, [1]))
+
+
+def _trilu(x: ImportedTensor, k: ImportedTensor | None = None, upper: int = 1) -> ImportedTensor:
+    compare = elementwise.GreaterEqual if upper else elementwise.LessEqual
+    kept = pointwise(compare, _diagonals(x), k or x.number(0))
+    return pointwise(elementwise.ElementSelect, kept, x, x.number(0), dtype=x.dtype)
+
+
+def _eye_like(x: ImportedTensor, dtype: int | None = None, k: int = 0) -> ImportedTensor:
+    kind = x.dtype if dtype is None else element_type(dtype)
+    return formula(lambda d: d.then(elementwise.Equal, k), _diagonals(x), dtype=kind)
 
 
 RULES: dict[str, Rule] = {
-    "Concat": _concat,
-    "ConstantOfShape": _filled,
-    "Expand": expand,
+    "Compress": sequences.compress,
+    "Concat": concat,
+    "ConstantOfShape": lambda shape, value=None: expand(
+        shape.context.known(filler(value)), lengths_in(shape)
+    ),
+    "Expand": lambda x, shape: expand(x, lengths_in(shape)),
+    "EyeLike": _eye_like,
     "Flatten": _flatten,
-    "Gather": _gather,
     "Pad": pad,
+    "Range": _range,
     "Reshape": _reshape,
     "Shape": _shape,
+    "Size": lambda x: x.context.known(np.array(product(x.shape))),
     "Slice": _slice,
     "Split": _split,
     "Squeeze": _squeeze,
-    "TopK": _top_k,
-    "Transpose": transpose,
-    "Unsqueeze": _unsqueeze,
+    "Tile": _tile,
+    "Transpose": lambda x, perm=None: layout.transpose(x, range(x.rank)[::-1] if perm is None else perm),
+    "Trilu": _trilu,
+    "Unsqueeze": lambda x, axes: layout.unsqueeze(x, integers_of(axes)),
 }
