@@ -9,6 +9,7 @@ from cntk_bridge.api.variable import Operand, var_of
 from cntk_bridge.backends.cpu import threadpool
 from cntk_bridge.backends.settings import settings
 from cntk_bridge.graph.nodes import VariableKind
+from cntk_bridge.runtime import timing
 from cntk_bridge.values.arguments import checked
 from cntk_bridge.values.axis import Axis
 from cntk_bridge.values.device import DeviceDescriptor, DeviceKind
@@ -25,6 +26,7 @@ __all__ = [
     "DisableCPUEvalOptimization",
     "DisableNodeTimeing",
     "EnableCPUEvalOptimization",
+    "EnableNodeTiming",
     "ForceDeterministicAlgorithms",
     "GetMaxNumCPUThreads",
     "GetTraceLevel",
@@ -73,8 +75,18 @@ def SetMathLibTraceLevel(traceLevel: int) -> None:
     """Has no effect: this package logs nothing at any level."""
 
 
+def EnableNodeTiming() -> None:
+    """Time every kernel from now on, for `GetProfile` and `PrintNodeTiming`. Earlier times are dropped.
+
+    Each graph is compiled again at its next run, and is somewhat slower while timing is on.
+    """
+    timing.set_timing(True)
+
+
 def DisableNodeTimeing() -> None:
-    """Has no effect: nodes are never timed, and CNTK's C# API cannot turn that on either."""
+    """Stop timing kernels. The times so far can still be read."""
+    if settings.timing:
+        timing.set_timing(False)
 
 
 def EnableCPUEvalOptimization() -> None:
