@@ -50,10 +50,12 @@ public static class Hosted
     {
     }
 
+    /// <summary>The same as descend in examples.py.</summary>
+    private static Function Descend(Parameter parameter, Variable step) => CNTKLib.Assign(parameter, CNTKLib.Minus(parameter, step));
+
     private static object? Managed(PyObject value, Type type)
     {
-        if (value.IsNone() || type.IsValueType || type == typeof(string) || type.Name.StartsWith("Func`", StringComparison.Ordinal)
-            || type.IsSubclassOf(typeof(CNTK.Bridge.PythonObject)))
+        if (value.IsNone() || type.IsValueType || type == typeof(string) || type.IsSubclassOf(typeof(CNTK.Bridge.PythonObject)))
         {
             return value.IsNone() ? null : value.AsManagedObject(type);
         }
@@ -61,6 +63,16 @@ public static class Hosted
         if (type == typeof(Action))
         {
             return (Action)Nothing;
+        }
+
+        if (type == typeof(Func<Parameter, Variable, Function>))
+        {
+            return (Func<Parameter, Variable, Function>)Descend;
+        }
+
+        if (type == typeof(Func<Parameter, Variable, Variable, Function>))
+        {
+            return (Parameter parameter, Variable gradient, Variable rate) => Descend(parameter, CNTKLib.ElementTimes(rate, gradient));
         }
 
         Type[] parts = type.IsArray ? [type.GetElementType()!] : (type.IsGenericType ? type : type.BaseType!).GenericTypeArguments;
