@@ -23,11 +23,15 @@ from tools.bench.series import all_series
 from tools.bench.serving import serving
 from tools.bench.tables import markdown
 from tools.bench.text_to_vectors import SPEECHES, text_to_vectors
+from tools.bench.workload import EVALUATORS, FULL_SIZE
 from tools.bench.workloads import MAIN, all_workloads
 
 TABLE = [*all_workloads(None, MAIN), "start-up", *all_readings(None, SPEECHES)]
 # More rows for the same table. A family runs when it is named, or when a pattern fits its rows.
-FAMILIES = {"changing": [*all_workloads(None, ["changing"]), *all_series(None)]}
+FAMILIES = {
+    "changing": [*all_workloads(None, ["changing"]), *all_series(None)],
+    "full-size": [*all_workloads(None, ["full_size"])],
+}
 ROWS = [*TABLE, *(name for rows in FAMILIES.values() for name in rows)]
 # Some of these take minutes, so they run only when named. All but the first print tables of their own.
 EXTRAS = ["ctf-scaling", "boundary", "memory", "text-to-vectors", "session", "subdivisions", "workers"]
@@ -45,6 +49,9 @@ def parse_options() -> argparse.Namespace:
         "--only", action="append", metavar="TEXT", help="only contenders with TEXT in their names; repeatable"
     )
     add("--without", action="append", default=[], metavar="TEXT", help="leave such contenders out")
+    add(
+        "--more-peers", action="store_true", help="give the full-size rows CNTK and all of PyTorch's variants"
+    )
     add("--seed", type=int, help="draw other sizes, indices, lengths and types from this")
     add("--seconds", type=float, default=0.2, help="the length of one timed run (%(default)s)")
     add("--limit", type=float, default=30, help="the seconds a peer may take to its first step (%(default)s)")
@@ -135,6 +142,12 @@ def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, 
             soak.soak(report, name, ours, device, options.seed, options.count)
         elif name == "serving":
             serving(report, device, options.seed, options.count)
+        elif name.startswith(FULL_SIZE):
+            workload = workloads[name]
+            if options.more_peers:
+                workload = replace(workload, peers=(*EVALUATORS, "PyTorch"))
+            # These steps are long, so they vary less, and .NET's share of them is small.
+            yield name, steps.step_times(workload, contenders, replace(method, runs=3, warm_up=2))
         elif name in series:
             yield from changes.new_graphs(series[name], contenders, method)
         elif cold := [how for start, how in changes.MEASUREMENTS.items() if name.startswith(start)]:

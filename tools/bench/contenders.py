@@ -96,7 +96,15 @@ def peers(device: str, cntk_python: Sequence[str]) -> list[Contender]:
     torch = [
         eager,
         # Its sparse Adam leaves untouched rows alone, which is another algorithm.
-        variant(eager, "sparse", lambda work: "lookups" in work.traits and work.learner == "sgd"),
+        variant(
+            eager,
+            "sparse",
+            lambda work: (
+                bool(work.traits & {"lookups", "embedding"})
+                and work.task == "train"
+                and work.learner != "adam"
+            ),
+        ),
         variant(eager, "channels last", lambda work: "images" in work.traits),
         library("PyTorch, compiled", "torch", "compiled"),
     ]

@@ -21,9 +21,6 @@ from tools.bench.results import Outcome, Row
 from tools.bench.series import Series
 from tools.bench.workload import Workload
 
-RUNS = 5
-# Untimed runs. .NET compiles a method a second and a third time once it has been called often.
-WARM_UP = 10
 # Batch 0 comes twice, so the last loss shows whether the updates agree as well as the formula.
 CHECKED_BATCHES = (0, 1, 0)
 TF32_TOLERANCE = 3e-3
@@ -36,6 +33,9 @@ class Method:
     device: str
     seconds: float  # the length of one timed run
     limit: float  # the seconds that a peer may take to its first result
+    runs: int = 5
+    # Untimed runs. .NET compiles a method a second and a third time once it has been called often.
+    warm_up: int = 10
 
 
 @contextmanager
@@ -75,7 +75,7 @@ def _checked_timer(
             expected[:] = expected or results
             check(results, expected, tolerance, method.device)
             with other_load(worker, outcome):
-                outcome.seconds = _seconds_per_step(worker, method.seconds)
+                outcome.seconds = _seconds_per_step(worker, method)
             outcome.peak_bytes = peak_bytes(worker.pid) if peak else None
 
     return measure
@@ -140,13 +140,14 @@ def _results(worker: Worker, batches: Sequence[int], limit: float | None) -> lis
     return [worker.run(first, 1, limit)[1], *(worker.run(batch, 1)[1] for batch in others)]
 
 
-def _seconds_per_step(worker: Worker, seconds: float) -> list[float]:
-    """Warm up while finding how many steps take about `seconds`, then time that many repeatedly."""
-    count, warm = 1, time.perf_counter() + WARM_UP * seconds
+def _seconds_per_step(worker: Worker, method: Method) -> list[float]:
+    """Warm up while finding how many steps make a run, then time that many repeatedly."""
+    seconds = method.seconds
+    count, warm = 1, time.perf_counter() + method.warm_up * seconds
     while (taken := worker.run(0, count)[0]) < seconds / 2 or time.perf_counter() < warm:
         count *= 2 if taken < seconds / 2 else 1
     # A step that outlasts a whole run is repeated less often.
-    runs = max(min(round(2 * RUNS * seconds * count / taken), RUNS), 1)
+    runs = max(min(round(10 * seconds * count / taken), method.runs), 1)
     count = math.ceil(count * seconds / taken)
     return [worker.run(run * count, count)[0] / count for run in range(runs)]
 

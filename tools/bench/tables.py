@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from tools.bench.report import heading, line, milliseconds
 from tools.bench.results import OURS, Results, Row, advantage
+from tools.bench.workload import FULL_SIZE
 
 BUSY = 10  # the percentage of other load that earns a warning
 
 
 def markdown(results: Results) -> str:
     seed = "" if results.seed is None else f" Sizes drawn from seed {results.seed}."
-    sections = _times, _memory, _over_baselines, _notes
+    sections = _times, _full_size, _memory, _over_baselines, _notes
     return "\n".join([results.machine + seed, *(text for section in sections for text in section(results))])
 
 
@@ -29,6 +30,22 @@ def _times(results: Results) -> Iterator[str]:
         times = row.times()
         cells = [milliseconds(times[family]) if family in times else _gap(row, family) for family in columns]
         yield line([name, *cells, _ratio(advantage(times)), _ratio(advantage(times, "CNTK"))])
+
+
+def _full_size(results: Results) -> Iterator[str]:
+    rows = {name: advantage(row.times()) for name, row in results.rows.items() if name.startswith(FULL_SIZE)}
+    if any(rows.values()):
+        yield "\n### Full-size models\n\nThe best peer's time over ours.\n"
+        yield heading(["", "rows", "geometric mean", "worst"])
+        for title, suffix in (
+            ("one sample", "-1"),
+            ("a batch", "-batch"),
+            ("training", "-train"),
+            ("all", ""),
+        ):
+            if ratios := {name: ratio for name, ratio in rows.items() if ratio and name.endswith(suffix)}:
+                mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.get)
+                yield line([title, str(len(ratios)), _ratio(mean), f"{_ratio(ratios[worst])}, {worst}"])
 
 
 def _memory(results: Results) -> Iterator[str]:

@@ -13,6 +13,7 @@ from tools.bench.graph import Graph
 
 # The last three make a new Function from the model and evaluate it.
 TASKS = ("train", "evaluate", "build", "save", "load", "clone", "reload", "rebuild")
+FULL_SIZE = "full-"  # how the names of the full-size models' rows begin
 EVALUATORS = ("CNTK", "ONNX Runtime", "OpenVINO")
 
 
@@ -62,8 +63,9 @@ class Workload:
     # The same result for the array libraries, from their layers and a batch. They sit out if there is none.
     formula: Callable[[Any, Sequence[Any]], Any] | None
     task: str = "train"  # one of TASKS
-    learner: str = "sgd"  # or adam
-    # What the model has, which decides the peers' variants: lookups, images, statistics, recurrence.
+    learner: str = "sgd"  # or momentum, adam
+    # What the model has, which decides the peers' variants: lookups (by OneHotOp), embedding (of tokens),
+    # images, statistics, recurrence.
     traits: frozenset[str] = frozenset()
     tolerance: float = 1e-4
     # The contenders that cannot run it, and why.

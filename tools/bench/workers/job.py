@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+MOMENTUM = 0.9
 ADAM_MOMENTA = 0.9, 0.999
 
 

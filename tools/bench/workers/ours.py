@@ -21,7 +21,7 @@ from cntk_bridge import (
     Value,
     Variable,
 )
-from tools.bench.workers.job import ADAM_MOMENTA, Job
+from tools.bench.workers.job import ADAM_MOMENTA, MOMENTUM, Job
 from tools.bench.workers.replay import Replayer, main
 
 ARGUMENTS = {"axis": Axis, "axes": lambda axes: [*map(Axis, axes)], "pooling": PoolingType.__getitem__}
@@ -69,6 +69,9 @@ class Ours(Replayer):
         if self.job.learner == "adam":
             momentum, variance_momentum = map(TrainingParameterScheduleDouble, ADAM_MOMENTA)
             learner = CNTKLib.AdamLearner(model.Parameters(), rate, momentum, True, variance_momentum)
+        elif self.job.learner == "momentum":
+            momentum = TrainingParameterScheduleDouble(MOMENTUM)
+            learner = CNTKLib.MomentumSGDLearner(model.Parameters(), rate, momentum, False)
         else:
             learner = CNTKLib.SGDLearner(model.Parameters(), rate)
         trainer, feed = CNTKLib.CreateTrainer(model, model, model, [learner]), self.feeding(model)

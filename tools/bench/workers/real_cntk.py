@@ -14,7 +14,7 @@ import numpy as np
 from cntk import cntk_py
 from cntk.internal import map_if_possible
 
-from .job import ADAM_MOMENTA, Job
+from .job import ADAM_MOMENTA, MOMENTUM, Job
 from .replay import Replayer, main
 
 RENAMED = {
@@ -92,6 +92,8 @@ class RealCntk(Replayer):
         if self.job.learner == "adam":
             momentum, variance_momentum = map(cntk.momentum_schedule, ADAM_MOMENTA)
             learner = cntk.adam(model.parameters, rate, momentum, True, variance_momentum)
+        elif self.job.learner == "momentum":
+            learner = cntk.momentum_sgd(model.parameters, rate, cntk.momentum_schedule(MOMENTUM), False)
         else:
             learner = cntk.sgd(model.parameters, rate)
         trainer, feed = cntk.Trainer(model, (model, model), [learner]), self.feeding(model)

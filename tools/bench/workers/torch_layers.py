@@ -16,7 +16,10 @@ class Model(nn.Module):
         self.formula, self.sparse = formula, sparse
         tensors = {name: torch.from_numpy(value) for name, value in weights.items()}
         if "lstm_input" in tensors:
-            self.lstm = _lstm(*(tensors.pop(f"lstm_{part}") for part in ("input", "recurrent", "bias")))
+            self.lstm_layer = _lstm(*(tensors.pop(f"lstm_{part}") for part in ("input", "recurrent", "bias")))
+        for name in [name.removesuffix("_input_bias") for name in tensors if name.endswith("gru_input_bias")]:
+            parts = "input_weights", "state_weights", "input_bias", "state_bias"
+            self.add_module(name, _gru(*(tensors.pop(f"{name}_{part}") for part in parts)))
         for name, tensor in tensors.items():
             self.register_parameter(name, nn.Parameter(tensor.ravel() if name.endswith("_bias") else tensor))
             if name.endswith("_scale"):
@@ -36,13 +39,33 @@ class Model(nn.Module):
         return getattr(self, name).index_select(0, indices)
 
     def dense(self, name: str, x: Tensor, inputs: int, outputs: int) -> Tensor:
-        return torch.addmm(getattr(self, f"{name}_bias"), x, getattr(self, f"{name}_weights"))
+        weights, bias = getattr(self, f"{name}_weights"), getattr(self, f"{name}_bias")
+        return torch.addmm(bias, x, weights) if x.ndim == 2 else functional.linear(x, weights.T, bias)
 
     def convolution(
-        self, name: str, x: Tensor, inputs: int, maps: int, width: int, stride: int, bias: bool
+        self,
+        name: str,
+        x: Tensor,
+        inputs: int,
+        maps: int,
+        width: int,
+        stride: int,
+        bias: bool,
+        padded: bool = True,
     ) -> Tensor:
         biases = getattr(self, f"{name}_bias") if bias else None
-        return functional.conv2d(x, getattr(self, f"{name}_kernel"), biases, stride, width // 2)
+        return functional.conv2d(
+            x, getattr(self, f"{name}_kernel"), biases, stride, width // 2 if padded else 0
+        )
+
+    def depthwise_convolution(self, name: str, x: Tensor, maps: int, stride: int) -> Tensor:
+        return functional.conv2d(x, getattr(self, f"{name}_kernel"), None, stride, 1, groups=maps)
+
+    def transposed_convolution(self, name: str, x: Tensor, inputs: int, maps: int) -> Tensor:
+        return functional.conv_transpose2d(x, getattr(self, f"{name}_kernel"), stride=2)
+
+    def convolution_1d(self, name: str, x: Tensor, inputs: int, maps: int, width: int, stride: int) -> Tensor:
+        return functional.conv1d(x, getattr(self, f"{name}_kernel"), None, stride, width // 2)
 
     def normalise(self, name: str, x: Tensor, maps: int) -> Tensor:
         parts = [
@@ -56,6 +79,16 @@ class Model(nn.Module):
     def average_pool(self, x: Tensor) -> Tensor:
         return functional.avg_pool2d(x, 2)
 
+    def mean(self, x: Tensor, along: int, size: int) -> Tensor:
+        return x.mean(-1 - along)
+
+    def layer_norm(self, name: str, x: Tensor, width: int) -> Tensor:
+        return functional.layer_norm(x, [width], getattr(self, f"{name}_gain"), getattr(self, f"{name}_bias"))
+
+    def attention(self, projected: Tensor, width: int, heads: int) -> Tensor:
+        query, key, value = projected.unflatten(-1, (3, heads, width // heads)).permute(2, 0, 3, 1, 4)
+        return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+
     def concatenate(self, first: Tensor, second: Tensor) -> Tensor:
         return torch.cat([first, second], 1)
 
@@ -66,7 +99,7 @@ class Model(nn.Module):
         return x.flatten(1)
 
     def embed(self, tokens: Tensor, words: int, width: int) -> Tensor:
-        return functional.embedding(tokens, self.embedding)
+        return functional.embedding(tokens, self.embedding, sparse=self.sparse)
 
     def text_convolution(self, name: str, x: Tensor, inputs: int, maps: int, width: int) -> Tensor:
         kernel, bias = getattr(self, f"{name}_kernel"), getattr(self, f"{name}_bias")
@@ -75,13 +108,35 @@ class Model(nn.Module):
     def last_lstm_state(self, batch: tuple, words: int, width: int, units: int, by_gate: bool) -> Tensor:
         # Padded, because a packed sequence leaves oneDNN's fused kernel and cannot be in a CUDA graph.
         tokens, last_steps = batch
-        states, _ = self.lstm(self.lookup("embedding", tokens.T.flatten()).view(-1, len(tokens), width))
+        states, _ = self.lstm_layer(self.lookup("embedding", tokens.T.flatten()).view(-1, len(tokens), width))
         if last_steps is None:
             return states[-1]
         return states.gather(0, last_steps[None, :, None].expand(1, -1, units))[0]
 
+    def lstm(self, x: Tensor, width: int, units: int) -> Tensor:
+        return self.lstm_layer(x.transpose(0, 1))[0].transpose(0, 1)
+
+    def gru(self, name: str, x: Tensor, width: int, units: int) -> Tensor:
+        return getattr(self, f"{name}_gru")(x)[0]
+
+    def last(self, x: Tensor) -> Tensor:
+        return x[:, -1]
+
+    def sentence_loss(self, scores: Tensor, words: Tensor) -> Tensor:
+        losses = functional.cross_entropy(scores.flatten(0, 1), words.flatten(), reduction="none")
+        return losses.view_as(words).sum(1)
+
+    def squared_error(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.mse_loss(outputs, targets, reduction="sum")
+
     def cross_entropy(self, scores: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(scores, labels, reduction="sum")
+
+
+def _gru(from_input: Tensor, from_state: Tensor, *biases: Tensor) -> nn.GRU:
+    gru = nn.GRU(len(from_input), len(from_state), batch_first=True)
+    gru.load_state_dict(dict(zip(gru.state_dict(), (from_input.T, from_state.T, *biases), strict=True)))
+    return gru
 
 
 def _lstm(from_input: Tensor, from_state: Tensor, bias: Tensor) -> nn.LSTM:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tools.bench.workers.job import ADAM_MOMENTA, Job, checksum, finished, serve
+from tools.bench.workers.job import ADAM_MOMENTA, MOMENTUM, Job, checksum, finished, serve
 from tools.bench.workers.torch_layers import Model
 from tools.bench.workloads import all_workloads
 
@@ -18,7 +18,8 @@ def make_optimizer(job: Job, model: Model, options: Sequence[str]) -> torch.opti
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if job.learner == "adam":
         return torch.optim.Adam(parameters, job.rate, ADAM_MOMENTA, fused=True, capturable="graph" in options)
-    return torch.optim.SGD(parameters, job.rate, fused="sparse" not in options)
+    momentum = MOMENTUM if job.learner == "momentum" else 0
+    return torch.optim.SGD(parameters, job.rate, momentum, fused="sparse" not in options)
 
 
 def usual_step(forward: Step, optimizer: torch.optim.Optimizer) -> Step:
