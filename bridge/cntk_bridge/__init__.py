@@ -5,6 +5,8 @@ from cntk_bridge import cntklib as CNTKLib
 from cntk_bridge.api.function import Function
 from cntk_bridge.api.functions.utilities import TraceLevel, Utils
 from cntk_bridge.api.parameter import Constant, Parameter
+from cntk_bridge.api.profile import LayerProfile, Profile
+from cntk_bridge.api.user_function import UserFunction
 from cntk_bridge.api.variable import Variable
 from cntk_bridge.containers import *
 from cntk_bridge.graph.clone import ParameterCloningMethod
@@ -84,6 +86,7 @@ __all__ = [
     "HTKFeatureConfigurationVector",
     "IntVector",
     "Interactions",
+    "LayerProfile",
     "Learner",
     "LearnerVector",
     "MBLayout",
@@ -109,6 +112,7 @@ __all__ = [
     "ParameterCloningMethod",
     "ParameterVector",
     "PoolingType",
+    "Profile",
     "ProgressBar",
     "ProgressWriter",
     "ProgressWriterVector",
@@ -135,6 +139,7 @@ __all__ = [
     "UnorderedMapVariableValuePtr",
     "UnorderedMapVariableVariable",
     "UnsignedCharVector",
+    "UserFunction",
     "Utils",
     "Validation",
     "Value",

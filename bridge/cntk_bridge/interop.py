@@ -7,8 +7,9 @@ import gc
 import io
 import math
 import signal
+import struct
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -17,11 +18,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.api.function import Function
+from cntk_bridge.api.user_function import Arrays, UserFunction
+from cntk_bridge.api.variable import Variable
+from cntk_bridge.files import error_text
 from cntk_bridge.training import progress_writer
 from cntk_bridge.training.trainer import Trainer
 from cntk_bridge.values.arrays import Joined as Joined
 from cntk_bridge.values.dictionary.types import CNTKDictionary, copied
+from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.storage import Storage
+from cntk_bridge.values.types import DataType, dtype_name
 from cntk_bridge.version import __version__
 
 _NUMPY_TYPES = {"Single": "float32", "Double": "float64", "Int32": "int32", "Int64": "int64", "Byte": "uint8"}
@@ -116,6 +122,78 @@ def override(writer: progress_writer.ProgressWriter, names: list[str], call: Cal
         progress_writer.override(writer, name, partial(forward, name))
 
 
+def same(value: object) -> object:
+    """Lets .NET convert a delegate's result as it converts an argument."""
+    return value
+
+
+class ManagedUserFunction(UserFunction):
+    """A C# UserFunction. Its passes are native calls, as a call of a delegate takes several times as long."""
+
+    def __init__(
+        self,
+        name: str,
+        data_type: DataType,
+        infer: Callable[[list[NDShape]], Iterable[Iterable[int]]] | None,
+        serialize: Callable[[str], Mapping[str, object]],
+        address: int,
+        rethrow: Callable[[], None],
+    ) -> None:
+        self._name = name
+        self._data_type = data_type
+        self._dtype = np.dtype(dtype_name(data_type))
+        self._infer = infer
+        self._serialize = serialize
+        self._run = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)(address)
+        self._rethrow = rethrow
+
+    @property
+    def OpName(self) -> str:
+        return self._name
+
+    def output_shapes(self, inputs: list[NDShape]) -> Iterable[Iterable[int]]:
+        if self._infer is None:
+            return super().output_shapes(inputs)
+        return self._infer([NDShape(map(int, shape)) for shape in inputs])
+
+    def Serialize(self) -> Mapping[str, object]:
+        return self._serialize(self._name)
+
+    def bind(self, method: str, groups: Sequence[Arrays]) -> Callable[[], None]:
+        """The table of words is the one that UserFunction.cs and Buffers.cs read."""
+        results = groups[-1]
+        if results[0].dtype != self._dtype:
+            raise ValueError(
+                f"The user function {self._name} is for {self._data_type.name}, unlike its inputs."
+            )
+        words: list[int] = [method == "Backward"]
+        for group in groups:
+            words.append(len(group))
+            for x in group:
+                words += x.ctypes.data, x.size, len(x), x.ndim - 1, *x.shape[:0:-1]
+        table = struct.pack(f"{len(words)}q", *words)
+
+        def perform() -> None:
+            for result in groups[-1]:  # through `groups`, which must live as long as the table
+                result.fill(0)
+            if self._run(table):
+                self._rethrow()
+
+        return perform
+
+
+def apply_user_function(members: list[Any], inputs: list[Variable], name: str) -> Function:
+    return ManagedUserFunction(*members).Apply(inputs, name)
+
+
+def register_user_function(name: str, factory: Callable[[CNTKDictionary], list[Any] | None]) -> None:
+    def make(state: CNTKDictionary) -> Any:
+        members = factory(state)
+        return members and ManagedUserFunction(*members)
+
+    UserFunction.Register(name, make)
+
+
 def copy_of(element: object) -> object:
     """What a vector or a map keeps of an object that C++ passed by value."""
     return copied(element) if isinstance(element, CNTKDictionary) else copy.copy(element)
@@ -135,5 +213,5 @@ def hash_of(target: object) -> int:
 
 def message_of(error: BaseException) -> str:
     """The message for the .NET exception."""
-    message = str(error.args[0] if isinstance(error, KeyError) and error.args else error)
+    message = str(error.args[0] if isinstance(error, KeyError) and error.args else error_text(error))
     return message or type(error).__name__

@@ -108,7 +108,9 @@ DAMAGE = {
 }
 UNSUPPORTED = {
     "the operation LatticeSequenceWithSoftmax": lambda r: r["hidden"].update(op=SizeT(90)),
-    "user-defined function": lambda r: r["hidden"].update(type="UserDefinedFunction"),
+    "the user function 'Odd'": lambda r: r["hidden"].update(
+        type="UserDefinedFunction", version=SizeT(0), user_defined_state={"op_name": "Odd", "state": {}}
+    ),
     "version 25": lambda r: r["hidden"].update(version=SizeT(25)),
     "Float16 is not supported": lambda r: r["x"].update(data_type=SizeT(4)),
 }

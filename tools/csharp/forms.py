@@ -13,7 +13,7 @@ _ARRAYS = {
     "IEnumerable<float>",
     "IEnumerable<double>",
 }
-_OUTPUT_MAPS = {"outputs", "outputsToFetch", "computedMeanAndVariances"}
+_OUTPUT_MAPS = {"outputs", "outputsToFetch", "outputsToEvaluate", "gradients", "computedMeanAndVariances"}
 # CNTK takes null for these, although their signatures do not say so.
 _NULLABLE = {
     *((owner, name) for owner in ("CNTKLib", "Trainer") for name in ("model", "evaluationFunction")),

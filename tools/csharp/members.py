@@ -85,6 +85,8 @@ def _argument(parameter: Parameter, member: Member, types: dict[str, Type]) -> s
     name = parameter.name
     if parameter.type == "Action":
         return f"Callbacks.Weak({name}, nameof({name}))"
+    if parameter.type.startswith("Func<"):  # only for delegates that are done with when the call returns
+        return f"Interpreter.Callable(Argument.NotNull({name}, nameof({name})))"
     return name if form == Form.SCALAR else f"Argument.{form.value}({name}, nameof({name}))"
 
 

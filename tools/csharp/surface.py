@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -95,4 +96,6 @@ def _class_of(parameter: Parameter, member: Member, types: dict[str, Type]) -> A
         return find(parameter.type)
     if re.match(r"Tuple<|Pair|\w+Pair$", parameter.type):
         return tuple
-    return (SCALARS | {"string": str, "byte[]": bytes, "Action": Any}).get(parameter.type, list)
+    if re.match(r"Action$|Func<", parameter.type):
+        return FunctionType
+    return (SCALARS | {"string": str, "byte[]": bytes}).get(parameter.type, list)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar, cast, overload
 
 from cntk_bridge.api.parameter import Constant, Parameter
 from cntk_bridge.api.pickling import carried_nodes
+from cntk_bridge.api.profile import Profile, print_profile, profile_of
 from cntk_bridge.api.variable import FunctionMakers, Operand, Variable, handle, var_of
 from cntk_bridge.files import FilePath
 from cntk_bridge.graph.build import COMBINE, make_block, make_node
@@ -16,6 +17,8 @@ from cntk_bridge.graph.nodes import MAX_OUTPUTS, Block, Node, Op, Var, VariableK
 from cntk_bridge.graph.walk import leaves, nodes_below, preorder
 from cntk_bridge.ops.elementwise import NO_OP
 from cntk_bridge.ops.sequence_axes import RECONCILE
+from cntk_bridge.runtime.diagnosis import Diagnosis
+from cntk_bridge.runtime.gradients import GradientRunner
 from cntk_bridge.runtime.runner import Runner
 from cntk_bridge.serialization import models
 from cntk_bridge.serialization.attributes import CUSTOM, to_file
@@ -31,6 +34,8 @@ from cntk_bridge.values.value import Value
 Key = TypeVar("Key", bound=Operand)
 OutputKey = TypeVar("OutputKey", bound=Operand)
 OutputValue = TypeVar("OutputValue", bound=Value | None)
+GradientKey = TypeVar("GradientKey", bound=Operand)
+GradientValue = TypeVar("GradientValue", bound=Value | None)
 Fetched = MutableMapping[Any, Any]
 
 
@@ -419,8 +424,132 @@ class Function(Operand):
         runner: Runner = self.node.runners.setdefault(wanted, Runner(wanted, memory=memory))
         return runner
 
+    @overload
+    def Gradients(
+        self,
+        arguments: Mapping[Key, Value],
+        gradients: MutableMapping[GradientKey, GradientValue],
+        outputsToEvaluate: MutableMapping[OutputKey, OutputValue],
+        computeDevice: DeviceDescriptor | None = None,
+        training: bool = True,
+    ) -> None: ...
+
+    @overload
+    def Gradients(
+        self,
+        arguments: Mapping[Key, Value],
+        rootGradient: Value,
+        gradients: MutableMapping[GradientKey, GradientValue],
+        outputsToEvaluate: MutableMapping[OutputKey, OutputValue],
+        computeDevice: DeviceDescriptor | None = None,
+        training: bool = True,
+    ) -> None: ...
+
+    @overload
+    def Gradients(
+        self,
+        arguments: Mapping[Key, Value],
+        gradientRoot: Operand,
+        gradients: MutableMapping[GradientKey, GradientValue],
+        outputsToEvaluate: MutableMapping[OutputKey, OutputValue],
+        computeDevice: DeviceDescriptor | None = None,
+        training: bool = True,
+    ) -> None: ...
+
+    @overload
+    def Gradients(
+        self,
+        arguments: Mapping[Key, Value],
+        gradientRoot: Operand,
+        rootGradient: Value,
+        gradients: MutableMapping[GradientKey, GradientValue],
+        outputsToEvaluate: MutableMapping[OutputKey, OutputValue],
+        computeDevice: DeviceDescriptor | None = None,
+        training: bool = True,
+    ) -> None: ...
+
+    @checked
+    def Gradients(self, arguments: Mapping[Any, Value], *rest: Any, **named: Any) -> None:
+        """Compute the gradients of the output with respect to parameters and inputs. No parameter changes.
+
+        What is differentiated is the sum of the output's elements over the whole minibatch. The forward and
+        the backward pass are compiled into one step at the first call. `Learner.Update` takes the results.
+
+        Args:
+            arguments: A Value for each input variable that the results depend on.
+            gradientRoot: The variable to differentiate, if it is not this Function's only output.
+            rootGradient: A weight for each element of the root, in the place of 1.
+            gradients: Its keys are parameters, and inputs that were made with `needsGradient`. A null entry
+                is given a new Value, and an existing Value is overwritten. A table that is only multiplied
+                by sparse data has a sparse gradient.
+            outputsToEvaluate: Further variables to compute, as by `Evaluate`. It may be empty.
+            training: If true, as in CNTK, dropout drops elements, and batch normalisation uses the
+                minibatch's statistics and updates its running ones. If false, the gradients are those of
+                what `Evaluate` computes, as a saliency map needs.
+
+        Raises:
+            ValueError: An input is missing or does not fit its variable, or a key is not part of the graph
+                or has no gradient.
+        """
+        if rest and isinstance(rest[0], Operand):
+            named["gradientRoot"], rest = rest[0], rest[1:]
+        if rest and isinstance(rest[0], Value):
+            named["rootGradient"], rest = rest[0], rest[1:]
+        self._gradients(arguments, *rest, **named)
+
+    def _gradients(
+        self,
+        arguments: Mapping[Any, Value],
+        gradients: Fetched,
+        outputsToEvaluate: Fetched,
+        computeDevice: DeviceDescriptor | None = None,
+        training: bool = True,
+        gradientRoot: Operand | None = None,
+        rootGradient: Value | None = None,
+    ) -> None:
+        root = self.var if gradientRoot is None else var_of(gradientRoot)
+        wanted, outputs = tuple(map(var_of, gradients)), tuple(map(var_of, outputsToEvaluate))
+        key = root, wanted, outputs, rootGradient is not None, bool(training)
+        runners = self.node.runners
+        if key not in runners:
+            check_outputs((root, *wanted, *outputs), [self.node])
+            _check_differentiable(wanted)
+            runners.setdefault(key, GradientRunner(*key, runners.setdefault("memory", {})))
+        results = runners[key].run(by_var(arguments), rootGradient, or_default(computeDevice))
+        deliver(results, gradients)
+        deliver(results[len(wanted) :], outputsToEvaluate)
+
+    @checked
+    def FindNonFinite(
+        self, arguments: Mapping[Key, Value], computeDevice: DeviceDescriptor | None = None
+    ) -> str | None:
+        """Name the operation that first makes a NaN or an infinity in what `Evaluate` would give.
+
+        Args:
+            arguments: A Value for each input variable.
+
+        Returns:
+            A description with its operands' ranges, or null if all the outputs are finite.
+        """
+        runners = self.node.runners
+        if Diagnosis not in runners:
+            runners[Diagnosis] = Diagnosis(self.node.outputs, None, False, runners.setdefault("memory", {}))
+        diagnosis: Diagnosis = runners[Diagnosis]
+        return diagnosis.find(by_var(arguments), or_default(computeDevice))
+
+    def GetProfile(self) -> Profile:
+        """The time and memory of its layers, in the evaluations since `CNTKLib.EnableNodeTiming`.
+
+        If there has been none, it is the profile of the training steps that it is part of.
+
+        Raises:
+            RuntimeError: It has not run since then.
+        """
+        return profile_of([self.node], None)
+
     def PrintNodeTiming(self) -> None:
-        """Prints nothing, as in CNTK, whose C# API cannot turn timing on."""
+        """Print the table of `GetProfile`. If nothing has been timed, say so on standard error."""
+        print_profile(self.GetProfile)
 
     @checked
     def AsString(self, doNotInferOutputs: bool = True) -> str:
@@ -512,6 +641,16 @@ def check_outputs(wanted: Iterable[Var], roots: Iterable[Node]) -> None:
     foreign = [var for var in wanted if var not in known]
     if foreign:
         raise ValueError(f"{', '.join(map(str, foreign))} cannot be fetched: it is not part of this graph.")
+
+
+def _check_differentiable(wanted: Sequence[Var]) -> None:
+    if not wanted:
+        raise ValueError("Gradients needs at least one variable among the keys of `gradients`.")
+    for var in wanted:
+        if var.owner or not var.needs_gradient:
+            raise ValueError(
+                f"{var} has no gradient: only a Parameter does, or an input that is made with needsGradient."
+            )
 
 
 def deliver(results: Sequence[Value], outputs: Fetched) -> None:

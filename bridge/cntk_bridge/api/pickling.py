@@ -11,7 +11,9 @@ from typing import Any
 
 from cntk_bridge.graph.build import COMBINE
 from cntk_bridge.graph.nodes import Node, Op, Var
+from cntk_bridge.ops.user_function import UserOp
 from cntk_bridge.serialization.operations import registry
+from cntk_bridge.serialization.user_functions import operation_of
 from cntk_bridge.serialization.writer import all_nodes
 
 
@@ -41,5 +43,6 @@ def _without(item: Node | Var, *names: str) -> dict[str, Any]:
 
 
 copyreg.pickle(Op, lambda op: (_operation, (op.code,)))
+copyreg.pickle(UserOp, lambda op: (operation_of, (op.function,)))
 copyreg.pickle(Var, lambda var: (_variable, (_without(var, "owner", "handle"),)))
 copyreg.pickle(Node, lambda node: (_node, (_without(node, "handle", "runners"),)))

@@ -13,11 +13,12 @@ from cntk_bridge.api.function import Function
 from cntk_bridge.cli import glove
 from cntk_bridge.cli.doctor import doctor
 from cntk_bridge.cli.drawing import SUFFIXES, draw
+from cntk_bridge.cli.profile import add_options, profile
 from cntk_bridge.cli.summary import summary
 from cntk_bridge.cli.text import printable, show
-from cntk_bridge.files import error_text
+from cntk_bridge.files import error_text, prepare_to_write
 from cntk_bridge.serialization.models import ModelFormat
-from cntk_bridge.values.device import CPU
+from cntk_bridge.values.device import CPU, or_default
 from cntk_bridge.version import __version__
 
 
@@ -43,6 +44,16 @@ def _convert(arguments: argparse.Namespace) -> None:
     model.Save(arguments.output, _format(arguments.output))
 
 
+def _profile(arguments: argparse.Namespace) -> None:
+    device = CPU if arguments.cpu else or_default(None)
+    if arguments.trace:
+        prepare_to_write(arguments.trace)
+    found = profile(Function.Load(arguments.model, device, _format(arguments.model)), arguments, device)
+    if arguments.trace:
+        found.SaveTrace(arguments.trace)
+    show(found.AsString())
+
+
 def _named(model: Function, name: str) -> Function:
     if len(found := model.FindAllWithName(name)) != 1:
         raise ValueError(f"The model has {len(found)} operations named '{name}'; `inspect` lists the names.")
@@ -66,7 +77,9 @@ def _parser() -> argparse.ArgumentParser:
         "inspect", help="list inputs, outputs, layers and parameters", epilog=formats
     )
     convert = commands.add_parser("convert", help="convert to CNTKv2 or to ONNX", epilog=formats)
-    for command, action in (inspect, _inspect), (convert, _convert):
+    timing = commands.add_parser("profile", help="time each layer on random data", epilog=formats)
+    add_options(timing)
+    for command, action in (inspect, _inspect), (convert, _convert), (timing, _profile):
         command.add_argument("model", type=Path, help="the model to read")
         command.set_defaults(run=action)
     inspect.add_argument(

@@ -62,7 +62,7 @@ class Share(NamedTuple):
     subject: ref[Any] | None
     phase: Phase
     work: list[tuple[Extent, int]]  # numbers of elements, and the work for each
-    written: list[tuple[Extent, int]]  # the same for temporaries, with the bytes for each
+    written: list[Buffer]  # the temporaries
 
 
 class Timings:
@@ -71,7 +71,8 @@ class Timings:
     def __init__(self, executable: Executable[Any], found: Origins, training: bool) -> None:
         schedule = executable.schedule
         self.training = training
-        self.nodes = {ref(x.subject) for x in found.of.values() if isinstance(x.subject, Node)}
+        # What the plan computes. One that only updates parameters has none.
+        self.nodes = {ref(node) for node in found.subjects}
         self.shares = {step: _shares(step, found) for step in schedule.pauses}
         self.seconds = dict.fromkeys(schedule.pauses, 0.0)
         self.runs = 0
@@ -115,7 +116,7 @@ class Timings:
         return seconds
 
     def amount(self, terms: Sequence[tuple[Extent, int]]) -> int:
-        """A share's work or bytes in the last run."""
+        """A sum of lengths times numbers, in the last run."""
         return sum(resolve(elements, self.counts) * each for elements, each in terms)
 
 
@@ -128,12 +129,13 @@ def _shares(step: Kernel | Call, found: Origins) -> list[Share]:
         in_memory = step.buffers
     for buffer in filter(found.written.__contains__, buffers):
         root, stored = found.written[buffer]
-        share = shares[_origin(root, step, buffer, found)]
+        origin = _origin(root, step, buffer, found)
+        share = shares[origin]
         share.work.append((_elements(root), _WRITE_WORK if buffer in in_memory else 0))
         if buffer in in_memory and (buffer.alias or buffer).kind == "temporary":
-            share.written.append(((buffer.alias or buffer).size, buffer.dtype.itemsize))
+            share.written.append(buffer.alias or buffer)
         for x in _inlined(root, stored) if isinstance(step, Kernel) else ():
-            shares[found.of.get(x)].work.append((_elements(x), _WORK.get(x.op, 1)))
+            shares[_recomputed(found.of.get(x), origin)].work.append((_elements(x), _WORK.get(x.op, 1)))
     return [
         share._replace(subject=_weak(origin), phase=origin.phase) if origin else share
         for origin, share in shares.items()
@@ -145,6 +147,13 @@ def _origin(root: Tensor, step: Kernel | Call, buffer: Buffer, found: Origins) -
     origin = found.of.get(root)
     is_gradient = isinstance(step, Call) and buffer.kind == "array"
     return origin._replace(phase=Phase.BACKWARD) if origin and is_gradient else origin
+
+
+def _recomputed(own: Origin | None, stored: Origin | None) -> Origin | None:
+    """What the backward pass works out again of the forward pass is backward time."""
+    if own and stored and own.phase is Phase.FORWARD and stored.phase is not Phase.FORWARD:
+        return own._replace(phase=Phase.BACKWARD)
+    return own or stored
 
 
 def _inlined(root: Tensor, stored: set[Tensor]) -> list[Tensor]:

@@ -62,7 +62,7 @@ def load(source: FilePath | bytes, device: DeviceDescriptor, format: ModelFormat
 def restoration(root: Node, path: FilePath) -> tuple[Restoration, Mapping[str, Any]]:
     """Prepare to restore a graph from a file. Also return the file's entries; version 1 has none."""
     with reading(path, "restore from"):
-        saved, entries = _read(path, CPU)
+        saved, entries = _read(path, CPU, root)
         return Restoration(root, saved.root, legacy=not entries), entries
 
 
@@ -70,7 +70,9 @@ def restore(root: Node, path: FilePath) -> None:
     restoration(root, path)[0].apply()
 
 
-def _read(source: FilePath | bytes, device: DeviceDescriptor) -> tuple[Model, Mapping[str, Any]]:
+def _read(
+    source: FilePath | bytes, device: DeviceDescriptor, like: Node | None = None
+) -> tuple[Model, Mapping[str, Any]]:
     with opened(source) as file:
         if file.read(len(LEGACY_MARK)) == LEGACY_MARK:
             from cntk_bridge.serialization.version1.conversion import read_legacy_model
@@ -79,4 +81,4 @@ def _read(source: FilePath | bytes, device: DeviceDescriptor) -> tuple[Model, Ma
     from cntk_bridge.values.dictionary.codec import decode
 
     entries = decode(source)
-    return read_model(entries, device), entries
+    return read_model(entries, device, like), entries

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -18,9 +18,10 @@ from cntk_bridge.graph.nodes import (
     own_copy,
     stored_signature,
 )
-from cntk_bridge.serialization import attributes, operations
+from cntk_bridge.ops.user_function import UserOp
+from cntk_bridge.serialization import attributes, operations, user_functions
 from cntk_bridge.serialization.structure import check_leaf, complete
-from cntk_bridge.serialization.writer import VERSIONS, Model
+from cntk_bridge.serialization.writer import VERSIONS, Model, all_nodes
 from cntk_bridge.values.axis import Axis
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.dictionary.types import entry
@@ -36,11 +37,13 @@ _STATE_KEYS = {attributes.SEED: "rng_seed", attributes.OFFSET: "rng_offset"}
 _RUNNING_COUNT_VERSION = 4  # in which BatchNormalization got its sixth operand
 
 
-def read_model(model: Record, device: DeviceDescriptor) -> Model:
+def read_model(model: Record, device: DeviceDescriptor, like: Node | None = None) -> Model:
+    """`like` is a graph that the model should equal. Its user functions stand for those in the file."""
     if "Learners" in model:
         raise ValueError("it is a checkpoint's learner state; the model is the file without '.ckp'")
     name, uid = _identity(model, "CompositeFunction")
-    return Model(_Reader(model, device).root, name, uid)
+    known = [node.op for node in all_nodes(like) if isinstance(node.op, UserOp)] if like else []
+    return Model(_Reader(model, device, known).root, name, uid)
 
 
 def items(record: Record, key: str, kind: type[Item]) -> list[Item]:
@@ -55,8 +58,6 @@ def items(record: Record, key: str, kind: type[Item]) -> list[Item]:
 def _identity(record: Record, kind: str) -> tuple[str, str]:
     """A record's name and uid, once its type and version are known to be readable."""
     if entry(record, "type", str) != kind:
-        if record["type"] == "UserDefinedFunction":
-            raise NotImplementedError("it has a user-defined function, whose code is not in the file")
         raise ValueError(f"it has a {record['type']!r} in the place of a {kind}")
     if entry(record, "version", int) > VERSIONS[kind]:
         raise NotImplementedError(f"its {kind} has version {record['version']}, which is newer than CNTK 2.7")
@@ -66,8 +67,9 @@ def _identity(record: Record, kind: str) -> tuple[str, str]:
 class _Reader:
     """Makes all nodes before it connects any, so their order in the file does not matter."""
 
-    def __init__(self, model: Record, device: DeviceDescriptor) -> None:
+    def __init__(self, model: Record, device: DeviceDescriptor, user_ops: Sequence[UserOp]) -> None:
         self._device = device
+        self._user_ops = user_ops
         # Version 2 kept the random operations' seeds and positions apart from their attributes.
         self._states = entry(model, "state", dict) if "state" in model else {}
         records = items(model, "primitive_functions", dict)
@@ -77,9 +79,17 @@ class _Reader:
         self._variables = {var.uid: var for var in variables}
         if len(self._nodes) < len(nodes) or len(self._variables) < len(variables):
             raise ValueError("two of its functions or variables have the same uid")
-        self._combines = {x for x, record in zip(nodes, records, strict=True) if record["op"] == COMBINE.code}
+        self._combines = {
+            x
+            for x, record in zip(nodes, records, strict=True)
+            if x.op is COMBINE and record["op"] == COMBINE.code
+        }
         for node, record in zip(nodes, records, strict=True):
-            if record["op"] == operations.BLOCK_CODE:
+            if isinstance(node.op, UserOp):
+                node.inputs += self._find(record, "inputs")
+                if not node.inputs:
+                    raise ValueError(f"the user function {node} has no input")
+            elif record["op"] == operations.BLOCK_CODE:
                 self._connect_block(node, record)
             else:
                 self._connect(node, record)
@@ -111,6 +121,9 @@ class _Reader:
 
     def _node(self, record: Record) -> Node:
         """Make a node without its inputs. A block's operation is Combine until its contents are known."""
+        if entry(record, "type", str) == user_functions.KIND:
+            name, uid = _identity(record, user_functions.KIND)
+            return Node(user_functions.read_operation(record, self._user_ops), [], {}, name, uid)
         name, uid = _identity(record, "PrimitiveFunction")
         code = entry(record, "op", int)
         given = entry(record, "attributes", dict)

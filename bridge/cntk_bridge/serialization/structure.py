@@ -8,8 +8,9 @@ from contextlib import contextmanager
 
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.graph.build import COMBINE, infer_nodes
-from cntk_bridge.graph.nodes import Block, Node, Var, VariableKind
+from cntk_bridge.graph.nodes import MAX_OUTPUTS, Block, Node, Var, VariableKind
 from cntk_bridge.graph.walk import leaves, loop_closers, nodes_below
+from cntk_bridge.ops.user_function import UserOp
 from cntk_bridge.serialization.operations import DECLARATIONS
 from cntk_bridge.serialization.selections import separate_selections
 from cntk_bridge.serialization.writer import all_nodes
@@ -93,6 +94,8 @@ def _checked_nodes(root: Node) -> list[Node]:
 def _most_outputs(node: Node) -> int:
     if isinstance(node.op, Block):
         return _most_outputs(node.op.root)
+    if isinstance(node.op, UserOp):
+        return MAX_OUTPUTS
     return len(node.inputs) if node.op is COMBINE else DECLARATIONS[node.op.code].outputs
 
 

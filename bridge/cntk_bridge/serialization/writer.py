@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from cntk_bridge.compiler.dag import postorder
 from cntk_bridge.graph.nodes import Block, Node, Op, Var, VariableKind
 from cntk_bridge.graph.walk import leaves, producers
-from cntk_bridge.serialization import attributes, operations
+from cntk_bridge.ops.user_function import UserOp
+from cntk_bridge.serialization import attributes, operations, user_functions
 from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT
 
 # The newest version of each kind of record that CNTK 2.7 reads.
-VERSIONS = {"CompositeFunction": 3, "PrimitiveFunction": 24, "Variable": 1}
+VERSIONS = {"CompositeFunction": 3, "PrimitiveFunction": 24, "Variable": 1, user_functions.KIND: 0}
 Record = dict[str, Any]
 
 
@@ -104,12 +105,16 @@ class _ModelWriter:
         return _record("Variable", contents, self.uids[var], var.name)
 
     def function(self, node: Node) -> Record:
-        _check_loadable(node)
         uid = self.uids[node]
+        inputs = [self.uids[var] for var in node.inputs]
+        if isinstance(node.op, UserOp):
+            own = user_functions.contents(node.op)
+            return _record(user_functions.KIND, own | {"inputs": inputs}, uid, node.name)
+        _check_loadable(node)
         contents = {
             "op": SizeT(operations.BLOCK_CODE if isinstance(node.op, Block) else node.op.code),
             "attributes": attributes.to_file(node),
-            "inputs": [self.uids[var] for var in node.inputs],
+            "inputs": inputs,
         }
         if isinstance(node.op, Block):
             contents |= self._block(node, node.op)

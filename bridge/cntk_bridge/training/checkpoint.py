@@ -15,7 +15,7 @@ from typing import Any
 
 from cntk_bridge.api.function import Function, operation
 from cntk_bridge.api.variable import handle
-from cntk_bridge.files import FilePath, draft_of, reading
+from cntk_bridge.files import FilePath, draft_of, move, reading
 from cntk_bridge.graph.nodes import Var
 from cntk_bridge.graph.walk import preorder
 from cntk_bridge.ops.reductions import REDUCE_ELEMENTS
@@ -77,9 +77,9 @@ def save(path: FilePath, graph: Function, learners: Sequence[Learner], external:
         _recover(path)
         try:
             with suppress(FileNotFoundError):
-                current.replace(previous)
-            new_state.replace(current)
-            new_model.replace(Path(path).resolve())
+                move(current, previous)
+            move(new_state, current)
+            move(new_model, Path(path).resolve())
         except BaseException:
             _recover(path)
             raise
@@ -92,7 +92,7 @@ def _recover(path: FilePath) -> None:
     current, previous = _state_paths(path)
     if previous.exists():
         with suppress(ValueError, FileNotFoundError):  # then there is no pair to protect
-            _state_of(path, CNTKDictionary.Load(path))[0].replace(current)
+            move(_state_of(path, CNTKDictionary.Load(path))[0], current)
         previous.unlink(missing_ok=True)
 
 

@@ -16,6 +16,7 @@ from cntk_bridge.api.function import (
     check_outputs,
     deliver,
 )
+from cntk_bridge.api.profile import Profile, print_profile, profile_of
 from cntk_bridge.api.variable import Operand, var_of
 from cntk_bridge.graph.nodes import Var
 from cntk_bridge.readers.streams import MinibatchData
@@ -157,8 +158,19 @@ class Evaluator:
             self.writers.summarize_test(amount)
             self.writers.call_due()
 
+    def GetProfile(self) -> Profile:
+        """Return the time and memory of each layer, in the steps since `CNTKLib.EnableNodeTiming`.
+
+        A Trainer's profile is of its training steps, and an Evaluator's of its tests.
+
+        Raises:
+            RuntimeError: There has been no such step.
+        """
+        return profile_of([self._test_metric.function.node] if self._test_metric else [], False)
+
     def PrintNodeTiming(self) -> None:
-        """Prints nothing: operations are fused, so none has a time of its own."""
+        """Print the table of `GetProfile`. If nothing has been timed, say so on standard error."""
+        print_profile(self.GetProfile)
 
 
 def CreateEvaluator(

@@ -7,17 +7,34 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Real
-from typing import Any, ClassVar, overload
+from typing import Any, ClassVar, Protocol, overload
 
+from cntk_bridge.training.curves import Curve
 from cntk_bridge.values.arguments import checked, whole_number
 from cntk_bridge.values.dictionary.types import CNTKDictionary, SizeT, entry
 from cntk_bridge.values.types import is_list
 
-__all__ = ["MomentumAsTimeConstantSchedule", "MomentumFromTimeConstant"]
+__all__ = [
+    "CosineSchedule",
+    "LinearDecaySchedule",
+    "MomentumAsTimeConstantSchedule",
+    "MomentumFromTimeConstant",
+    "WarmupSchedule",
+]
 
 _TYPE = "TrainingParameterSchedule"
 _VERSION = 2
+_CURVE = "curve"  # CNTK neither writes nor reads this entry
+
+
+class Progress(Protocol):
+    """How much training there has been."""
+
+    samples: int
+    minibatches: int
+    sweeps: int
 
 
 class TrainingParameterScheduleDouble:
@@ -39,6 +56,7 @@ class TrainingParameterScheduleDouble:
     ends: tuple[int, ...]  # where each value ends, in samples or sweeps; the last matters only to files
     epoch_size: int
     minibatch_size: int
+    curve: Curve | None = None
 
     @overload
     def __init__(self, value: float, minibatchSize: int = 0) -> None: ...
@@ -79,17 +97,20 @@ class TrainingParameterScheduleDouble:
         self.minibatch_size = whole_number("A schedule's minibatchSize", minibatchSize, 0)
         self.ends = tuple(itertools.accumulate((count or 1) * (self.epoch_size or 1) for count in counts))
 
-    def at(self, samples: int, sweeps: int) -> float:
+    def at(self, seen: Progress) -> float:
         """The value after this much training."""
         if len(self.values) == 1:  # the usual case, which a learner meets several times in each step
-            return self.values[0]
-        position = samples if self.epoch_size else sweeps
-        return self.values[bisect.bisect_right(self.ends, position, 0, len(self.ends) - 1)]
+            value = self.values[0]
+        else:
+            position = seen.samples if self.epoch_size else seen.sweeps
+            value = self.values[bisect.bisect_right(self.ends, position, 0, len(self.ends) - 1)]
+        return value * self.curve.factor(seen.minibatches) if self.curve else value
 
-    def delayed(self, samples: int, sweeps: int) -> TrainingParameterScheduleDouble:
+    def delayed(self, seen: Progress) -> TrainingParameterScheduleDouble:
         """A copy that begins after that much training."""
         later = TrainingParameterScheduleDouble(self)
-        later.ends = tuple(end + (samples if self.epoch_size else sweeps) for end in self.ends)
+        later.ends = tuple(end + (seen.samples if self.epoch_size else seen.sweeps) for end in self.ends)
+        later.curve = self.curve and replace(self.curve, start=self.curve.start + seen.minibatches)
         return later
 
     def IsSweepBased(self) -> bool:
@@ -109,7 +130,7 @@ class TrainingParameterScheduleDouble:
         return self._identity() == copy_of(right)._identity()
 
     def _identity(self) -> tuple[object, ...]:
-        return self.ends[:-1], self.values, self.epoch_size, self.minibatch_size
+        return self.ends[:-1], self.values, self.epoch_size, self.minibatch_size, self.curve
 
     def CurrentVersion(self) -> int:
         """Return the version of the format that `Serialize` writes."""
@@ -118,6 +139,7 @@ class TrainingParameterScheduleDouble:
     def Serialize(self) -> CNTKDictionary:
         """Return the schedule as a dictionary, in the form that a checkpoint holds."""
         return CNTKDictionary(
+            {_CURVE: self.curve.saved()} if self.curve else {},
             type=_TYPE,
             version=SizeT(_VERSION),
             epoch_size=SizeT(self.epoch_size),
@@ -143,6 +165,8 @@ class TrainingParameterScheduleDouble:
             keys = sorted(table, key=int)
             pairs = [(1, entry(table, key, float)) for key in keys]
             schedule = TrainingParameterScheduleDouble(pairs, entry(dictionary, "epoch_size", int), size)
+            if _CURVE in dictionary:
+                schedule.curve = Curve.restored(entry(dictionary, _CURVE, dict))
         except ValueError as error:
             raise ValueError(f"The dictionary is not a schedule: {error}") from None
         schedule.ends = tuple(map(int, keys))
@@ -165,6 +189,65 @@ def copy_of(schedule: object) -> TrainingParameterScheduleDouble:
     if not isinstance(schedule, TrainingParameterScheduleDouble):
         raise TypeError(f"Expected a TrainingParameterScheduleDouble, not {schedule!r}.")
     return TrainingParameterScheduleDouble(schedule)
+
+
+def _curved(schedule: TrainingParameterScheduleDouble, curve: Curve) -> TrainingParameterScheduleDouble:
+    made = copy_of(schedule)
+    if own := made.curve:
+        if (own.warmup and curve.warmup) or (own.decay and curve.decay):
+            raise ValueError("A schedule can have only one warm-up and one decay.")
+        curve = replace(own if own.decay else curve, warmup=own.warmup or curve.warmup)
+    made.curve = curve
+    return made
+
+
+def WarmupSchedule(
+    schedule: TrainingParameterScheduleDouble, warmupMinibatches: int
+) -> TrainingParameterScheduleDouble:
+    """Make a schedule that rises to another in equal steps, and then follows it.
+
+    Args:
+        schedule: The values after the warm-up.
+        warmupMinibatches: Its length. Minibatch number `t`, counted from 1, has `t / warmupMinibatches` of
+            the value.
+    """
+    return _curved(schedule, Curve(warmupMinibatches))
+
+
+def CosineSchedule(
+    schedule: TrainingParameterScheduleDouble,
+    totalMinibatches: int,
+    warmupMinibatches: int = 0,
+    finalFraction: float = 0.0,
+) -> TrainingParameterScheduleDouble:
+    """Make a schedule that falls along half a cosine, after any warm-up.
+
+    See Loshchilov and Hutter, "SGDR: Stochastic Gradient Descent with Warm Restarts" (2017).
+
+    Args:
+        schedule: The value at the top.
+        totalMinibatches: The number of minibatches, with the warm-up's, after which the fall has ended.
+        warmupMinibatches: The length of the warm-up, as in `WarmupSchedule`.
+        finalFraction: The share of the value that is left from then on. At a rate of 0, training ends.
+    """
+    return _curved(schedule, Curve(warmupMinibatches, "cosine", totalMinibatches, finalFraction))
+
+
+def LinearDecaySchedule(
+    schedule: TrainingParameterScheduleDouble,
+    totalMinibatches: int,
+    warmupMinibatches: int = 0,
+    finalFraction: float = 0.0,
+) -> TrainingParameterScheduleDouble:
+    """Make a schedule that falls in equal steps, after any warm-up.
+
+    Args:
+        schedule: The value at the top.
+        totalMinibatches: The number of minibatches, with the warm-up's, after which the fall has ended.
+        warmupMinibatches: The length of the warm-up, as in `WarmupSchedule`.
+        finalFraction: The share of the value that is left from then on. At a rate of 0, training ends.
+    """
+    return _curved(schedule, Curve(warmupMinibatches, "linear", totalMinibatches, finalFraction))
 
 
 def MomentumFromTimeConstant(momTC: float) -> float:

@@ -9,25 +9,27 @@ from functools import partial
 from typing import Any, cast, overload
 
 from cntk_bridge.api.function import Function, Key, as_function
+from cntk_bridge.api.profile import Profile, profile_of
 from cntk_bridge.api.variable import Operand
 from cntk_bridge.compiler.autodiff import gradients
 from cntk_bridge.files import FilePath
 from cntk_bridge.graph.nodes import Var
 from cntk_bridge.graph.walk import leaves
 from cntk_bridge.readers.streams import MinibatchData
+from cntk_bridge.runtime.diagnosis import Diagnosis
 from cntk_bridge.runtime.interrupts import uninterrupted
 from cntk_bridge.runtime.lowering import Lowered
-from cntk_bridge.runtime.runner import Memory, Runner
+from cntk_bridge.runtime.runner import FedBatch, Memory, Runner
 from cntk_bridge.training import checkpoint
 from cntk_bridge.training.accumulation.out_of_memory import out_of_memory
 from cntk_bridge.training.accumulation.recurrent_state import RecurrentState
 from cntk_bridge.training.accumulation.step import AccumulatedStep
 from cntk_bridge.training.criterion import Criterion, RunningTotal
-from cntk_bridge.training.distributed.communicator import on_main_worker
+from cntk_bridge.training.distributed.communicator import on_all_workers, on_main_worker
 from cntk_bridge.training.distributed.learner import process_group_of
 from cntk_bridge.training.distributed.replicas import Replicas
 from cntk_bridge.training.evaluator import Evaluator, unpack
-from cntk_bridge.training.learners.base import Learner
+from cntk_bridge.training.learners.base import Learner, lower_updates
 from cntk_bridge.training.progress_writer import ProgressWriter
 from cntk_bridge.values.arguments import checked, dispatched, whole_number
 from cntk_bridge.values.device import DeviceDescriptor, or_default
@@ -85,7 +87,10 @@ class Trainer(Evaluator):
             criteria.append(self._metric)
 
         self._recurrent_state = RecurrentState({})
-        memory = self._recurrent_state.memory
+        self.memory = memory = self._recurrent_state.memory
+        self._criteria = criteria
+        self._diagnosis: Diagnosis | None = None
+        self._checks_finite = False
         self._runner = Runner((), [x.var for x in criteria], partial(_lower_step, criteria), True, memory)
         self._declared_sparse = [var for var in self._runner.arguments if var.signature.sparse]
         # A truncated sequence in a test continues from the last call of either kind. One in training
@@ -167,6 +172,56 @@ class Trainer(Evaluator):
                 self._accumulated = accumulated if count > 1 or self.communicator else None
                 self._subdivisions = count
 
+    @property
+    def CheckFinite(self) -> bool:
+        """Whether each step first calls `FindNonFinite`, and raises its finding in the place of an update.
+
+        The default is false. It makes steps several times slower, so it is for finding a fault.
+        """
+        return self._checks_finite
+
+    @CheckFinite.setter
+    def CheckFinite(self, on: bool) -> None:
+        self._checks_finite = as_flag("CheckFinite", on)
+
+    @checked
+    def FindNonFinite(
+        self, arguments: Mapping[Key, Value | MinibatchData], computeDevice: DeviceDescriptor | None = None
+    ) -> str | None:
+        """Name the operation that would first make a NaN or an infinity in a step on this minibatch.
+
+        It looks at the forward pass, the backward pass and the update, and changes nothing.
+
+        Args:
+            arguments: The data for each input variable.
+            computeDevice: The device to compute on. Without it, the default device is used.
+
+        Returns:
+            A description with its operands' ranges, or null if the loss and the update would be finite.
+        """
+        return self._find_non_finite(unpack(arguments)[0], or_default(computeDevice))
+
+    def _find_non_finite(self, values: Mapping[Var, Any], device: DeviceDescriptor) -> str | None:
+        def settings(batch: FedBatch) -> tuple[Hashable, list[float]]:
+            return _active_learners(self._learners, batch.key.layout(self._loss.counted).samples)
+
+        with self._runner.lock:
+            if not self._diagnosis:
+                extend = partial(_lower_updates, self._loss.var)
+                self._diagnosis = Diagnosis([self._loss.var], extend, True, self.memory)
+            return self._diagnosis.find(values, device, settings)
+
+    def _check_finite(self, values: Mapping[Var, Any], device: DeviceDescriptor) -> None:
+        has_data = any(value is not None for value in values.values())
+        findings = on_all_workers(
+            self.communicator, lambda: has_data and self._find_non_finite(values, device), "checking a step"
+        )
+        if finding := next(filter(None, findings), None):
+            raise FloatingPointError(f"The step was not made. {finding}")
+
+    def GetProfile(self) -> Profile:
+        return profile_of([x.function.node for x in self._criteria], True)
+
     @overload
     def TrainGlobalMinibatch(
         self, arguments: Mapping[Key, Value | MinibatchData], computeDevice: DeviceDescriptor
@@ -234,6 +289,7 @@ class Trainer(Evaluator):
 
         Raises:
             ValueError: An input has no data, or data of the wrong shape.
+            FloatingPointError: `CheckFinite` is set, and the step would not be finite. Nothing has changed.
             MemoryError: The step does not fit. Nothing has changed, and the message suggests `Subdivisions`.
         """
         return self.step(*_step_arguments(arguments, isSweepEndInarguments, computeDevice))
@@ -256,6 +312,8 @@ class Trainer(Evaluator):
             if isinstance(value, Value) and value.packed_axes and not value.IsSparse:
                 values = {**values, var: value.made_sparse()}
         with self._runner.lock:
+            if self._checks_finite:
+                self._check_finite(values, device)
             if not self._accumulated:
                 updated = self._step_whole(values, sweep_end, device, on_update)
             elif self.communicator:
@@ -509,11 +567,14 @@ def _lower_step(criteria: list[Criterion], lowered: Lowered, active: Hashable) -
     """Extend the lowered forward pass with the backward pass and the active learners' updates."""
     for criterion in criteria:
         criterion.record(lowered)
+    _lower_updates(criteria[0].var, lowered, active)
+
+
+def _lower_updates(loss: Var, lowered: Lowered, active: Hashable) -> None:
     learners = cast(tuple[Learner, ...], active)
     targets = [lowered.context.stored(x.Value()) for learner in learners for x in learner.Parameters()]
-    found = iter(gradients(lowered.tensor(criteria[0].var), targets, lowered.context.program))
-    for learner in learners:
-        learner.lower(lowered.context, [next(found) for _ in learner.Parameters()])
+    found = gradients(lowered.tensor(loss), targets, lowered.context.program)
+    lower_updates(lowered.context, learners, found)
 
 
 @overload

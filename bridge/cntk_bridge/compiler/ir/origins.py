@@ -36,6 +36,7 @@ class Origins:
     def __init__(self, timed: bool) -> None:
         self.timed = timed
         self.of: dict[Tensor, Origin] = {}
+        self.subjects: set[Hashable] = set()  # every operation, even one that made no tensor of its own
         # The tensor that is written to each buffer, and those that are read from memory on the way.
         self.written: dict[Buffer, tuple[Tensor, set[Tensor]]] = {}
 
@@ -55,8 +56,18 @@ class Origins:
         if old in self.of and not isinstance(old.attr, tuple):  # a tuple is the key of a scan's result
             self.claim([new], Origin(self.of[old].subject, Phase.UPDATE))
             return
-        known = [self.of[x] for x in self._unclaimed([new]) if x in self.of and x.sources and x.size != 1]
-        self.claim([new], known[-1] if known else Origin(old.attr, Phase.UPDATE))
+        self.claim([new], self._of_sources(new) or Origin(old.attr, Phase.UPDATE))
+
+    def _of_sources(self, root: Tensor) -> Origin | None:
+        """Leaves and single numbers are shared too widely to say anything."""
+        known = [self.of[x] for x in self._unclaimed([root]) if x in self.of and x.sources and x.size != 1]
+        return known[-1] if known else None
+
+    def claim_rest(self, roots: Iterable[Tensor]) -> None:
+        """What nothing has reported goes with a tensor that uses it, or else with one that it uses."""
+        for x in reversed(postorder(roots, lambda x: x.sources)):
+            if origin := self.of.get(x) or self._of_sources(x):
+                self.claim([x, *x.sources], origin)
 
 
 _current: ContextVar[Origins | None] = ContextVar("origins", default=None)
@@ -79,6 +90,7 @@ def timed() -> bool:
 def lowered(subject: Hashable, results: Iterable[Tensor]) -> None:
     """An operation's formula has given these results."""
     if origins := current():
+        origins.subjects.add(subject)
         origins.claim(results, Origin(subject, Phase.FORWARD))
 
 
@@ -105,4 +117,5 @@ def updating(updates: Mapping[Tensor, Tensor]) -> None:
 def staged(buffers: Mapping[Tensor, Buffer], stored: set[Tensor], updates: Mapping[Tensor, Tensor]) -> None:
     """A program, or a scan's body, has been given its buffers."""
     if origins := current():
+        origins.claim_rest([*buffers, *updates.values()])
         origins.written.update((buffer, (updates.get(x, x), stored)) for x, buffer in buffers.items())

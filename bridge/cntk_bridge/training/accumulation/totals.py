@@ -13,7 +13,7 @@ from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.runtime.plan import Plan
 from cntk_bridge.training.accumulation.sparse_totals import SparseLayout, SparseTotal
 from cntk_bridge.training.distributed.collectives import MpiCollectives
-from cntk_bridge.training.learners.base import Learner
+from cntk_bridge.training.learners.base import Learner, lower_updates
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.shape import NDShape
 from cntk_bridge.values.storage import Storage
@@ -137,8 +137,8 @@ class Totals:
         layouts = iter(self.layout.sparse)
         dense = iter(self.dense)
         sparse = iter(self.sparse)
+        gradients = []
         for learner in self._learners:
-            gradients = []
             for parameter in learner.Parameters():
                 value = context.stored(parameter.Value())
                 if layout := next(layouts):
@@ -147,5 +147,5 @@ class Totals:
                 else:
                     gradient = next(dense)
                 gradients.append(reshape(gradient, value.shape))
-            learner.lower(context, gradients)
+        lower_updates(context, self._learners, gradients)
         return context

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cntk_bridge.api.function import Key
 from cntk_bridge.api.parameter import Parameter
 from cntk_bridge.training.distributed.communicator import DistributedCommunicator
 from cntk_bridge.training.learners.base import Learner
-from cntk_bridge.training.learners.manual_update import checked_gradients
+from cntk_bridge.training.learners.manual_update import Gradients, checked_gradients
 from cntk_bridge.values.arguments import whole_number
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.sparse import SparseData
@@ -54,7 +55,7 @@ class DistributedLearner(Learner):
 
     def Update(
         self,
-        gradientValues: Mapping[Parameter, NDArrayView],
+        gradientValues: Gradients[Key],
         trainingSampleCount: int,
         sweepEnd: bool = False,
     ) -> bool:

@@ -64,7 +64,7 @@ class Replicas:
 
         def adopt() -> None:
             try:
-                restoration = Restoration(graph.node, read_model(sent["model"], CPU).root)
+                restoration = Restoration(graph.node, read_model(sent["model"], CPU, graph.node).root)
                 actions = [
                     x.restorer(state) for x, state in zip(self._learners, sent["learners"], strict=True)
                 ]

@@ -4,21 +4,32 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
+from cntk_bridge.api.function import Key
 from cntk_bridge.api.parameter import Parameter
 from cntk_bridge.api.variable import handle, var_of
-from cntk_bridge.compiler.ir.tensor import Tensor, cast
+from cntk_bridge.compiler.ir.dtypes import FLOAT64, DType
+from cntk_bridge.compiler.ir.primitives import materialize
+from cntk_bridge.compiler.ir.tensor import Tensor, cast, where
 from cntk_bridge.compiler.sparse_gradients import touched
 from cntk_bridge.ops.lowering_context import LoweringContext
 from cntk_bridge.runtime.interrupts import uninterrupted
 from cntk_bridge.training.learners import checkpoint as learner_checkpoint
-from cntk_bridge.training.learners.manual_update import ManualUpdate, PreparedUpdate, checked_gradients
+from cntk_bridge.training.learners.manual_update import (
+    Gradients,
+    ManualUpdate,
+    PreparedUpdate,
+    checked_gradients,
+)
 from cntk_bridge.training.learners.options import (
     AdditionalLearningOptions,
     checked_copy,
     clipped,
+    global_norm,
     soft_threshold,
 )
 from cntk_bridge.training.learners.rules import Counters, MomentumSgd, Rule, Sgd, Step
@@ -29,6 +40,9 @@ from cntk_bridge.values.dictionary.types import CNTKDictionary
 from cntk_bridge.values.random.streams import next_seed
 from cntk_bridge.values.types import as_flag, is_list
 from cntk_bridge.values.view import NDArrayView
+
+# A schedule with a curve changes at every minibatch, so writers are told of it only this often.
+_CURVE_REPORTS = 100
 
 
 class _CommonScalars(NamedTuple):
@@ -110,7 +124,7 @@ class Learner:
 
     def LearningRate(self) -> float:
         """Return the learning rate schedule's value at this point of training."""
-        return self._rate.at(self._seen.samples, self._seen.sweeps)
+        return self._rate.at(self._seen)
 
     def GetLearningRateSchedule(self) -> TrainingParameterScheduleDouble:
         """Return a copy of the learning rate schedule."""
@@ -125,7 +139,7 @@ class Learner:
 
         If the new schedule states no minibatch size, it takes the old one's.
         """
-        rate = copy_of(learningRateSchedule).delayed(self._seen.samples, self._seen.sweeps)
+        rate = copy_of(learningRateSchedule).delayed(self._seen)
         rate.minibatch_size = rate.minibatch_size or self._rate.minibatch_size
         self._rate = rate
 
@@ -143,7 +157,7 @@ class Learner:
 
     def IsCompatibleMode(self) -> bool:
         """Return whether updates use the minibatch's mean gradient instead of its sum."""
-        return self._minibatch_size == 0
+        return self._minibatch_size == 0 or self._rule.per_minibatch
 
     def ResetSmoothedGradients(self) -> None:
         """Reset the accumulated state, such as momentum and Adam's moments, to zero."""
@@ -170,14 +184,15 @@ class Learner:
 
     def Update(
         self,
-        gradientValues: Mapping[Parameter, NDArrayView],
+        gradientValues: Gradients[Key],
         trainingSampleCount: int,
         sweepEnd: bool = False,
     ) -> bool:
         """Update the parameters once, from gradients that you supply. A `Trainer` does not need this.
 
         Args:
-            gradientValues: The gradient of each parameter, summed over the minibatch. It may be sparse.
+            gradientValues: The gradient of each parameter, summed over the minibatch, as
+                `Function.Gradients` gives it. It may be sparse.
             trainingSampleCount: The number of samples in the minibatch.
             sweepEnd: Whether the minibatch ends a sweep, which moves sweep-based schedules on.
 
@@ -249,11 +264,14 @@ class Learner:
         seen, rule = self._seen, self._rule
         if self._writers:
             for name, schedule in {"Learning rate": self._rate, **rule.reported_schedules()}.items():
-                value = schedule.at(seen.samples, seen.sweeps)
-                self._writers.write_change(name, value, schedule.minibatch_size)
-        rate = self._rate.at(seen.samples, seen.sweeps) / (self._rate.minibatch_size or samples)
+                if not schedule.curve or seen.minibatches % _CURVE_REPORTS == 0:
+                    self._writers.write_change(name, schedule.at(seen), schedule.minibatch_size)
+        rate = self._rate.at(seen)
         if not rate:
             return []
+        if rule.per_minibatch:
+            return [rate, 1, 1 / samples, *rule.scalars(seen, samples)]
+        rate /= self._rate.minibatch_size or samples
         if self._minibatch_size == 0 and not rule.linear:
             # Compatible mode treats the minibatch as one sample whose gradient is the mean.
             return [rate * samples, 1, 1 / samples, *rule.scalars(seen, samples)]
@@ -269,23 +287,69 @@ class Learner:
             seen.sweeps += 1
         self._master_updated = True
 
-    def lower(self, context: LoweringContext, gradients: Sequence[Tensor]) -> None:
-        """Add the update of each parameter to a program."""
+    def lower(
+        self, context: LoweringContext, gradients: Sequence[Tensor], norm: Tensor | None = None
+    ) -> None:
+        """Add the update of each parameter to a program. `norm` is the global norm, if others share in it."""
         rule, updates = self._rule, context.program.updates
-        common_count = len(_CommonScalars._fields)
-        scalars = context.scalars((self._key, i) for i in range(common_count + len(rule.Scalars._fields)))
+        scalars = self._lower_scalars(context)
+        scale = self._clipping_scale(gradients, norm, scalars)
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
             value = context.stored(parameter.Value())
             state = [context.stored(view) for view in self._state_of(parameter)]
-            typed = [cast(scalar, gradient.dtype) for scalar in scalars]
-            common = _CommonScalars(*typed[:common_count])
-            if not rule.linear:
-                gradient = gradient * common.gradient_scale
+            common = self._common(scalars, gradient.dtype)
+            own = rule.Scalars(*(cast(scalar, gradient.dtype) for scalar in scalars[len(common) :]))
             # The rule starts from what an operation, such as batch normalisation, wrote in this step.
             old = [updates.get(value, value), *state]
             declared_sparse = context.sparse_tables.get(value, False)
-            new = self._update(old, gradient, declared_sparse, common, rule.Scalars(*typed[common_count:]))
+            new = self._update(old, gradient, declared_sparse, common, own, scale)
             updates.update(zip([value, *state], new, strict=True))
+
+    def _lower_scalars(self, context: LoweringContext) -> list[Tensor]:
+        count = len(_CommonScalars._fields) + len(self._rule.Scalars._fields)
+        return context.scalars((self._key, i) for i in range(count))
+
+    @staticmethod
+    def _common(scalars: Sequence[Tensor], dtype: DType) -> _CommonScalars:
+        return _CommonScalars(*(cast(scalar, dtype) for scalar in scalars[: len(_CommonScalars._fields)]))
+
+    @property
+    def clips_by_global_norm(self) -> bool:
+        return self._options.gradientClippingGlobalNorm != math.inf
+
+    def _clipping_scale(
+        self, gradients: Sequence[Tensor], norm: Tensor | None, scalars: Sequence[Tensor]
+    ) -> Tensor | None:
+        if not self.clips_by_global_norm:
+            return None
+        common = self._common(scalars, FLOAT64)
+        of_mean = (norm or global_norm(gradients)) * common.gradient_scale / common.samples
+        limit = self._options.gradientClippingGlobalNorm
+        return materialize(where(of_mean > limit, limit / of_mean, 1))
+
+    @property
+    def local(self) -> Learner:
+        """The learner itself. A distributed one forwards this to the learner that it wraps."""
+        return self
+
+    def progress(self) -> tuple[Counters, TrainingParameterScheduleDouble]:
+        """All of its state but `state_views`."""
+        return replace(self._seen), self._rate
+
+    def set_progress(self, seen: Counters, rate: TrainingParameterScheduleDouble) -> None:
+        self._seen, self._rate = replace(seen), rate
+
+    @contextmanager
+    def without_writers(self) -> Iterator[None]:
+        writers, self._writers = self._writers, ProgressWriters()
+        try:
+            yield
+        finally:
+            self._writers = writers
+
+    def state_views(self) -> list[NDArrayView]:
+        """The arrays that an update changes, besides the parameters."""
+        return [view for parameter in self._parameters for view in self._state_of(parameter)]
 
     def _state_of(self, parameter: Parameter) -> list[NDArrayView]:
         # Made on first use, as a parameter's shape may not be known before.
@@ -303,11 +367,12 @@ class Learner:
         declared_sparse: bool,
         common: _CommonScalars,
         scalars: tuple[Tensor, ...],
+        scale: Tensor | None,
     ) -> list[Tensor]:
         """Apply clipping, L2, the rule and L1. `old` and the result are the value followed by the state."""
         rule, options = self._rule, self._options
         l2_weight = options.l2RegularizationWeight
-        clips = options.gradientClippingThresholdPerSample != math.inf
+        clips = scale or options.gradientClippingThresholdPerSample != math.inf
         # An update that stays linear in a sparse gradient is left to the compiler, which does it in place.
         stays_linear = rule.linear and not l2_weight and not clips
         sparse = None if stays_linear else touched(gradient)
@@ -315,7 +380,10 @@ class Learner:
         columns = sparse if not l2_weight and rule.skips_untouched_columns(declared_sparse) else None
 
         value, *state = [columns.read(table) for table in old] if columns else old
-        gradient = clipped(options, sparse.sums if sparse else gradient, common.samples)
+        gradient = sparse.sums if sparse else gradient
+        if not rule.linear:
+            gradient = gradient * common.gradient_scale
+        gradient = clipped(options, gradient, common.samples, scale)
         if sparse and not columns:
             gradient = sparse.spread(gradient, value)
         if l2_weight:
@@ -328,3 +396,14 @@ class Learner:
         if options.l1RegularizationWeight:
             new[0] = soft_threshold(options, new[0], common.rate * common.samples)
         return new
+
+
+def lower_updates(context: LoweringContext, learners: Sequence[Learner], gradients: Iterable[Tensor]) -> None:
+    """Add the learners' updates to a program. `gradients` are those of each one's parameters in turn."""
+    found = iter(gradients)
+    own = [[next(found) for _ in learner.Parameters()] for learner in learners]
+    pairs = list(zip(learners, own, strict=True))
+    clipped_together = [x for learner, each in pairs if learner.clips_by_global_norm for x in each]
+    norm = global_norm(clipped_together) if clipped_together else None
+    for learner, each in pairs:
+        learner.lower(context, each, norm)

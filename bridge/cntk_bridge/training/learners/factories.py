@@ -8,6 +8,7 @@ from cntk_bridge.api.parameter import Parameter
 from cntk_bridge.training.learners import rules
 from cntk_bridge.training.learners.base import Learner
 from cntk_bridge.training.learners.options import AdditionalLearningOptions
+from cntk_bridge.training.learners.universal import UniversalLearner
 from cntk_bridge.training.schedule import (
     TrainingParameterScheduleDouble,
 )
@@ -16,11 +17,13 @@ __all__ = [
     "AdaDeltaLearner",
     "AdaGradLearner",
     "AdamLearner",
+    "AdamWLearner",
     "FSAdaGradLearner",
     "MomentumSGDLearner",
     "NesterovLearner",
     "RMSPropLearner",
     "SGDLearner",
+    "UniversalLearner",
 ]
 
 
@@ -175,6 +178,40 @@ def AdamLearner(
         grow with it. For steps of the paper's size, state the rate for a minibatch size of 1.
     """
     rule = rules.Adam(momentumSchedule, unitGain, varianceMomentumSchedule, epsilon, adamax)
+    return Learner(rule, parameters, learningRateSchedule, additionalOptions)
+
+
+def AdamWLearner(
+    parameters: Iterable[Parameter],
+    learningRateSchedule: TrainingParameterScheduleDouble,
+    weightDecay: float = 0.01,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    additionalOptions: AdditionalLearningOptions | None = None,
+) -> Learner:
+    """Make a learner that uses Adam with decoupled weight decay. Its settings mean what PyTorch's do.
+
+    In update number `t`, for a parameter `w` whose gradient, averaged over the minibatch, is `g`:
+
+        m = beta1 * m + (1 - beta1) * g
+        s = beta2 * s + (1 - beta2) * g * g
+        direction = m / (1 - beta1^t) / (sqrt(s / (1 - beta2^t)) + epsilon)
+        w = w - rate * (direction + weightDecay * w)
+
+    See Loshchilov and Hutter, "Decoupled Weight Decay Regularization" (2019).
+
+    Args:
+        parameters: The parameters to update.
+        learningRateSchedule: `rate`, the size of a step. Unlike in CNTK's learners, it is used as it stands,
+            whatever the minibatch size and whatever size the schedule states.
+        weightDecay: The share of each weight, for each unit of `rate`, that an update takes away.
+        beta1: The decay of the gradient's running mean: at least 0 and below 1.
+        beta2: The same for its running mean square.
+        epsilon: Keeps the divisor away from 0.
+        additionalOptions: Gradient clipping and regularisation.
+    """
+    rule = rules.AdamW(weightDecay, beta1, beta2, epsilon)
     return Learner(rule, parameters, learningRateSchedule, additionalOptions)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from cntk_bridge.api.function import by_var
+from cntk_bridge.api.function import Key, by_var
 from cntk_bridge.api.parameter import Parameter
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.tensor import Tensor, const, reshape
@@ -25,18 +25,17 @@ from cntk_bridge.values.value import Value
 from cntk_bridge.values.view import NDArrayView
 
 Lower = Callable[[LoweringContext, Sequence[Tensor]], None]
+Gradients = Mapping[Key, NDArrayView | Value | None]
 PreparedUpdate = Callable[[Sequence[float]], object]  # takes the learner's scalars
 
 
-def checked_gradients(
-    parameters: Sequence[Parameter], given: Mapping[Parameter, NDArrayView]
-) -> list[NDArrayView]:
+def checked_gradients(parameters: Sequence[Parameter], given: Gradients[Key]) -> list[NDArrayView]:
     """The gradient of each parameter. Those of other parameters are ignored."""
     if not isinstance(given, Mapping):
         raise TypeError(
             f"Gradients are a dictionary from Parameter to NDArrayView, not {type(given).__name__}."
         )
-    views = by_var(given)
+    views = {var: x.Data if isinstance(x, Value) else x for var, x in by_var(given).items()}
     for parameter in parameters:
         view = views.get(parameter.var)
         own = parameter.Value()
@@ -80,11 +79,18 @@ class ManualUpdate:
 
 
 def _nonzero_columns(gradient: NDArrayView) -> list[NDArrayView]:
-    table = np.asarray(gradient).reshape(-1, gradient.Shape[0])
+    height = gradient.Shape[0]
+    rows, owners, values = gradient.sparse.with_height(height).entries()
+    is_first = np.diff(owners, prepend=-1) != 0  # entries are in order of column
     # A Value cannot be empty, so there is always one more column, whose index of -1 the update ignores.
-    indices = np.append(np.flatnonzero(table.any(axis=1)), -1)
+    indices = np.append(owners[is_first], -1)
+    table = np.zeros((len(indices), height), values.dtype)
+    if values.size == table[:-1].size:
+        table[:-1] = values.reshape(-1, height)
+    else:
+        table[np.cumsum(is_first) - 1, rows] = values
     return [
-        NDArrayView([gradient.Shape[0], len(indices), 1], table[indices], CPU),
+        NDArrayView([height, len(indices), 1], table, CPU),
         NDArrayView([1, len(indices), 1], indices.astype(np.float64), CPU),
     ]
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from cntk_bridge.compiler.ir.dtypes import FLOAT64
 from cntk_bridge.compiler.ir.opcodes import Opcode
-from cntk_bridge.compiler.ir.primitives import total
-from cntk_bridge.compiler.ir.tensor import Tensor, apply, maximum, minimum, where
+from cntk_bridge.compiler.ir.primitives import concat, total
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, cast, maximum, minimum, reshape, where
+from cntk_bridge.compiler.sparse_gradients import touched
 from cntk_bridge.values.dictionary.types import CNTKDictionary, copied
 
 
@@ -26,6 +29,11 @@ class AdditionalLearningOptions:
     """The limit on a gradient, which is multiplied by the number of samples. The default is no limit."""
     gradientClippingWithTruncation: bool = True
     """If true, each element is clipped to the limit. If false, each parameter's gradient norm is."""
+    gradientClippingGlobalNorm: float = math.inf
+    """The limit on the norm of all the mean gradients together, which are scaled down to it by one factor.
+
+    In a Trainer, the norm is over all the learners that have such a limit. The default is no limit.
+    """
     dictOptions: CNTKDictionary = field(default_factory=CNTKDictionary)
     """Further options. Only `Learner.MinibatchSizeKey` is read."""
 
@@ -35,7 +43,8 @@ def checked_copy(options: AdditionalLearningOptions | None) -> AdditionalLearnin
         return AdditionalLearningOptions()
     if not isinstance(options, AdditionalLearningOptions):
         raise TypeError(f"Expected AdditionalLearningOptions, not {options!r}.")
-    for name in ("l1RegularizationWeight", "l2RegularizationWeight", "gradientClippingThresholdPerSample"):
+    limits = "gradientClippingThresholdPerSample", "gradientClippingGlobalNorm"
+    for name in ("l1RegularizationWeight", "l2RegularizationWeight", *limits):
         if not getattr(options, name) >= 0:
             raise ValueError(f"{name} must be 0 or more, not {getattr(options, name)}.")
     if not isinstance(options.dictOptions, dict):
@@ -43,7 +52,19 @@ def checked_copy(options: AdditionalLearningOptions | None) -> AdditionalLearnin
     return replace(options, dictOptions=copied(options.dictOptions))
 
 
-def clipped(options: AdditionalLearningOptions, gradient: Tensor, samples: Tensor) -> Tensor:
+def global_norm(gradients: Iterable[Tensor]) -> Tensor:
+    """The norm of all the gradients as one vector, in Double. A sparse one is never made dense."""
+    parts = (rows.sums if (rows := touched(x)) else x for x in gradients)
+    squares = [reshape(cast(total(x * x), FLOAT64), (1, 1)) for x in parts]
+    return apply(Opcode.SQRT, total(concat(squares, 1)))
+
+
+def clipped(
+    options: AdditionalLearningOptions, gradient: Tensor, samples: Tensor, scale: Tensor | None
+) -> Tensor:
+    """`scale` is the factor that clipping by the global norm has found, which is applied first."""
+    if scale:
+        gradient = gradient * cast(scale, gradient.dtype)
     if options.gradientClippingThresholdPerSample == math.inf:
         return gradient
     limit = samples * options.gradientClippingThresholdPerSample

@@ -59,6 +59,8 @@ class Rule(ABC):
     uses_smoothed_count: ClassVar[bool] = False
     # Whether only the product of rate and gradient matters, so that compatible mode changes nothing.
     linear: ClassVar[bool] = False
+    # Whether it always takes the minibatch's mean gradient, and the schedule's value as it stands.
+    per_minibatch: ClassVar[bool] = False
 
     @abstractmethod
     def update(self, step: Step, state: Any, scalars: Any) -> tuple[Tensor, Any]:
@@ -106,7 +108,7 @@ def _variance_schedule(schedule: Schedule | None) -> Schedule:
 
 def _momentum_for_minibatch(schedule: Schedule, seen: Counters, samples: int) -> float:
     """The schedule's momentum, converted from the minibatch size that it is stated for to this one."""
-    value = schedule.at(seen.samples, seen.sweeps)
+    value = schedule.at(seen)
     return math.pow(value, samples / schedule.minibatch_size) if schedule.minibatch_size else value
 
 
@@ -361,4 +363,38 @@ class Adam(WithMomentum):
         magnitude = second_moment if self.adamax else _sqrt(second_moment)
         direction = first_moment / (magnitude + scalars.epsilon)
         value = step.value - step.rate * scalars.bias_correction * direction
+        return value, self.State(second_moment, first_moment)
+
+
+class AdamW(Rule):
+    uses_smoothed_count = True
+    per_minibatch = True
+    State = Adam.State
+
+    class Scalars(NamedTuple, Generic[T]):
+        beta1: T
+        beta2: T
+        bias_correction: T
+        epsilon: T  # times the second moment's share of the bias correction
+        weight_decay: T
+
+    def __init__(self, weight_decay: float, beta1: float, beta2: float, epsilon: float) -> None:
+        self.weight_decay = _in_range("weightDecay", weight_decay, 0, inclusive=True)
+        self.beta1 = _in_range("beta1", beta1, 0, 1, inclusive=True)
+        self.beta2 = _in_range("beta2", beta2, 0, 1, inclusive=True)
+        self.epsilon = _in_range("epsilon", epsilon, 0, inclusive=True)
+        if 1 in (beta1, beta2):
+            raise ValueError("AdamW's beta1 and beta2 must be below 1.")
+
+    def scalars(self, seen: Counters, samples: int) -> Scalars[float]:
+        updates = seen.smoothed_count + 1
+        root = math.sqrt(1 - self.beta2**updates)
+        correction = root / (1 - self.beta1**updates)
+        return self.Scalars(self.beta1, self.beta2, correction, self.epsilon * root, self.weight_decay)
+
+    def update(self, step: Step, state: Adam.State, scalars: Scalars[Tensor]) -> tuple[Tensor, Adam.State]:
+        second_moment = blend(scalars.beta2, state.second_moment, step.gradient * step.gradient)
+        first_moment = blend(scalars.beta1, state.first_moment, step.gradient)
+        direction = scalars.bias_correction * first_moment / (_sqrt(second_moment) + scalars.epsilon)
+        value = step.value - step.rate * (direction + scalars.weight_decay * step.value)
         return value, self.State(second_moment, first_moment)

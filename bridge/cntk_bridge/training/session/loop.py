@@ -21,6 +21,7 @@ from cntk_bridge.serialization.reader import items
 from cntk_bridge.training.distributed.communicator import on_all_workers, on_main_worker
 from cntk_bridge.training.session.display import SessionProgress
 from cntk_bridge.training.session.inputs import Streams, match_streams
+from cntk_bridge.training.session.replay import Replay
 from cntk_bridge.training.session.state import Period, SessionState
 from cntk_bridge.training.session.validation import Validation
 from cntk_bridge.training.trainer import DataUnit, Trainer
@@ -38,6 +39,7 @@ _LOSS_CHECKS = Period(256, DataUnit.Minibatch)
 _EPOCH = Period(1, DataUnit.Sweep)
 _NEVER = 2**62
 _ADVICE = "Look for NaN or infinity in the data, lower the learning rate, or clip the gradients"
+_NO_DIAGNOSIS = "To find the operation at fault, set Trainer.CheckFinite and train again."
 
 
 class StopReason(IntEnum):
@@ -104,6 +106,7 @@ class TrainingSession:
         criteria = filter(None, (trainer.LossFunction(), trainer.EvaluationFunction()))
         self._streams = match_streams(source, criteria, streams)
         self._state = SessionState()
+        self._replay = Replay(trainer, source, self._size, self._streams)
         self._validating: _ValidationSettings | None = None
         self._checkpoints: _CheckpointSettings | None = None
         self._callbacks: list[tuple[Callable[[], object], Period]] = []
@@ -247,7 +250,7 @@ class TrainingSession:
 
         Raises:
             FloatingPointError: The loss, a parameter or the validation is no longer finite. The last
-                checkpoint is kept.
+                checkpoint is kept, and the message names the operation that first made such a number.
         """
         limit = Period(count, unit)
         device = or_default(device)
@@ -273,6 +276,7 @@ class TrainingSession:
             progress = self._progress
             self._running = False
             self._progress = None
+            self._replay.forget()  # the program may change anything before it trains again
             if progress:
                 progress.display.close()
 
@@ -290,10 +294,12 @@ class TrainingSession:
     def _run(self, limit: Period, device: DeviceDescriptor) -> StopReason:
         counts = self._state.counts
         reason = self._stop_reason(limit)
+        self._device = device
         self._loss = self._trainer.running_loss()
         self._finite_at = self._summarized_at = self.Iterations
         last_sample = limit.length if limit.unit == DataUnit.Sample else _NEVER
         while reason is None:
+            self._replay.keep(self.Iterations)
             ends = {period: period.next_end(counts) for period in self._periods(limit)}
             pauses = [_NEVER for _ in DataUnit]
             for period, end in ends.items():
@@ -385,6 +391,7 @@ class TrainingSession:
         if callbacks := [callback for callback, period in self._callbacks if period in due]:
             group = self._trainer.communicator
             requests = on_all_workers(group, lambda: self._call(callbacks), "a session's callbacks")
+            self._replay.note_rates(self.Iterations)
             state.stopped = any(stopped for stopped, _ in requests)
             self._suspended = any(suspended for _, suspended in requests)
         if reason is None:
@@ -438,7 +445,8 @@ class TrainingSession:
             self._check_parameters()
             raise self._failure(
                 f"the validation's {names[0]} is NaN. Its data may hold one, "
-                "or a ranked group may not have exactly one positive"
+                "or a ranked group may not have exactly one positive",
+                in_training=False,
             )
         self._state.record_validation(figures, validating.higher_is_better, last)
         for name, figure in zip(names, figures, strict=True):
@@ -471,9 +479,12 @@ class TrainingSession:
                 if not np.isfinite(parameter.Value().host).all():
                     raise self._failure(f"{parameter} is no longer finite. {_ADVICE}")
 
-    def _failure(self, cause: str) -> FloatingPointError:
+    def _failure(self, cause: str, in_training: bool = True) -> FloatingPointError:
         kept = " No checkpoint has been written since." if self._checkpoints else ""
-        return FloatingPointError(f"Training stopped after iteration {self.Iterations:,}: {cause}.{kept}")
+        message = f"Training stopped after iteration {self.Iterations:,}: {cause}.{kept}"
+        if in_training:
+            message += f"\n{self._replay.diagnose(self.Iterations, self._device) or _NO_DIAGNOSIS}"
+        return FloatingPointError(message)
 
     def _on_main(self, action: Callable[[], T]) -> T:
         return on_main_worker(self._trainer.communicator, action, "a session's files")
