@@ -54,3 +54,56 @@ def evaluate(function, x, data, device):
     outputs = {function.Output: None}
     function.Evaluate({x: Value.CreateBatch(x.Shape, data, device)}, outputs, device)
     return outputs[function.Output]
+
+
+class _Trained:
+    """Minimises the square of a model's output on random data."""
+
+    def __init__(self, device, inputs):
+        self.device, self.rng = device, np.random.default_rng(0)
+        self.x = Variable.InputVariable([inputs], DataType.Float)
+        self.parameters = []
+
+    def layer(self, x, inputs, outputs):
+        seed = len(self.parameters) + 1
+        for shape in [outputs, inputs], [outputs]:
+            initializer = CNTKLib.UniformInitializer(inputs**-0.5, seed)
+            self.parameters.append(Parameter(shape, DataType.Float, initializer, self.device))
+        return CNTKLib.Tanh(CNTKLib.Times(self.parameters[-2], x) + self.parameters[-1])
+
+    def minimise(self, output):
+        loss = CNTKLib.ReduceSum(CNTKLib.Square(output), Axis(0))
+        learner = CNTKLib.SGDLearner(self.parameters, TrainingParameterScheduleDouble(0.001, 1))
+        self.trainer = CNTKLib.CreateTrainer(loss, loss, [learner])
+
+    def samples(self, count):
+        return self.rng.random(count * self.x.Shape[0], np.float32)
+
+    def train(self, sizes):
+        for size in sizes:
+            self.trainer.TrainMinibatch({self.x: self.batch(size)}, False, self.device)
+        return self
+
+    values = Regression.values
+
+
+class Dense(_Trained):
+    def __init__(self, device, inputs, hidden, outputs):
+        super().__init__(device, inputs)
+        self.minimise(self.layer(self.layer(self.x, inputs, hidden), hidden, outputs))
+
+    def batch(self, size):
+        return Value.CreateBatch(self.x.Shape, self.samples(size), self.device)
+
+
+class Recurrent(_Trained):
+    """A batch's size is the lengths of its sequences."""
+
+    def __init__(self, device, width):
+        super().__init__(device, 2)
+        before = Variable.PlaceholderVariable([width], self.x.DynamicAxes)
+        state = CNTKLib.Tanh(self.layer(self.x, 2, width) + self.layer(before, width, width))
+        self.minimise(state.ReplacePlaceholders({before: CNTKLib.PastValue(state).Output}))
+
+    def batch(self, lengths):
+        return Value.CreateBatchOfSequences(self.x.Shape, [*map(self.samples, lengths)], self.device)

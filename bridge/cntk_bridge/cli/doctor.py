@@ -4,22 +4,31 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Iterator
-from typing import NamedTuple
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from cntk_bridge import cntklib
 from cntk_bridge.api.parameter import Parameter
 from cntk_bridge.api.variable import Variable
+from cntk_bridge.cli.gpu_trials import TRIALS, Trial
 from cntk_bridge.cli.text import show
 from cntk_bridge.jit import cache
 from cntk_bridge.training.schedule import TrainingParameterScheduleDouble
 from cntk_bridge.trust import find_program
-from cntk_bridge.values.device import CPU, DeviceDescriptor
+from cntk_bridge.values.device import CPU, DeviceDescriptor, all_gpus
 from cntk_bridge.values.types import DataType
 from cntk_bridge.values.value import Value
 from cntk_bridge.version import __version__
+
+# Of a trial's change in the parameters. cuBLAS may be told by the environment to use TF32.
+_TOLERANCE = 5e-3
 
 
 class Finding(NamedTuple):
@@ -28,10 +37,10 @@ class Finding(NamedTuple):
     is_fault: bool = False
 
 
-def doctor() -> None:
+def doctor(gpu: bool = False) -> None:
     """Print each finding as it is made, so that a crash shows where it happened."""
     faults = []
-    for finding in _findings():
+    for finding in chain(_findings(), _gpu_findings() if gpu else []):
         show(f"{finding.subject}: {finding.text}")
         if finding.is_fault:
             faults.append(finding.subject)
@@ -45,10 +54,9 @@ def _findings() -> Iterator[Finding]:
     yield Finding(".NET", _runtimes())
     settings = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("CNTK_BRIDGE_")]
     yield Finding("Settings", ", ".join(sorted(settings)) or "none")
-    devices = [x for x in DeviceDescriptor.AllDevices() if x.hardware is x]
-    if devices == [CPU]:
-        yield Finding("GPU", _why_no_gpu())
-    yield from map(_train, devices)
+    for number in range(len(_gpus()) or 1):
+        yield _try_gpu(number)
+    yield _train(CPU)
     yield _cache()
 
 
@@ -66,12 +74,61 @@ def _runtimes() -> str:
     )
 
 
-def _why_no_gpu() -> str:
+def _gpus() -> list[DeviceDescriptor]:
+    return [] if os.environ.get("CNTK_BRIDGE_DEVICE", "").strip() else all_gpus()
+
+
+def _try_gpu(number: int) -> Finding:
     try:
-        DeviceDescriptor.GPUDevice(0)
+        device = DeviceDescriptor.GPUDevice(number)
     except RuntimeError as error:
-        return f"none. {error}"
-    return "not looked for, because CNTK_BRIDGE_DEVICE is cpu"
+        return Finding(f"GPU[{number}]", str(error), True) if _gpus() else Finding("GPU", f"none. {error}")
+    if device.hardware is CPU:
+        return Finding("GPU", "not looked for, because CNTK_BRIDGE_DEVICE is cpu")
+    return _train(device)
+
+
+def _gpu_findings() -> Iterator[Finding]:
+    """Also for a GPU that fails its self-test, and whatever has been remembered of an earlier pass."""
+    if not _gpus():
+        yield Finding("--gpu", "there is no GPU to test", True)
+        return
+    from cntk_bridge.backends.cuda import self_test
+
+    for gpu in _gpus():
+
+        def set_up(gpu: DeviceDescriptor = gpu) -> tuple[str, bool]:
+            return "; ".join(f"{name} {x}" for name, x in self_test.set_up(gpu.Id).items()), False
+
+        def test_kernels(gpu: DeviceDescriptor = gpu) -> tuple[str, bool]:
+            graphs = self_test.run(cast(Any, gpu.backend))
+            return f"passed, {'with' if graphs else 'but without'} CUDA graphs", False
+
+        yield from _attempt(f"{gpu} set-up", set_up)
+        yield from _attempt(f"{gpu} self-test", test_kernels)
+        for trial in TRIALS:
+            yield from _attempt(f"{gpu} {trial.name}", partial(_compare, trial, gpu))
+
+
+def _compare(trial: Trial, gpu: DeviceDescriptor) -> tuple[str, bool]:
+    error, seconds = trial.difference(gpu)
+    agrees = error <= _TOLERANCE
+    verdict = "agrees with" if agrees else "differs from"
+    return f"{verdict} the CPU (relative error {error:.1e}), {1000 * seconds:.2f} ms a step", not agrees
+
+
+def _attempt(subject: str, action: Callable[[], tuple[str, bool]]) -> Iterator[Finding]:
+    """The action gives its result, and whether that is a fault. Warnings and tracebacks are findings too."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            finding, trace = Finding(subject, *action()), []
+        except Exception as error:
+            finding = Finding(subject, f"failed. {type(error).__name__}: {error}", True)
+            trace = traceback.extract_tb(error.__traceback__)[-3:]
+    yield finding
+    yield from (Finding("  at", f"{Path(x.filename).name}:{x.lineno} in {x.name}") for x in trace)
+    yield from (Finding("  warning", str(x.message)) for x in caught)
 
 
 def _train(device: DeviceDescriptor) -> Finding:

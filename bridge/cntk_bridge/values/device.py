@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Iterable
+import warnings
+from collections.abc import Container, Iterable, Iterator
 from enum import IntEnum
 from functools import cache, cached_property
-from typing import Any, ClassVar
+from itertools import chain
+from typing import Any, ClassVar, NamedTuple, cast
 
 from cntk_bridge.backends.base import Backend
 from cntk_bridge.backends.cpu.backend import CpuBackend
@@ -63,27 +65,29 @@ class DeviceDescriptor:
     def GPUDevice(deviceId: int) -> DeviceDescriptor:
         """A GPU by its CUDA number. With CNTK_BRIDGE_DEVICE=cpu it computes on the CPU.
 
+        The first use of a GPU with a new driver, CUDA or version of this package runs a short self-test.
+
         Raises:
-            RuntimeError: No GPU can be used. The message says why.
+            RuntimeError: The GPU cannot be used. The message says why, and what to do.
             ValueError: There is no GPU of that number.
         """
         if deviceId < 0:
             raise ValueError(f"GPUDevice({deviceId}): GPUs are numbered from 0.")
         if _cpu_only():
             return _stand_in(int(deviceId))
-        gpus, problem = _gpus()
-        if not gpus:
+        gpus, why_none, _ = _gpus()
+        if gpus and deviceId >= len(gpus):
+            raise ValueError(f"GPUDevice({deviceId}): this machine has GPUs 0 to {len(gpus) - 1}.")
+        if problem := _problem_with(gpus[deviceId]) if gpus else why_none:
             raise RuntimeError(
                 f"GPUDevice({deviceId}): {problem} To run on the CPU, set CNTK_BRIDGE_DEVICE=cpu."
             )
-        if deviceId >= len(gpus):
-            raise ValueError(f"GPUDevice({deviceId}): this machine has GPUs 0 to {len(gpus) - 1}.")
         return gpus[deviceId]
 
     @staticmethod
     def AllDevices() -> list[DeviceDescriptor]:
-        """The usable GPUs, then the CPU."""
-        return [_stand_in(0), CPU] if _cpu_only() else [*_gpus()[0], CPU]
+        """The usable GPUs, then the CPU. A GPU that fails its self-test is left out, with a warning."""
+        return [_stand_in(0), CPU] if _cpu_only() else [*_usable_gpus(), CPU]
 
     @classmethod
     def UseDefaultDevice(cls) -> DeviceDescriptor:
@@ -95,10 +99,10 @@ class DeviceDescriptor:
             RuntimeError: Every device is excluded.
         """
         if cls._default is None:
-            allowed = [device for device in cls.AllDevices() if device not in cls._excluded]
-            if not allowed:
+            devices = [CPU, _stand_in(0)] if _cpu_only() else chain(_usable_gpus(cls._excluded), [CPU])
+            cls._default = next((device for device in devices if device not in cls._excluded), None)
+            if cls._default is None:
                 raise RuntimeError("There is no default device: every device is excluded.")
-            cls._default = CPU if CPU in allowed and _cpu_only() else allowed[0]
         cls._default_used = True
         return cls._default
 
@@ -178,17 +182,49 @@ def _stand_in(number: int) -> DeviceDescriptor:
     return DeviceDescriptor(DeviceKind.GPU, number, CPU)
 
 
-@cache
-def _gpus() -> tuple[list[DeviceDescriptor], str]:
-    """The GPUs, and what to say if there are none."""
-    if importlib.util.find_spec("cupy") is None:
-        return (
-            [],
-            "CuPy is not installed. Install cntk-bridge[cuda12] or cntk-bridge[cuda13], to match the driver.",
-        )
-    try:
-        from cntk_bridge.backends.cuda.backend import device_count
+class _Gpus(NamedTuple):
+    found: list[DeviceDescriptor]
+    why_none: str
+    is_fault: bool = False  # whether there may well be one that cannot be reached
 
-        return [DeviceDescriptor(DeviceKind.GPU, i) for i in range(device_count())], "CUDA reports no GPU."
-    except (ImportError, RuntimeError) as error:
-        return [], f"CuPy cannot reach a GPU: {error}."
+
+@cache
+def _gpus() -> _Gpus:
+    """All of them, whether or not they work."""
+    extras = "Install cntk-bridge[cuda12] or cntk-bridge[cuda13], to match the driver."
+    if importlib.util.find_spec("cupy") is None:
+        return _Gpus([], f"CuPy is not installed. {extras}")
+    try:
+        from cntk_bridge.backends.cuda.self_test import count_gpus
+
+        return _Gpus(
+            [DeviceDescriptor(DeviceKind.GPU, i) for i in range(count_gpus())], "CUDA reports no GPU."
+        )
+    except (ImportError, OSError) as error:
+        return _Gpus([], f"CuPy cannot be loaded: {error}. {extras}", is_fault=True)
+    except RuntimeError as error:
+        return _Gpus([], f"CuPy cannot reach a GPU: {error}", is_fault=True)
+
+
+def all_gpus() -> list[DeviceDescriptor]:
+    """With those that fail their self-test."""
+    return _gpus().found
+
+
+@cache
+def _problem_with(gpu: DeviceDescriptor) -> str | None:
+    from cntk_bridge.backends.cuda.self_test import problem_with
+
+    return problem_with(gpu.Id, lambda: cast(Any, gpu.backend))
+
+
+def _usable_gpus(excluded: Container[DeviceDescriptor] = ()) -> Iterator[DeviceDescriptor]:
+    """Each is tested only when it is asked for."""
+    gpus, why_none, is_fault = _gpus()
+    if is_fault:
+        warnings.warn(f"No GPU is used. {why_none}", stacklevel=1)
+    for gpu in (x for x in gpus if x not in excluded):
+        if problem := _problem_with(gpu):
+            warnings.warn(f"{gpu} is not used. {problem}", stacklevel=1)
+        else:
+            yield gpu

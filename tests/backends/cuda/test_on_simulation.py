@@ -12,7 +12,7 @@ NEWEST = [
     "tests/compiler/ir/test_windows.py::test_convolutions_of_many_tiles",
     *(f"{STEPS}[{NAME}-{seed}]" for seed in range(12)),
 ]
-OLDEST = ["--cupy=14.2", "tests/backends/cuda/test_gpu_training.py"]
+OLDEST = ["--cupy=14.2", *(f"tests/backends/cuda/test_gpu_{x}.py" for x in ("training", "memory"))]
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="Its stubs are jumps in x86 code.")
 
 

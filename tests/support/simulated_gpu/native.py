@@ -18,7 +18,17 @@ def text_of(name):
 
 def build(source, *options):
     """The bytes of a shared library."""
-    command = [COMPILER, "-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fno-strict-aliasing", *options]
+    command = [
+        COMPILER,
+        "-std=c++17",
+        "-shared",
+        "-fPIC",
+        "-pipe",
+        "-w",
+        "-s",
+        "-fno-strict-aliasing",
+        *options,
+    ]
 
     def run():
         with tempfile.TemporaryDirectory() as folder:

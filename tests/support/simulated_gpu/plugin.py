@@ -1,11 +1,13 @@
 """`pytest --simulate-gpu`: the GPUs are simulated, and the `device` fixture includes the first."""
 
+import os
 import shutil
 import sys
 
 import pytest
 
 from cntk_bridge import DeviceDescriptor
+from cntk_bridge.jit import cache
 
 # In test names, so that `-k SimulatedGPU` selects them and no report passes for a GPU's.
 NAME = "SimulatedGPU"
@@ -23,6 +25,8 @@ def install(cupy=NEWEST_CUPY, with_nvrtc=False):
     """Put the stubs under CuPy, and in the place of cuBLAS, for the rest of this process."""
     from tests.support.simulated_gpu.wheel import load_cupy
 
+    # Code for the host would crowd the real kernels out of the cache.
+    os.environ["CNTK_BRIDGE_CACHE"] = f"{cache.directory()}".removesuffix("-simulated") + "-simulated"
     stubs = load_cupy(cupy)
     from cntk_bridge.backends.cuda import libraries, nvrtc
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -22,6 +23,7 @@ struct Access {
 struct Cell { Access write, read, other_read; };
 
 unsigned task;
+unsigned accesses, most_accesses, counted_block, counted_task;
 std::vector<unsigned> beside;  // the earlier tasks that may still be running
 std::unordered_map<Word, std::unique_ptr<Cell[]>> pages;
 struct { Word page; Cell* cells; } recent[64];
@@ -30,7 +32,7 @@ std::map<Word, Word> allocations;  // where each begins, by its end
 
 bool is_allocated(Word address, Word bytes) {
     const auto found = allocations.lower_bound(address + bytes);
-    return address - (Word)shared < SHARED_BYTES || (found != allocations.end() && found->second <= address);
+    return found != allocations.end() && found->second <= address;
 }
 
 Cell& cell_at(Word address) {
@@ -76,7 +78,13 @@ inline void access(const void* pointer, Word bytes, Kind kind) {
     const Word address = (Word)pointer;
     if (address - (Word)stacks < (Word)MAX_THREADS * STACK_BYTES || address - (Word)threads < sizeof threads) return;
     if (pointer == &threadIdx || pointer == &blockIdx) return;
-    if (kind != READ && !is_allocated(address, bytes)) fail("access out of bounds");
+    if (is_allocated(address, bytes)) {
+        if (counted_task != task || counted_block != blockIdx.x) accesses = 0, counted_task = task, counted_block = blockIdx.x;
+        most_accesses = std::max(most_accesses, accesses += bytes / 4);
+    } else if (address - (Word)shared >= SHARED_BYTES) {
+        if (kind != READ) fail("access out of bounds");
+        return;  // arguments and constants
+    }
     if (const Access* other = record(address, bytes, kind)) {
         char text[80] = "another node of the graph";
         if (other->task == task) snprintf(text, sizeof text, "block %u, thread %u", other->block, other->thread);
@@ -97,6 +105,9 @@ void note_allocation(Word begin, Word bytes, bool exists) {
     if (exists) allocations[begin + bytes] = begin;
     else allocations.erase(begin + bytes);
 }
+
+// The most words of device memory that one block has touched since the last call.
+unsigned busiest_block() { return std::exchange(most_accesses, 0); }
 
 void begin_task(unsigned number, const unsigned* others, unsigned count) {
     task = number;

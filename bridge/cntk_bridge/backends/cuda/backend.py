@@ -27,12 +27,15 @@ from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler import target
 from cntk_bridge.compiler.ir.kernel import Schedule
 
-runtime = cupy.cuda.runtime
 _BRANCHES = 4
 
 
-def device_count() -> int:
-    return int(runtime.getDeviceCount())
+def compute_capability(device_id: int) -> int:
+    """Such as 90."""
+    runtime = cupy.cuda.runtime
+    kinds = runtime.cudaDevAttrComputeCapabilityMajor, runtime.cudaDevAttrComputeCapabilityMinor
+    major, minor = (runtime.deviceGetAttribute(kind, device_id) for kind in kinds)
+    return int(10 * major + minor)
 
 
 class CudaBackend(Backend):
@@ -43,8 +46,8 @@ class CudaBackend(Backend):
         self.stream = cupy.cuda.Stream.null
         self.captures = os.environ.get("CNTK_BRIDGE_CUDA_GRAPHS", "").strip() != "0"
         self._checks: set[Callable[[], None]] = set()
-        with cupy.cuda.Device(device_id) as device:
-            self.capability: str = device.compute_capability
+        self.capability = str(compute_capability(device_id))
+        with cupy.cuda.Device(device_id):
             self.upload_stream = cupy.cuda.Stream(non_blocking=True)
             self.capture_streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(_BRANCHES)]
 
@@ -82,7 +85,7 @@ class CudaBackend(Backend):
     def capture_failed(self, error: Exception) -> None:
         self.captures = False
         warnings.warn(
-            f"GPU {self.device_id} could not capture a CUDA graph ({error}). Its kernels are now launched "
+            f"GPU {self.device_id} cannot use CUDA graphs ({error}). Its kernels are now launched "
             "one by one, which gives the same results more slowly.",
             stacklevel=1,
         )

@@ -1,0 +1,1 @@
+"""Accepts a GPU: `python3 tools/run.py gpu-check`."""
