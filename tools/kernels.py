@@ -18,7 +18,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from cntk_bridge.backends.cpu.backend import CpuBackend, generate
-from cntk_bridge.backends.cuda import nvrtc
+from cntk_bridge.backends.cuda.grouping import launches, unnested
 from cntk_bridge.compiler import target
 from cntk_bridge.compiler.ir.canonical import canonical
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
@@ -64,7 +64,7 @@ def code_of(program: Program) -> dict[str, str]:
     """The code of every step in order, by the file ending that it is written under."""
     code = {"ll": "\n\n".join(generate(step).text() for step in schedule(program, target.CPU).all_steps)}
     for ending, kind in (("cu", target.GPU), ("deterministic.cu", target.DETERMINISTIC_GPU)):
-        work = nvrtc.unnested(nvrtc.launches(schedule(program, kind)))
+        work = unnested(launches(schedule(program, kind)))
         code[ending] = "\n".join(getattr(item, "source", "// cuBLAS") for item in work)
     return code
 

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from cntk_bridge.backends.cuda import nvrtc
+from cntk_bridge.backends.cuda.grouping import launches, module_source, unnested
+from cntk_bridge.backends.cuda.launch import Launch
 from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler import target
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
@@ -73,6 +75,6 @@ def test_repeatable_kernels_add_no_floats_atomically():
     [("90", target.GPU, range(20)), ("75", target.DETERMINISTIC_GPU, range(20, 30))],
 )
 def test_cuda_kernels_compile(capability, kind, seeds):
-    work = [x for seed in seeds for x in nvrtc.launches(schedule(make(seed).program, kind))]
-    code = nvrtc.compile_module(nvrtc.module_source(work), capability)
-    assert all(x.name.encode() in code for x in work if isinstance(x, nvrtc.Launch))
+    work = [x for seed in seeds for x in launches(schedule(make(seed).program, kind))]
+    code = nvrtc.compile_module(module_source(work), capability)
+    assert all(x.name.encode() in code for x in unnested(work) if isinstance(x, Launch))

@@ -6,6 +6,7 @@ import pytest
 
 from cntk_bridge.backends.cpu.backend import CpuBackend
 from cntk_bridge.backends.cuda import nvrtc
+from cntk_bridge.backends.cuda.grouping import launches, module_source
 from cntk_bridge.compiler import target
 from cntk_bridge.compiler.schedule.scheduler import schedule
 
@@ -37,6 +38,6 @@ def pytest_runtest_call(item):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CpuBackend, "compile", recording)
         result = yield
-    if work := [x for program in programs for x in nvrtc.launches(schedule(program, target.GPU))]:
-        nvrtc.compile_module(nvrtc.module_source(work), "90")
+    if work := [x for program in programs for x in launches(schedule(program, target.GPU))]:
+        nvrtc.compile_module(module_source(work), "90")
     return result

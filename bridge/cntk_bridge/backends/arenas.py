@@ -30,8 +30,10 @@ class ArenaPool:
     A call pops one from `idle` and appends it afterwards. `release` runs in finalisers, so nothing is locked.
     """
 
-    def __init__(self, allocate: Callable[[int], Array]) -> None:
+    def __init__(self, allocate: Callable[[int], Array], most_spare: int = 0) -> None:
+        """Where binding is dear, an arena that grows takes up to `most_spare` bytes more than it needs."""
         self._allocate = allocate
+        self._most_spare = most_spare
         self.idle: list[Arena] = []
         self._arenas: list[Arena] = []
         self._needs: dict[object, int] = {}
@@ -44,9 +46,10 @@ class ArenaPool:
     def reserve(self, arena: Arena, token: object, size: int) -> None:
         """Make an arena large enough. If it has to grow, every executable binds to it anew."""
         if size > arena.size:
+            spare = min(3 * size, self._most_spare) if arena.memory is not None else 0
             arena.free()  # first, so that the old and the new memory are never both needed
-            arena.memory = self._allocate(size)
-            arena.size = size
+            arena.memory = self._allocate(size + spare)
+            arena.size = size + spare
         self._needs[token] = max(size, self._needs.get(token, 0))
 
     def unbind(self, token: object) -> None:

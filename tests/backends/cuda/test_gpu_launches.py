@@ -84,7 +84,7 @@ def test_a_size_that_stays_gets_a_graph_without_spare_rows(gpu, dry_run):
         return counts["kernels"] - before
 
     assert launches_of_last(3) > exact
-    assert launches_of_last(300) == exact
+    assert launches_of_last(510) == exact
 
 
 def test_deterministic_results_do_not_depend_on_earlier_sizes(gpu, monkeypatch):

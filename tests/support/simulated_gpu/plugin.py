@@ -53,6 +53,7 @@ def pytest_configure(config):
         if reason := obstacle():
             raise pytest.UsageError(reason)
         install(config.getoption("cupy"), config.getoption("nvrtc") == "all")
+        DeviceDescriptor.GPUDevice(0)  # A failed self-test must end the run, and not deselect its tests.
 
 
 def pytest_make_parametrize_id(config, val):

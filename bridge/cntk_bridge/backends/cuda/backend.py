@@ -28,20 +28,21 @@ from cntk_bridge.compiler import target
 from cntk_bridge.compiler.ir.kernel import Schedule
 
 _BRANCHES = 4
+# An arena that moves costs every graph that uses it.
+_SPARE_BYTES = 256 << 20
+_CAPABILITY_ATTRIBUTES = 75, 76  # the major and the minor number
 
 
 def compute_capability(device_id: int) -> int:
     """Such as 90."""
-    runtime = cupy.cuda.runtime
-    kinds = runtime.cudaDevAttrComputeCapabilityMajor, runtime.cudaDevAttrComputeCapabilityMinor
-    major, minor = (runtime.deviceGetAttribute(kind, device_id) for kind in kinds)
+    major, minor = (cupy.cuda.runtime.deviceGetAttribute(x, device_id) for x in _CAPABILITY_ATTRIBUTES)
     return int(10 * major + minor)
 
 
 class CudaBackend(Backend):
     def __init__(self, device_id: int) -> None:
         super().__init__()
-        self.arenas = ArenaPool(self._arena)
+        self.arenas = ArenaPool(self._arena, _SPARE_BYTES)
         self.device_id = device_id
         self.stream = cupy.cuda.Stream.null
         self.captures = os.environ.get("CNTK_BRIDGE_CUDA_GRAPHS", "").strip() != "0"

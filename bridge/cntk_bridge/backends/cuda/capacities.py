@@ -17,7 +17,7 @@ Key = tuple[int, ...]
 # The ratios of capacity to count that are fine, and that are put up with between two captures.
 _SNUG, _LOOSE = 1.2, 2.0
 # A capture that only makes a step faster comes at most once in so many steps.
-_PATIENCE = 250
+_PATIENCE = 500
 _HEADROOM = 1.25
 _FEWEST_TIME_STEPS = 256
 

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from cntk_bridge.backends.cuda.backend import CudaBackend
 
 runtime = cupy.cuda.runtime
-# Up to this size, the memory for a step's inputs has room to grow into: moving it costs every graph.
-_ROOMY_BYTES = 16 << 20
+# The most room that the memory for a step's inputs gets to grow into: moving it costs every graph.
+_SPARE_BYTES = 16 << 20
 
 
 class CudaProgram(CompiledProgram):
@@ -125,7 +125,7 @@ class CudaExecutable(Executable[_Binding]):
         _, size = self._input_layout(capacities)
         if self._inputs is not None and size <= self._inputs.size:
             return False
-        spare = 0 if self._inputs is None else min(size, _ROOMY_BYTES)
+        spare = 0 if self._inputs is None else min(3 * size, _SPARE_BYTES)
         self._arenas.unbind(self._token)
         self._inputs = None
         self._inputs = device_bytes(size + spare, self._arenas.free_idle)

@@ -5,11 +5,7 @@ from __future__ import annotations
 import ctypes
 
 from cntk_bridge.backends.cuda import libraries
-from cntk_bridge.backends.cuda.grouping import launches, module_source, unnested
-from cntk_bridge.backends.cuda.launch import Launch
 from cntk_bridge.jit.cache import cached, digest
-
-__all__ = ["Launch", "architecture", "compile_module", "launches", "module_source", "unnested", "version"]
 
 
 def version() -> str:
