@@ -12,14 +12,14 @@ from tools.bench import readings, steps
 from tools.bench.contenders import Contender, ours_in_csharp, ours_in_python, started
 from tools.bench.results import Outcome, Results, Row
 from tools.bench.tables import markdown
-from tools.bench.text_to_vectors import SPEECHES
 from tools.bench.workers.job import Job
 from tools.bench.workload import Sizes
 from tools.bench.workloads import MAIN, all_workloads, glove, sequences
+from tools.bench.workloads.glove import SPEECHES
 from tools.workspace import ROOT
 
 WORKLOADS = all_workloads()
-SMALL_GLOVE = glove.glove("glove", None, 150, 300, 300)
+SMALL_GLOVE = glove.as_written("glove", None, 150, 300, 300)
 DOUBLE_LSTM = next(
     workload
     for seed in range(99)

@@ -22,9 +22,10 @@ from tools.bench.results import Results, Row
 from tools.bench.series import all_series
 from tools.bench.serving import serving
 from tools.bench.tables import markdown
-from tools.bench.text_to_vectors import SPEECHES, text_to_vectors
+from tools.bench.text_to_vectors import text_to_vectors
 from tools.bench.workload import EVALUATORS, FULL_SIZE
-from tools.bench.workloads import MAIN, all_workloads
+from tools.bench.workloads import MAIN, all_workloads, glove
+from tools.bench.workloads.glove import SPEECHES
 
 TABLE = [*all_workloads(None, MAIN), "start-up", *all_readings(None, SPEECHES)]
 # More rows for the same table. A family runs when it is named, or when a pattern fits its rows.
@@ -127,16 +128,19 @@ def chosen_contenders(options: argparse.Namespace) -> tuple[list[Contender], lis
 def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, Row]]:
     """Yield the main table's rows as they finish. The extras print theirs."""
     workloads, readings = all_workloads(options.seed), all_readings(options.seed, options.corpus)
+    workloads["glove-large"] = glove.large(options.seed, options.corpus)
     series = all_series(options.seed)
     device, (contenders, readers) = options.device, chosen_contenders(options)
     method = steps.Method(ours_in_python(), device, options.seconds, options.limit)
     reading_method = replace(method, reference=ours_in_python("reading"))
     for name in options.names:
         if name == "start-up":
-            for workload in ("glove", "resnet20"):
+            for workload in ("glove-as-written", "resnet20"):
                 yield from steps.start_up(workloads[workload], contenders, device)
         elif name == "memory":
-            steps.memory(report, workloads["glove"], ours_in_csharp(), device, options.count or 100_000)
+            steps.memory(
+                report, workloads["glove-as-written"], ours_in_csharp(), device, options.count or 100_000
+            )
         elif name in soak.COUNTS:
             ours = [each for each in contenders if each.is_ours]
             soak.soak(report, name, ours, device, options.seed, options.count)

@@ -12,13 +12,12 @@ import psutil
 from tools.bench.contenders import Contender, WorkerError, ours_in_csharp
 from tools.bench.report import Report
 from tools.bench.workers.stanford import counting_script
+from tools.bench.workloads.glove import MIN_COUNT, WINDOW
 from tools.workspace import ROOT
 
 SAMPLE = ROOT / "samples" / "glove"
-SPEECHES = SAMPLE / "state-of-the-union.txt.gz"
 
 # The samples' defaults. Stanford's programs split at white space only, so the corpus should be clean words.
-MIN_COUNT, WINDOW = 5, 15
 TRAINING = (
     "-input-file shuffled.bin -vocab-file vocabulary.txt -save-file vectors "
     "-vector-size 50 -x-max 10 -iter 15 -binary 0 -verbose 0"

@@ -63,7 +63,7 @@ class Workload:
     # The same result for the array libraries, from their layers and a batch. They sit out if there is none.
     formula: Callable[[Any, Sequence[Any]], Any] | None
     task: str = "train"  # one of TASKS
-    learner: str = "sgd"  # or momentum, adam
+    learner: str = "sgd"  # or momentum, adagrad, adam
     # What the model has, which decides the peers' variants: lookups (by OneHotOp), embedding (of tokens),
     # images, statistics, recurrence.
     traits: frozenset[str] = frozenset()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 MOMENTUM = 0.9
+ADAGRAD_EPSILON = 1e-16
 ADAM_MOMENTA = 0.9, 0.999
 
 

@@ -69,6 +69,8 @@ class Ours(Replayer):
         if self.job.learner == "adam":
             momentum, variance_momentum = map(TrainingParameterScheduleDouble, ADAM_MOMENTA)
             learner = CNTKLib.AdamLearner(model.Parameters(), rate, momentum, True, variance_momentum)
+        elif self.job.learner == "adagrad":
+            learner = CNTKLib.AdaGradLearner(model.Parameters(), rate, False)
         elif self.job.learner == "momentum":
             momentum = TrainingParameterScheduleDouble(MOMENTUM)
             learner = CNTKLib.MomentumSGDLearner(model.Parameters(), rate, momentum, False)

@@ -92,6 +92,8 @@ class RealCntk(Replayer):
         if self.job.learner == "adam":
             momentum, variance_momentum = map(cntk.momentum_schedule, ADAM_MOMENTA)
             learner = cntk.adam(model.parameters, rate, momentum, True, variance_momentum)
+        elif self.job.learner == "adagrad":
+            learner = cntk.adagrad(model.parameters, rate, False)
         elif self.job.learner == "momentum":
             learner = cntk.momentum_sgd(model.parameters, rate, cntk.momentum_schedule(MOMENTUM), False)
         else:

@@ -10,7 +10,7 @@ from jax import Array
 from jax import numpy as jnp
 
 from tools.bench.workers.jax_layers import JaxLayers, arranged, starting_statistics
-from tools.bench.workers.job import ADAM_MOMENTA, Job, checksum, finished, serve
+from tools.bench.workers.job import ADAGRAD_EPSILON, ADAM_MOMENTA, Job, checksum, finished, serve
 from tools.bench.workloads import all_workloads
 
 
@@ -24,6 +24,12 @@ def adam(weights: dict, gradients: dict, moments: tuple, rate: float) -> tuple[d
     return weights, (count, means, squares)
 
 
+def adagrad(weights: dict, gradients: dict, squares: dict, rate: float) -> tuple[dict, dict]:
+    squares = jax.tree.map(lambda square, g: square + g * g, squares, gradients)
+    steps = jax.tree.map(lambda g, square: g * jax.lax.rsqrt(square + ADAGRAD_EPSILON), gradients, squares)
+    return jax.tree.map(lambda w, step: w - rate * step, weights, steps), squares
+
+
 def train(job: Job, formula: Callable, batches: list, weights: dict, statistics: dict) -> None:
     @partial(jax.jit, donate_argnums=0)
     def update(state: tuple, batch: tuple) -> tuple[tuple, Array]:
@@ -34,14 +40,17 @@ def train(job: Job, formula: Callable, batches: list, weights: dict, statistics:
             return formula(net, batch), net.statistics
 
         loss, pull_back, statistics = jax.vjp(forward, weights, has_aux=True)
-        if job.learner == "adam":
-            weights, moments = adam(weights, *pull_back(job.dtype(1)), moments, job.rate)
+        if rule := {"adam": adam, "adagrad": adagrad}.get(job.learner):
+            weights, moments = rule(weights, *pull_back(job.dtype(1)), moments, job.rate)
         else:  # With the rate inside the gradient, XLA can scatter straight into the tables.
             weights = jax.tree.map(jnp.add, weights, *pull_back(job.dtype(-job.rate)))
         return (weights, statistics, moments), loss
 
     zeros = partial(jax.tree.map, jnp.zeros_like, weights)
-    state = weights, statistics, (jnp.zeros((), job.dtype), zeros(), zeros()) if job.learner == "adam" else ()
+    if job.learner == "adam":
+        state = weights, statistics, (jnp.zeros((), job.dtype), zeros(), zeros())
+    else:
+        state = weights, statistics, zeros() if job.learner == "adagrad" else ()
 
     def step(batch: tuple) -> Array:
         nonlocal state

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tools.bench.workers.job import ADAM_MOMENTA, MOMENTUM, Job, checksum, finished, serve
+from tools.bench.workers.job import ADAGRAD_EPSILON, ADAM_MOMENTA, MOMENTUM, Job, checksum, finished, serve
 from tools.bench.workers.torch_layers import Model
 from tools.bench.workloads import all_workloads
 
@@ -18,6 +18,11 @@ def make_optimizer(job: Job, model: Model, options: Sequence[str]) -> torch.opti
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if job.learner == "adam":
         return torch.optim.Adam(parameters, job.rate, ADAM_MOMENTA, fused=True, capturable="graph" in options)
+    if job.learner == "adagrad":  # CNTK adds its epsilon under the root. The fused kernel is for the CPU.
+        fused = "sparse" not in options and not parameters[0].is_cuda
+        return torch.optim.Adagrad(
+            parameters, job.rate, initial_accumulator_value=ADAGRAD_EPSILON, eps=0, fused=fused
+        )
     momentum = MOMENTUM if job.learner == "momentum" else 0
     return torch.optim.SGD(parameters, job.rate, momentum, fused="sparse" not in options)
 
