@@ -8,18 +8,20 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from tools.bench import readings, steps
+from tools.bench import changes, readings, steps
 from tools.bench.contenders import Contender, ours_in_csharp, ours_in_python, started
 from tools.bench.results import Outcome, Results, Row
+from tools.bench.series import all_series
 from tools.bench.tables import markdown
-from tools.bench.workers.job import Job
+from tools.bench.workers.job import Job, checksum
 from tools.bench.workload import Sizes
-from tools.bench.workloads import MAIN, all_workloads, glove, sequences
+from tools.bench.workloads import MAIN, all_workloads, changing, glove, sequences
 from tools.bench.workloads.glove import SPEECHES
 from tools.workspace import ROOT
 
 WORKLOADS = all_workloads()
 SMALL_GLOVE = glove.as_written("glove", None, 150, 300, 300)
+REAL_GLOVE = glove.on_text("glove-on-text", None, SPEECHES, 8, 500)
 DOUBLE_LSTM = next(
     workload
     for seed in range(99)
@@ -38,7 +40,7 @@ def in_both_languages(workload, folder):
 
 @pytest.mark.parametrize(
     "workload",
-    [SMALL_GLOVE, DOUBLE_LSTM, *(WORKLOADS[name] for name in ("collaborative-filtering", "cnn"))],
+    [SMALL_GLOVE, REAL_GLOVE, DOUBLE_LSTM, *(WORKLOADS[name] for name in ("collaborative-filtering", "cnn"))],
     ids=lambda workload: workload.name,
 )
 def test_both_languages_train_alike(workload):
@@ -127,7 +129,7 @@ def test_only_a_peer_whose_losses_agree_is_timed():
         pretender("dense", 2.0, 0.005, "right"),
         pretender("sparse", 2.00001, 0.003, "right"),
     ]
-    row = steps.step_times(SMALL_GLOVE, contenders, steps.Method(contenders[0], "cpu", 1, 600))
+    row = steps.step_times(SMALL_GLOVE, contenders, steps.Method(contenders[0], "cpu", 1, 600, warm_up=0))
     assert row.times() == pytest.approx({"Ours": 0.001, "right": 0.003})
     assert [name for name, outcome in row.outcomes.items() if outcome.failed] == ["wrong", "broken"]
     text = markdown(Results("A machine.", None, {"glove": row}))
@@ -172,3 +174,81 @@ def test_a_later_run_is_merged_shown_and_drawn(tmp_path):
     other = subprocess.run([*command[:3], "mlp", "--results", path], cwd=ROOT, capture_output=True, text=True)
     assert "is from another set-up" in other.stderr
     assert path.read_text() == before
+
+
+def test_changing_sizes_are_all_different_and_end_with_the_largest():
+    first, again, second = (changing.distinct(Sizes("", seed), 90, 5, 14, 2) for seed in (1, 1, 2))
+    assert first == again != second
+    assert len({*map(tuple, first)}) == 90
+    assert (np.min(first), np.max(first), first[-1]) == (5, 14, [14, 14])
+    with steps.job_folder(WORKLOADS["new-size-attention"]) as (_, graph):
+        longest = (graph.data["tokens"] >= 0).sum(-1).max(-1)
+    assert len({*longest}) == len(longest) == changing.WARM_UP + changing.NEW_SIZES
+
+
+def test_both_languages_feed_each_image_at_its_own_size():
+    def pooled(net, x):
+        return net.average(net.max_pool(x), None, 3)
+
+    workload = changing.on_images("images", "", Sizes("", None), pooled, 3, 4, 9)
+    with steps.job_folder(workload) as (folder, _):
+        results = in_both_languages(workload, folder)
+        (image,) = Job(folder).array_batches(int)[1][0]
+    height, width = image.shape[1] // 2, image.shape[2] // 2
+    windows = image[:, : 2 * height, : 2 * width].reshape(3, height, 2, width, 2)
+    assert results[1] == pytest.approx(checksum(windows.max((2, 4)).mean((1, 2))), rel=1e-5)
+
+
+@pytest.mark.parametrize("task", ["clone", "reload", "rebuild"])
+def test_a_function_made_anew_scores_each_batch_as_the_model_does(task):
+    with steps.job_folder(workload := WORKLOADS[f"{task}-mlp"]) as (folder, _):
+        results, job = in_both_languages(workload, folder), Job(folder)
+        weights, (images,) = job.weights(), job.array_batches(int)[1]
+    net = SimpleNamespace(
+        sigmoid=lambda x: 1 / (1 + np.exp(-x)),
+        dense=lambda name, x, *_: x @ weights[f"{name}_weights"] + weights[f"{name}_bias"],
+    )
+    assert results[1] == pytest.approx(checksum(workload.formula(net, [images])), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["new-graph-width", "new-graph-topology"])
+def test_both_languages_run_a_series_of_graphs_alike(name):
+    series = all_series(1)[name]
+    with steps.job_folder(series) as (folder, _):
+        with series.steps(folder, range(2)):
+            first, second, again = in_both_languages(SMALL_GLOVE, folder)
+        assert [path.name for path in folder.iterdir()] == ["job.json"]
+    assert first == again != second
+
+
+def test_a_new_size_is_timed_once_from_an_empty_cache_and_then_repeated():
+    def compiler(name, wrong_step=-1):
+        script = f"""
+import os, sys
+cache = os.environ["CNTK_BRIDGE_CACHE"]
+for line in sys.stdin:
+    step = int(line.split()[0])
+    seconds = 0.002 if str(step) in os.listdir(cache) else 0.01 if step else 99
+    print("done", seconds, 1 + (step == {wrong_step}))
+    open(os.path.join(cache, str(step)), "w").close()
+"""
+        return Contender(name, [sys.executable, "-u", "-c", script])
+
+    contenders = [compiler("Ours"), compiler("CNTK"), compiler("OpenVINO", 20), compiler("JAX")]
+    method = steps.Method(contenders[0], "cpu", 1, 600)
+    rows = dict(changes.new_sizes(WORKLOADS["new-size-text-cnn"], contenders, method))
+    text = markdown(Results("A machine.", None, rows))
+    assert "| new-size-text-cnn | 10.0 | 10.0 | failed | 1.00 | 1.00 |" in text
+    assert "| same-size-text-cnn | 2.00 | 2.00 |  | 1.00 | 1.00 |" in text
+    assert "| new-size-text-cnn / same-size-text-cnn, time | 5.00 | 5.00 |  |" in text
+
+
+def test_the_full_size_rows_are_summed_up_against_each_ones_best_peer():
+    def row(ours, *peers):
+        times = {"Ours": ours, **{f"peer {number}": each for number, each in enumerate(peers)}}
+        return Row("", {name: Outcome(name, [seconds]) for name, seconds in times.items()})
+
+    rows = {"full-a-1": row(1, 8, 9), "full-b-1": row(2, 5, 1), "full-a-train": row(1, 2), "mlp": row(9, 1)}
+    text = markdown(Results("A machine.", None, rows))
+    assert "| one sample | 2 | 2.00 | 0.50, full-b-1 |\n| training | 1 | 2.00 | 2.00, full-a-train |" in text
+    assert "| all | 3 | 2.00 | 0.50, full-b-1 |" in text

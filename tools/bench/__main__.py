@@ -23,6 +23,7 @@ from tools.bench.series import all_series
 from tools.bench.serving import serving
 from tools.bench.tables import markdown
 from tools.bench.text_to_vectors import text_to_vectors
+from tools.bench.vector_files import vector_files
 from tools.bench.workload import EVALUATORS, FULL_SIZE
 from tools.bench.workloads import MAIN, all_workloads, glove
 from tools.bench.workloads.glove import SPEECHES
@@ -36,7 +37,7 @@ FAMILIES = {
 ROWS = [*TABLE, *(name for rows in FAMILIES.values() for name in rows)]
 # Some of these take minutes, so they run only when named. All but the first print tables of their own.
 EXTRAS = ["ctf-scaling", "boundary", "memory", "text-to-vectors", "session", "subdivisions", "workers"]
-EXTRAS += ["serving", *soak.COUNTS]
+EXTRAS += ["serving", "vector-files", *soak.COUNTS]
 PACKAGES = ("cupy", "jaxlib", "llvmlite", "numpy", "onnxruntime", "openvino", "torch")
 
 
@@ -144,6 +145,8 @@ def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, 
         elif name in soak.COUNTS:
             ours = [each for each in contenders if each.is_ours]
             soak.soak(report, name, ours, device, options.seed, options.count)
+        elif name == "vector-files":
+            vector_files(report)
         elif name == "serving":
             serving(report, device, options.seed, options.count)
         elif name.startswith(FULL_SIZE):
