@@ -15,45 +15,21 @@ from numpy.typing import DTypeLike, NDArray
 
 from cntk_bridge.backends.arenas import ArenaPool
 from cntk_bridge.backends.base import Array, Backend
-from cntk_bridge.backends.cpu import blas, indexing, matmul, threadpool, winograd
-from cntk_bridge.backends.cpu.codegen import generate_kernel, kernel_cost
-from cntk_bridge.backends.cpu.pausing import no_code
-from cntk_bridge.backends.cpu.portable import generate_portable
+from cntk_bridge.backends.cpu import blas, threadpool
+from cntk_bridge.backends.cpu.linking import Linker
 from cntk_bridge.backends.cpu.prepacking import Prepacked
-from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Native
-from cntk_bridge.backends.cpu.task_tables import Entry, TaskTables, divide
+from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
+from cntk_bridge.backends.cpu.task_tables import TaskTables, divide
 from cntk_bridge.backends.executable import CompiledProgram, Executable
-from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler import debug, target
 from cntk_bridge.compiler.ir import routines
 from cntk_bridge.compiler.ir.extents import Count, Counts
-from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Schedule
-from cntk_bridge.compiler.schedule.families import instances
+from cntk_bridge.compiler.ir.kernel import Buffer, Call, Schedule
 from cntk_bridge.compiler.schedule.memory import capacity
-from cntk_bridge.jit import address_space, loader
-from cntk_bridge.jit.llvm import LlvmFunction
+from cntk_bridge.jit import address_space
 
-ROUTINES: dict[type[routines.Routine], Callable[[Call], Native]] = {
-    routines.Matmul: matmul.matmul,
-    routines.AddMatmul: matmul.matmul,
-    routines.WinogradWeights: winograd.transform_weights,
-    routines.WinogradConvolution: winograd.convolve,
-    routines.WinogradGradient: winograd.weight_gradient,
-    routines.WinogradGradientSum: winograd.sum_weight_gradient,
-    routines.Unique: indexing.unique,
-    routines.OccursOnce: indexing.occurs_once,
-    routines.CountingSort: indexing.counting_sort,
-    **dict.fromkeys(PORTABLE, generate_portable),
-    routines.HostCall: no_code,
-    routines.Scan: indexing.next_time_step,
-}
 # An arena up to this size is given room to spare, since binding it takes longer than a run.
 _SMALL_ARENA = 4 << 20
-
-
-def generate(step: Kernel | Call) -> LlvmFunction:
-    """A step's LLVM code."""
-    return generate_kernel(step) if isinstance(step, Kernel) else ROUTINES[type(step.routine)](step).function
 
 
 class CpuBackend(Backend):
@@ -79,31 +55,12 @@ class CpuBackend(Backend):
 class CpuProgram(CompiledProgram):
     def __init__(self, schedule: Schedule) -> None:
         super().__init__(schedule)
-        sources: dict[Kernel | Call, tuple[loader.Source, Cost]] = {}
-        calls: dict[Hashable, tuple[loader.Source, Cost]] = {}
-        kernels = instances(x for x in schedule.all_steps if isinstance(x, Kernel))
-        # The sizes that a kernel for several is called with.
-        self.tables = {x.table: np.array(x.sizes, np.int64) for x in kernels.values() if x.table}
-        for step in schedule.all_steps:
-            if isinstance(step, Kernel):
-                source = loader.described(
-                    kernels[step].description, partial(generate_kernel, kernels[step].kernel)
-                )
-                sources[step] = source, kernel_cost(step)
-                continue
-            if (description := step.describe()) not in calls:
-                native = ROUTINES[type(step.routine)](step)
-                calls[description] = loader.written(native.function), native.cost
-            sources[step] = calls[description]
-        code = loader.load_all([source for source, _ in sources.values()], threadpool.thread_count())
-        self.code = {
-            step: Entry(x, kernels[step].buffers if isinstance(step, Kernel) else step.buffers)
-            for step, x in zip(sources, code, strict=True)
-        }
-        costs = {step: cost for step, (_, cost) in sources.items()}
-        self.division = lru_cache(maxsize=64)(partial(divide, schedule, costs))
-        self.multiplies = any(isinstance(x, Call) and isinstance(x.routine, routines.Gemm) for x in sources)
-        debug.show("code", lambda: "\n".join(["LLVM", *(source.text() for source, _ in sources.values())]))
+        linker = Linker(schedule)
+        self.code = linker.link()
+        self.tables = linker.tables
+        self.division = lru_cache(maxsize=64)(partial(divide, schedule, linker.costs))
+        self.multiplies = any(isinstance(x, Call) and isinstance(x.routine, routines.Gemm) for x in self.code)
+        debug.show("code", lambda: "\n".join(["LLVM", *(source.text() for source in linker.sources)]))
 
     def instantiate(self, arenas: ArenaPool, resident: dict[Buffer, Array]) -> CpuExecutable:
         return CpuExecutable(self, arenas, resident)

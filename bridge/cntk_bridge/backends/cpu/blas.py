@@ -45,6 +45,12 @@ def _load() -> ctypes.CDLL:
     return library
 
 
+def load() -> None:
+    """Call before loading any code that multiplies."""
+    with _loading:
+        _load()
+
+
 def require_buffers(threads: int) -> None:
     """Raise MemoryError unless this many threads can multiply at once."""
     address_space.require(threads * _BUFFER_BYTES, "Multiplying matrices")
@@ -56,7 +62,5 @@ def _symbol(name: str, dtype: DType) -> str:
 
 def call(f: LlvmFunction, name: str, dtype: DType, *arguments: Val | int) -> None:
     """Generate a call of gemm or gemv on row-major matrices."""
-    with _loading:
-        _load()
     numbers = (f.const(x, INT32) if isinstance(x, int) else x for x in (_ROW_MAJOR, *arguments))
     f.call(_symbol(name, dtype), [x.to(INT32) if x.dtype == INT64 else x for x in numbers])

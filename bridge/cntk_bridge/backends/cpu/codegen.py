@@ -6,10 +6,12 @@ for the next is still in cache.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 from math import prod
+from typing import NamedTuple
 
 from cntk_bridge.backends.cpu.loop_nests import Cut, LoopNests, cover, halves
 from cntk_bridge.backends.cpu.microkernel import Microkernel
@@ -19,10 +21,10 @@ from cntk_bridge.compiler.ir import expr as e
 from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT32
 from cntk_bridge.compiler.ir.expr import Expr
 from cntk_bridge.compiler.ir.extents import ceil_div, resolve
-from cntk_bridge.compiler.ir.kernel import IDENTITY, RUN_TERMS, Kernel, Loop, Range, Reduction, Store
+from cntk_bridge.compiler.ir.kernel import IDENTITY, RUN_TERMS, Buffer, Kernel, Loop, Range, Reduction, Store
 from cntk_bridge.compiler.ir.opcodes import FUNCTIONS, Opcode
 from cntk_bridge.compiler.ir.symbolic import nominal
-from cntk_bridge.jit.llvm import Cell, Memory, Val
+from cntk_bridge.jit.llvm import Cell, Memory, Number, Val
 from cntk_bridge.jit.loader import accumulators, vector_bytes
 
 _TILE_ROWS = 256
@@ -40,7 +42,21 @@ _FREE_ROWS, _FREE_VECTORS = 6, 4
 
 
 def generate_kernel(kernel: Kernel) -> Task:
-    return _LlvmKernelWriter(kernel).f
+    writer = _LlvmKernelWriter(kernel, kernel.buffers)
+    f = writer.f
+    unit, rows, starts = tiling(kernel)
+    first, writer.last = f.share(writer.value(kernel.row.end), unit)
+    with f.loop(first, writer.last, rows) as begin:
+        writer.write_tile(begin, (begin + rows).min(writer.last), starts)
+    return f
+
+
+def generate_tile(kernel: Kernel, buffers: Sequence[Buffer], starts: Mapping[Buffer, Expr]) -> Task:
+    """Code for one tile. It is given the tile's first row and its end in place of a task and their number."""
+    writer = _LlvmKernelWriter(kernel, buffers)
+    writer.last = writer.f.tasks
+    writer.write_tile(writer.f.task, writer.last, {x: writer.value(at) for x, at in starts.items()})
+    return writer.f
 
 
 def kernel_cost(kernel: Kernel) -> Cost:
@@ -95,29 +111,37 @@ def _shifted(store: Store, var: Expr, distance: int, add: bool) -> Store:
     return Store(store.buffer, moved(store.index), moved(store.value), add=add)
 
 
+class Tiling(NamedTuple):
+    """How a kernel's rows are taken."""
+
+    unit: int  # each task begins at a multiple of this
+    rows: int  # of one tile
+    starts: dict[Buffer, int]  # where each private buffer lies in the scratch memory, in words
+
+
+def tiling(kernel: Kernel) -> Tiling:
+    blocked = any(_sharing_axis(loop, kernel) is kernel.row for loop in kernel.loops)
+    # Tasks take whole microkernel blocks, or whole SIMD vectors where those run across rows.
+    short_rows = all(loop.work < 16 for loop in kernel.loops)
+    unit = _BLOCK_ROWS if blocked else 16 if short_rows else 1
+    row_bytes = [width * x.dtype.itemsize for x, width in kernel.private.items()]
+    rows = min(_TILE_ROWS, (_MATMUL_TILE_BYTES if blocked else _TILE_BYTES) // max(sum(row_bytes), 1))
+    rows -= rows % (16 if rows > 16 else unit if rows > unit else 1)
+    starts = accumulate((ceil_div(rows * n, 64) * 16 for n in row_bytes), initial=0)
+    return Tiling(unit, rows, dict(zip(kernel.private, starts, strict=False)))
+
+
 class _LlvmKernelWriter(LoopNests):
-    def __init__(self, kernel: Kernel) -> None:
-        super().__init__(kernel)
-        f = self.f
-        blocked = any(_sharing_axis(loop, kernel) is kernel.row for loop in kernel.loops)
-        # Tasks take whole microkernel blocks, or whole SIMD vectors where those run across rows.
-        short_rows = all(loop.work < 16 for loop in kernel.loops)
-        unit = _BLOCK_ROWS if blocked else 16 if short_rows else 1
-        row_bytes = sum(width * x.dtype.itemsize for x, width in kernel.private.items())
-        tile = min(_TILE_ROWS, (_MATMUL_TILE_BYTES if blocked else _TILE_BYTES) // max(row_bytes, 1))
-        tile -= tile % (16 if tile > 16 else unit if tile > unit else 1)
-        first, self.last = f.share(self.value(kernel.row.end), unit)
-        with f.loop(first, self.last, tile) as begin:
-            self.tile = begin, (begin + tile).min(self.last)
-            used = 0
-            for buffer, width in kernel.private.items():
-                start = Memory(f.scratch, INT32).at(used // 4)
-                step = self.value(kernel.widths[buffer]) if kernel.widths else width
-                self.memory[buffer] = Memory(start, buffer.dtype).offset(begin * step * -1)
-                used += ceil_div(tile * width * buffer.dtype.itemsize, 64) * 64
-            for loop in kernel.loops:
-                with self.scope({}):
-                    self._print(loop)
+    def write_tile(self, begin: Val, end: Val, starts: Mapping[Buffer, Number]) -> None:
+        kernel = self.kernel
+        self.tile = begin, end
+        for buffer, width in kernel.private.items():
+            start = Memory(self.f.scratch, INT32).at(starts[buffer])
+            step = self.value(kernel.widths[buffer]) if kernel.widths else width
+            self.memory[buffer] = Memory(start, buffer.dtype).offset(begin * step * -1)
+        for loop in kernel.loops:
+            with self.scope({}):
+                self._print(loop)
 
     def _print(self, loop: Loop) -> None:
         self.roots = list(loop.roots())
@@ -168,10 +192,8 @@ class _LlvmKernelWriter(LoopNests):
         totals = dict[int, Cell]()
         last = reduction.ranges[-1]
         lanes = self.lanes * (4 if not last.fixed or last.end.attr >= 8 * self.lanes else 1)
-        if last.var.symbolic:
-            lanes = self.lanes
         left = [size for _, size in halves(last.end.attr % lanes)] if last.fixed else [1]
-        left = [] if last.var.symbolic else left
+        left = [self.lanes] if last.var.symbolic else left
         has_whole_vectors = not last.fixed or last.end.attr >= lanes
         for size in [lanes, *left] if has_whole_vectors else left:
             totals[size] = self.f.cell(self.f.const(IDENTITY[reduction.reducer], dtype, size))
@@ -196,13 +218,9 @@ class _LlvmKernelWriter(LoopNests):
         dtype = store.value.dtype
         identity = IDENTITY[reduction.reducer]
         with self._nest(ranges[:-1]):
-            for first, width in self._vectors(
-                across, (_FREE_VECTORS if across.var.symbolic else accumulators()) * self.lanes
-            ):
-                totals = {
-                    (first + offset, size): self.f.cell(self.f.const(identity, dtype, size))
-                    for offset, size in cover(width, self.lanes, across.var.extent)
-                }
+            most = (_FREE_VECTORS if across.var.symbolic else accumulators()) * self.lanes
+            for first, width, vectors, _ in self._strips(across, most, 1 << 30, may_overlap=True):
+                totals = {piece: self.f.cell(self.f.const(identity, dtype, piece[1])) for piece in vectors}
                 with (
                     in_runs(self.f, totals.values(), run, reduction.needs_runs(dtype, run=run)) as count,
                     self._nest(reduction.ranges, (first, width)),
@@ -258,10 +276,7 @@ class _LlvmKernelWriter(LoopNests):
             with self._nest(ranges[:-1]):
                 self._across(across, width, lambda: self._store(store, self.f.const(0, store.buffer.dtype)))
         with self._nest(outer + [span for span in ranges[:-1] if span.var is not down.var]):
-            for first, lanes in self._vectors(across, width):
-                found = cover(lanes, self.lanes, across.var.extent, self.lanes)
-                pieces = [(first + offset, size) for offset, size in found]
-                repeated = sum(size for _, size in found) - lanes
+            for _, _, pieces, repeated in self._strips(across, width, self.lanes, may_overlap=not outer):
                 for top, rows in self._pieces(down, height, whole=down is self.kernel.row):
                     with self.scope({down.var: top}):
                         stores = [_shifted(store, down.var, i, bool(outer)) for i in range(rows)]

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import reduce
 from itertools import accumulate
 from math import inf
+from typing import NamedTuple
 
 from cntk_bridge.backends.cpu.task import Task
 from cntk_bridge.backends.emitter import Emitter
@@ -25,6 +26,15 @@ _CACHE_LINE = 64
 _FREE_ROW_BYTES = 256  # what is asked for of a row of symbolic length
 
 Cut = Callable[[int], list[tuple[int, int]]]  # from a width to offsets and sizes
+
+
+class Strip(NamedTuple):
+    """Neighbouring results that are reduced together."""
+
+    first: Val
+    width: int
+    vectors: list[tuple[Val, int]]  # each one's start and lanes
+    repeated: int  # the lanes of the last that are those of the one before, if they are added to memory
 
 
 def halves(width: int, most: int = 1 << 30) -> list[tuple[int, int]]:
@@ -64,10 +74,10 @@ class LoopNests(Emitter[Val]):
     lanes: int  # of a whole vector in the present loop
     roots: list[Expr]  # what the innermost loop will need
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, buffers: Sequence[Buffer]) -> None:
         super().__init__()
         self.kernel = kernel
-        self.f = Task(kernel.buffers)
+        self.f = Task(buffers)
         self.memory = dict(self.f.memory)
         # The variable that runs across the lanes of a vector: itself, its first value, the lane count.
         self.vector: tuple[Expr, Val, int] | None = None
@@ -141,6 +151,29 @@ class LoopNests(Emitter[Val]):
             self.inside = self.f.vector(range(self.lanes), INT32) < (end - position).to(INT32)
             yield position, self.lanes
             self.inside = None
+
+    def _strips(self, span: Range, width: int, most: int, may_overlap: bool) -> Iterator[Strip]:
+        """The vectors, of at most so many lanes, that cover each piece of a range."""
+        if not (span.var.symbolic and may_overlap):
+            for first, n in self._vectors(span, width):
+                found = cover(n, self.lanes, span.var.extent, most)
+                vectors = [(first + offset, size) for offset, size in found]
+                yield Strip(first, n, vectors, sum(size for _, size in found) - n)
+            return
+        # Each number of vectors has its own code. The last vector reaches back, so only a lone one is masked.
+        self.hoist(self.roots)
+        end, lanes = self.value(span.end), self.lanes
+        with self.f.loop(0, end, width) as first:
+            left = (end - first).min(width)
+            for n in range(lanes, width + 1, lanes):
+                with self.f.when((left > n - lanes) & (left <= n)):
+                    starts = [first + offset for offset in range(0, n, lanes)]
+                    if n == lanes:
+                        self.inside = self.f.vector(range(lanes), INT32) < left.to(INT32)
+                    else:
+                        starts[-1] = starts[-1].min(end - lanes)
+                    yield Strip(first, n, [(start, lanes) for start in starts], 0)
+                    self.inside = None
 
     def _mask(self, guard: Expr | None, lanes: int) -> Val | None:
         """Where an access of so many lanes may touch memory."""

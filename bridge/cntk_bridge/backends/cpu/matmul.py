@@ -7,14 +7,16 @@ part of its time, so those matmuls are generated code, which copies one operand 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
+from cntk_bridge.backends.cpu import blas
 from cntk_bridge.backends.cpu.blas_gemm import LONG_RUN, BlasGemm, Matrix, run_length
-from cntk_bridge.backends.cpu.microkernel import Strip, VectorTiling, multiply, write
-from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native, Task
-from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT64
-from cntk_bridge.compiler.ir.extents import Count, factor, is_constant, resolve
-from cntk_bridge.compiler.ir.kernel import Call
+from cntk_bridge.backends.cpu.microkernel import AnyWidthTiling, Strip, multiply, tiling_class, write
+from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Reusable, Task
+from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT64, DType
+from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Free, factor, is_constant, resolve
+from cntk_bridge.compiler.ir.kernel import Buffer, Call
 from cntk_bridge.compiler.ir.routines import Gemm
 from cntk_bridge.jit.llvm import Memory, Number, Val
 from cntk_bridge.jit.loader import vector_bytes
@@ -42,23 +44,69 @@ class _Operands(NamedTuple):
     scale: Val | None
 
 
-def matmul(call: Call[Gemm]) -> Native:
+class _Form(NamedTuple):
+    """All that a matmul's code depends on. The constant factors of its lengths are arguments."""
+
+    dtype: DType
+    transpose_a: bool
+    transpose_b: bool
+    operands: int
+    results: int
+    counts: tuple[Count, ...]
+    lengths: tuple[Extent, ...]  # of rows, columns and terms, with 1 for each constant factor
+    vectors: int  # the class of its width, or 0 if it is always left to BLAS
+    long: bool  # whether it may have more terms than BLAS is given at a time
+
+
+def matmul(call: Call[Gemm]) -> tuple[Reusable, Cost]:
     """Each task takes a band of the result, cut across its longer side.
 
     With a second result, each of the two has the product over half the rows of b, and half the tasks.
     With a third operand, the whole product is multiplied by that and added to what the result holds, unless
     the multiplier is 0.
     """
-    f = Task(call.buffers)
-    transpose_a, transpose_b = call.routine.transpose_a, call.routine.transpose_b
-    a, b, c = (f.memory[x] for x in (*call.operands[:2], call.results[0]))
-    rows, terms = call.shapes[0][::-1] if transpose_a else call.shapes[0]
-    sizes = rows, call.shapes[1][0 if transpose_b else 1], terms
-    m, n, k = (f.length(extent, call.counts) for extent in sizes)
-    scale = f.memory[call.operands[2]][0] if call.operands[2:] else None
-    whole = _Operands(a, b, c, m, n, k, m if transpose_a else k, scale)
-    if len(call.results) == 1:
-        _band(f, call, whole)
+    blas.load()
+    how, dtype = call.routine, call.results[0].dtype
+    rows, terms = call.shapes[0][::-1] if how.transpose_a else call.shapes[0]
+    lengths = rows, call.shapes[1][0 if how.transpose_b else 1], terms
+    counts = {x: x if isinstance(x.key, Free) else Count(i) for i, x in enumerate(call.counts)}
+    factors = [factor(n) if is_constant(factor(n)) else 1 for n in lengths]
+    rest = [factor(n) // m for n, m in zip(lengths, factors, strict=True)]
+    form = _Form(
+        dtype,
+        how.transpose_a,
+        how.transpose_b,
+        len(call.operands),
+        len(call.results),
+        tuple(counts.values()),
+        tuple(
+            Dim(counts[n.count], m) if isinstance(n, Dim) else m for n, m in zip(lengths, rest, strict=True)
+        ),
+        tiling_class(factor(lengths[1]), dtype) if _may_be_generated(call) else 0,
+        not is_constant(terms) or factor(terms) > LONG_RUN,
+    )
+
+    def cost(counts: Mapping[Count, int]) -> tuple[int, int]:
+        """Fetching the weights takes as long as multiplying a few rows by them."""
+        rows, columns, terms = (resolve(extent, counts) for extent in lengths)
+        return max(rows, _SPEED_UP) * columns * terms // _SPEED_UP, 1
+
+    table = Buffer((3,), INT64, "array")
+    buffers = [table, *call.operands, *call.results, *call.counts.values()]
+    return Reusable(repr(form), partial(_generate, form), buffers, table, factors), cost
+
+
+def _generate(form: _Form) -> Task:
+    table = Buffer((3,), INT64)
+    operands, results = ([Buffer((), form.dtype) for _ in range(n)] for n in (form.operands, form.results))
+    counts = {x: Buffer((), FLOAT64) for x in form.counts}
+    f = Task([table, *operands, *results, *counts.values()])
+    a, b, c = (f.memory[x] for x in (*operands[:2], results[0]))
+    m, n, k = (f.length(extent, counts) * f.memory[table][i] for i, extent in enumerate(form.lengths))
+    scale = f.memory[operands[2]][0] if operands[2:] else None
+    whole = _Operands(a, b, c, m, n, k, m if form.transpose_a else k, scale)
+    if len(results) == 1:
+        _band(f, form, whole)
     else:
         task, tasks = f.task, f.tasks
         with f.loop(0, 2) as half:
@@ -69,17 +117,11 @@ def matmul(call: Call[Gemm]) -> Native:
                 f.task = task - first
                 f.tasks = end - first
                 start, stop = k * half // 2, k * (half + 1) // 2
-                c = Memory(f.select(half.eq(0), c.pointer, f.memory[call.results[1]].pointer), c.dtype)
+                c = Memory(f.select(half.eq(0), c.pointer, f.memory[results[1]].pointer), c.dtype)
                 _band(
-                    f, call, whole._replace(a=a.offset(start), b=b.offset(start * n), c=c, terms=stop - start)
+                    f, form, whole._replace(a=a.offset(start), b=b.offset(start * n), c=c, terms=stop - start)
                 )
-
-    def cost(counts: Mapping[Count, int]) -> tuple[int, int]:
-        """Fetching the weights takes as long as multiplying a few rows by them."""
-        rows, columns, terms = (resolve(extent, counts) for extent in sizes)
-        return max(rows, _SPEED_UP) * columns * terms // _SPEED_UP, 1
-
-    return Native(f, cost)
+    return f
 
 
 def _may_be_generated(call: Call[Gemm]) -> bool:
@@ -91,8 +133,8 @@ def _may_be_generated(call: Call[Gemm]) -> bool:
     return factor(size) * item <= (_GRADIENT_BYTES if transpose_a else _WEIGHT_BYTES)
 
 
-def _band(f: Task, call: Call[Gemm], x: _Operands) -> None:
-    transpose_a, transpose_b = call.routine.transpose_a, call.routine.transpose_b
+def _band(f: Task, form: _Form, x: _Operands) -> None:
+    transpose_a, transpose_b = form.transpose_a, form.transpose_b
     by_rows = x.rows >= x.columns
     begin, end = f.share(f.select(by_rows, x.rows, x.columns), 8)
     run = run_length(x.rows, x.columns)
@@ -104,11 +146,11 @@ def _band(f: Task, call: Call[Gemm], x: _Operands) -> None:
     )
     right = f.select(by_rows, x.columns, end)
     by_blas = (begin < end) & x.scale.ne(0) if x.scale else begin < end
-    if _may_be_generated(call):
+    if form.vectors:
         own = by_blas & (x.rows > 1) & (x.terms > 0) & (transpose_a or x.rows <= _FEW_ROWS)
         by_blas ^= own
         with f.when(own):
-            columns = VectorTiling(f, factor(call.shapes[1][1]), x.c.dtype)
+            columns = AnyWidthTiling(x.columns, form.dtype, form.vectors)
             for strip in columns.strips():
                 with f.when((strip.starts[0] >= left) & (strip.starts[0] < right)):
                     (_gradient_strip if transpose_a else _strip)(f, x, strip, columns.height)
@@ -116,8 +158,7 @@ def _band(f: Task, call: Call[Gemm], x: _Operands) -> None:
         a = Matrix(x.a, x.pitch, transpose_a)
         b = Matrix(x.b, x.terms if transpose_b else x.columns, transpose_b).from_(0, left)
         gemm = BlasGemm(a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale)
-        terms = call.shapes[0][0 if transpose_a else 1]
-        if not is_constant(terms) or factor(terms) > LONG_RUN:
+        if form.long:
             gemm.in_runs(f, run)
         else:
             gemm.at_once(f)

@@ -16,6 +16,7 @@ from cntk_bridge.jit.loader import accumulators, vector_bytes
 
 # The most vectors side by side in a block; a few more would save little, and lengthen the code.
 _WIDEST = 4
+_MANY_VECTORS = 6
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,7 @@ class VectorTiling:
         self._f, self._width = f, width
         self.lanes = vector_bytes() // dtype.itemsize
         self.vectors = ceil_div(width, self.lanes)
-        # Eight sums must be under way to keep two multipliers busy.
-        self.height = 4 if self.vectors > 1 else 8
+        self.height = _height(self.vectors)
 
     def each_vector(self) -> Iterator[Val]:
         """Where each vector starts. What the caller generates is put in a loop, unless they are few."""
@@ -56,16 +56,59 @@ class VectorTiling:
 
     def strips(self) -> Iterator[Strip]:
         """Strips of nearly equal widths, so the last has both vectors that overlap. Also put in loops."""
-        count = ceil_div(self.vectors, min(accumulators() // self.height, _WIDEST))
-        size, wider = divmod(self.vectors, count)
-        middle = wider * (size + 1)
-        for begin, end, step in ((0, middle, size + 1), (middle, self.vectors, size)):
-            if begin < end:
-                with self._f.loop(begin, end, step) as first:
-                    starts = [(first + i) * self.lanes for i in range(step)]
-                    if self._width % self.lanes:
-                        starts[-1] = starts[-1].min(self._width - self.lanes)
-                    yield Strip(first, starts, self.lanes)
+        last = self._width - self.lanes if self._width % self.lanes else None
+        return _strips(self._f, _runs(self.vectors, _widest(self.height)), self.lanes, last)
+
+
+class AnyWidthTiling:
+    """As `VectorTiling`, for code that serves all widths of one `tiling_class`."""
+
+    def __init__(self, width: Val, dtype: DType, vectors: int) -> None:
+        self._width, self._vectors = width, vectors
+        self.lanes = vector_bytes() // dtype.itemsize
+        self.height = _height(vectors)
+
+    def strips(self) -> Iterator[Strip]:
+        f, widest = self._width.f, _widest(self.height)
+        if self._vectors < _MANY_VECTORS:
+            runs = _runs(self._vectors, widest)
+        else:  # So many can always be divided into strips of the two largest widths.
+            vectors = (self._width + (self.lanes - 1)) // self.lanes
+            middle = (vectors - (vectors + (widest - 1)) // widest * (widest - 1)) * widest
+            runs = [(0, middle, widest), (middle, vectors, widest - 1)]
+        yield from _strips(f, runs, self.lanes, self._width - self.lanes)
+
+
+def tiling_class(width: int, dtype: DType) -> int:
+    return min(ceil_div(width * dtype.itemsize, vector_bytes()), _MANY_VECTORS)
+
+
+def _height(vectors: int) -> int:
+    """Eight sums must be under way to keep two multipliers busy."""
+    return 4 if vectors > 1 else 8
+
+
+def _widest(height: int) -> int:
+    return min(accumulators() // height, _WIDEST)
+
+
+def _runs(vectors: int, widest: int) -> list[tuple[Number, Number, int]]:
+    """Where strips of one width begin and end, and that width. The widths are nearly equal."""
+    size, wider = divmod(vectors, ceil_div(vectors, widest))
+    middle = wider * (size + 1)
+    return [run for run in ((0, middle, size + 1), (middle, vectors, size)) if run[0] < run[1]]
+
+
+def _strips(
+    f: LlvmFunction, runs: Iterable[tuple[Number, Number, int]], lanes: int, last: Number | None
+) -> Iterator[Strip]:
+    """`last` is where a row's last vector starts, if it may have to reach back."""
+    for begin, end, step in runs:
+        with f.loop(begin, end, step) as first:
+            starts = [(first + i) * lanes for i in range(step)]
+            if last is not None:
+                starts[-1] = starts[-1].min(last)
+            yield Strip(first, starts, lanes)
 
 
 class Microkernel:

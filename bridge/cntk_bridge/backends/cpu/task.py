@@ -37,7 +37,7 @@ class Task(LlvmFunction):
         number: Val | int = evaluated(n, lambda symbol: self.length(Dim(Count(Free(symbol))), counts))
         return number
 
-    def share(self, total: Val, multiple: int = 1) -> tuple[Val, Val]:
+    def share(self, total: Val, multiple: Val | int = 1) -> tuple[Val, Val]:
         """This task's part of range(total). It begins at a multiple of the given number."""
         units = (total + (multiple - 1)) // multiple
         begin, end = (units * task // self.tasks * multiple for task in (self.task, self.task + 1))
@@ -49,3 +49,16 @@ class Native(NamedTuple):
 
     function: Task
     cost: Cost
+
+
+class Reusable(NamedTuple):
+    """Code that its description determines, so it is generated only if no cache has it, and a call of it.
+
+    Among the buffers, `table` stands for an array of the sizes.
+    """
+
+    description: str
+    generate: Callable[[], Task]
+    buffers: Sequence[Buffer]
+    table: Buffer | None = None
+    sizes: Sequence[int] = ()

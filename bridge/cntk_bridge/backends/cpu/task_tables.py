@@ -71,6 +71,7 @@ class Entry(NamedTuple):
 
     code: Code
     buffers: list[Buffer]
+    called: tuple[Code, ...] = ()  # what that code calls, which must stay loaded too
 
 
 class Jobs(NamedTuple):

@@ -70,8 +70,6 @@ class Expr:
 
 _nodes: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 _adding = threading.RLock()
-# A loop up to this length is at most a vector, or a kernel's side, and is worth code of its own.
-_SHORT_LOOP = 16
 _WITH_SIZES = frozenset({Opcode.AFFINE, Opcode.FLOORDIV, Opcode.MOD, Opcode.VAR})
 
 
@@ -94,12 +92,12 @@ def sizes_in(node: Expr) -> tuple[int, ...]:
     )
 
 
-def without_sizes(node: Expr) -> Hashable:
+def without_sizes(node: Expr, short: int) -> Hashable:
     """A node's attribute, but for those sizes that the shape of its code need not depend on."""
     if node.op is Opcode.AFFINE:
         return tuple(step == 1 for step in node.attr[0])
     if node.op is Opcode.VAR and node.extent != math.inf:
-        return node.attr[0], min(node.extent, _SHORT_LOOP + 1)
+        return node.attr[0], min(node.extent, short + 1)
     return None if sizes_in(node) else cast(Hashable, node.attr)
 
 

@@ -192,23 +192,23 @@ class Kernel:
 
         return replace(self, row=span(self.row), loops=[*map(loop, self.loops)])
 
-    def describe(self, sizes: bool = True) -> str:
+    def describe(self, short: int | None = None) -> str:
         """A text that is the same for two kernels only if the same code will do for both.
 
-        Without `sizes` it leaves out what `sizes_in` gives, and the widths of private rows.
+        With `short`, it leaves out all sizes but the extents of loops up to that length.
         """
         names: dict[Buffer, object] = {x: (i, x.dtype, x.kind) for i, x in enumerate(self.buffers)}
         place: dict[Expr | None, int] = {node: i for i, node in enumerate(self.parts)}
 
         def name(x: Buffer) -> object:
             return names.setdefault(
-                x, (len(names), x.dtype, self.private.get(x) if sizes else x in self.private)
+                x, (len(names), x.dtype, self.private.get(x) if short is None else x in self.private)
             )
 
         def attribute(x: Expr) -> object:
             if x.op is Opcode.LOAD:
                 return name(x.attr)
-            return x.attr if sizes else without_sizes(x)
+            return x.attr if short is None else without_sizes(x, short)
 
         formulas = [(x.op, x.dtype, attribute(x), [place[y] for y in x.args]) for x in self.parts]
         loops = [

@@ -21,6 +21,8 @@ from cntk_bridge.compiler.schedule.free_lengths import SizeRewriter
 
 # Code for one size is a little faster, so a program keeps it unless it would need more kernels than this.
 _FEW_KERNELS = 128
+# A loop up to this length is at most a vector, or a window's side, and is worth code of its own.
+_SHORT_LOOP = 16
 
 
 class Instance(NamedTuple):
@@ -39,7 +41,7 @@ def instances(kernels: Iterable[Kernel]) -> dict[Kernel, Instance]:
         if any(x.symbolic for x in kernel.parts):
             families[kernel.describe()][()].append(kernel)
         else:
-            families[kernel.describe(sizes=False)][_sizes(kernel)].append(kernel)
+            families[kernel.describe(_SHORT_LOOP)][sizes_of(kernel)].append(kernel)
     many = sum(map(len, families.values())) > _FEW_KERNELS
     found = {}
     for description, members in families.items():
@@ -51,14 +53,17 @@ def instances(kernels: Iterable[Kernel]) -> dict[Kernel, Instance]:
     return found
 
 
-def _private(kernel: Kernel) -> list[Buffer]:
+def private_buffers(kernel: Kernel) -> list[Buffer]:
     """In an order that is the same throughout a family."""
+    read = (x.attr for x in kernel.parts if x.op is Opcode.LOAD)
     stored = (store.buffer for loop in kernel.loops for store in loop.stores)
-    return [x for x in dict.fromkeys(stored) if x in kernel.private]
+    return [x for x in dict.fromkeys([*stored, *read]) if x in kernel.private]
 
 
-def _sizes(kernel: Kernel) -> tuple[int, ...]:
-    return *(n for x in kernel.parts for n in e.sizes_in(x)), *(kernel.private[x] for x in _private(kernel))
+def sizes_of(kernel: Kernel) -> tuple[int, ...]:
+    return *(n for x in kernel.parts for n in e.sizes_in(x)), *(
+        kernel.private[x] for x in private_buffers(kernel)
+    )
 
 
 def _generalised(members: dict[tuple[int, ...], list[Kernel]]) -> dict[Kernel, Instance]:
@@ -67,10 +72,10 @@ def _generalised(members: dict[tuple[int, ...], list[Kernel]]) -> dict[Kernel, I
     arguments = list(dict.fromkeys(column for column in columns if len(set(column)) > 1))
     first = next(iter(members.values()))[0]
     table = Buffer((len(arguments),), INT64, "array")
-    general = _with_sizes(
+    general = with_sizes(
         first, [symbol(arguments.index(x)) if x in arguments else x[0] for x in columns], table
     )
-    private = _private(first)
+    private = private_buffers(first)
     general.private = dict(zip(private, map(max, columns[len(columns) - len(private) :]), strict=True))
     description = general.describe()
     found = {}
@@ -83,7 +88,8 @@ def _generalised(members: dict[tuple[int, ...], list[Kernel]]) -> dict[Kernel, I
     return found
 
 
-def _with_sizes(kernel: Kernel, sizes: Sequence[int], table: Buffer) -> Kernel:
+def with_sizes(kernel: Kernel, sizes: Sequence[int], table: Buffer) -> Kernel:
+    """A kernel with others in place of `sizes_of`. A symbol stands for that element of the table."""
     rest = iter(sizes)
     new: dict[Expr, Expr] = {}
     for node in kernel.parts:
@@ -91,5 +97,5 @@ def _with_sizes(kernel: Kernel, sizes: Sequence[int], table: Buffer) -> Kernel:
         new[node] = e.with_sizes(node, tuple(new[x] for x in node.args), own)
     rewriter = SizeRewriter(lambda number: Expr(Opcode.LOAD, (e.number(number),), INT64, table))
     general = rewriter.kernel(kernel.rebuilt(new))
-    general.widths = dict(zip(_private(kernel), map(rewriter.size, rest), strict=True))
+    general.widths = dict(zip(private_buffers(kernel), map(rewriter.size, rest), strict=True))
     return general
