@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from math import prod
 
-from cntk_bridge.cli.text import dynamic_axes, printable, shapes
+from cntk_bridge.cli.text import dynamic_axes, shapes
 from cntk_bridge.graph.build import COMBINE
 from cntk_bridge.graph.nodes import Node, Var, VariableKind
 from cntk_bridge.graph.walk import leaves, nodes_below
+from cntk_bridge.values.tables import table
 
 
 def _count(variables: Iterable[Var], kind: VariableKind) -> int:
     return sum(prod(var.signature.shape) for var in variables if var.kind == kind)
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Iterator[str]:
-    """Counts are in the last column, and aligned on the right."""
-    cells = [headings]
-    for values in rows:
-        cells.append([printable(x) if isinstance(x, str) else f"{x:,}" for x in values])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    sides = [">" if heading == "Parameters" else "<" for heading in headings]
-    for row in cells:
-        yield "  ".join(f"{x:{side}{n}}" for x, side, n in zip(row, sides, widths, strict=True)).rstrip()
-    yield ""
 
 
 def _variable_table(heading: str, variables: Iterable[Var]) -> Iterator[str]:
@@ -34,7 +23,7 @@ def _variable_table(heading: str, variables: Iterable[Var]) -> Iterator[str]:
             kind += ", sparse"
         return [var.name or f"({var.uid})", shapes([var]), dynamic_axes(var), kind]
 
-    return _table([heading, "Shape", "Dynamic axes", "Type"], map(row, variables))
+    return table([heading, "Shape", "Dynamic axes", "Type"], map(row, variables))
 
 
 def _layers(root: Node) -> Iterator[list[str | int]]:
@@ -56,7 +45,7 @@ def summary(root: Node) -> str:
         [
             *_variable_table("Input", (var for var in variables if not var.stored)),
             *_variable_table("Output", root.outputs),
-            *_table(["Layer", "Name", "Shape", "Parameters"], _layers(root)),
+            *table(["Layer", "Name", "Shape", "Parameters"], _layers(root), ["Parameters"]),
             f"Parameters: {parameters:,} in {tensors:,} {'tensor' if tensors == 1 else 'tensors'}",
             f"Constants: {constants:,}",
         ]

@@ -7,13 +7,9 @@ from collections.abc import Iterable
 
 from cntk_bridge.graph.nodes import Var
 from cntk_bridge.values.axis import BATCH, UNKNOWN_AXES, USUAL_SEQUENCES
+from cntk_bridge.values.tables import printable as printable
 
 _AXES = {BATCH: "batch", UNKNOWN_AXES[0]: "unknown"} | dict.fromkeys(USUAL_SEQUENCES, "sequence")
-
-
-def printable(text: str) -> str:
-    """With control characters, line breaks included, written as Python's escapes."""
-    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
 
 
 def show(text: str) -> None:
