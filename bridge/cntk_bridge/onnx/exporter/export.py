@@ -94,7 +94,7 @@ class _Exporter:
         self._node_names = self._block_names(root)
         self._terms = {var: self._input(var, name) for var, name in inputs.items()}
         self._terms |= {var: self._stored(var) for var in leaves if var.stored}
-        self.tensor_names = {var: self._terms[var].name for var in leaves}
+        self.tensor_names = {var: self._terms[var].name for var in leaves} | inputs
         self._convert_all({self._flat.resolve(var) for var in root.outputs})
         for var, name in outputs:
             self._output(var, name)
