@@ -16,6 +16,7 @@ import psutil
 from tools.bench import changes, soak, steps
 from tools.bench.contenders import Contender, ours_in_csharp, ours_in_python, peers, reading_peers
 from tools.bench.dividing import subdivisions, workers
+from tools.bench.extending import extending
 from tools.bench.readings import all_readings, scaling_readings
 from tools.bench.report import Report
 from tools.bench.results import Results, Row
@@ -37,7 +38,7 @@ FAMILIES = {
 ROWS = [*TABLE, *(name for rows in FAMILIES.values() for name in rows)]
 # Some of these take minutes, so they run only when named. All but the first print tables of their own.
 EXTRAS = ["ctf-scaling", "boundary", "memory", "text-to-vectors", "session", "subdivisions", "workers"]
-EXTRAS += ["serving", "vector-files", *soak.COUNTS]
+EXTRAS += ["extending", "serving", "vector-files", *soak.COUNTS]
 PACKAGES = ("cupy", "jaxlib", "llvmlite", "numpy", "onnxruntime", "openvino", "torch")
 
 
@@ -163,6 +164,8 @@ def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, 
             from tools.bench.boundary import boundary  # the others keep the package out of this process
 
             boundary(report)
+        elif name == "extending":
+            extending(report, device)
         elif name == "session":
             from tools.bench.session import session_cost
 

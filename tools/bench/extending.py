@@ -72,7 +72,3 @@ def _measure(contender: Contender, folder: str, device: str) -> dict[str, list[f
         raise OSError(f"{contender.name} failed: {done.stderr}")
     results: dict[str, list[float]] = json.loads(done.stdout.splitlines()[-1])
     return results
-
-
-if __name__ == "__main__":
-    extending(Report(), sys.argv[1] if sys.argv[1:] else "cpu")
