@@ -6,12 +6,13 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cntk_bridge.backends.base import Array
-from cntk_bridge.values.arrays import Joined, as_array, host_array
+from cntk_bridge.values.arrays import Joined, as_array, host_array, join_on_gpu
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.layout import Layout
 from cntk_bridge.values.packing import Unpadded
@@ -20,6 +21,8 @@ from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.types import DataType, dtype_name, is_list, type_of
 from cntk_bridge.values.view import NDArrayView
+
+_DTYPE, _SHAPE = operator.attrgetter("dtype"), operator.attrgetter("_shape")
 
 
 def is_dimension(shape: object) -> bool:
@@ -59,19 +62,8 @@ def join(sequences: Any) -> tuple[Joined, DataType]:
     if set(map(type, arrays)) != {np.ndarray}:
         arrays = [as_array(x, f"Sequence {i}") for i, x in enumerate(sequences)]
     on_host = arrays is sequences or set(map(type, arrays)) == {np.ndarray}
-    flat = np.concatenate(arrays, axis=None) if on_host else _join_on_gpu(arrays)
+    flat = np.concatenate(arrays, axis=None) if on_host else join_on_gpu(arrays)
     return Joined(flat, np.array([x.size for x in arrays])), kind
-
-
-def _join_on_gpu(arrays: Sequence[Array]) -> Array:
-    import cupy
-
-    flat = cupy.empty(sum(x.size for x in arrays), np.result_type(*{x.dtype for x in arrays}))
-    at = 0
-    for array in arrays:
-        flat[at : at + array.size] = cupy.asarray(array).reshape(-1)
-        at += array.size
-    return flat
 
 
 def layout_of(lengths: Any, start_flags: Any) -> Layout:
@@ -150,15 +142,25 @@ def csc(
     return Unpadded(view, layout_of([length], flags), 2)
 
 
+class JoinedViews(NamedTuple):
+    """Several dense views, as .NET sends them: their elements end to end, and the shape of each."""
+
+    flat: NDArray[Any]
+    shapes: list[NDShape]
+
+
 def of_views(
     shape: Any, views: Sequence[NDArrayView], flags: Any, device: DeviceDescriptor, read_only: bool
 ) -> Unpadded:
     first = views[0]
-    if not is_dimension(shape):  # the first view gives a free dimension its length
-        lengths = itertools.chain(first.Shape, itertools.repeat(FREE))
-        shape = [length if n == FREE else n for n, length in zip(NDShape(shape), lengths, strict=False)]
-    sample = sample_shape(shape)
-    layout = layout_of([_length_of(view, i, sample, first) for i, view in enumerate(views)], flags)
+    if not all(issubclass(kind, NDArrayView) for kind in set(map(type, views))):
+        _check_kinds(views)
+    arrays = [view.storage.array for view in views]
+    forms = set(map(type, arrays))
+    if len(forms) > 1 or len(set(map(_DTYPE, arrays))) > 1:
+        _check_kinds(views)
+    shapes = list(map(_SHAPE, views))
+    sample, layout = _sequences_of(shape, shapes, flags)
     if len(views) == 1:
         view = first.AsShape((*sample, layout.samples))
         return Unpadded(
@@ -168,26 +170,57 @@ def of_views(
     if first.IsSparse:
         height = sample[0] if sample else 1
         data = SparseData.join([view.sparse.with_height(height) for view in views])
+    elif forms == {np.ndarray} and sum(map(len, arrays)) == layout.samples * sample.TotalSize:
+        data = np.concatenate(arrays)  # each view is the whole of its storage
     else:
         data = np.concatenate([view.host for view in views])
     return unpadded(Storage(data, device), sample, layout, read_only)
 
 
-def _length_of(view: object, index: int, sample: NDShape, first: NDArrayView) -> int:
-    if not isinstance(view, NDArrayView):
-        raise TypeError(f"Sequence {index} must be an NDArrayView like the first, not {type(view).__name__}.")
-    if (view.DataType, view.IsSparse) != (first.DataType, first.IsSparse):
-        raise ValueError(
-            f"Sequence {index} is {view.StorageFormat.name} {view.DataType.name}, "
-            f"but the first is {first.StorageFormat.name} {first.DataType.name}."
-        )
-    shape: tuple[int, ...] = view.Shape
+def of_joined_views(
+    shape: Any, views: JoinedViews, flags: Any, device: DeviceDescriptor, read_only: bool
+) -> Unpadded:
+    sample, layout = _sequences_of(shape, views.shapes, flags)
+    return unpadded(Storage(views.flat.copy(), device), sample, layout, read_only)
+
+
+def _check_kinds(views: Sequence[NDArrayView]) -> None:
+    first = views[0]
+    for index, view in enumerate(views):
+        if not isinstance(view, NDArrayView):
+            raise TypeError(
+                f"Sequence {index} must be an NDArrayView like the first, not {type(view).__name__}."
+            )
+        if (view.DataType, view.IsSparse) != (first.DataType, first.IsSparse):
+            raise ValueError(
+                f"Sequence {index} is {view.StorageFormat.name} {view.DataType.name}, "
+                f"but the first is {first.StorageFormat.name} {first.DataType.name}."
+            )
+
+
+def _sequences_of(shape: Any, shapes: list[NDShape], flags: Any) -> tuple[NDShape, Layout]:
+    """The shape of a sample, and the layout of views with these shapes. Each distinct one is checked once."""
+    if not is_dimension(shape) and FREE in (shape := NDShape.CreateNDShape(shape)):
+        given = itertools.chain(shapes[0], itertools.repeat(FREE))  # the first view gives it its length
+        shape = [length if n == FREE else n for n, length in zip(shape, given, strict=False)]
+    sample = sample_shape(shape)
+    if shapes.count(shapes[0]) == len(shapes) and not host_array(flags, "The sequence start flags").size:
+        return sample, Layout.uniform(len(shapes), _length_of(shapes[0], 0, sample))
+    lengths: dict[NDShape, int] = {}
+    for index, own in enumerate(shapes):
+        if own not in lengths:
+            lengths[own] = _length_of(own, index, sample)
+    return sample, layout_of([lengths[own] for own in shapes], flags)
+
+
+def _length_of(view_shape: NDShape, index: int, sample: NDShape) -> int:
+    shape: tuple[int, ...] = view_shape
     if sample == (1,) and shape[:1] != (1,):
         shape = (1, *shape)  # a sequence of single numbers needs no axis for them
     if shape[: len(sample)] != sample or len(shape) > len(sample) + 1:
         raise ValueError(
-            f"Sequence {index}, of shape {view.Shape}, is not a list of samples of shape {sample}."
+            f"Sequence {index}, of shape {view_shape}, is not a list of samples of shape {sample}."
         )
-    if not view.Shape.TotalSize:
+    if not view_shape.TotalSize:
         raise ValueError(f"Sequence {index} is empty: a sequence needs at least one sample.")
     return math.prod(shape[len(sample) :])

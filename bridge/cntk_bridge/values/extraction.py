@@ -25,6 +25,18 @@ def dense(sample: NDShape, layout: Layout, flat: NDArray[Any]) -> Joined:
     return tuple.__new__(Joined, (flat, _elements(layout, math.prod(sample))))
 
 
+def copy_into(destination: object, flat: NDArray[Any]) -> int:
+    if not isinstance(destination, np.ndarray) or destination.dtype != flat.dtype:
+        found = getattr(destination, "dtype", type(destination).__name__)
+        raise TypeError(f"The destination must be a NumPy array of {flat.dtype}, not {found}.")
+    if not destination.flags.c_contiguous or not destination.flags.writeable:
+        raise ValueError("The destination must be a writable, contiguous array in row-major order.")
+    if destination.size < flat.size:
+        raise ValueError(f"The destination has {destination.size} elements, and the data {flat.size}.")
+    np.asarray(destination).reshape(-1)[: flat.size] = flat
+    return flat.size
+
+
 def one_hot(sample: NDShape, layout: Layout, view: NDArrayView) -> Joined:
     """It may share the view's memory."""
     sparse = columns_of(view)

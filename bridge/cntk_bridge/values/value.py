@@ -428,6 +428,8 @@ class Value:
         flags, rest = _start_flags(rest, named, "sequenceStartFlags", ())
         copy = as_flag("createNewCopy", rest[2] if len(rest) == 3 else named.pop("createNewCopy", False))
         place = _device_and_read_only("Create", *(rest[:2] if len(rest) == 3 else rest), **named)
+        if isinstance(sequences, creation.JoinedViews):
+            return Value._of(creation.of_joined_views(sampleShape, sequences, flags, *place))
         sequences = creation.listed(sequences)
         if not isinstance(sequences[0], NDArrayView):
             data, kind = creation.join(sequences)
@@ -595,13 +597,23 @@ class Value:
 
     def joined_dense(self, output: Variable | Function, *, dataType: DataType | None = None) -> Joined:
         """GetDenseData in one block, which may be the Value's own memory."""
-        if (bare := self.bare) and (dataType is None or bare[0].dtype is _READY.get(dataType)):
+        return extraction.dense(*self._on_host(output, dataType))
+
+    def flat_dense(self, output: Variable | Function, *, dataType: DataType | None = None) -> NDArray[Any]:
+        """GetDenseArray, but it may be the Value's own memory."""
+        return self._on_host(output, dataType)[2]
+
+    def _on_host(
+        self, output: Variable | Function, data_type: DataType | None
+    ) -> tuple[NDShape, Layout, NDArray[Any]]:
+        """`_split`, with the elements in a dense host array."""
+        if (bare := self.bare) and (data_type is None or bare[0].dtype is _READY.get(data_type)):
             sample, axes, _ = self._variable(output, None)
             if not isinstance(found := divided_shape(bare[1], sample, axes), str):
                 self._unpack()
-                return extraction.dense(*found, bare[0])
-        sample, layout, view = self._split(output, dataType)
-        return extraction.dense(sample, layout, view.host)
+                return *found, bare[0]
+        sample, layout, view = self._split(output, data_type)
+        return sample, layout, view.host
 
     def joined_one_hot(self, output: Variable | Function) -> Joined:
         """GetOneHotData in one block, which may be the Value's own memory."""
@@ -621,6 +633,55 @@ class Value:
             ValueError: Its shape does not fit the variable.
         """
         return self.joined_dense(outputVariable, dataType=dataType).copy_apart()
+
+    def GetDenseArray(
+        self, outputVariable: Variable | Function, *, dataType: DataType | None = None
+    ) -> NDArray[Any]:
+        """A copy of the data in one flat array: the sequences one after another, without padding.
+
+        For many short sequences, this is much quicker than `GetDenseData`, which makes a list of each.
+
+        Args:
+            outputVariable: The variable whose shape and dynamic axes divide the data into samples and
+                sequences.
+
+        Raises:
+            TypeError: The Value has another element type than the one asked for.
+            ValueError: Its shape does not fit the variable.
+        """
+        return self.flat_dense(outputVariable, dataType=dataType).copy()
+
+    def CopyDenseDataTo(
+        self,
+        outputVariable: Variable | Function,
+        destination: NDArray[Any],
+        *,
+        dataType: DataType | None = None,
+    ) -> int:
+        """Write what `GetDenseArray` gives into the start of an array, which can be used again and again.
+
+        Args:
+            outputVariable: The variable whose shape and dynamic axes divide the data into samples and
+                sequences.
+            destination: An array of the Value's element type. It may be longer than the data.
+
+        Returns:
+            The number of elements that were written.
+
+        Raises:
+            TypeError: The array has another element type than the Value.
+            ValueError: The array is too short, or the Value's shape does not fit the variable.
+        """
+        return extraction.copy_into(destination, self.flat_dense(outputVariable, dataType=dataType))
+
+    def GetSequenceLengths(self, outputVariable: Variable | Function) -> Numbers:
+        """The number of samples in each sequence.
+
+        Args:
+            outputVariable: The variable whose shape and dynamic axes divide the data into samples and
+                sequences.
+        """
+        return self._split(outputVariable)[1].lengths.copy()
 
     def GetOneHotData(self, outputVariable: Variable | Function) -> list[NDArray[Any]]:
         """For each sequence, the index of the 1 in each sample, or -1 for a sample of zeros.

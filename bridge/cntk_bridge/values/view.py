@@ -23,6 +23,10 @@ from cntk_bridge.values.sparse import SparseData
 from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.types import DataType, StorageFormat, as_flag, dtype_name, type_of
 
+_FLAGS = (bool, np.bool_)
+_REALS = (np.dtype(np.float32), np.dtype(np.float64))
+_LARGEST_UNALIGNED = 4096
+
 
 class NDArrayView:
     """An array on a device, dense or sparse, with its elements in column-major order.
@@ -121,8 +125,23 @@ class NDArrayView:
             A dense .NET array on the CPU is borrowed, as in CNTK: writing to either the array or the view
             changes both. Any other data is copied.
         """
-        if arguments and isinstance(arguments[-1], bool | np.bool_):
+        if arguments and isinstance(arguments[-1], _FLAGS):
             readOnly, arguments = bool(arguments[-1]), arguments[:-1]
+        if len(arguments) == 3 and dataType is None and type(readOnly) is bool:
+            # Programs make a view of each sample. Such small arrays gain nothing from being aligned.
+            dimensions, data, device = arguments
+            if (
+                type(data) is np.ndarray
+                and data.dtype in _REALS
+                and data.size <= _LARGEST_UNALIGNED
+                and type(device) is DeviceDescriptor
+                and type(dimensions) in (NDShape, list, tuple)
+            ):
+                shape = dimensions if type(dimensions) is NDShape else NDShape(dimensions)
+                if math.prod(shape) == data.size and (not shape or min(shape) > 0):
+                    self.storage = Storage(data.flatten(), device)
+                    self._shape, self._offset, self._read_only = shape, 0, readOnly
+                    return
         readOnly = as_flag("readOnly", readOnly)
         if dataType is not None and not isinstance(dataType, DataType):
             raise TypeError(f"dataType must be a DataType or None, not {dataType!r}.")
