@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from functools import cache
 from types import ModuleType, TracebackType
 from typing import Any, TypeVar
+from weakref import WeakMethod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,10 @@ __all__ = ["MPICommunicator"]
 
 T = TypeVar("T")
 _LEAVING = "leaving the job"
+_IDLE = "training on no data"
+_MEETING = "calling meeting "
+# How often a call is repeated for workers that are idle. They may be that many steps behind.
+_MOST_IDLE_CALLS = 1_000_000
 _LARGEST_MESSAGE = 1 << 30  # before version 4, MPI counts in 32 bits
 # A worker's exception is raised on the others as the first of these classes that it belongs to.
 _ERRORS = (MemoryError, NotImplementedError, FileNotFoundError, OSError, TypeError, ValueError)
@@ -75,6 +80,7 @@ class DistributedCommunicator:
         self.size: int = self.world.size
         self.lock = threading.Lock()
         self._open = True
+        self._meetings: dict[str, WeakMethod[Callable[[], None]]] = {}
         cores = _usable_cores()
         machines = self.all_gather((socket.gethostname(), cores), "starting")
         hosts = [host for host, _ in machines]
@@ -130,10 +136,11 @@ class DistributedCommunicator:
 
     def all_gather(self, item: T, label: str) -> list[T]:
         """Return each worker's item, by rank. `label` names the call, and must be the same on all."""
-        with self.lock:
-            if not self._open or self.mpi.Is_finalized():
-                raise RuntimeError("This worker has left the job: the communicator was finalised.")
-            messages = self.world.allgather((label, item))
+        for _ in range(_MOST_IDLE_CALLS):
+            messages = self._after_meetings(item, label)
+            labels = {other for other, _ in messages}
+            if _IDLE not in labels or _LEAVING in labels:
+                break
         for rank, (other, _) in enumerate(messages):
             if other != label:
                 raise RuntimeError(
@@ -141,6 +148,43 @@ class DistributedCommunicator:
                     f"and worker {rank} at '{other}'."
                 )
         return [item for _, item in messages]
+
+    def all_are_idle(self) -> bool:
+        """For a worker without data. If others are at another call, they wait for this one to get there."""
+        labels = [other for other, _ in self._after_meetings(None, _IDLE)]
+        if _LEAVING in labels:
+            raise RuntimeError(f"Worker {labels.index(_LEAVING)} has left the job before training ended.")
+        return set(labels) == {_IDLE}
+
+    def new_meeting(self, method: Callable[[], None]) -> str:
+        """A label for `all_gather` with which one worker makes all run their `method`.
+
+        The others run it within their next call, whichever that is, and then go on with that call.
+        """
+        label = f"{_MEETING}{len(self._meetings)}"
+        self._meetings[label] = WeakMethod(method)
+        return label
+
+    def _after_meetings(self, item: T, label: str) -> list[tuple[str, T]]:
+        """Each worker's label and item, once this one has attended the meetings that others have called."""
+        while True:
+            with self.lock:
+                if not self._open or self.mpi.Is_finalized():
+                    raise RuntimeError("This worker has left the job: the communicator was finalised.")
+                messages: list[tuple[str, T]] = self.world.allgather((label, item))
+            labels = [other for other, _ in messages]
+            meeting = next((other for other in labels if other.startswith(_MEETING)), None)
+            if meeting is None or _LEAVING in labels:
+                return messages
+            attend = self._meetings[meeting]() if meeting in self._meetings else None
+            if attend is None:
+                raise RuntimeError(
+                    f"The workers are out of step: worker {labels.index(meeting)} is using a learner "
+                    f"that worker {self.rank} does not have."
+                )
+            attend()
+            if meeting == label:
+                return [(label, item)] * self.size
 
     def on_all(self, action: Callable[[], T], label: str) -> list[T]:
         """Run an action on each worker, and return all the results. If it raises on any, all raise."""
@@ -171,6 +215,20 @@ class DistributedCommunicator:
             for start in range(0, size, _LARGEST_MESSAGE):
                 self.world.Bcast(data[start : start + _LARGEST_MESSAGE])
         return bytes(data)
+
+    def gather_bytes(self, make: Callable[[], bytes], label: str) -> list[bytes]:
+        """On the main worker, what each of the others makes; on those, an empty list."""
+        make = cache(make)
+        sizes = self.on_all(lambda: len(make()) if self.rank else 0, label)
+        parts = [memoryview(make())] if self.rank else [memoryview(bytearray(size)) for size in sizes[1:]]
+        with self.lock:
+            for sender, data in enumerate(parts, 1):
+                for start in range(0, len(data), _LARGEST_MESSAGE):
+                    if self.rank:
+                        self.world.Send(data[start : start + _LARGEST_MESSAGE], 0)
+                    else:
+                        self.world.Recv(data[start : start + _LARGEST_MESSAGE], sender)
+        return [] if self.rank else list(map(bytes, parts))
 
     def _leave(self) -> None:
         if not self._open or self.mpi.Is_finalized():

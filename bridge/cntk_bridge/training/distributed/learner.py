@@ -23,10 +23,10 @@ __all__ = ["CreateDataParallelDistributedLearner"]
 
 
 class DistributedLearner(Learner):
-    """A learner for data-parallel training, which updates from the sum of all the workers' gradients.
+    """A learner that several workers train with together. It shares its state with the learner that it wraps.
 
-    Make one with `CNTKLib.CreateDataParallelDistributedLearner`. It shares all its state with the learner
-    that it wraps.
+    Make one with `CNTKLib.CreateDataParallelDistributedLearner`, which sums the workers' gradients at each
+    step, or with `CNTKLib.CreateBlockMomentumDistributedLearner`, which exchanges only now and then.
     """
 
     __slots__ = ("_after", "_communicator", "_local")
@@ -42,7 +42,7 @@ class DistributedLearner(Learner):
 
         def __getattribute__(self, name: str) -> Any:
             """Forward all that this class does not define, inherited methods too, to the local learner."""
-            own = name in vars(DistributedLearner) or name.startswith("__")
+            own = name in vars(DistributedLearner) or name in vars(type(self)) or name.startswith("__")
             return object.__getattribute__(self, name) if own else getattr(self._local, name)
 
     def GetCommunicator(self) -> DistributedCommunicator:
