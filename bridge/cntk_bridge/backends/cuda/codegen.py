@@ -16,7 +16,7 @@ from cntk_bridge.backends.emitter import Emitter, loaded
 from cntk_bridge.compiler.ir import expr as e
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
 from cntk_bridge.compiler.ir.expr import Expr
-from cntk_bridge.compiler.ir.extents import Dim, ceil_div
+from cntk_bridge.compiler.ir.extents import Dim, ceil_div, factor
 from cntk_bridge.compiler.ir.kernel import (
     IDENTITY,
     RUN_TERMS,
@@ -126,16 +126,16 @@ def _lanes(kernel: Kernel) -> int:
     if span <= 4 * _WARP:
         return min(power_of_two(span), _WARP)
     few_rows = isinstance(kernel.rows, int) and kernel.rows < 128
-    if few_rows or span >= 32 * THREADS:
-        return 1024 if span > THREADS else THREADS
-    return min(power_of_two(span // 2), THREADS)
+    if span >= 32 * THREADS or (few_rows and span > THREADS and any(x.reduction for x in kernel.loops)):
+        return 1024
+    return THREADS if few_rows else min(power_of_two(span // 2), THREADS)
 
 
 def generate_kernel(kernel: Kernel) -> Part:
     passes = Passes(kernel) if any(map(is_long, kernel.loops)) else None
     writer = _CudaKernelWriter(kernel, passes)
     writer.line(f"if (row >= {writer.value(kernel.row.end)}) return;")
-    writer.write_loops()
+    writer.write_loops(kernel.loops)
     pointers = writer.pointers(kernel.buffers)
     if passes:
         return writer.part(pointers | {"char* workspace": WORKSPACE}, passes.grids, ["pass", "parts"])
@@ -146,19 +146,23 @@ def generate_scan(scan: Call, body: Repeat, step: Kernel) -> Part:
     """A whole scan in one launch: each row goes through the time steps in the table."""
     table = scan.operands[0]
     writer = _CudaKernelWriter(step)
-    with writer.block("for (const double* entry = steps; entry < steps + length && entry[1]; entry += 2)"):
-        for i, buffer in enumerate((body.offset, body.rows)):
-            if buffer in writer.names:
-                writer.line(f"const double* const {writer.names[buffer]} = entry + {i};")
-        writer.line(f"if (row >= {writer.value(step.row.end)}) continue;")
-        writer.write_loops()
-        writer.line(f"sync_row<{writer.lanes}>();")
-    own = [x for x in step.buffers if x not in (body.offset, body.rows)]
-    pointers = writer.pointers(own, scan.results) | {"const double* steps": table}
+    length = f"(i64)count[0] * {factor(table.size)}"
+    with writer.block(f"for (const double *entry = steps, *end = steps + {length}; entry < end; entry += 2)"):
+        writer.line("if (!entry[1]) break;")
+        writer.write_time_step(body, step.loops, "entry")
     assert isinstance(table.size, Dim)
-    pointers["const double* count"] = scan.counts[table.size.count]
-    writer.lines.insert(0, f"const i64 length = (i64)count[0] * {table.size.factor};")
-    return writer.part(pointers, writer.one_grid, family="scan")
+    pointers = {"const double* steps": table, "const double* count": scan.counts[table.size.count]}
+    return writer.part(pointers | writer.scan_pointers(scan, body), writer.one_grid, family="scan")
+
+
+def generate_seam(scan: Call, body: Repeat, both: Kernel, ending: int) -> Part:
+    """The end of one time step, which is the first `ending` loops, and the beginning of the next."""
+    writer = _CudaKernelWriter(both)
+    writer.write_time_step(body, both.loops[:ending], "entry")
+    writer.write_time_step(body, both.loops[ending:], "entry + 2")
+    return writer.part(
+        {"const double* entry": body.offset} | writer.scan_pointers(scan, body), writer.one_grid
+    )
 
 
 def _spread(place: str, count: int, shared_out: bool) -> tuple[str, str]:
@@ -227,8 +231,23 @@ class _CudaKernelWriter(Emitter[str]):
     def one_grid(self) -> Callable[[Sizes], list[Grid]]:
         return covering(self.kernel.rows, self.rows_per_block)
 
-    def write_loops(self) -> None:
-        for i, loop in enumerate(self.kernel.loops):
+    def scan_pointers(self, scan: Call, body: Repeat) -> dict[str, Buffer]:
+        return self.pointers(
+            [x for x in self.kernel.buffers if x not in (body.offset, body.rows)], scan.results
+        )
+
+    def write_time_step(self, body: Repeat, loops: Sequence[Loop], entry: str) -> None:
+        """`entry` points to the step's offset and its number of rows."""
+        with self.block(""):
+            for i, buffer in enumerate((body.offset, body.rows)):
+                if buffer in self.names:
+                    self.line(f"const double* const {self.names[buffer]} = {entry} + {i};")
+            with self.block(f"if (row < {self.value(self.kernel.row.end)})"):
+                self.write_loops(loops)
+                self.line(f"sync_row<{self.lanes}>();")
+
+    def write_loops(self, loops: Sequence[Loop]) -> None:
+        for i, loop in enumerate(loops):
             if i:
                 self.line(f"sync_row<{self.lanes}>();")
             number = self.passes.numbers[loop] if self.passes else 0

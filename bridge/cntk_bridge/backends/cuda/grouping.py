@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from importlib.resources import files
 from itertools import zip_longest
 
-from cntk_bridge.backends.cuda.codegen import generate_kernel, generate_scan
+from cntk_bridge.backends.cuda.codegen import generate_kernel, generate_scan, generate_seam
 from cntk_bridge.backends.cuda.launch import (
     MOST_ARGUMENTS,
     Chain,
@@ -42,10 +42,10 @@ def _work(phases: list[list[Kernel | Call]], pauses: Container[Kernel | Call]) -
                 chains.append([generate_kernel(step)])
             elif not step.body:
                 chains.append(ROUTINES[type(step.routine)](step))
-            elif kernel := _as_one_kernel(step.body, pauses):
+            elif kernel := _as_one_kernel(step.body.steps, pauses):
                 chains.append([generate_scan(step, step.body, kernel)])
             else:
-                work.append(TimeLoop(step.operands[0], step.body, _work(step.body.phases, pauses)))
+                work.append(_time_loop(step, step.body, pauses))
         # Chains end together, so that no matmul reads rows while they are being zeroed for another.
         for links in [*zip_longest(*map(reversed, chains), fillvalue=list[Part]())][::-1]:
             work.append(_round(x for link in links for x in (link if isinstance(link, list) else [link])))
@@ -53,13 +53,23 @@ def _work(phases: list[list[Kernel | Call]], pauses: Container[Kernel | Call]) -
     return work
 
 
-def _as_one_kernel(body: Repeat, pauses: Container[Kernel | Call]) -> Kernel | None:
-    """A time step as one kernel with a row for each sequence, if it is that simple.
+def _time_loop(scan: Call, body: Repeat, pauses: Container[Kernel | Call]) -> TimeLoop:
+    first, last = body.phases[0], body.phases[-1]
+    both = _as_one_kernel([*last, *first], pauses) if first is not last else None
+    if not both:
+        return TimeLoop(scan.operands[0], body, _work(body.phases, pauses), None)
+    ending = sum(len(x.loops) for x in last if isinstance(x, Kernel))
+    seam = Round([Launch([generate_seam(scan, body, both, ending)])])
+    return TimeLoop(scan.operands[0], body, _work(body.phases, pauses), seam)
+
+
+def _as_one_kernel(steps: list[Kernel | Call], pauses: Container[Kernel | Call]) -> Kernel | None:
+    """Steps of a scan's body as one kernel with a row for each sequence, if they are that simple.
 
     Sequences never meet in a scan, and each keeps its row, so such a row can go through all the steps alone.
     """
-    kernels = [x for x in body.steps if isinstance(x, Kernel) and x not in pauses]
-    if len(kernels) < len(body.steps):
+    kernels = [x for x in steps if isinstance(x, Kernel) and x not in pauses]
+    if len(kernels) < len(steps):
         return None
     if any(not isinstance(x.rows, Dim) or x.rows.factor != 1 or x.row != kernels[0].row for x in kernels):
         return None
@@ -101,8 +111,10 @@ def _can_join(part: Part, group: list[Part]) -> bool:
 def unnested(work: Work) -> list[Launch | CublasCall]:
     found: list[Launch | CublasCall] = []
     for x in work:
-        if not isinstance(x, Pause):
-            found += x.items if isinstance(x, Round) else unnested(x.work)
+        if isinstance(x, Round):
+            found += x.items
+        elif isinstance(x, TimeLoop):
+            found += unnested([*x.work, x.seam] if x.seam else x.work)
     return found
 
 

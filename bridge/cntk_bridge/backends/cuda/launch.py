@@ -126,6 +126,7 @@ class TimeLoop(NamedTuple):
     table: Buffer
     body: Repeat
     work: Sequence[Round | Pause | TimeLoop]
+    seam: Round | None  # one step's last round and the next one's first, in one launch
 
 
 Work = Sequence[Round | Pause | TimeLoop]

@@ -169,9 +169,7 @@ class Replay:
         chunks = CHUNKS[-1:] if any(isinstance(x, Pause) for x in loop.work) else CHUNKS
         entries = (outer[WINDOW] + i * _ENTRY_BYTES for i in range(chunks[0]))
         steps = [inner | {body.offset: entry, body.rows: entry + 8} for entry in entries]
-        return _Loop(
-            loop.table, {n: self._prepare([(x, at) for at in steps[:n] for x in loop.work]) for n in chunks}
-        )
+        return _Loop(loop.table, {n: self._prepare(_unrolled(loop, steps[:n])) for n in chunks})
 
     def _round(self, work: Round, addresses: Mapping[Buffer, int]) -> _Round:
         result = _Round([], [])
@@ -203,3 +201,14 @@ class Replay:
         blocks = sum(grid.blocks for grid in grids.values())
         words = tuple(np.array(arguments[:-1], np.int64))
         return partial(self._kernels[launch.name], (blocks,), (launch.threads,), words)
+
+
+def _unrolled(
+    loop: TimeLoop, steps: Sequence[Mapping[Buffer, int]]
+) -> list[tuple[Round | Pause | TimeLoop, Mapping[Buffer, int]]]:
+    """`steps` has the addresses for each time step."""
+    if not loop.seam:
+        return [(x, addresses) for addresses in steps for x in loop.work]
+    first, *middle, last = loop.work
+    work = [(x, addresses) for addresses in steps for x in (*middle, loop.seam)]
+    return [(first, steps[0]), *work[:-1], (last, steps[-1])]

@@ -71,7 +71,9 @@ def _small_matmul(node: Tensor) -> Tensor:
     if node.attr.transpose_a:
         if not _at_most(node.size, _SMALL_WEIGHTS):
             return node
-        product, axis = reshape(a, (*a.shape, 1)) * reshape(b, (rows, 1, b.shape[1])), 0
+        # With the results on one axis, a block takes neighbouring ones however few the columns are.
+        outer = reshape(a, (*a.shape, 1)) * reshape(b, (rows, 1, b.shape[1]))
+        product, axis = reshape(outer, (rows, node.size)), 0
     elif not _at_most(
         b.size, _SMALL_IN_SCAN if isinstance(rows, Dim) and rows.count.among else _SMALL_WEIGHTS
     ):

@@ -47,7 +47,9 @@ def implicit_gemm(node: Tensor) -> Tensor:
         return node
     reads, fill = cut.attr
     split = next((i for i in range(len(cut.shape)) if volume(cut.shape[:i]) == a.shape[0]), 0)
-    if not split or fill or any(x.divisor != 1 for x in reads) or all(len(x.terms) == 1 for x in reads):
+    # Windows overlap, or are single pixels that a stride picks from an image.
+    is_convolution = any(len(x.terms) > 1 for x in reads) or (split > 2 and cut.size != cut.sources[0].size)
+    if not split or not is_convolution or fill or any(x.divisor != 1 for x in reads):
         return node
     (image,) = cut.sources
     padded = []
