@@ -17,7 +17,8 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from cntk_bridge.backends.cpu.backend import CpuBackend, generate
+from cntk_bridge.backends.cpu.backend import CpuBackend
+from cntk_bridge.backends.cpu.linking import Linker
 from cntk_bridge.backends.cuda.grouping import launches, unnested
 from cntk_bridge.compiler import target
 from cntk_bridge.compiler.ir.canonical import canonical
@@ -62,7 +63,7 @@ def programs(pattern: str) -> Iterator[tuple[str, Program]]:
 
 def code_of(program: Program) -> dict[str, str]:
     """The code of every step in order, by the file ending that it is written under."""
-    code = {"ll": "\n\n".join(generate(step).text() for step in schedule(program, target.CPU).all_steps)}
+    code = {"ll": "\n\n".join(x.text() for x in Linker(schedule(program, target.CPU)).sources)}
     for ending, kind in (("cu", target.GPU), ("deterministic.cu", target.DETERMINISTIC_GPU)):
         work = unnested(launches(schedule(program, kind)))
         code[ending] = "\n".join(getattr(item, "source", "// cuBLAS") for item in work)

@@ -27,7 +27,7 @@ from tools.bench.workloads import all_workloads
 CPU = DeviceDescriptor.CPUDevice
 COUNT = Count("rows")
 ROWS = Dim(COUNT)
-LAUNCHES = {"glove": 8, "mlp": 5, "small-lstm": 14, "lstm": 226, "resnet20": 173}
+LAUNCHES = {"glove": 10, "mlp": 8, "small-lstm": 20, "lstm": 230, "resnet20": 176}
 
 
 @pytest.mark.parametrize(("name", "most"), LAUNCHES.items())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cupy
@@ -11,8 +13,8 @@ import numpy as np
 from cntk_bridge.backends.arenas import Arena, ArenaPool
 from cntk_bridge.backends.base import Array
 from cntk_bridge.backends.cuda.capacities import CapacityPolicy, Role
-from cntk_bridge.backends.cuda.grouping import launches, module_source, unnested
-from cntk_bridge.backends.cuda.launch import WORKSPACE, CublasCall, Launch, Sizes, TimeLoop
+from cntk_bridge.backends.cuda.grouping import distinct_kernels, launches, module_source, modules, unnested
+from cntk_bridge.backends.cuda.launch import WORKSPACE, CublasCall, Sizes, TimeLoop
 from cntk_bridge.backends.cuda.memory import OutOfGpuMemory, device_bytes, load_module
 from cntk_bridge.backends.cuda.nvrtc import compile_module
 from cntk_bridge.backends.cuda.replay import WINDOW, Replay
@@ -38,11 +40,15 @@ class CudaProgram(CompiledProgram):
         super().__init__(schedule)
         self.backend = backend
         self.work = launches(schedule)
-        source = module_source(self.work)
-        debug.show("code", lambda: f"CUDA\n{source}")
-        code = compile_module(source, backend.capability)
+        debug.show("code", lambda: f"CUDA\n{module_source(self.work)}")
+        groups = [[x] for x in modules(self.work)]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            each = pool.map if len(groups) > 1 else map
+            codes = list(each(lambda x: compile_module(module_source(x), backend.capability), groups))
+        self.kernels: dict[str, Any] = {}
+        for group, code in zip(groups, codes, strict=True):
+            self.kernels |= load_module(self, code, [x.name for x in distinct_kernels(group)])
         items = unnested(self.work)
-        self.kernels = load_module(self, code, {x.name for x in items if isinstance(x, Launch)})
         self.uses_workspace = any(
             isinstance(x, CublasCall) or any(WORKSPACE in part.pointers.values() for part in x.parts)
             for x in items

@@ -19,7 +19,7 @@ from cntk_bridge.backends.cuda.launch import (
     Work,
 )
 from cntk_bridge.backends.cuda.routines import ROUTINES
-from cntk_bridge.compiler.ir.extents import Dim
+from cntk_bridge.compiler.ir.extents import Dim, ceil_div
 from cntk_bridge.compiler.ir.kernel import Call, Kernel, Repeat, Schedule
 from cntk_bridge.compiler.schedule.loops import PRIVATE_BYTES
 
@@ -27,6 +27,8 @@ from cntk_bridge.compiler.schedule.loops import PRIVATE_BYTES
 _SHARED_BYTES = 36 << 10
 # Bounds the time that one kernel takes to compile.
 _MOST_PARTS = 32
+# NVRTC takes about a second for this much source.
+_MODULE_CHARACTERS = 50_000
 
 
 def launches(schedule: Schedule) -> Work:
@@ -120,4 +122,15 @@ def unnested(work: Work) -> list[Launch | CublasCall]:
 
 def module_source(work: Work) -> str:
     prelude = files(__package__).joinpath("prelude.cuh").read_text("utf-8")
-    return "\n".join([prelude, *dict.fromkeys(x.source for x in unnested(work) if isinstance(x, Launch))])
+    return "\n".join([prelude, *(x.source for x in distinct_kernels(work))])
+
+
+def distinct_kernels(work: Work) -> list[Launch]:
+    return [*{x.name: x for x in unnested(work) if isinstance(x, Launch)}.values()]
+
+
+def modules(work: Work) -> list[Round]:
+    """The kernels in groups that can be compiled at the same time."""
+    kernels = sorted(distinct_kernels(work), key=lambda x: len(x.source))
+    count = min(ceil_div(sum(len(x.source) for x in kernels), _MODULE_CHARACTERS), len(kernels))
+    return [Round(kernels[i::count]) for i in range(count)]
