@@ -134,6 +134,7 @@ class ManagedUserFunction(UserFunction):
         self,
         name: str,
         data_type: DataType,
+        needs_zeros: bool,
         infer: Callable[[list[NDShape]], Iterable[Iterable[int]]] | None,
         serialize: Callable[[str], Mapping[str, object]],
         address: int,
@@ -141,6 +142,7 @@ class ManagedUserFunction(UserFunction):
     ) -> None:
         self._name = name
         self._data_type = data_type
+        self.NeedsZeros = needs_zeros
         self._dtype = np.dtype(dtype_name(data_type))
         self._infer = infer
         self._serialize = serialize
@@ -174,7 +176,7 @@ class ManagedUserFunction(UserFunction):
         table = struct.pack(f"{len(words)}q", *words)
 
         def perform() -> None:
-            for result in groups[-1]:  # through `groups`, which must live as long as the table
+            for result in groups[-1] if self.NeedsZeros else ():  # this keeps the table's arrays alive
                 result.fill(0)
             if self._run(table):
                 self._rethrow()

@@ -40,6 +40,9 @@ public abstract class UserFunction<T>
     /// <summary>The name under which it is saved and registered. By default it is the name of the class.</summary>
     public virtual string OpName => GetType().Name.Split('`')[0];
 
+    /// <summary>Whether the buffers to be written start as zeros. If it writes all their elements, false saves time.</summary>
+    public virtual bool NeedsZeros => true;
+
     /// <summary>The shape of each output. By default there is one, with the shape of the first input.</summary>
     /// <param name="inputShapes">The shape of each input. Free dimensions are asked about again once they are known.</param>
     public virtual IList<NDShape> InferOutputs(IList<NDShape> inputShapes) => [inputShapes[0]];
@@ -78,6 +81,7 @@ public abstract class UserFunction<T>
         [
             Argument.NotNull(OpName, nameof(OpName)),
             Argument.ElementType.Of<T>().Member,
+            NeedsZeros,
             infer.Method.DeclaringType == typeof(UserFunction<T>) ? null : Interpreter.Callable(infer),
             Interpreter.Callable((string _) => Serialize()),
             Marshal.GetFunctionPointerForDelegate(pass).ToInt64(),

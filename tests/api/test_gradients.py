@@ -148,6 +148,16 @@ def test_without_training_it_differentiates_what_evaluate_computes(device):
     assert [np.ravel(x.Value())[0] for x in running] == [1, 4, 9]
 
 
+def test_a_hidden_layer_through_a_clone(device):
+    x, _, hidden = layer(device)
+    data, outputs = {x: Value.CreateBatch([3], np.arange(6.0), device)}, {hidden.Output: None}
+    hidden.Evaluate(data, outputs, device)
+    stand_in = CNTKLib.InputVariable([2], DataType.Double, True, "hidden")
+    head = CNTKLib.Square(hidden).Clone(replacements={hidden.Output: stand_in})
+    (found,) = gradients_of(head, [stand_in], {stand_in: outputs[hidden.Output]}, device)
+    np.testing.assert_allclose(found, 2 * np.array(outputs[hidden.Output]))
+
+
 def test_mistakes_are_named():
     x, w, y = layer(CPU)
     plain = CNTKLib.InputVariable([2], DataType.Double, "plain")

@@ -187,6 +187,22 @@ def test_a_function_of_parameters_alone_is_called_every_time(device):
     np.testing.assert_array_equal(evaluate(model, [0, 0, 0], device), -first)
 
 
+@pytest.mark.parametrize("needs_zeros", [True, False])
+def test_outputs_start_as_zeros_unless_it_declines(needs_zeros):
+    class Adding(UserFunction):
+        NeedsZeros = needs_zeros
+
+        def Forward(self, inputs, outputs):
+            found.append(outputs[0].tolist())
+            outputs[0][...] = inputs[0]
+
+    found = []
+    model = Adding().Apply([Variable.InputVariable([3], DataType.Float)])
+    for _ in range(2):
+        evaluate(model, [1, 2, 3])
+    assert found[1] == [[0, 0, 0] if needs_zeros else [1, 2, 3]]
+
+
 def test_free_dimensions_and_sparse_data(device):
     x = Variable.InputVariable([NDShape.FreeDimension], DataType.Float, "x")
     model = Tanh().Apply([x])

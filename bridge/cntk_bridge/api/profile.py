@@ -37,7 +37,7 @@ class _Totals:
 
 
 class LayerProfile:
-    """One layer's part in a Profile. Its times are averages for one run."""
+    """One layer's part in a Profile. Its times are for one run."""
 
     def __init__(self, name: str, totals: _Totals) -> None:
         self._name = name
@@ -83,8 +83,8 @@ class LayerProfile:
 class Profile:
     """The time and memory of the steps since `CNTKLib.EnableNodeTiming`, by layer.
 
-    A layer is a named operation, with the unnamed ones that lead to it. Each kernel is timed, and where it
-    has fused several operations, its time is shared among them by an estimate of their work.
+    A layer is a named operation, with the unnamed ones that lead to it. A kernel's time is its median over
+    the runs. Where it has fused several operations, that is shared among them by an estimate of their work.
     """
 
     def __init__(self, roots: Iterable[Node], records: Sequence[Timings]) -> None:
@@ -102,7 +102,8 @@ class Profile:
         latest = max((x for x in records if x.nodes), key=lambda x: x.began)
         self._scratch_bytes = latest.scratch_bytes
         for record in records:
-            for step, seconds in record.total_seconds().items():
+            for step, median in record.median_seconds().items():
+                seconds = median * record.runs
                 for share, fraction in _fractions(record, step):
                     layer, operation = self._owner(share)
                     totals[layer].seconds[share.phase] += fraction * seconds / self._runs
@@ -154,12 +155,12 @@ class Profile:
 
     @property
     def Runs(self) -> int:
-        """The number of minibatches, or of micro-batches, that the times are averages of."""
+        """The number of minibatches, or of micro-batches, that have been timed."""
         return self._runs
 
     @property
     def Seconds(self) -> float:
-        """The average time of a run's kernels, which is that of all the layers together."""
+        """The time of a run's kernels, which is that of all the layers together."""
         return sum(x.ForwardSeconds + x.BackwardSeconds + x.UpdateSeconds for x in self._layers)
 
     @property

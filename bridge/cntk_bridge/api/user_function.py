@@ -38,6 +38,9 @@ class UserFunction:
         y = Cube().Apply([x])
     """
 
+    NeedsZeros: bool = True
+    """Whether the arrays to be written start as zeros. If it writes all their elements, false saves time."""
+
     @property
     def OpName(self) -> str:
         """The name under which it is saved and registered. By default it is the name of the class."""
@@ -126,9 +129,10 @@ class UserFunction:
         call = getattr(self, method)
         arguments = [*map(tuple, groups)]  # in a list, `outputs[0] = y` would silently lose the result
         results = arguments[-1]
+        cleared = results if self.NeedsZeros else ()
 
         def perform() -> None:
-            for result in results:
+            for result in cleared:
                 result.fill(0)
             returned = call(*arguments)
             if returned is not None and not _is_among(returned, results):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar, cast
 from weakref import ref
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cntk_bridge.backends.executable import Executable
 from cntk_bridge.backends.settings import settings
@@ -26,6 +29,7 @@ Action = TypeVar("Action", bound=Callable[..., Any])
 _WORK = dict.fromkeys(FUNCTIONS - {Opcode.ABS, Opcode.FLOOR}, 8) | {Opcode.DIV: 4}
 _WORK |= dict.fromkeys((Opcode.RESHAPE, Opcode.EXPAND, Opcode.CONST), 0)
 _WRITE_WORK = 2
+_RUNS_KEPT = 1000
 
 records: list[Timings] = []  # those of the plans that have been compiled since timing was last turned on
 
@@ -74,7 +78,8 @@ class Timings:
         # What the plan computes. One that only updates parameters has none.
         self.nodes = {ref(node) for node in found.subjects}
         self.shares = {step: _shares(step, found) for step in schedule.pauses}
-        self.seconds = dict.fromkeys(schedule.pauses, 0.0)
+        self._earlier: deque[NDArray[np.float64]] = deque(maxlen=_RUNS_KEPT)
+        self._positions = {step: i for i, step in enumerate(schedule.pauses)}
         self.runs = 0
         self.counts: dict[Count, int] = {}  # of the last run
         self.began = 0.0
@@ -86,7 +91,7 @@ class Timings:
 
     def start(self, scalars: Sequence[float]) -> None:
         if self._is_warm:
-            self.seconds = self.total_seconds()
+            self._earlier.append(self._last_run())
         else:
             self._is_warm = self.runs == 1
             self.runs = 0
@@ -108,12 +113,16 @@ class Timings:
             yield step, begin, end - begin
             begin = end
 
-    def total_seconds(self) -> dict[Kernel | Call, float]:
-        """Each step's time over all the runs that count."""
-        seconds = self.seconds.copy()
+    def _last_run(self) -> NDArray[np.float64]:
+        seconds = np.zeros(len(self._positions))
         for step, _, duration in self.spans():
-            seconds[step] += duration
+            seconds[self._positions[step]] += duration
         return seconds
+
+    def median_seconds(self) -> dict[Kernel | Call, float]:
+        """Each step's time in a run. In a mean, one moment without a core would outweigh a short step."""
+        medians = np.median([*self._earlier, self._last_run()], axis=0)
+        return dict(zip(self._positions, medians.tolist(), strict=True))
 
     def amount(self, terms: Sequence[tuple[Extent, int]]) -> int:
         """A sum of lengths times numbers, in the last run."""

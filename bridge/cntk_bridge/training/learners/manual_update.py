@@ -20,6 +20,7 @@ from cntk_bridge.runtime.runner import Runner
 from cntk_bridge.values.axis import BATCH, Axis
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.shape import NDShape
+from cntk_bridge.values.storage import Storage
 from cntk_bridge.values.types import DataType
 from cntk_bridge.values.value import Value
 from cntk_bridge.values.view import NDArrayView
@@ -81,18 +82,17 @@ class ManualUpdate:
 def _nonzero_columns(gradient: NDArrayView) -> list[NDArrayView]:
     height = gradient.Shape[0]
     rows, owners, values = gradient.sparse.with_height(height).entries()
-    is_first = np.diff(owners, prepend=-1) != 0  # entries are in order of column
-    # A Value cannot be empty, so there is always one more column, whose index of -1 the update ignores.
-    indices = np.append(owners[is_first], -1)
-    table = np.zeros((len(indices), height), values.dtype)
-    if values.size == table[:-1].size:
-        table[:-1] = values.reshape(-1, height)
-    else:
+    # Entries are in order of column. Function.Gradients gives whole columns, which need no copy.
+    indices = owners[::height]
+    if not values.size or not np.array_equal(indices, owners[height - 1 :: height]):
+        is_first = np.diff(owners, prepend=-1) != 0
+        # A Value cannot be empty, so there is one more column, whose index of -1 the update ignores.
+        indices = np.append(owners[is_first], -1)
+        table = np.zeros((len(indices), height), values.dtype)
         table[np.cumsum(is_first) - 1, rows] = values
-    return [
-        NDArrayView([height, len(indices), 1], table, CPU),
-        NDArrayView([1, len(indices), 1], indices.astype(np.float64), CPU),
-    ]
+        values = table.ravel()
+    parts = (np.ascontiguousarray(values), height), (indices.astype(np.float64), 1)
+    return [NDArrayView.over(Storage(x, CPU), NDShape([size, len(indices), 1])) for x, size in parts]
 
 
 def _inputs(parameter: Parameter, sparse: bool) -> list[Var]:
