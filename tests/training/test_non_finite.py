@@ -133,11 +133,14 @@ def test_with_a_free_dimension(device):
         )
 
 
-def test_with_a_sparse_table(device):
+@pytest.mark.parametrize(
+    "make", [CNTKLib.SGDLearner, CNTKLib.AdamWLearner, lambda *given: CNTKLib.AdaGradLearner(*given, False)]
+)
+def test_with_a_sparse_table(device, make):
     words = CNTKLib.InputVariable([9], True, DataType.Float)
     table = Parameter(NDArrayView([1, 9], np.arange(9, dtype=np.float32), device), "table")
     loss = Sqrt(CNTKLib.Times(table, words), "root")
-    trainer = CNTKLib.CreateTrainer(loss, loss, [CNTKLib.AdaGradLearner([table], Schedule(0.1), False)])
+    trainer = CNTKLib.CreateTrainer(loss, loss, [make([table], Schedule(0.1))])
     assert trainer.FindNonFinite({words: Value.CreateBatch(9, [4, 1, 4], device)}, device) is None
     assert trainer.FindNonFinite({words: Value.CreateBatch(9, [4, 0], device)}, device).startswith(
         "Sqrt 'root'"

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +21,13 @@ from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.origins import Origin, Origins, Phase
-from cntk_bridge.compiler.ir.tensor import Tensor, reshape, unshaped, where
+from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.tensor import Tensor, apply, reshape, unshaped, where
+from cntk_bridge.compiler.sparse_gradients import added_in_place
 from cntk_bridge.graph.nodes import Node, Var
 from cntk_bridge.runtime.layers import layer_names, with_contents
 from cntk_bridge.runtime.lowering import Lowered
+from cntk_bridge.runtime.plan import Plan
 from cntk_bridge.runtime.runner import FedBatch, Memory, Runner
 from cntk_bridge.values.device import DeviceDescriptor
 from cntk_bridge.values.value import Value
@@ -56,16 +59,17 @@ class _Range(NamedTuple):
 
 
 class _Probes:
-    """Makes a lowered step output the ranges of its tensors, in the place of all that it would change."""
+    """Makes a lowered step output the ranges of its tensors."""
 
-    def __init__(self, roots: Sequence[Var], lowered: Lowered, found: Origins) -> None:
+    def __init__(
+        self, results: list[Tensor], changes: list[Tensor], lowered: Lowered, found: Origins
+    ) -> None:
         program = lowered.context.program
         self.origins = found.of
         self.graph = lowered.graph
         self.of_variable = {var: _data(lowered.tensor(var)) for var in lowered.graph.variables}
-        self.results = [_data(lowered.tensor(var)) for var in roots]
-        self.updates = {_data(new): old for old, new in program.updates.items()}
-        origins.updating(program.updates)
+        self.results = results
+        self.updates = changes
         self._inputs_of = program.inputs_of
         order = program.nodes(*self.of_variable.values(), *self.updates)
         watched = {*self.of_variable.values(), *self.updates, *map(_data, program.definitions.values())}
@@ -79,8 +83,6 @@ class _Probes:
         cycles = components(postorder(order, program.inputs_of), program.inputs_of)
         self.looped = {x for cycle in cycles if len(cycle) > 1 for x in cycle}
         program.outputs += [_range_of(x, x in self.by_sample) for x in self.watched]
-        program.updates.clear()
-        lowered.context.carried.clear()
 
     def _leaves_operation(self, x: Tensor, user: Tensor) -> bool:
         own, other = self.origins.get(x), self.origins.get(user)
@@ -119,10 +121,35 @@ def _range_of(x: Tensor, by_sample: bool) -> Tensor:
     return p.concat([reshape(part, (rows, 1)) for part in parts], 1)
 
 
-def _probe(roots: Sequence[Var], extend: Extend | None, lowered: Lowered, variant: Hashable) -> _Probes:
+def _changes(program: Program) -> list[Tensor]:
+    """What the updates write. Of a table that is updated in a few rows, it is only those."""
+    found: list[Tensor] = []
+    for old, new in program.updates.items():
+        parts = [unshaped(new).sources[2] if unshaped(new).op is Opcode.PUT else new]
+        if added := added_in_place(old, new):
+            parts = [rows for _, rows in added.pairs]
+        for part in parts:
+            origins.updating({old: part})
+        found += map(_data, parts)
+    return found
+
+
+def _probe(
+    roots: Sequence[Var], extend: Extend | None, lowered: Lowered, variant: Hashable
+) -> _Probes | None:
+    """Make a step change nothing. It outputs the ranges or, far more quickly, whether there is a fault."""
+    is_quick, own_variant = cast(tuple[bool, Hashable], variant)
     if extend:
-        extend(lowered, variant)
-    return _Probes(roots, lowered, origins.current() or Origins(timed=False))
+        extend(lowered, own_variant)
+    program = lowered.context.program
+    results, changes = [_data(lowered.tensor(var)) for var in roots], _changes(program)
+    program.updates.clear()
+    lowered.context.carried.clear()
+    if not is_quick:
+        return _Probes(results, changes, lowered, origins.current() or Origins(timed=False))
+    checked = (x for x in (*results, *changes) if x.dtype.is_float)
+    program.outputs += [reshape(p.total(1 - (apply(Opcode.ABS, x) < inf)), (1,)) for x in checked]
+    return None
 
 
 class Diagnosis:
@@ -143,10 +170,16 @@ class Diagnosis:
         with runner.lock:
             batch = runner.prepare(values, device)
             variant, scalars = settings(batch)
-            with origins.recording(Origins(timed=False)):
-                runner.bound(batch, variant)
-            plan, results = runner.execute(batch, variant, scalars)
+            _, counts = self._run(batch, (True, variant), scalars)
+            if not any(device.backend.to_host(count)[0] for count in counts):
+                return None
+            plan, results = self._run(batch, (False, variant), scalars)
         return _Search(plan.extension, results, batch, self._roots).finding()
+
+    def _run(self, batch: FedBatch, variant: Hashable, scalars: Sequence[float]) -> tuple[Plan, list[Array]]:
+        with origins.recording(Origins(timed=False)):
+            self._runner.bound(batch, variant)
+        return self._runner.execute(batch, variant, scalars)
 
 
 class _Search:

@@ -176,7 +176,7 @@ class Trainer(Evaluator):
     def CheckFinite(self) -> bool:
         """Whether each step first calls `FindNonFinite`, and raises its finding in the place of an update.
 
-        The default is false. It makes steps several times slower, so it is for finding a fault.
+        The default is false. Each step then takes about twice as long, so it is for finding a fault.
         """
         return self._checks_finite
 
