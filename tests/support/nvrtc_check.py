@@ -8,6 +8,7 @@ from cntk_bridge.backends.cpu.backend import CpuBackend
 from cntk_bridge.backends.cuda import nvrtc
 from cntk_bridge.backends.cuda.grouping import launches, module_source
 from cntk_bridge.compiler import target
+from cntk_bridge.compiler.ir.attention import AttentionRoutine
 from cntk_bridge.compiler.schedule.scheduler import schedule
 
 ONE_IN = {"all": 1, "sample": 16, "none": 0}
@@ -32,7 +33,8 @@ def pytest_runtest_call(item):
 
     def recording(backend, program, resident):
         executable = compile_for_cpu(backend, program, resident)
-        programs.append(program)
+        if not any(isinstance(x.attr, AttentionRoutine) for x in program.nodes()):  # the CPU's own
+            programs.append(program)
         return executable
 
     with pytest.MonkeyPatch.context() as patch:

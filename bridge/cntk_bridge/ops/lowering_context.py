@@ -130,6 +130,8 @@ class LoweringContext:
     per_micro_batch: set[Tensor] = field(default_factory=set)
     # Whether the back end saves time on fewer rows even when their number is computed during the run.
     counts_on_device: bool = False
+    # Whether the routines that only the CPU has may be used.
+    cpu_routines: bool = False
     # The graph that is being lowered, and the definite signatures of the variables so far.
     graph: Flat | None = None
     signatures: Mapping[Var, Signature] = field(default_factory=dict)

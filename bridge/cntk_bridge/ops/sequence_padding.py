@@ -42,13 +42,18 @@ def _padded_rows(layout: Layout) -> Numbers:
     return np.where(steps < layout.lengths[:, None], layout.starts[:, None] + steps, np.int32(-1)).ravel()
 
 
-def _unpack(op: OpContext, context: LoweringContext, x: Tensor) -> list[Tensor]:
-    axes = op.inputs[0].axes
+def padded(context: LoweringContext, x: Tensor, axes: Axes, fill: float) -> Tensor:
+    """As (sequences, time steps, ...)."""
     cells = (context.rows((BATCH,)), context.free_length(Derived(_LONGEST, axes)))
     index = context.derived(Derived(_padded_rows, axes), (volume(cells),))
-    padded = reshape(take_rows(x, index, op[PADDING]), (*cells, *x.shape[1:]))
-    mask = reshape(cast(index >= 0, x.dtype), cells)
-    return [padded] if op[NO_MASK] else [padded, mask]
+    return reshape(take_rows(x, index, fill), (*cells, *x.shape[1:]))
+
+
+def _unpack(op: OpContext, context: LoweringContext, x: Tensor) -> list[Tensor]:
+    axes = op.inputs[0].axes
+    found = padded(context, x, axes, op[PADDING])
+    index = context.derived(Derived(_padded_rows, axes), (volume(found.shape[:2]),))
+    return [found] if op[NO_MASK] else [found, reshape(cast(index >= 0, x.dtype), found.shape[:2])]
 
 
 def _packed(op: OpContext, axes: Axes) -> Signature:

@@ -212,7 +212,7 @@ class Runner:
         """Without `free`, every length is that of this minibatch."""
         context = LoweringContext(self._training, key.metadata, accumulating=self._accumulating, free=free)
         # cuBLAS is given the most rows that there can be, and a micro-batch must not seem to mix samples.
-        context.counts_on_device = device is CPU and not self._accumulating
+        context.counts_on_device = context.cpu_routines = device is CPU and not self._accumulating
         fed = map(declared, self.arguments, key.fed) if free else key.fed
         return Lowered(graph or self.graph, dict(zip(self.arguments, fed, strict=True)), context)
 

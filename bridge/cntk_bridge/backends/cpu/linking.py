@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from cntk_bridge.backends.arenas import Array
-from cntk_bridge.backends.cpu import indexing, loop_library, matmul, threadpool, winograd
+from cntk_bridge.backends.cpu import attention, indexing, loop_library, matmul, threadpool, winograd
 from cntk_bridge.backends.cpu.codegen import generate_kernel, kernel_cost
 from cntk_bridge.backends.cpu.pausing import no_code
 from cntk_bridge.backends.cpu.portable import generate_portable
@@ -16,6 +16,7 @@ from cntk_bridge.backends.cpu.task import Cost, Native, Reusable
 from cntk_bridge.backends.cpu.task_tables import Entry, Step
 from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler.ir import routines
+from cntk_bridge.compiler.ir.attention import Attention, AttentionGradient
 from cntk_bridge.compiler.ir.extents import Dim
 from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Schedule
 from cntk_bridge.compiler.schedule.families import instances
@@ -27,6 +28,8 @@ ROUTINES: dict[type[routines.Routine], Callable[[Call], Native]] = {
     routines.WinogradConvolution: winograd.convolve,
     routines.WinogradGradient: winograd.weight_gradient,
     routines.WinogradGradientSum: winograd.sum_weight_gradient,
+    Attention: attention.attention,
+    AttentionGradient: attention.attention_gradient,
     routines.Unique: indexing.unique,
     routines.OccursOnce: indexing.occurs_once,
     routines.CountingSort: indexing.counting_sort,
