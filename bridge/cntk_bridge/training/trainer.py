@@ -23,8 +23,10 @@ from cntk_bridge.runtime.runner import FedBatch, Memory, Runner
 from cntk_bridge.training import checkpoint
 from cntk_bridge.training.accumulation.out_of_memory import out_of_memory
 from cntk_bridge.training.accumulation.recurrent_state import RecurrentState
+from cntk_bridge.training.accumulation.shares import own_sequences
 from cntk_bridge.training.accumulation.step import AccumulatedStep
 from cntk_bridge.training.criterion import Criterion, RunningTotal
+from cntk_bridge.training.distributed.block_momentum import Blocks, blocks_of
 from cntk_bridge.training.distributed.communicator import on_all_workers, on_main_worker
 from cntk_bridge.training.distributed.learner import process_group_of
 from cntk_bridge.training.distributed.replicas import Replicas
@@ -112,7 +114,8 @@ class Trainer(Evaluator):
         self._accumulated: AccumulatedStep | None = None  # None while a step is a single run
         self._replicas: Replicas | None = None
         self.communicator, distribute_after = process_group_of(self._learners)  # None for a single worker
-        if self.communicator:
+        self._blocks = blocks_of(self._learners, self._saved_graph)
+        if self.communicator and not self._blocks:
             self._accumulated = self._make_accumulated()
             self._replicas = Replicas(self.communicator, distribute_after, self._saved_graph, self._learners)
 
@@ -169,7 +172,7 @@ class Trainer(Evaluator):
                 accumulated = self._accumulated or self._make_accumulated()
                 accumulated.set_subdivisions(count)
                 self._runner.forget()
-                self._accumulated = accumulated if count > 1 or self.communicator else None
+                self._accumulated = accumulated if count > 1 or self._replicas else None
                 self._subdivisions = count
 
     @property
@@ -213,8 +216,9 @@ class Trainer(Evaluator):
 
     def _check_finite(self, values: Mapping[Var, Any], device: DeviceDescriptor) -> None:
         has_data = any(value is not None for value in values.values())
+        group = None if self._blocks else self.communicator
         findings = on_all_workers(
-            self.communicator, lambda: has_data and self._find_non_finite(values, device), "checking a step"
+            group, lambda: has_data and self._find_non_finite(values, device), "checking a step"
         )
         if finding := next(filter(None, findings), None):
             raise FloatingPointError(f"The step was not made. {finding}")
@@ -314,7 +318,9 @@ class Trainer(Evaluator):
         with self._runner.lock:
             if self._checks_finite:
                 self._check_finite(values, device)
-            if not self._accumulated:
+            if self._blocks:
+                updated = self._step_in_block(self._blocks, values, sweep_end, device, is_global, on_update)
+            elif not self._accumulated:
                 updated = self._step_whole(values, sweep_end, device, on_update)
             elif self.communicator:
                 updated = self._step_with_workers(
@@ -327,6 +333,42 @@ class Trainer(Evaluator):
             if self.writers:
                 self.writers.call_due()
         return updated
+
+    def _step_in_block(
+        self,
+        blocks: Blocks,
+        values: Mapping[Var, Any],
+        sweep_end: bool,
+        device: DeviceDescriptor,
+        is_global: bool,
+        on_update: _Hook,
+    ) -> bool:
+        """Under block momentum a worker steps alone, and meets the others when its block is full."""
+        has_data = any(value is not None for value in values.values())
+        if has_data and not blocks.started:
+            self._runner.prepare(values, device)  # settles the parameters' shapes that depend on the data
+            blocks.start_if_due()
+        if has_data and is_global and blocks.started and self.communicator:
+            values = own_sequences(self._runner.arguments, values, device, self.communicator)
+            if not values:
+                self._was_empty = True
+                if on_update:
+                    on_update()
+                return True
+        if self._accumulated:
+            updated = self._step_accumulated(self._accumulated, values, sweep_end, device, False, on_update)
+        else:
+            updated = self._step_whole(values, sweep_end, device, on_update)
+        if not updated:
+            return blocks.wait_for_others()
+        blocks.count(self._samples)
+        return True
+
+    def finish_block(self) -> None:
+        """Under block momentum, give all the workers the same model. Every worker must call this."""
+        if self._blocks:
+            with self._runner.lock:
+                self._blocks.settle("finishing a block")
 
     def _step_whole(
         self, values: Mapping[Var, Any], sweep_end: bool, device: DeviceDescriptor, on_update: _Hook
@@ -446,7 +488,10 @@ class Trainer(Evaluator):
             save = partial(
                 checkpoint.save, filePath, self._saved_graph(), self._learners, externalState or {}
             )
-            on_main_worker(self.communicator, save, "SaveCheckpoint")
+            if self._blocks:
+                self._blocks.save(save)
+            else:
+                on_main_worker(self.communicator, save, "SaveCheckpoint")
 
     def RestoreFromCheckpoint(self, filePath: FilePath) -> CNTKDictionary:
         """Restore the parameters and the learners' state from a checkpoint of an equal Trainer.
@@ -466,6 +511,8 @@ class Trainer(Evaluator):
     @uninterrupted
     def _restore(self, path: FilePath) -> CNTKDictionary:
         restore = partial(checkpoint.restore, path, self._saved_graph(), self._learners)
+        if self._blocks:
+            return self._blocks.restore(restore)
         return self._replicas.copy_from_main(restore) if self._replicas else restore()
 
     def recurrent_state(self) -> list[CNTKDictionary]:

@@ -323,6 +323,7 @@ BY_NAME = {
     r"Evaluator.GetProfile\(this": lambda e: e.timed,
     r"Function.GetProfile\(this": lambda e: e.timed.LossFunction(),
     r".*\(totalMinibatches": 9,
+    r".*BlockMomentum.*\(blockSize": 8,
     r".*UniversalLearner\(gradients": lambda e: [e.gradient],
     r".*UniversalLearner\(updateFunc": lambda e: descend(e.w, e.gradient),
     r"Trainer.RestoreFromCheckpoint\(filePath": lambda e: e.saved(e.trainer.SaveCheckpoint),
@@ -333,6 +334,7 @@ BY_NAME = {
     r"(TrainingSession|Validation).*\(streams": lambda e: {e.x: e.array_source().StreamInfo("x")},
     # Values
     r"Value.(GetOneHotData|GetSparseData|CopyVariableValueTo)\(this": lambda e: e.sparse,
+    r"Value.CopyDenseDataTo\(destination": lambda e: np.zeros(64),
     r"Value.Value\(data": lambda e: e.value.Data,
     r"Value.*\(dimension": 4,
     r"Value.*\(dataSize": 4,

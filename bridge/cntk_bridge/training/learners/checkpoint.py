@@ -88,6 +88,8 @@ def _count(checkpoint: Mapping[str, Any], key: str) -> int:
 def read(checkpoint: Mapping[str, Any], parameters: Sequence[Parameter], rule: Rule) -> LearnerState:
     """Read a checkpoint, checking that it fits these parameters and this rule."""
     try:
+        if "base" in checkpoint:  # block momentum adds entries of its own around a distributed learner's
+            checkpoint = entry(checkpoint, "base", dict)
         if "localLearners" in checkpoint:  # a distributed learner of CNTK's wraps its local learner's state
             checkpoint = entry(checkpoint, "localLearners", dict)
         version = checked_version(checkpoint, "Learner", VERSION)

@@ -399,6 +399,7 @@ class TrainingSession:
         if reason is None and self._suspended:
             reason = StopReason.Suspended
         elif reason is not None:
+            self._trainer.finish_block()
             self._summarize()
             if validating and state.validated_at != self.Iterations:
                 self._validate(validating, device, last=True)
@@ -439,6 +440,7 @@ class TrainingSession:
 
     def _validate(self, validating: _ValidationSettings, device: DeviceDescriptor, last: bool) -> None:
         self._check_loss()
+        self._trainer.finish_block()
         names = validating.validation.Names
         figures = validating.validation.Measure(device, self._trainer.communicator)
         if math.isnan(figures[0]):
