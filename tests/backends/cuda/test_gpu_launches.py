@@ -17,7 +17,7 @@ from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64, INT32
 from cntk_bridge.compiler.ir.extents import Count, Dim
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program
-from cntk_bridge.compiler.ir.routines import TopK
+from cntk_bridge.compiler.ir.routines import PutAlong, TakeAlong, TopK
 from cntk_bridge.compiler.ir.tensor import apply, cast, const
 from cntk_bridge.compiler.schedule.scheduler import schedule
 from tests.support.gpu_models import Dense, Recurrent, assert_alike, evaluate
@@ -114,6 +114,13 @@ def top_k(x, k):
     return p.custom_call(TopK(), [x], (x.shape[0], k), INT32)
 
 
+def put_back(x):
+    top = top_k(x, 3)
+    return p.custom_call(
+        PutAlong(), [p.custom_call(TakeAlong(), [x, top], top.shape, x.dtype), top], x.shape, x.dtype
+    )
+
+
 def distinct(x):
     limit = 1_000_003
     return p.total(cast(p.unique([p.to_index(x * x * 1e5, limit)], limit)[0], FLOAT32))
@@ -130,6 +137,7 @@ LARGE = {
     "a prime number of sums": (lambda x: p.reduce("sum", x, [0]), (64, 1_000_003), (27, 5003)),
     "a wide softmax": (softmax, (2, 5_000_011), (1, 131_101)),
     "top-k": (lambda x: top_k(x, 5), (2, 5_000_000), (2, 2100)),
+    "top-k's gradient": (put_back, (2, 5_000_000), (1, 8300)),
     "a full sort": (lambda x: top_k(x, x.shape[1]), (1, 1_000_000), (2, 300)),
     "distinct indices": (distinct, (1_000_000, 1), (3000, 1)),
 }
@@ -147,6 +155,8 @@ def test_a_large_tensor_is_spread_over_many_blocks(gpu, cupy, dry_run, monkeypat
     monkeypatch.setattr(dry_run.modules, "grids", [])
     run(function, cupy.empty(shape, np.float32), gpu)
     assert max(blocks for blocks, _ in dry_run.modules.grids) >= 1000
+    if name == "top-k's gradient":
+        assert dry_run.modules.grids[-2][0] >= 1000  # the zeros
 
 
 @pytest.mark.parametrize("name", LARGE)

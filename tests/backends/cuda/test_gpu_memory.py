@@ -2,6 +2,7 @@
 
 import gc
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -115,7 +116,10 @@ def queued_on_another_gpu(cupy):
     if cupy.cuda.runtime.getDeviceCount() < 2:
         pytest.skip("This needs two GPUs.")
     with cupy.cuda.Device(1):
-        return cupy.full((2, 3), 3, np.float32)
+        array = cupy.zeros((2, 3), np.float32)
+        cupy.cuda.Stream.null.synchronize()
+        array.fill(3)
+        return array
 
 
 class ForeignArray:
@@ -142,6 +146,15 @@ def test_a_second_gpu_trains_while_the_first_is_current(gpu, cupy, queued_on_ano
     sizes = [20, 20, 90, 3]
     assert_alike(*(Regression(device).train(sizes) for device in (DeviceDescriptor.GPUDevice(1), CPU)))
     assert cupy.cuda.runtime.getDevice() == 0
+
+
+def test_threads_share_the_gpu(gpu):
+    """Sizes change, so one thread launches plainly or captures while another replays."""
+    sizes = [3, 3, 3, 9, 9, 9, 30, 30, 3]
+    with ThreadPoolExecutor(3) as pool:
+        models = list(pool.map(lambda _: Dense(gpu, 50, 50, 3).train(sizes), range(3)))
+    for model in models:
+        assert_alike(model, Dense(CPU, 50, 50, 3).train(sizes))
 
 
 def test_the_callers_stream_stays_in_use(gpu, cupy):

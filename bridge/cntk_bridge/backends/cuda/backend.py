@@ -71,7 +71,8 @@ class CudaBackend(Backend):
 
     @cached_property
     def workspace(self) -> Array:
-        return self._arena(WORKSPACE_BYTES)
+        # Two threads may come here at once, and graphs keep only its address.
+        return vars(self).setdefault("workspace", self._arena(WORKSPACE_BYTES))
 
     @cached_property
     def cublas(self) -> Cublas:

@@ -28,7 +28,7 @@ class OutOfGpuMemory(MemoryError):
 
 @contextmanager
 def exclusively() -> Iterator[None]:
-    """For capturing, and for cuBLAS. Meanwhile nothing is freed or unloaded, which would spoil a capture."""
+    """For a capture, or the workspace. Meanwhile nothing is freed or unloaded, which spoils a capture."""
     try:
         with _lock:
             yield

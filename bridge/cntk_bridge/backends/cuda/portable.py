@@ -11,15 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from cntk_bridge.backends.cuda.launch import Chain, counted_part, covering, real_length
+from cntk_bridge.backends.cuda.launch import Chain, Grid, Sizes, counted_part, real_length
 from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler.ir.dtypes import BOOL, INT64, DType
-from cntk_bridge.compiler.ir.extents import Extent
+from cntk_bridge.compiler.ir.extents import Extent, ceil_div, resolve
 from cntk_bridge.compiler.ir.kernel import Call
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.symbolic import Size
 
 _THREADS = 64
+_MOST_BLOCKS = 4096
+# From this many results for each item on, sharing it among blocks is worth a launch for each barrier.
+_WORTH_PASSES = 1 << 13
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +75,7 @@ class _Array(_CudaValue):
 
     def __setitem__(self, index: _CudaValue | int, value: _CudaValue | float) -> None:
         self._element(index).set(value)
+        self.w.can_spread &= self.w.in_parallel_loop
 
 
 class _CudaWriter:
@@ -80,6 +84,11 @@ class _CudaWriter:
         self.arrays = {x: _Array(self, f"a{i}", x.dtype) for i, x in enumerate(call.buffers)}
         self.operands, self.results = ([self.arrays[x] for x in xs] for xs in (call.operands, call.results))
         self._call = call
+        self.in_parallel_loop = False
+        # Blocks can share an item, with a launch for each barrier, if it writes only in parallel loops.
+        self.can_spread = True
+        self.barriers = 0
+        self._depth = 0
 
     def define(self, text: str, dtype: DType) -> _CudaValue:
         name = f"v{len(self.lines)}"
@@ -113,7 +122,9 @@ class _CudaWriter:
     @contextmanager
     def _block(self, head: str, value: Any = None) -> Iterator[Any]:
         self.lines.append(head + " {")
+        self._depth += 1
         yield value
+        self._depth -= 1
         self.lines.append("}")
 
     def when(self, condition: _CudaValue) -> AbstractContextManager[None]:
@@ -126,25 +137,45 @@ class _CudaWriter:
             yield
 
     def loop(
-        self, begin: Any, end: Any, first: str = "0", step: int = 1
+        self, begin: Any, end: Any, first: str = "0", step: str = "1"
     ) -> AbstractContextManager[_CudaValue]:
         i = self.define(first, INT64) + begin
         return self._block(f"for (; {i.text} < {self.like(i, end).text}; {i.text} += {step})", i)
 
-    def parallel_loop(self, begin: Any, end: Any) -> AbstractContextManager[_CudaValue]:
-        return self.loop(begin, end, "threadIdx.x", _THREADS)
+    @contextmanager
+    def parallel_loop(self, begin: Any, end: Any) -> Iterator[_CudaValue]:
+        first, step = f"block % parts * {_THREADS} + threadIdx.x", f"parts * {_THREADS}"
+        with (
+            self._block(f"if (pass < 0 || pass == {self.barriers})"),
+            self.loop(begin, end, first, step) as i,
+        ):
+            self.in_parallel_loop = True
+            yield i
+            self.in_parallel_loop = False
 
     def barrier(self) -> None:
         self.lines.append("__syncthreads();")
+        self.barriers += 1
+        self.can_spread &= self._depth == 1
 
 
 def generate_portable(call: Call) -> Chain:
     w = _CudaWriter(call)
     routine = PORTABLE[type(call.routine)]
     items = call.shapes[0][0]
-    item = w.define("block" if routine.per_block else f"(i64)block * {_THREADS} + threadIdx.x", INT64)
+    item = w.define("block / parts" if routine.per_block else f"(i64)block * {_THREADS} + threadIdx.x", INT64)
     with w.when(item < w.length(items)):
         routine.write(w, call, item)
+    passes = range(w.barriers + 1) if routine.per_block and w.can_spread else ()
+
+    def grids(sizes: Sizes) -> list[Grid]:
+        blocks = ceil_div(resolve(items, sizes.capacities), 1 if routine.per_block else _THREADS)
+        width = resolve(call.results[0].size, sizes.capacities) // max(blocks, 1)
+        parts = min(width // _THREADS, _MOST_BLOCKS // max(blocks, 1))
+        if not passes or parts < 2 or (len(passes) > 1 and width < _WORTH_PASSES):
+            return [Grid(blocks, (-1, 1))]
+        return [Grid(blocks * parts, (i, parts)) for i in passes]
+
     pointers = {f"{x.dtype.c}* {array.text}": x for x, array in w.arrays.items()}
-    grids = covering(items, 1 if routine.per_block else _THREADS)
-    return [counted_part(call, "\n".join(w.lines), pointers, _THREADS, grids, (), 0, "portable")]
+    body = "\n".join(w.lines)
+    return [counted_part(call, body, pointers, _THREADS, grids, ["pass", "parts"], 0, "portable")]

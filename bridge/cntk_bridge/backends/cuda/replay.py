@@ -40,10 +40,15 @@ class _Stretch:
     def __init__(self, rounds: list[_Round]) -> None:
         self.rounds = [x for x in rounds if x.in_turn or x.apart]
         self.graph: Any = None
+        self._takes_turns = any(x.in_turn for x in rounds)
 
     def run(self) -> None:
-        if self.graph:
+        if self.graph and not self._takes_turns:
             self.graph.launch(cupy.cuda.Stream.null)
+        elif self.graph:
+            # It must not come between another thread's plain launches, which may have data in the workspace.
+            with exclusively():
+                self.graph.launch(cupy.cuda.Stream.null)
         elif self.rounds:
             with exclusively():
                 for in_turn, apart in self.rounds:
