@@ -143,6 +143,20 @@ def test_timing_changes_no_result_and_stops(device):
         untimed.trainer.GetProfile()
 
 
+def test_paths_merge_to_a_depth(timed, clock):
+    model = x = CNTKLib.InputVariable([2], DataType.Float)
+    for name in "/encoder/layer.0/a", "/encoder/layer.0/b", "/encoder/layer.1/a", "head.first", "head.last":
+        model = dense(model, 2, CPU, name)
+    model = model.ToFunction()
+    model.Evaluate(ones(x, 2, CPU), {model.Output: None}, CPU)
+    profile = model.GetProfile()
+    assert [*by_name(profile.ToDepth(2))] == ["encoder/layer.0", "encoder/layer.1", "head.first", "head.last"]
+    merged = profile.ToDepth(1)
+    assert [(x.Name, x.ParameterBytes) for x in merged.Layers] == [("encoder", 48), ("head", 32)]
+    assert merged.Seconds == pytest.approx(profile.Seconds)
+    assert len(profile.Layers) == 5
+
+
 def test_print_node_timing(timed, capsys):
     x = CNTKLib.InputVariable([2], DataType.Float)
     metric = CNTKLib.Softplus(dense(x, 3, CPU, "odd\x1bname"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import sys
 from collections import defaultdict
@@ -19,7 +20,7 @@ from cntk_bridge.graph.walk import Flat
 from cntk_bridge.runtime import timing
 from cntk_bridge.runtime.layers import layer_names, with_contents
 from cntk_bridge.runtime.timing import Share, Timings
-from cntk_bridge.values.arguments import checked
+from cntk_bridge.values.arguments import checked, whole_number
 from cntk_bridge.values.tables import table
 
 _OTHER = "(other)"
@@ -34,6 +35,13 @@ class _Totals:
     by_operation: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     temporary_bytes: int = 0
     parameter_bytes: int = 0
+
+    def add(self, other: _Totals) -> None:
+        self.seconds = [a + b for a, b in zip(self.seconds, other.seconds, strict=True)]
+        for operation, seconds in other.by_operation.items():
+            self.by_operation[operation] += seconds
+        self.temporary_bytes += other.temporary_bytes
+        self.parameter_bytes += other.parameter_bytes
 
 
 class LayerProfile:
@@ -167,6 +175,22 @@ class Profile:
     def ScratchBytes(self) -> int:
         """The memory that the last run needed for all its temporaries."""
         return self._scratch_bytes
+
+    def ToDepth(self, depth: int) -> Profile:
+        """The same profile, with one layer for all whose names begin with the same parts.
+
+        Args:
+            depth: How many parts to keep. A name is divided at each `/` or, if it has none, at each dot.
+        """
+        depth = whole_number("depth", depth, 1)
+        groups: dict[str, _Totals] = defaultdict(_Totals)
+        for layer in self._layers:
+            separator = "/" if "/" in layer.Name else "."
+            parts = [part for part in layer.Name.split(separator) if part]
+            groups[separator.join(parts[:depth]) or layer.Name].add(layer._totals)
+        merged = copy.copy(self)
+        merged._layers = [LayerProfile(*x) for x in groups.items()]
+        return merged
 
     def AsString(self) -> str:
         """A table with a row for each layer."""

@@ -45,6 +45,7 @@ def add_options(command: argparse.ArgumentParser) -> None:
     add("--free", type=_count, default=32, metavar="N", help="the length of a free axis (%(default)s)")
     add("--evaluate", action="store_true", help="time the forward pass alone, and not a training step")
     add("--cpu", action="store_true", help="use the CPU even if there is a GPU")
+    add("--depth", type=_count, metavar="N", help="merge layers whose paths have the same first N parts")
     add("--trace", metavar="FILE", help="also write a Chrome trace")
 
 
@@ -93,4 +94,5 @@ def profile(model: Function, options: argparse.Namespace, device: DeviceDescript
             end = end or perf_counter() + _SECONDS
     finally:
         cntklib.DisableNodeTimeing()
-    return (trainer or model).GetProfile()
+    found = (trainer or model).GetProfile()
+    return found.ToDepth(options.depth) if options.depth else found

@@ -364,6 +364,10 @@ class Trainer(Evaluator):
         blocks.count(self._samples)
         return True
 
+    @property
+    def has_blocks(self) -> bool:
+        return bool(self._blocks)
+
     def finish_block(self) -> None:
         """Under block momentum, give all the workers the same model. Every worker must call this."""
         if self._blocks:

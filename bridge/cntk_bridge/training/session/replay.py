@@ -83,6 +83,8 @@ class Replay:
 
     def keep(self, iteration: int) -> None:
         """Copy the present state, if it is finite and the time has come."""
+        if self._trainer.has_blocks:  # one worker could not repeat what all of them did
+            return
         began = perf_counter()
         if began < self._next_copy or any(var.signature.shape.HasUnboundDimension for var in self._stored):
             return
