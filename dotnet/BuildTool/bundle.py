@@ -56,9 +56,10 @@ async def fetch_python(target: Target, channel: str, prefix: Path) -> None:
     platforms = [target.conda_platform, "noarch"]
     # The build's name tells the usual Python from the free-threaded one.
     build = f"*_cp{VERSION.replace('.', '')}" if sys.version_info >= (3, 13) else "*_cpython"
-    records = await rattler.solve(
-        [channel], [f"python {VERSION}.* {build}"], platforms=platforms, virtual_packages=system
-    )
+    wanted = [f"python {VERSION}.* {build}"]
+    if sys.version_info >= (3, 15) and target.conda_platform != "win-64":
+        wanted.append("libpython")  # which Python no longer brings along
+    records = await rattler.solve([channel], wanted, platforms=platforms, virtual_packages=system)
     used = [record for record in records if not record.name.normalized.startswith(UNUSED_PACKAGES)]
     platform = rattler.Subdir(target.conda_platform)
     await rattler.install(used, prefix, platform=platform, execute_link_scripts=False, show_progress=False)

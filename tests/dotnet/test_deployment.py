@@ -53,23 +53,32 @@ def test_a_program_without_a_console_follows_the_installation_and_trains(new_mac
     assert Path(lines[-2].removeprefix("interpreter: ")).is_relative_to(machine.environments[0])
 
 
+def bytecode_dates(folder):
+    (package,) = folder.glob(f"cntk-bridge-python/{'Lib' if WINDOWS else 'lib/*'}/site-packages/cntk_bridge")
+    return {path: path.stat().st_mtime_ns for path in package.rglob("*.pyc")}
+
+
 def test_a_bundled_python_needs_no_python_no_network_and_no_home(new_machine, windowless):
     machine = new_machine(python=False)
-    # As after a zip file, the files have new dates, and no links or permissions.
-    folder = shutil.copytree(windowless / "out", machine.folder / "app", copy_function=shutil.copyfile)
-    (folder / f"App{EXE}").chmod(0o755)
+    folder = machine.folder / "app"
+    if WINDOWS:
+        (windowless / "out").rename(folder)
+    else:
+        # As after a zip file, the files have new dates, and no links or permissions.
+        shutil.copytree(windowless / "out", folder, copy_function=shutil.copyfile)
+        (folder / "App").chmod(0o755)
     # Permissions would not stop root, but nothing can be made inside a file.
     nowhere = machine.folder / "file" / "home"
     nowhere.parent.touch()
     homes = "HOME XDG_CACHE_HOME XDG_DATA_HOME CNTK_BRIDGE_CACHE CNTK_BRIDGE_ENVIRONMENTS PYTHONHOME"
     settings = dict.fromkeys(homes.split(), str(nowhere)) | {"PIP_NO_INDEX": "1", "UV_OFFLINE": "1"}
     (machine.folder / "numpy.py").write_text("raise SystemExit('this is not the bundled NumPy')")
-    before = set(folder.rglob("*"))
+    before = bytecode_dates(folder)
 
     lines = run_without_a_console(machine, folder / f"App{EXE}", PYTHONPATH=str(machine.folder), **settings)
 
     assert lines[2:-1] == [f"interpreter: {folder / 'cntk-bridge-python' / f'python{EXE}'}"]
-    assert set(folder.rglob("*")) == before  # so all the bytecode was there
+    assert bytecode_dates(folder) == before != {}  # so it was all there, and still valid
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,10 @@ from . import ENGINE_TESTS, conda_install, dependencies, uv_install
 
 OLDEST_PYTHON = "3.11"
 NEWEST_PYTHON = "3.15"
+PREVIOUS_PYTHON = "3.14"
 TESTS = [*ENGINE_TESTS, "tests/dotnet/test_checks.py", "tests/dotnet/test_hosting.py"]
+# These need ONNX Runtime or conda-forge's libpython, which the newest Python does not have yet.
+_BEHIND = ["tests/onnx", "tests/cli", "tests/dotnet/test_checks.py"]
 _EXTRAS = ("dotnet", "mpi", "onnx", "tensorboard")
 
 
@@ -28,20 +31,14 @@ def lowest(python: Path, arguments: list[str]) -> None:
 
 
 def newest(python: Path, arguments: list[str]) -> None:
-    """The newest Python that pythonnet supports, and the newest libraries."""
+    """The newest Pythons that pythonnet supports, and the newest libraries."""
+    tools = ["cuda-bindings", "mpich", "nvidia-cuda-nvrtc-cu12", "psutil", "pytest", "pytest-xdist", "scipy"]
     with _interpreter(python, NEWEST_PYTHON) as other:
-        tools = [
-            "cuda-bindings",
-            "mpich",
-            "nvidia-cuda-nvrtc-cu12",
-            "psutil",
-            "pytest",
-            "pytest-xdist",
-            "scipy",
-        ]
         uv_install(python, "--python", other, *dependencies(*_EXTRAS), *tools)
-        # These compare with ONNX Runtime, which has no wheel for this Python.
-        _pytest(python, other, arguments or [x for x in TESTS if x not in ("tests/onnx", "tests/cli")])
+        _pytest(python, other, arguments or [x for x in TESTS if x not in _BEHIND])
+    with _interpreter(python, PREVIOUS_PYTHON) as other:
+        uv_install(python, "--python", other, *dependencies(*_EXTRAS), *tools, "onnxruntime")
+        _pytest(python, other, arguments or _BEHIND)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Windows builds of Python and the .NET SDK, under Wine, on a copy of the checkout."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from threading import Thread
+from urllib.request import urlretrieve
 
 from tools.workspace import ROOT, say
 
@@ -52,6 +54,7 @@ class Wine:
             "DOTNET_ROOT": r"C:\sdk\dotnet",
             "DOTNET_EnableWriteXorExecute": "0",
             "CntkBridgePublicSign": "true",
+            "CntkBridgeCondaChannel": "file:///C:/channel",
             # Wine has no ICU.
             "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
             "DOTNET_SYSTEM_GLOBALIZATION_PREDEFINED_CULTURES_ONLY": "0",
@@ -109,9 +112,8 @@ def install(wine: Wine, python: Path) -> None:
     home = (wine.drive / "python").rename(wine.drive / PYTHON)
     # This would hide Lib from Wine.
     shutil.rmtree(home / "lib", ignore_errors=True)
-    runtime = wine.drive / "windows" / "system32" / "ucrtbase.dll"
-    runtime.unlink()
-    shutil.copy(home / "ucrtbase.dll", runtime)
+    _complete_the_system(wine.drive / "windows" / "system32", home)
+    _mirror(home, wine.drive / "channel")
 
     executable = str(PureWindowsPath("C:/", PYTHON, "python.exe"))
     key = rf"HKCU\Software\Python\PythonCore\{VERSION}\InstallPath"
@@ -123,6 +125,32 @@ def install(wine: Wine, python: Path) -> None:
         python, "--python", python, "--target", packages, *system, *dependencies("dotnet", "test"), "pip"
     )
     (packages / "checkout.pth").write_text(rf"C:\{CHECKOUT}\bridge")
+
+
+def _complete_the_system(folder: Path, python_home: Path) -> None:
+    (folder / "ucrtbase.dll").unlink()
+    shutil.copy(python_home / "ucrtbase.dll", folder)
+    # Rust programs, such as uv, get random numbers from a library that Wine 8 lacks, so this stands in.
+    if not (library := folder / "bcryptprimitives.dll").exists():
+        exports = library.with_suffix(".def")
+        exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+        linker = required_program("ld", "binutils")
+        subprocess.run([linker, "-m", "i386pep", "--shared", "-e", "0", "-o", library, exports], check=True)
+
+
+def _mirror(prefix: Path, channel: Path) -> None:
+    """A conda channel with a prefix's packages, for the bundle. rattler's TLS does not work under Wine."""
+    records = [json.loads(path.read_bytes()) for path in prefix.glob("conda-meta/*.json")]
+    fields = "name", "version", "build", "build_number", "depends", "sha256", "size", "subdir"
+    for subdir in ("win-64", "noarch"):
+        (channel / subdir).mkdir(parents=True)
+        index: dict[str, dict[str, object]] = {"packages": {}, "packages.conda": {}}
+        for record in records:
+            if record["subdir"] == subdir:
+                urlretrieve(record["url"], channel / subdir / record["fn"])
+                kind = "packages.conda" if record["fn"].endswith(".conda") else "packages"
+                index[kind][record["fn"]] = {field: record[field] for field in fields}
+        (channel / subdir / "repodata.json").write_text(json.dumps(index))
 
 
 def copy_checkout(wine: Wine) -> None:

@@ -54,7 +54,7 @@ def library() -> str:
     for path in paths:
         if os.path.exists(path):
             return path
-    sys.exit(f"it has no shared library {paths[0]} (on Debian and Ubuntu, install libpython3-dev)")
+    sys.exit(f"it has no shared library {paths[0]} (install Debian's libpython3-dev, or conda's libpython)")
 
 
 if processor in ("x64", "arm64") and own_processor() != processor:
