@@ -21,6 +21,8 @@ VERSION = "3.11"
 # Python is off PATH, in a folder whose name the ANSI code page cannot spell.
 PYTHON = "Python größe 数"
 CHECKOUT = "my checkout"
+# All of them would take ten minutes. The simulated GPU needs a C++ compiler.
+PYTHON_TESTS = [*ENGINE_TESTS, "--one-in=5", "--ignore=tests/backends/cuda"]
 DOTNET_TESTS = [
     *(f"tests/dotnet/test_{name}.py" for name in ("checks", "process", "probe", "deployment")),
     "--deselect=tests/dotnet/test_process.py::test_undisposed_objects_keep_memory_flat",  # slow under Wine
@@ -173,13 +175,13 @@ def run_tests(wine: Wine, arguments: list[str]) -> None:
             "test",
             "-q",
             "-p",
-            "tools.platforms.wine_gaps",
+            "tools.platforms.wine_plugin",
             "--nvrtc=none",
             *selection,
         ]
         wine.run(wine.environment["CNTK_BRIDGE_PYTHON"], *command, folder=CHECKOUT, label=label)
 
-    groups = {"": arguments} if arguments else {"Python | ": ENGINE_TESTS, ".NET   | ": DOTNET_TESTS}
+    groups = {"": arguments} if arguments else {"Python | ": PYTHON_TESTS, ".NET   | ": DOTNET_TESTS}
     with ThreadPoolExecutor() as threads:
         list(threads.map(pytest, groups, groups.values()))
 
