@@ -96,7 +96,8 @@ def _parser() -> argparse.ArgumentParser:
     glove.add_arguments(vectors)
     vectors.set_defaults(run=glove.train)
     check = commands.add_parser("doctor", help="report Python, .NET, GPU and cache, and try each device")
-    check.set_defaults(run=lambda _: doctor())
+    check.add_argument("--gpu", action="store_true", help="test each GPU thoroughly, for a bug report")
+    check.set_defaults(run=lambda arguments: doctor(arguments.gpu))
     return parser
 
 

@@ -135,7 +135,7 @@ def test_data_and_parameters_on_another_device_are_moved(hosted, device):
 def test_undisposed_results_keep_device_memory_flat(hosted, request):
     if not request.config.getoption("simulate_gpu"):
         pytest.skip("the simulated GPU counts the bytes")
-    from tests.support.simulated_gpu.memory import live
+    from tests.support.simulated_gpu.memory import used
 
     gpu = DeviceDescriptor.GPUDevice(0)
     x = Variable.InputVariable([1], DataType.Float)
@@ -143,6 +143,6 @@ def test_undisposed_results_keep_device_memory_flat(hosted, request):
     held = []
     for _ in range(120):
         assert hosted.SumOfOutputs(wide, 1, gpu) == 1 << 18
-        held.append(sum(data.size for data, on_device in live.values() if on_device))
+        held.append(used(0))
     # Each result is a megabyte.
     assert 1 << 20 < max(held) - held[0] < 30 << 20
