@@ -2,6 +2,9 @@
 
 import re
 import shlex
+import subprocess
+import sys
+import tomllib
 import zipfile
 from email import message_from_bytes
 
@@ -12,6 +15,9 @@ from tests.dotnet.machines import EXE
 from tools.workspace import ROOT
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("samples/**/*.md")]
+EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"][
+    "optional-dependencies"
+]
 
 
 def documented(pattern):
@@ -93,3 +99,23 @@ def test_a_documented_line_adds_the_package(run_line, line, tmp_path):
     (folder / "App.csproj").write_text(f"{project}</PropertyGroup></Project>")
     run_line(tmp_path, line)
     assert f'Include="CntkBridge" Version="{__version__}"' in (folder / "App.csproj").read_text()
+
+
+def test_the_documented_lines_install_the_wheel(feed, tmp_path):
+    """With the pip that came with this Python. The dependencies are left out, as CUDA's take gigabytes."""
+    requirements = [shlex.split(line)[2] for line in documented("pip install ")]
+    ours = [text for text in requirements if re.match(r"\.|cntk|CHECKOUT", text)]
+    # The name alone would fetch someone else's package from the index.
+    assert [text for text in ours if re.fullmatch(r"cntk.bridge[^@]*", text)] == []
+    assert {name for text in ours for name in re.findall(r"(?<=[\[,])\w+", text)} <= EXTRAS.keys()
+    # Lines that differ only in their extras are run once.
+    forms = {re.sub(r"\[.*\]", "", text): text for text in sorted(ours, key=len)}
+    assert len(forms) >= 3
+    for number, text in enumerate(forms.values()):
+        if "git+" in text and not (ROOT / ".git").exists():
+            continue
+        for placeholder, path in ("CHECKOUT/dist", feed), ("CHECKOUT", ROOT), ("/path/to/checkout", ROOT):
+            text = text.replace(placeholder, str(path))
+        options = ["--quiet", "--no-deps", "--no-compile", "--target", tmp_path / str(number)]
+        subprocess.run([sys.executable, "-m", "pip", "install", *options, text], cwd=ROOT, check=True)
+        assert (tmp_path / str(number) / "cntk_bridge" / "cli" / "main.py").exists()
