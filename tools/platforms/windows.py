@@ -55,7 +55,7 @@ class Wine:
             "WINEDLLOVERRIDES": "ucrtbase=n,b;msvcp140=n;winedbg.exe,winemenubuilder.exe=d",
             "DOTNET_ROOT": r"C:\sdk\dotnet",
             "DOTNET_EnableWriteXorExecute": "0",
-            "CntkBridgePublicSign": "true",
+            "CntkBridgeUnderWine": "true",
             "CntkBridgeCondaChannel": "file:///C:/channel",
             # Wine has no ICU.
             "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
