@@ -16,6 +16,10 @@ internal static class Timings
         Variable x = Input(1000);
         Value held = Value.CreateBatch(x.Shape, array, Device);
         Value sequence = Value.CreateSequence(x.Shape, array, Device);
+        Variable small = Input(10);
+        Value samples = Value.CreateBatch(small.Shape, array, Device);
+        float[] destination = new float[array.Length];
+        float[][] images = [.. Enumerable.Range(0, 64).Select(_ => new float[784])];
         Action[] batches = [Evaluation(256), Evaluation(256)];
         var actions = new Dictionary<string, Action>
         {
@@ -24,6 +28,11 @@ internal static class Timings
             ["from-list"] = () => Value.CreateBatch(x.Shape, list, Device),
             ["fetch-sequence"] = () => sequence.GetDenseData<float>(x),
             ["fetch"] = () => held.GetDenseData<float>(x),
+            ["fetch-samples"] = () => samples.GetDenseData<float>(small),
+            ["fetch-array"] = () => samples.GetDenseArray<float>(small),
+            ["fetch-into"] = () => samples.CopyDenseDataTo(small, destination),
+            ["from-views"] = () => FromViews(images),
+            ["mlp-step"] = MlpStep(FromViews(images)),
             ["evaluate"] = Evaluation(1),
             ["train"] = Training(),
             ["one-thread"] = () => Array.ForEach(batches, batch => Repeat(batch, 20)),
@@ -59,6 +68,20 @@ internal static class Timings
             model.Evaluate(new Dictionary<Variable, Value> { [input] = Value.CreateBatch(shape, data, Device) }, outputs, Device);
             _ = outputs[output]!.GetDenseData<float>(output)[0].ToArray();
         };
+    }
+
+    private static Value FromViews(float[][] images)
+    {
+        int[] shape = [784];
+        return Value.Create(shape, images.Select(x => new NDArrayView(shape, x, DeviceDescriptor.CPUDevice, true)), Device);
+    }
+
+    private static Action MlpStep(Value batch)
+    {
+        Function loss = CNTKLib.ReduceSum(CNTKLib.Square(Function.Load("mlp.model", Device)), Axis.AllStaticAxes());
+        Trainer trainer = Trainer.CreateTrainer(loss, loss, loss, [Sgd(1e-6, [.. loss.Parameters()])]);
+        var arguments = new Dictionary<Variable, Value> { [loss.Arguments[0]] = batch };
+        return () => trainer.TrainMinibatch(arguments, false, Device);
     }
 
     private static Action Training()

@@ -17,6 +17,7 @@ from cntk_bridge import (
     DataType,
     DeviceDescriptor,
     Function,
+    NDArrayView,
     Parameter,
     TrainingParameterScheduleDouble,
     Utils,
@@ -50,6 +51,7 @@ def boundary(report: Report) -> None:
 
             _calls(report, csharp, _evaluation(mlp), _training(pairs))
             _copies(report, csharp)
+            _views(report, csharp, mlp)
             _threads(report, csharp)
         _exits(report, program, folder)
 
@@ -73,6 +75,9 @@ def _copies(report: Report, csharp: Callable[..., float]) -> None:
         "from-list": "CreateBatch from a List",
         "fetch-sequence": "GetDenseData, one sequence",
         "fetch": "GetDenseData, 10,000 sequences",
+        "fetch-samples": "GetDenseData, a million sequences",
+        "fetch-array": "GetDenseArray, a million sequences",
+        "fetch-into": "CopyDenseDataTo, a million sequences",
     }
 
     def timer(name: str) -> float:
@@ -82,6 +87,23 @@ def _copies(report: Report, csharp: Callable[..., float]) -> None:
     times = _medians(*(partial(timer, name) for name in titles))
     for title, seconds in zip(titles.values(), times, strict=True):
         print(line([title, f"{seconds * 1e3:.1f}", f"{seconds / times[0]:.2f}"]))
+
+
+def _views(report: Report, csharp: Callable[..., float], mlp: Function) -> None:
+    report.table("boundary: a batch from 64 new views of 784 floats", ["microseconds", "/ the mlp's step"])
+    shape, images = mlp.Arguments[0].Shape, list(np.zeros((64, 784), np.float32))
+
+    def in_python() -> Value:
+        return Value.Create(shape, [NDArrayView(shape, x, CPU) for x in images], CPU)
+
+    timers = {
+        "The mlp's training step on it, one thread": partial(csharp, "mlp-step", CALLS),
+        "Making it in C#": partial(csharp, "from-views", CALLS),
+        "Making it in Python, where a view is a copy": partial(_time, in_python),
+    }
+    times = _medians(*timers.values())
+    for title, seconds in zip(timers, times, strict=True):
+        print(line([title, f"{seconds * 1e6:.1f}", f"{seconds / times[0]:.2f}"]))
 
 
 def _threads(report: Report, csharp: Callable[..., float]) -> None:

@@ -57,6 +57,13 @@ internal static class Argument
         return new Joined(flat, lengths);
     }
 
+    /// <summary>Views that Python has not seen yet cross in one piece.</summary>
+    public static object Views(IEnumerable<NDArrayView> views, string name)
+    {
+        object[] list = (object[])Of(views, name);
+        return (object?)DeferredView.Join(list) ?? list;
+    }
+
     /// <summary>Replaces the contents of a caller's list of sequences.</summary>
     public static void Refill<T>(List<List<T>> target, string name, IList<IList<T>> sequences)
     {
@@ -129,6 +136,14 @@ internal static class Argument
         public Array Flat { get; } = flat;
 
         public int[] Lengths { get; } = lengths;
+    }
+
+    /// <summary>Becomes an instance of the Python class at a dotted path.</summary>
+    internal sealed class Constructed(string path, object?[] arguments)
+    {
+        public string Path { get; } = path;
+
+        public object?[] Arguments { get; } = arguments;
     }
 
     /// <summary>Becomes a dict.</summary>

@@ -108,6 +108,7 @@ internal static partial class Interpreter
             Argument.Loan loan => Lend(loan.Array),
             Argument.ElementType type => Native.Borrow(MemberOf(type.Member)),
             Argument.Entries entries => DictOf(entries),
+            Argument.Constructed made => Invoke(null, Global(made.Path), made.Arguments),
             Identifier name => Native.Borrow(Name(name.Text)),
             string text => Own(new PyString(text)),
             Argument.Joined joined => Own(Global("cntk_bridge.interop.Joined").Invoke(ViewOf(joined.Flat), ViewOf(joined.Lengths))),

@@ -31,8 +31,8 @@ internal static partial class Interpreter
     [Pure]
     private static NewReference NewRef(PythonObject wrapper)
     {
-        BorrowedReference target = wrapper.Handle.Target;
-        if (wrapper.IsDisposed || target.IsNull)
+        BorrowedReference target = wrapper.IsDisposed ? default : wrapper.Handle.Realized();
+        if (target.IsNull)
         {
             throw new ObjectDisposedException(wrapper.GetType().Name);
         }
@@ -86,23 +86,49 @@ internal static partial class Interpreter
 
     private abstract class Unwrapped;
 
-    /// <summary>Owns one reference to a Python object, for all the wrappers that share it. Only <see cref="IsA"/>, <see cref="Release"/> and the constructors need the GIL.</summary>
+    /// <summary>Owns one reference to a Python object, for all the wrappers that share it. Only <see cref="IsA"/>, <see cref="Realized"/>, <see cref="Release"/> and the constructors need the GIL.</summary>
     internal sealed class Handle
     {
         // If this handle is dropped, one of these two frees the object.
         private readonly PyObject? finalizable;
         private readonly ByteBudget.Lease? lease;
+        private Handle? realized; // what a deferred view has become
         private int wrappers = 1;
 
         public Handle(BorrowedReference target) => finalizable = Native.ToPyObject(target);
 
         public Handle(BorrowedReference target, long bytes) => lease = Budget.Lend(this, Native.NewRef(target).Store(), bytes);
 
-        /// <summary>Null once it is released.</summary>
-        public BorrowedReference Target => lease is null ? Native.Borrow(finalizable!) : lease.IsReturned ? default : lease.Reference.Borrow();
+        public Handle(DeferredView view) => Deferred = view;
+
+        /// <summary>The view that Python will make when it is first needed there.</summary>
+        public DeferredView? Deferred { get; private set; }
+
+        /// <summary>Null while it is deferred, and once it is released.</summary>
+        public BorrowedReference Target =>
+            finalizable is not null ? Native.Borrow(finalizable)
+            : lease is { IsReturned: false } ? lease.Reference.Borrow()
+            : realized is not null ? realized.Target
+            : default;
 
         /// <summary>Zero until a wrapper has asked Python.</summary>
         public int Hash { get; set; }
+
+        /// <summary><see cref="Target"/>, which is made now if it was deferred.</summary>
+        public BorrowedReference Realized()
+        {
+            if (Deferred is { } view)
+            {
+                // Making it may hand the GIL to a thread that makes it too, or releases it.
+                Handle made = view.Realize();
+                if (Deferred is not null)
+                {
+                    (realized, Deferred) = (made, null);
+                }
+            }
+
+            return Target;
+        }
 
         /// <summary>Whether both refer to the same Python object.</summary>
         public bool IsOn(Handle other) => Target is { IsNull: false } target && target.Is(other.Target);
@@ -120,6 +146,8 @@ internal static partial class Interpreter
 
         public void Release()
         {
+            Deferred = null;
+            realized?.Release();
             finalizable?.Dispose();
             if (lease is { IsReturned: false })
             {
