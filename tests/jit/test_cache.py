@@ -95,7 +95,7 @@ def test_the_least_recently_used_kernels_make_room(folder, monkeypatch):
     for number in range(300):
         lookup(str(number), bytes(10_000))
         os.utime(folder / f"{number}.kernel", (number, number))
-        assert sum(path.stat().st_size for path in folder.iterdir()) <= cache.LIMIT
+        assert sum(entry.stat().st_size for entry in os.scandir(folder)) <= cache.LIMIT
     assert {"notes.txt", "favourite.kernel", "299.kernel"} <= {path.name for path in folder.iterdir()}
     assert lookup("0") == b"new"
 

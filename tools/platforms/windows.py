@@ -21,8 +21,8 @@ VERSION = "3.11"
 # Python is off PATH, in a folder whose name the ANSI code page cannot spell.
 PYTHON = "Python größe 数"
 CHECKOUT = "my checkout"
-# All of them would take ten minutes. The simulated GPU needs a C++ compiler.
-PYTHON_TESTS = [*ENGINE_TESTS, "--one-in=5", "--ignore=tests/backends/cuda"]
+# All of them would take ten minutes. The simulated GPU needs a C++ compiler, and NVRTC is slow.
+PYTHON_TESTS = [*ENGINE_TESTS, "--one-in=5", "--ignore=tests/backends/cuda", "-k", "not cuda"]
 DOTNET_TESTS = [
     *(f"tests/dotnet/test_{name}.py" for name in ("checks", "process", "probe", "deployment")),
     "--deselect=tests/dotnet/test_process.py::test_undisposed_objects_keep_memory_flat",  # slow under Wine

@@ -66,10 +66,13 @@ def is_shared(folder: Path) -> bool:
 def entries(folder: Path) -> list[tuple[float, int, Path]]:
     """When each kernel was last used, the space it takes, and its file; the oldest first."""
     found = []
-    for path in folder.glob("*.kernel"):
-        with contextlib.suppress(OSError):  # another process has just removed it
-            status = path.stat()
-            found.append((status.st_mtime, _space(status.st_size), path))
+    # On Windows, a listing has the sizes and dates already, and asking for each file is slow.
+    with contextlib.suppress(OSError), os.scandir(folder) as listing:
+        for entry in listing:
+            with contextlib.suppress(OSError):  # another process has just removed it
+                if entry.name.endswith(".kernel"):
+                    status = entry.stat()
+                    found.append((status.st_mtime, _space(status.st_size), Path(entry.path)))
     return sorted(found)
 
 
