@@ -11,6 +11,7 @@ from tests.support.onnx_models import (
     batch_value,
     batched,
     evaluated,
+    export,
     load,
     random,
     run,
@@ -215,3 +216,70 @@ def test_external_data(tmp_path):
     onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
     assert not onnx.load(path, load_external_data=False).graph.initializer[0].raw_data
     assert all(np.array_equal(x.Value(), WEIGHTS[x.Name]) for x in load(path).Parameters())
+
+
+def test_float16_weights_are_read_as_float(tmp_path):
+    text = "(float16[N,3] x) => (float[N,2] y) { h = MatMul (x, w)\n y = Cast <to = 1> (h) }"
+    w, x = random(3, 2).astype(np.float16), random(4, 3)
+    function = load(written(tmp_path / "half.onnx", text, w=w))
+    assert np.array_equal(function.Parameters()[0].Value(), w)
+    assert_close(evaluated(function, {function.Arguments[0]: x}), [x @ w.astype(np.float32)])
+
+
+def test_nodes_that_work_along_a_symbolic_batch(tmp_path):
+    text = """(float[N,2,3,4] x) => (float[N,2,3,4] y, float[N,N] z, float[N,2,2,3] v) {
+        y = Softmax <axis = 0> (x)
+        f = Flatten (x)
+        t = Transpose (f)
+        z = MatMul (f, t)
+        frames = Reshape (x, each)
+        c = Conv (frames, w)
+        v = Reshape (c, back)
+    }"""
+    shapes = {"each": [-1, 1, 3, 4], "back": [-1, 2, 2, 3]}
+    path = written(tmp_path / "model.onnx", text, w=random(1, 1, 2, 2), **shapes)
+    function = load(path)
+    for x in (random(3, 2, 3, 4), random(5, 2, 3, 4)):
+        assert_close(evaluated(function, {function.Arguments[0]: x}), run(path, [x]))
+
+
+def test_free_lengths_as_settings_and_as_numbers(tmp_path):
+    text = """(float[N,T,2] x) => (float[N,?,2] a, float[N,?,2] b, float[N,?,2] c, float[N,T,2] d,
+            float[N,?,2] e, float[N,T,2] f) {
+        n = Shape <start = 1, end = 2> (x)
+        half = Div (n, two)
+        a = Slice (x, half, n, one)
+        b = Slice (x, last, far, one, back)
+        more = Mod (n, two)
+        pads = Concat <axis = 0> (two, more)
+        c = Pad <mode = "reflect"> (x, pads, , one)
+        count = Cast <to = 1> (n)
+        sums = CumSum (x, one)
+        d = Div (sums, count)
+        times = Concat <axis = 0> (one, two, one)
+        e = Tile (x, times)
+        order = ArgMax <axis = 1> (x)
+        peak = GatherElements <axis = 1> (x, order)
+        f = Sub (x, peak)
+    }"""
+    path = written(tmp_path / "model.onnx", text, one=[1], two=[2], last=[-1], far=[-99], back=[-2])
+    function = load(path)
+    again = export(Function.Load(function.Save(), CPU), tmp_path / "again.onnx")
+    for x in (random(3, 5, 2), random(2, 8, 2)):
+        expected = run(path, [x])
+        assert_close(evaluated(function, {function.Arguments[0]: x}), expected)
+        assert_close(run(again, [x]), expected)
+
+
+def test_a_models_own_functions_and_a_branch_on_a_shape(tmp_path):
+    text = """<ir_version: 10, opset_import: ["" : 18, "own" : 1]> model (float[N,3] x) => (float[N,3] y) {
+        width = Shape <start = 1> (x)
+        two = Constant <value_ints = [2]> ()
+        wide = Greater (width, two)
+        y = If (wide) <then_branch = yes () => (float[N,3] a) { a = own.Leak <slope = 0.5> (x) },
+                       else_branch = no () => (float[N,3] b) { b = Det (x) }>
+    }
+    <domain: "own", opset_import: ["" : 18]> Leak <slope> (v) => (w) { w = LeakyRelu <alpha: float = @slope> (v) }"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "model.onnx")
+    function, x = load(path), random(2, 3)
+    assert_close(evaluated(function, {function.Arguments[0]: x}), [np.maximum(x, x / 2)])

@@ -5,6 +5,7 @@ import cntk_bridge
 from cntk_bridge import Axis, DataType, Function, Value, Variable
 from cntk_bridge import CNTKLib as C
 from cntk_bridge.graph.walk import SHORTCUTS
+from cntk_bridge.ops import attention as ops
 from tests.support.scenarios import BATCH, SEQUENCE, Operand, evaluate, numbers, operation
 from tests.support.slopes import agree, slopes
 
@@ -17,6 +18,13 @@ def attention(q, k, v, mask=1, causal=False, scale=None):
     powers = np.exp(scores - scores.max(-1, keepdims=True)) * (np.asarray(mask) != 0)
     powers = np.tril(powers) if causal else powers
     return powers / np.maximum(powers.sum(-1, keepdims=True), 1e-300) @ v
+
+
+@pytest.fixture(params=["fused", "formula"], autouse=True)
+def lowering(request, monkeypatch):
+    """The CPU has a fused routine. The formulas are for the GPU and for gradient accumulation."""
+    if request.param == "formula":
+        monkeypatch.setattr(ops, "_MOST_FEATURES", 0)
 
 
 def sequences(variable, lengths, seed, device):
@@ -36,7 +44,7 @@ def test_sequences_of_any_lengths_compile_once(device, monkeypatch, causal):
     model = Function.Load(model.Save(), device)
     compiled, compile_ = [], device.backend.compile
     monkeypatch.setattr(device.backend, "compile", lambda *given: compiled.append(1) or compile_(*given))
-    for queries, keys in [((1, 16, 35), (70, 1, 33)), ((17, 130), (16, 97))]:
+    for queries, keys in [((1, 16, 35), (70, 1, 33)), ((17, 150), (16, 297))]:
         fed = [sequences(x, keys if i else queries, 10 * i, device) for i, x in enumerate(model.Arguments)]
         found = evaluate(
             model, {x: value for x, (value, _) in zip(model.Arguments, fed, strict=True)}, device
@@ -79,6 +87,35 @@ def test_along_an_axis(device):
     assert found["shapes"] == [(2, 3, 2)]
     np.testing.assert_allclose(found["outputs"][0], expected.ravel(), atol=1e-6)
     assert agree(slopes(build, *operands, device=device))
+
+
+def test_long_rows_of_odd_widths_with_the_heads_side_by_side(device):
+    def build(api, *operands):
+        by_head = [C.TransposeAxes(x, Axis(1), Axis(2)) for x in operands]
+        return C.ScaledDotProductAttention(*by_head, POSITIONS, isCausal=True)
+
+    assert agree(slopes(build, [19, 2, 140], [19, 2, 150], [45, 2, 150], device=device))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_query_that_is_the_state_of_a_recurrence(device, monkeypatch, causal):
+    def build(api, x, memory):
+        state = Variable.PlaceholderVariable([3], x.DynamicAxes)
+        query = C.Plus(state, x)
+        h = C.Tanh(C.Plus(query, C.ScaledDotProductAttention(query, memory, memory, STEPS, None, causal)))
+        return h.ReplacePlaceholders({state: C.PastValue(h)})
+
+    scenario = operation(build, Operand([3], SEQUENCE), Operand([3], SEQUENCE), lengths=(1, 4, 3))
+    whole = scenario(cntk_bridge, device)
+    monkeypatch.delitem(SHORTCUTS, "Bridge::SequenceAttention")
+    if causal:  # the block's formula numbers the queries, which cannot be done inside their own loop
+        x, memory = numbers(24).reshape(8, 3), numbers(24, 1).reshape(8, 3)
+        h = np.zeros((1, 3))
+        for t in range(1, 5):
+            h = np.tanh(h + x[t] + attention(h + x[t], memory[1 : t + 1], memory[1 : t + 1]))
+        np.testing.assert_allclose(whole["outputs"][0][12:15], h[0], atol=1e-5)
+    else:
+        np.testing.assert_allclose(whole["gradients"], scenario(cntk_bridge, device)["gradients"], atol=1e-4)
 
 
 def test_a_free_number_of_positions(device):

@@ -1,167 +1,157 @@
-"""Attention along sequences, as block-sparse matmuls.
-
-Each sequence is cut into tiles of a few time steps. The work is a small matmul for each pair of a tile of
-queries and a tile of keys of the same sequence, so no sequence pays for the length of another.
-"""
+"""Scaled dot-product attention: a fused routine where there is one, and otherwise a formula."""
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Sequence
 from math import inf
-from typing import NamedTuple
-
-import numpy as np
 
 from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.attention import Attention, AttentionGradient
 from cntk_bridge.compiler.ir.dtypes import INT32
-from cntk_bridge.compiler.ir.extents import Extent, volume
-from cntk_bridge.compiler.ir.opcodes import Opcode
-from cntk_bridge.compiler.ir.routines import SequenceMax
-from cntk_bridge.compiler.ir.tensor import Tensor, apply, cast, const, expand, reshape, where
-from cntk_bridge.compiler.ir.views import permute
+from cntk_bridge.compiler.ir.extents import Extent, factor, is_constant, volume
+from cntk_bridge.compiler.ir.tensor import Tensor, cast, const, expand, reshape, where
+from cntk_bridge.compiler.ir.views import narrow, permute, restoring_order
 from cntk_bridge.graph.nodes import Signature
-from cntk_bridge.graph.op_context import OpContext
-from cntk_bridge.ops.elementwise import aligned
-from cntk_bridge.ops.lowering_context import Axes, Derived, LoweringContext, Together
-from cntk_bridge.ops.sequence_axes import as_rows
-from cntk_bridge.ops.shortcuts import shortcut, whole_block
-from cntk_bridge.values.layout import Layout, Numbers
+from cntk_bridge.graph.op_context import OpContext, differ
+from cntk_bridge.ops.attention_tiles import tiled_attention
+from cntk_bridge.ops.elementwise import aligned, common_length, conform_for_broadcast
+from cntk_bridge.ops.lowering_context import LoweringContext
+from cntk_bridge.ops.reductions import exponentials
+from cntk_bridge.ops.sequence_axes import spans
+from cntk_bridge.ops.sequence_padding import padded
+from cntk_bridge.ops.shortcuts import in_loop, shortcut, whole_block
+from cntk_bridge.ops.stacked_matmul import stack_lengths, stacked_product, swapped
 
-SEQUENCE_ATTENTION = "Bridge::SequenceAttention"
-_TILE = 16
-
-
-def _tile_counts(layout: Layout, size: int) -> Numbers:
-    counts: Numbers = (layout.lengths + (size - 1)) // size
-    return counts
-
-
-def _starts(counts: Numbers) -> Numbers:
-    return (np.cumsum(counts) - counts).astype(np.int32)
+ATTENTION, SEQUENCE_ATTENTION = "Bridge::Attention", "Bridge::SequenceAttention"
+# The fused routine's code and its scratch memory grow with the features of a head.
+_MOST_FEATURES = 512
+_HEADS_INSIDE = [0, 2, 1, 3]
 
 
-def _tile_total(layout: Layout, size: int) -> int:
-    return int(_tile_counts(layout, size).sum())
+def _bias(op: OpContext, masks: Sequence[Tensor], like: Tensor) -> Tensor:
+    """What is added to the scores. An imported model's mask is that already."""
+    if not masks:
+        return const(0, (1,) * len(like.shape), like.dtype)
+    mask = aligned(masks[0], len(like.shape) - 1)
+    return mask if op.node.attributes.get("isAdditive") else where(mask, 0, -inf)
 
 
-def _slots(layout: Layout, size: int) -> Numbers:
-    """Each sample's row among those of all the tiles."""
-    return (_starts(_tile_counts(layout, size))[layout.owners] * size + layout.positions).astype(np.int32)
+def _fuses(op: OpContext, context: LoweringContext, key: Tensor, value: Tensor) -> bool:
+    learns_bias = op.node.attributes.get("isAdditive") and op.operands[-1].needs_gradient
+    widths = key.shape[-1], value.shape[-1]
+    fits = all(is_constant(n) and factor(n) <= _MOST_FEATURES for n in widths)
+    return context.cpu_routines and fits and not learns_bias and not in_loop(op, context)
 
 
-def _samples(layout: Layout, size: int) -> Numbers:
-    """Each of those rows' sample, or -1."""
-    rows = np.full(_tile_total(layout, size) * size, -1, np.int32)
-    rows[_slots(layout, size)] = np.arange(layout.samples)
-    return rows
+def _fused(
+    op: OpContext, groups: Sequence[Tensor], query: Tensor, key: Tensor, value: Tensor, bias: Tensor
+) -> Tensor:
+    settings = op["scale"], op["isCausal"]
+    operands = [*groups, query, key, value, bias]
+    routine = Attention(*settings, extras=(((*query.shape[:2], 2), query.dtype),))
+    result = p.custom_call(routine, operands, (*query.shape[:2], value.shape[2]), query.dtype)
+
+    def gradient(g: Tensor, *_: Tensor) -> list[Tensor]:
+        backward = AttentionGradient(*settings, extras=tuple((x.shape, x.dtype) for x in (key, value)))
+        found = p.custom_call(
+            backward, [*operands, result, p.extra_result(result, 0), g], query.shape, g.dtype
+        )
+        return [found, p.extra_result(found, 0), p.extra_result(found, 1)]
+
+    return p.with_gradient(result, [query, key, value], gradient)
 
 
-class _Pairs(NamedTuple):
-    queries: Numbers  # each pair's tile of queries, in order
-    keys: Numbers
-    lead: Numbers  # how many time steps its first query is after its first key
-    spans: Numbers  # for each tile of queries, its first pair and its number of pairs
+def _softmax(scores: Tensor, axis: int) -> Tensor:
+    """It is 0 where every score is -inf."""
+    powers, _ = exponentials(scores, [axis])
+    total = p.reduce("sum", powers, [axis])
+    value = powers * (1 / where(total.eq(0), 1, total))
+    return p.with_gradient(value, [scores], lambda g, y, x: [y * (g - p.reduce("sum", g * y, [axis]))])
 
 
-@lru_cache(maxsize=4)
-def _pairs(queries: Layout, keys: Layout, size: int, causal: bool) -> _Pairs:
-    tiles, key_tiles = _tile_counts(queries, size), _tile_counts(keys, _TILE)
-    owners = np.repeat(np.arange(len(tiles)), tiles)
-    first_steps = (np.arange(len(owners)) - _starts(tiles)[owners]) * size
-    counts = key_tiles[owners]
-    if causal:
-        counts = np.minimum(counts, (first_steps + size - 1) // _TILE + 1)
-    own = np.repeat(np.arange(len(owners)), counts)
-    within = np.arange(len(own)) - _starts(counts)[own]
-    spans = np.stack([_starts(counts), counts], 1).ravel()
-    found = own, _starts(key_tiles)[owners[own]] + within, first_steps[own] - within * _TILE, spans
-    return _Pairs(*(x.astype(np.int32) for x in found))
+def _infer_along_axis(op: OpContext) -> Signature:
+    stack = stack_lengths(op, len(op.inputs))
+    query, key, value, *masks = op.shapes
+    if differ(key[1], value[1]) or differ(query[0], key[0]):
+        raise op.error("there must be a value for each key, and as many features in a key as in a query")
+    op.conform(0, key[:1])
+    op.conform(2, (value[0], key[1]))
+    for mask in masks:
+        for n, own in zip((key[1], query[1]), mask, strict=False):
+            if differ(common_length(op, (n, own)), n):
+                raise op.error("the mask must broadcast to the keys and the queries")
+        conform_for_broadcast(op, 3, (key[1], query[1], *stack))
+    return op.result((value[0], query[1], *stack))
 
 
-def _pair_count(queries: Layout, keys: Layout, size: int, causal: bool) -> int:
-    return len(_pairs(queries, keys, size, causal).queries)
+def _equal_spans(groups: Extent, length: Extent) -> Tensor:
+    shape = (groups, 2)
+    return where(p.coordinate(shape, 1, INT32), 1, p.coordinate(shape, 0, INT32)) * p.length(length, INT32)
 
 
-def _of_pairs(queries: Layout, keys: Layout, size: int, causal: bool, field: str) -> Numbers:
-    found: Numbers = getattr(_pairs(queries, keys, size, causal), field)
-    return found
+def _along_axis(op: OpContext, context: LoweringContext, *operands: Tensor) -> Tensor:
+    shape = context.shape(op.outputs[0])
+    query, key, value = (aligned(x, len(shape) - 1) for x in operands[:3])
+    bias = _bias(op, operands[3:], query)
+    if bias.shape[-2] != 1 or not _fuses(op, context, key, value):
+        scores = stacked_product(query * op["scale"], swapped(key)) + bias
+        if op["isCausal"]:
+            steps = (p.coordinate(scores.shape, axis, scores.dtype) for axis in (-1, -2))
+            scores = where(next(steps) <= next(steps), scores, -inf)
+        return expand(stacked_product(_softmax(scores, -1), value), shape)
+    # A model usually has the heads side by side, and has only permuted them for this.
+    inside = restoring_order(query) == _HEADS_INSIDE and is_constant(shape[1])
+    groups, heads = (shape[0], shape[1]) if inside else (volume(shape[:-2]), 1)
+
+    def by_row(x: Tensor) -> Tensor:
+        x = expand(x, (*shape[:-2], *x.shape[-2:]))
+        return reshape(
+            permute(x, _HEADS_INSIDE) if inside else x, (volume((groups, x.shape[-2])), heads, x.shape[-1])
+        )
+
+    by_key = swapped(expand(bias, (*bias.shape[:-1], key.shape[-2])))
+    ranges = [_equal_spans(groups, x.shape[-2]) for x in (query, key)]
+    result = _fused(op, ranges, by_row(query), by_row(key), by_row(value), by_row(by_key))
+    if inside:
+        return permute(reshape(result, [shape[axis] for axis in _HEADS_INSIDE]), _HEADS_INSIDE)
+    return reshape(result, shape)
 
 
-def _rows(x: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
-    """A gather that reads no row twice, whose gradient is therefore the inverse gather."""
-    return p.with_gradient(p.gather(x, index), [x], lambda g, y, x: [p.gather(g, inverse)])
-
-
-class _Tiles:
-    """The tiles of the sequences on some axes. Tiled tensors are (tiles, heads, time steps, features)."""
-
-    def __init__(self, context: LoweringContext, axes: Axes) -> None:
-        self.size = _TILE if len(axes) == 2 else 1
-        self.count = context.length(Derived(_tile_total, axes, (self.size,)))
-        self._samples = context.derived(Derived(_samples, axes, (self.size,)), (self.count * self.size,))
-        self._slots = context.derived(Derived(_slots, axes, (self.size,)), (context.rows(axes),))
-
-    def tiled(self, x: Tensor) -> Tensor:
-        x = reshape(x, (x.shape[0], volume(x.shape[1:-1]), x.shape[-1]))
-        padded = reshape(_rows(x, self._samples, self._slots), (self.count, self.size, *x.shape[1:]))
-        return permute(padded, (0, 2, 1, 3))
-
-    def packed(self, x: Tensor) -> Tensor:
-        rows = reshape(permute(x, (0, 2, 1, 3)), (self.count * self.size, x.shape[1], x.shape[3]))
-        return _rows(rows, self._slots, self._samples)
-
-
-def _swapped(x: Tensor) -> Tensor:
-    return permute(x, (0, 1, 3, 2))
-
-
-def _products(a: Tensor, b: Tensor) -> Tensor:
-    """The matmul of the last two axes."""
-    found = p.reduce("sum", reshape(a, (*a.shape, 1)) * reshape(b, (*b.shape[:2], 1, *b.shape[2:])), [3])
-    return reshape(found, (*a.shape[:3], b.shape[3]))
-
-
-def _attention(op: OpContext, context: LoweringContext, *operands: Tensor) -> Tensor:
-    query, key, value, *masks = operands
-    queries, keys = (_Tiles(context, x.axes) for x in op.inputs[:2])
-    subject, settings = Together(x.axes for x in op.inputs[:2]), (queries.size, op["isCausal"])
-    pairs = context.length(Derived(_pair_count, subject, settings))
-
-    def derived(field: str, *shape: Extent) -> Tensor:
-        return context.derived(Derived(_of_pairs, subject, (*settings, field)), shape)
-
-    own, other = derived("queries", pairs), derived("keys", pairs)
-
-    def each_pair(tiles: Tensor, index: Tensor) -> Tensor:
-        return p.gather(p.materialize(tiles), index)
-
-    def summed(x: Tensor, index: Tensor, count: Extent) -> Tensor:
-        return p.scatter_add(const(0, (count, *x.shape[1:]), x.dtype), (index, x))
-
-    present = aligned(masks[0], len(key.shape) - 1) if masks else const(1, (), key.dtype)
-    allowed = each_pair(_swapped(keys.tiled(expand(present, (*key.shape[:-1], 1)))), other)
-    scores = _products(
-        each_pair(queries.tiled(query * op["scale"]), own), each_pair(_swapped(keys.tiled(key)), other)
-    )
-    scores = where(allowed, scores, -inf)
-    if op["isCausal"]:
-        steps = reshape(derived("lead", pairs), (pairs, 1, 1, 1)) + p.coordinate(scores.shape, 2, INT32)
-        scores = where(cast(p.coordinate(scores.shape, 3, INT32) <= steps, scores.dtype), scores, -inf)
-    highest = p.reduce("max", scores, [3])
-    spans = derived("spans", queries.count, 2)
-    shift = p.custom_call(
-        SequenceMax(), [spans, as_rows(highest)], (queries.count, *highest.shape[1:]), key.dtype
-    )
-    powers = apply(Opcode.EXP, scores - p.detach(p.gather(where(shift > -inf, shift, 0), own)))
-    total = summed(p.reduce("sum", powers, [3]), own, queries.count)
-    mixed = summed(_products(powers, each_pair(keys.tiled(value), other)), own, queries.count)
-    result = queries.packed(mixed * (1 / where(total > 0, total, 1)))
-    return reshape(result, context.shape(op.outputs[0]))
-
-
-def _infer(op: OpContext) -> Signature:
+def _infer_along_sequences(op: OpContext) -> Signature:
     query, _, value, *_ = op.inputs
     return op.result(value.shape, query.axes)
 
 
-shortcut(whole_block(SEQUENCE_ATTENTION, _infer, _attention, same_axes=False), 3, 4)
+def _along_sequences(op: OpContext, context: LoweringContext, *operands: Tensor) -> Tensor:
+    bias = expand(_bias(op, operands[3:], operands[1]), (*operands[1].shape[:-1], 1))
+    query, key, value, bias = (
+        reshape(x, (x.shape[0], volume(x.shape[1:-1]), x.shape[-1])) for x in (*operands[:3], bias)
+    )
+    if _fuses(op, context, key, value):
+        result = _fused(op, [spans(context, x.axes) for x in op.inputs[:2]], query, key, value, bias)
+    elif in_loop(op, context):
+        result = _step_by_step(op, context, query, key, value, bias)
+    else:
+        result = tiled_attention(op, context, query, key, value, bias)
+    return reshape(result, context.shape(op.outputs[0]))
+
+
+def _step_by_step(op: OpContext, context: LoweringContext, query: Tensor, *by_key: Tensor) -> Tensor:
+    """In a recurrence, where only the row of a query is known: each meets its sequence's padded keys."""
+    own, axes = (x.axes for x in op.inputs[:2])
+    key, value, bias = (
+        context.along_sequences(padded(context, x, axes, fill), own)
+        for x, fill in zip(by_key, (0, 0, -inf), strict=True)
+    )
+    scaled = reshape(query * op["scale"], (query.shape[0], 1, *query.shape[1:]))
+    if op["isCausal"]:
+        starts = reshape(
+            context.along_sequences(narrow(spans(context, own), 1, 0, 1), own), (bias.shape[0], 1, 1, 1)
+        )
+        later = p.coordinate(bias.shape, 1, INT32) > p.coordinate(bias.shape, 0, INT32) - starts
+        bias = where(cast(later, bias.dtype), -inf, bias)
+    return p.reduce("sum", _softmax(p.reduce("sum", scaled * key, [3]) + bias, 1) * value, [1])
+
+
+shortcut(whole_block(ATTENTION, _infer_along_axis, _along_axis), 3, 4)
+shortcut(whole_block(SEQUENCE_ATTENTION, _infer_along_sequences, _along_sequences, same_axes=False), 3, 4)

@@ -21,6 +21,11 @@ def whole_block(name: str, infer: Callable[..., Signature], lower: Callable[...,
     return Op(name, 57, infer, lower, **flags)
 
 
+def in_loop(op: OpContext, context: LoweringContext) -> bool:
+    """Whether a node is in a recurrence, whose formulas must treat each row by itself."""
+    return context.graph is not None and op.node.outputs[0] in context.graph.looped
+
+
 def shortcut(op: Op, operands: int, *others: int) -> None:
     """Lower the blocks that have this operation's name, and one of these numbers of operands, by it.
 
@@ -37,7 +42,13 @@ def shortcut(op: Op, operands: int, *others: int) -> None:
         context = own(context)
         return op.lower(context, lowering, *tensors[-len(context.inputs) :])
 
-    whole = replace(op, infer=lambda context: op.infer(own(context)), lower=lower)
+    def infer(context: OpContext) -> Any:
+        part = own(context)
+        found = op.infer(part)
+        context.inputs[-len(part.inputs) :] = part.inputs  # which it may have settled
+        return found
+
+    whole = replace(op, infer=infer, lower=lower)
 
     def chosen(node: Node) -> Op | None:
         fits = isinstance(node.op, Block) and len(node.op.placeholders) in (operands, *others)

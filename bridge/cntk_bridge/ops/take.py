@@ -13,7 +13,7 @@ from cntk_bridge.compiler.ir.views import permute, restoring_order
 from cntk_bridge.graph.nodes import Op, Signature
 from cntk_bridge.graph.op_context import OpContext
 from cntk_bridge.ops.lowering_context import LoweringContext
-from cntk_bridge.ops.shortcuts import shortcut
+from cntk_bridge.ops.shortcuts import in_loop, shortcut
 
 
 def _infer(op: OpContext) -> Signature:
@@ -46,10 +46,22 @@ def _taken(x: Tensor, index: Tensor, axis: int) -> Tensor:
     return reshape(found, (rows, *x.shape[1:axis], count, *x.shape[axis + 1 :]))
 
 
+def _selected(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """The same as a sum of products with one-hot vectors, which reads no other row."""
+    apart = reshape(x, (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
+    wanted = reshape(
+        indices, (indices.shape[0], *[1] * axis, indices.shape[1], *[1] * len(x.shape[axis + 1 :]))
+    )
+    found = p.reduce("sum", where(p.coordinate(apart.shape, axis, x.dtype).eq(wanted), apart, 0), [axis])
+    return reshape(found, (*found.shape[:axis], *found.shape[axis + 1 :]))
+
+
 def _take(op: OpContext, context: LoweringContext, x: Tensor, indices: Tensor) -> Tensor:
     axis = len(x.shape) - 1 - op.axis(op["axis"], len(op.shapes[0]))
     valid = (indices >= 0) * (indices < p.length(x.shape[axis], indices.dtype))
     context.require(valid, indices, partial(_bad_index, str(op.node)))
+    if in_loop(op, context):
+        return _selected(x, cast(indices, x.dtype), axis)
     return _taken(x, cast(where(valid, indices, 0), INT32), axis)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from cntk_bridge.api.function import Function, block
 from cntk_bridge.api.functions.activations import Softmax
-from cntk_bridge.api.functions.elementwise import ElementSelect, ElementTimes, LessEqual
+from cntk_bridge.api.functions.elementwise import ElementSelect, ElementTimes, LessEqual, Plus
 from cntk_bridge.api.functions.lengths import Symbol, positions, symbolic
 from cntk_bridge.api.functions.matmul import stacked_product
 from cntk_bridge.api.functions.operands import number, shape_of
@@ -18,7 +18,7 @@ from cntk_bridge.api.functions.sequences import ReconcileDynamicAxes, SequenceUn
 from cntk_bridge.api.functions.shaping import Reshape, TransposeAxes
 from cntk_bridge.api.parameter import Constant
 from cntk_bridge.api.variable import Operand, var_of
-from cntk_bridge.ops.attention import SEQUENCE_ATTENTION
+from cntk_bridge.ops.attention import ATTENTION, SEQUENCE_ATTENTION
 from cntk_bridge.values.axis import UNKNOWN_AXES, Axis
 from cntk_bridge.values.device import CPU
 from cntk_bridge.values.shape import INFERRED
@@ -77,8 +77,20 @@ def ScaledDotProductAttention(
     def body(q: Operand, k: Operand, v: Operand, *masks: Operand) -> Function:
         return formula(operands, ElementTimes(q, number(factor, query)), k, v, [*masks], isCausal)
 
-    op_name = SEQUENCE_ATTENTION if along_sequences else "Bridge::Attention"
+    op_name = SEQUENCE_ATTENTION if along_sequences else ATTENTION
     return block(op_name, operands, body, name, isCausal=bool(isCausal), scale=factor)
+
+
+def with_additive_mask(operands: list[Operand], scale: float) -> Function:
+    """Attention along axis 1 of a query, a key and a value. A fourth operand is added to the scores."""
+
+    def body(q: Operand, k: Operand, v: Operand, *masks: Operand) -> Function:
+        scores = stacked_product(
+            ElementTimes(q, number(scale, operands[0])), TransposeAxes(k, Axis(0), Axis(1))
+        )
+        return stacked_product(Softmax(reduce(Plus, masks, scores), Axis(0)), v)
+
+    return block(ATTENTION, operands, body, "", isCausal=False, isAdditive=len(operands) > 3, scale=scale)
 
 
 def _problem(operands: list[Operand], along_sequences: bool, causal: bool) -> str:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from cntk_bridge.graph.nodes import Block, Node, Signature
-from cntk_bridge.graph.walk import Flat, nodes_below
+from cntk_bridge.graph.walk import Flat
 from cntk_bridge.onnx.exporter.builder import Term, concat
 from cntk_bridge.onnx.exporter.context import aligned
 from cntk_bridge.onnx.exporter.shaping import taken
 from cntk_bridge.ops.attention import SEQUENCE_ATTENTION
+from cntk_bridge.ops.stacked_matmul import is_stacked_product
 from cntk_bridge.values.axis import Axis
 from cntk_bridge.values.types import DataType, dtype_name
 
@@ -88,22 +89,10 @@ def _layer_normalization(node: Node, x: Signature, scale: Signature, bias: Signa
 def _matmul(node: Node, a: Signature, b: Signature) -> BlockRule | None:
     """The block's own formula would have ONNX store every product."""
     rank = max(len(a.shape), len(b.shape))
-    assert isinstance(node.op, Block)
-    if (
-        min(len(a.shape), len(b.shape)) < 2
-        or node.op.root.op_name != "Squeeze"
-        or not _is_stack_product(node.op)
-    ):
+    if not is_stacked_product(node):
         return None
     dtype = dtype_name(node.outputs[0].signature.dtype)
     return lambda x, y: aligned(x.cast(dtype), a, rank).op("MatMul", aligned(y.cast(dtype), b, rank))
-
-
-def _is_stack_product(block: Block) -> bool:
-    """Whether this is the formula of CNTKLib.MatMul, and not a program's own block of that name."""
-    nodes = nodes_below([block.root])
-    names = ["ExpandDims", "ExpandDims", "ElementTimes", "ReduceElements", "Squeeze"]
-    return [x.op_name for x in nodes] == names and nodes[3].attributes.get("reductionOpName") == "Sum"
 
 
 def _resize(node: Node, x: Signature, *referent: Signature) -> BlockRule | None:

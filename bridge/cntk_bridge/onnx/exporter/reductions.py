@@ -41,7 +41,8 @@ def _reduce(op: OpContext, context: ExportContext, x: Term) -> Term:
 
 def _shaped(op: OpContext, x: Term, given: Signature, have: Sequence[int], wanted: Sequence[int]) -> Term:
     """Reshape from one column-major shape to another. Equal shapes, as in a usual layer, add no node."""
-    return x if tuple(have) == tuple(wanted) else reshaped(op, x, wanted[::-1], bool(given.axes))
+    same = [max(n, -1) for n in have] == [max(n, -1) for n in wanted]
+    return x if same else reshaped(op, x, wanted[::-1], bool(given.axes))
 
 
 def _matmul(op: OpContext, matrix: Term, right: Term, inner: int, outer: Sequence[int]) -> Term:

@@ -16,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 from cntk_bridge.api.functions import random
 from cntk_bridge.api.variable import Operand
 from cntk_bridge.onnx.importer import (
+    attention,
     elementwise,
     images,
     indexing,
@@ -220,6 +221,7 @@ class Converter:
             attributes["context"] = self._context
         try:
             results = self._applied(rule, inputs, attributes)
+            results[0] = attention.recognised(node.op_type, inputs, attributes, results[0])
         except AlongDynamicAxis:
             if not self._unbatching:
                 raise
