@@ -279,7 +279,9 @@ def test_a_models_own_functions_and_a_branch_on_a_shape(tmp_path):
         y = If (wide) <then_branch = yes () => (float[N,3] a) { a = own.Leak <slope = 0.5> (x) },
                        else_branch = no () => (float[N,3] b) { b = Det (x) }>
     }
-    <domain: "own", opset_import: ["" : 18]> Leak <slope> (v) => (w) { w = LeakyRelu <alpha: float = @slope> (v) }"""
+    <domain: "own", opset_import: ["" : 18]> Leak <slope> (v) => (w) {
+        w = LeakyRelu <alpha: float = @slope> (v)
+    }"""
     onnx.save(onnx.parser.parse_model(text), path := tmp_path / "model.onnx")
     function, x = load(path), random(2, 3)
     assert_close(evaluated(function, {function.Arguments[0]: x}), [np.maximum(x, x / 2)])

@@ -304,6 +304,7 @@ def _mean_variance_normalization(
     chosen = sorted({*map(x.index, axes)})
     if x.context.producer == "CNTK":  # it lists the batch axis, but means each sample by itself
         chosen = [axis for axis in chosen if axis in x.static]
+        epsilon = 1e-5  # its default, which the file leaves out
     centred = pointwise(lib.Minus, x, reduced(reductions.ReduceMean, x, chosen, True))
     variance = reduced(reductions.ReduceMean, centred.then(lib.Square), chosen, True)
     return formula(lambda y, v: y / (v.then(lib.Sqrt) + epsilon), centred, variance)
