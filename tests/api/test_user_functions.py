@@ -243,6 +243,10 @@ def test_it_saves_and_loads_through_its_factory():
     with pytest.raises(TypeError, match="must return a UserFunction"):
         Function.Load(saved, CPU)
     UserFunction.Register("Tanh", lambda state: Tanh(state["scale"]))
+    UserFunction.Register("ScaleAndTotal", lambda state: Tanh())
+    with pytest.raises(ValueError, match="gives 1 shapes for 2 outputs"):
+        Function.Load(saved, CPU)
+    UserFunction.Register("ScaleAndTotal", lambda state: ScaleAndTotal())
     loaded = Function.Load(saved, CPU)
     assert loaded.Save() == saved
     assert loaded.FindByName("first").OpName == "UserTanh"

@@ -52,8 +52,12 @@ def _infer(function: Implementation, op: OpContext) -> list[Signature]:
     for shape in map(NDShape, shapes):
         if 0 in shape or (is_definite and (shape.HasUnboundDimension or shape.IsUnknown)):
             raise op.error(f"InferOutputs gives {shape}, which cannot be the shape of an output")
-    if len(op.node.outputs) not in (0, len(shapes)) and not op.node.outputs[0].signature.shape.IsUnknown:
-        raise op.error(f"InferOutputs gives {len(shapes)} shapes for {len(op.node.outputs)} outputs")
+    # A node that is being loaded, or whose operands' shapes were unknown, may yet lack some of its outputs.
+    outputs = op.node.outputs
+    if len(outputs) > len(shapes) or (
+        0 < len(outputs) < len(shapes) and not outputs[0].signature.shape.IsUnknown
+    ):
+        raise op.error(f"InferOutputs gives {len(shapes)} shapes for {len(outputs)} outputs")
     return [*map(op.result, shapes)]
 
 
