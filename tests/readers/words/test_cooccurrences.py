@@ -59,6 +59,36 @@ def test_counts_equal_a_naive_counter_however_the_work_is_cut(corpus, monkeypatc
     assert matrix(path, min_count, window) == pytest.approx(naive_matrix(lines, min_count, window), rel=1e-6)
 
 
+@pytest.mark.parametrize("workers", [2, 3, 5])
+def test_workers_count_even_shares_that_make_up_the_matrix(corpus, workers):
+    path = corpus(" ".join(f"w{number}" for number in np.random.default_rng(0).integers(60, size=900)))
+    words = Vocabulary(path, 1)
+    whole = CooccurrenceMinibatchSource(path, words)
+    shares = [
+        CooccurrenceMinibatchSource(path, words, numberOfWorkers=workers, workerRank=rank)
+        for rank in range(workers)
+    ]
+    found = [pair for share in shares for pair in take(share, share.PairCount)]
+    assert sorted(found) == sorted(take(whole, whole.PairCount))
+    assert [x.PairCount for x in shares] == pytest.approx([whole.PairCount / workers] * workers, rel=0.05)
+
+    # A checkpoint holds only the main worker's position.
+    for share in shares:
+        take(share, 2 * whole.PairCount - share.PairCount)
+    state = shares[0].GetCheckpointState()
+    for share in shares:
+        following = take(share, 10)
+        share.RestoreFromCheckpoint(state)
+        assert take(share, 10) == following
+
+
+def test_a_worker_without_pairs_is_an_error(corpus):
+    path = corpus("a b")
+    with pytest.raises(ValueError, match="too few pairs for 2 workers"):
+        for rank in 0, 1:
+            CooccurrenceMinibatchSource(path, Vocabulary(path, 1), numberOfWorkers=2, workerRank=rank)
+
+
 def test_the_largest_index_and_the_widest_window_fit_a_key():
     last, window = vocabulary.MOST_WORDS - 1, counting.WIDEST_WINDOW
     smaller, larger, weights = counting.count_pairs([np.array([last, last - 1])], window)

@@ -1,14 +1,15 @@
 import gzip
 import os
 
+import numpy as np
 import pytest
 
 from cntk_bridge import Vocabulary
-from cntk_bridge.readers.words import text, vocabulary
+from cntk_bridge.readers.words import text, vocabulary, word_table
 
 
 def words_of(path):
-    return [word for piece in text.read_words(path) for word in piece]
+    return [word for piece in text.read_words(path) for word in piece.split()]
 
 
 @pytest.mark.parametrize("piece", [1, 3, 1000])
@@ -36,6 +37,20 @@ def test_words_are_numbered_by_frequency_then_spelling(corpus):
     for index in (-1, 3):
         with pytest.raises(ValueError, match="index must be from 0 to 2"):
             words.Word(index)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_word_table_numbers_words_as_a_dictionary_does(monkeypatch, seed):
+    monkeypatch.setattr(word_table, "_FIRST_CAPACITY", 1)
+    random = np.random.default_rng(seed)
+    # Words of every length about 8 and 16 bytes, many of which differ only in their last letter.
+    words = ["x" * random.integers(20) + "".join(random.choice([*"a'é東"], 2)) for _ in range(900)]
+    table, known = word_table.WordTable(), {}
+    for part in words[:5], words[5:200]:
+        expected = [known.setdefault(word, len(known)) for word in part]
+        assert table.add("  ".join(part) + "\n").tolist() == [*expected, word_table.LINE_END_INDEX]
+    assert table.words() == list(known)
+    assert table.find(" ".join(words)).tolist() == [known[word] for word in words if word in known]
 
 
 GZIP = gzip.compress(b"one two three " * 500, mtime=0)

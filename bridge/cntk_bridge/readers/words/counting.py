@@ -15,12 +15,14 @@ from numpy.typing import NDArray
 from cntk_bridge.compiler.ir.dtypes import FLOAT64, INT64, PTR
 from cntk_bridge.jit.llvm import LlvmFunction, Memory
 from cntk_bridge.jit.loader import compiled
-from cntk_bridge.readers.words.vocabulary import INDEX_BITS, LINE_END_INDEX
+from cntk_bridge.readers.words.vocabulary import INDEX_BITS
+from cntk_bridge.readers.words.word_table import LINE_END_INDEX
 
 _DISTANCE_BITS = 63 - 2 * INDEX_BITS
 WIDEST_WINDOW = (1 << _DISTANCE_BITS) - 1
 KEYS_PER_SORT = 1 << 22
 _BEYOND_PAIRS = 1 << 2 * INDEX_BITS
+_HASH_MULTIPLIER = 0x61C8864680B583EB
 
 Integers = NDArray[np.int64]
 
@@ -30,10 +32,15 @@ class _Run(NamedTuple):
     weights: NDArray[np.float64]
 
 
-def count_pairs(pieces: Iterable[Integers], window: int) -> tuple[Integers, Integers, NDArray[np.float64]]:
-    """Return each distinct unordered pair's smaller index, larger index and sum of 1/distance."""
+def count_pairs(
+    pieces: Iterable[Integers], window: int, workers: int = 1, rank: int = 0
+) -> tuple[Integers, Integers, NDArray[np.float64]]:
+    """Return each distinct unordered pair's smaller index, larger index and sum of 1/distance.
+
+    A hash of each pair assigns it to one of the workers, and only the pairs of this `rank` are counted.
+    """
     runs = [_Run(np.empty(0, np.int64), np.empty(0))]
-    for keys in _occurrences(pieces, window):
+    for keys in _occurrences(pieces, window, workers, rank):
         keys.sort()
         runs.append(_run_from(_summing(), len(keys), keys, len(keys)))
         while len(runs) > 1 and len(runs[-2].pairs) <= 2 * len(runs[-1].pairs):
@@ -44,7 +51,7 @@ def count_pairs(pieces: Iterable[Integers], window: int) -> tuple[Integers, Inte
     return pairs >> INDEX_BITS, pairs & ((1 << INDEX_BITS) - 1), weights
 
 
-def _occurrences(pieces: Iterable[Integers], window: int) -> Iterator[Integers]:
+def _occurrences(pieces: Iterable[Integers], window: int, workers: int, rank: int) -> Iterator[Integers]:
     """Yield the key of every two words of a line that are at most `window` apart, in bounded batches."""
     step = max(KEYS_PER_SORT // window, 1)
     history = np.full(window, LINE_END_INDEX, np.int64)
@@ -52,14 +59,14 @@ def _occurrences(pieces: Iterable[Integers], window: int) -> Iterator[Integers]:
         for start in range(0, len(piece), step):
             words = np.concatenate([history, piece[start : start + step]])
             history = words[-window:]
-            yield _keys(words, window)
+            yield _keys(words, window, workers, rank)
 
 
-def _keys(words: Integers, window: int) -> Integers:
+def _keys(words: Integers, window: int, workers: int, rank: int) -> Integers:
     """Pair each word after the first `window` with those before it."""
     keys = np.empty((len(words) - window) * window, np.int64)
     count = np.zeros(1, np.int64)
-    _pairing()(words, len(words), window, keys, count)
+    _pairing()(words, len(words), window, keys, count, workers, rank)
     return keys[: count[0]]
 
 
@@ -80,10 +87,11 @@ def _run_from(loop: Callable[..., None], most: int, *arguments: object) -> _Run:
 
 @cache
 def _pairing() -> Callable[..., None]:
-    """Compile `(words, size, window, keys, count)`, which writes a key for each co-occurrence."""
-    f = LlvmFunction(PTR, INT64, INT64, PTR, PTR)
+    """Compile `(words, size, window, keys, count, workers, rank)`, which writes each co-occurrence's key."""
+    f = LlvmFunction(PTR, INT64, INT64, PTR, PTR, INT64, INT64)
     words, keys, count = (Memory(f.parameters[i], INT64) for i in (0, 3, 4))
     size, window = f.parameters[1:3]
+    workers, rank = f.parameters[5:]
     written = f.cell(f.const(0, INT64))
     line = f.cell(f.const(0, INT64))
     with f.loop(0, size) as at:
@@ -92,7 +100,9 @@ def _pairing() -> Callable[..., None]:
         with f.when(at >= window), f.loop(line.get().max(at - window), at) as before:
             pair = word.min(words[before]) << INDEX_BITS | word.max(words[before])
             keys[written.get()] = pair << _DISTANCE_BITS | at - before
-            written.set(written.get() + 1)
+            hashed = f.define(f"mul {pair}, {_HASH_MULTIPLIER}", INT64)
+            owner = (hashed >> 33 & 0x7FFFFFFF) * workers >> 31
+            written.set(written.get() + owner.eq(rank).to(INT64))
     count[0] = written.get()
     return compiled(f)
 

@@ -9,8 +9,6 @@ from pathlib import Path
 
 from cntk_bridge.files import FilePath
 
-# Stands among the words for a line break. No word can equal it, because it is punctuation.
-LINE_END = "."
 PIECE_CHARACTERS = 1 << 20
 LONGEST_UNBROKEN_TEXT = 1 << 20
 
@@ -39,8 +37,8 @@ class _Characters(dict[int, str | None]):
 _CHARACTERS = _Characters()
 
 
-def read_words(path: FilePath) -> Iterator[list[str]]:
-    """Yield the file's words in lists of bounded length, with LINE_END for each line break.
+def read_words(path: FilePath) -> Iterator[str]:
+    """Yield the file in pieces of whole words, with only spaces and line feeds between them.
 
     A word is a run of letters, digits and combining marks, with any apostrophes inside it, in lower case.
     """
@@ -53,13 +51,13 @@ def read_words(path: FilePath) -> Iterator[list[str]]:
             raise ValueError(
                 f"{path} has over {LONGEST_UNBROKEN_TEXT:,} letters with no break between words."
             )
-        yield _split(text[:end])
-    yield _split(unfinished)
+        yield _normalized(text[:end])
+    yield _normalized(unfinished)
 
 
-def _split(text: str) -> list[str]:
+def _normalized(text: str) -> str:
     text = unicodedata.normalize("NFC", text.lower())
-    return _APOSTROPHE_OUTSIDE_A_WORD.sub(" ", text).replace("\n", f" {LINE_END} ").split()
+    return _APOSTROPHE_OUTSIDE_A_WORD.sub(" ", text)
 
 
 def _read_pieces(path: FilePath) -> Iterator[str]:

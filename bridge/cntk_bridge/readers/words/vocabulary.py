@@ -1,22 +1,18 @@
 """The frequent words of a text file, numbered."""
 
-from collections import Counter
 from collections.abc import Iterator
-from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.files import FilePath
-from cntk_bridge.readers.words.text import LINE_END, read_words
+from cntk_bridge.readers.words.text import read_words
+from cntk_bridge.readers.words.word_table import LINE_END_INDEX, WordTable
 from cntk_bridge.values.arguments import checked, whole_number
 
 # Indices travel as float32, which holds every whole number only up to 2**24.
 INDEX_BITS = 24
 MOST_WORDS = 1 << INDEX_BITS
-
-LINE_END_INDEX = -1
-_UNKNOWN_INDEX = -2
 
 
 class Vocabulary:
@@ -31,15 +27,13 @@ class Vocabulary:
 
     def __init__(self, path: FilePath, minCount: int = 5) -> None:
         whole_number("minCount", minCount, 1)
-        counts: Counter[str] = Counter()
-        for words in read_words(path):
-            counts.update(words)
-        del counts[LINE_END]
-        if not counts:
+        words, counts = _count_words(path)
+        if not words:
             raise ValueError(f"{path} has no words.")
-        frequent = sorted((-count, word) for word, count in counts.items() if count >= minCount)
+        kept = np.flatnonzero(counts >= minCount)
+        frequent = sorted(zip((-counts[kept]).tolist(), map(words.__getitem__, kept.tolist()), strict=True))
         if not frequent:
-            word, count = counts.most_common(1)[0]
+            word, count = words[counts.argmax()], counts.max()
             raise ValueError(
                 f"No word of {path} reaches the minimum count of {minCount}: "
                 f"the most frequent, '{word}', has a count of {count}. Lower the minimum or use more text."
@@ -81,6 +75,17 @@ class Vocabulary:
         return self._counts[self._indices[word]] if word in self._indices else 0
 
 
+def _count_words(path: FilePath) -> tuple[list[str], NDArray[np.int64]]:
+    table = WordTable()
+    counts = np.zeros(0, np.int64)
+    for text in read_words(path):
+        numbers = table.add(text)
+        if len(counts) < len(table):
+            counts = np.pad(counts, (0, len(table)))
+        np.add.at(counts, numbers[numbers != LINE_END_INDEX], 1)
+    return table.words(), counts[: len(table)]
+
+
 def vocabulary_of(words: list[str]) -> Vocabulary:
     """Distinct words in the given order, from no text, so with no occurrences."""
     vocabulary = Vocabulary.__new__(Vocabulary)
@@ -90,7 +95,10 @@ def vocabulary_of(words: list[str]) -> Vocabulary:
 
 def read_indices(path: FilePath, vocabulary: Vocabulary) -> Iterator[NDArray[np.int64]]:
     """Yield a file in pieces, as indices and LINE_END_INDEX. Words outside the vocabulary are left out."""
-    index_of = {**vocabulary._indices, LINE_END: LINE_END_INDEX}.get
-    for words in read_words(path):
-        indices = np.fromiter(map(index_of, words, repeat(_UNKNOWN_INDEX)), np.int64, len(words))
-        yield indices[indices != _UNKNOWN_INDEX]
+    # Loaded vectors can have words with spaces or control characters. No word of a text equals those.
+    usable = [index for index, word in enumerate(vocabulary._words) if min(word, default=" ") > " "]
+    table = WordTable()
+    table.add(" ".join(map(vocabulary._words.__getitem__, usable)))
+    indices = np.array([*usable, LINE_END_INDEX])  # which indexes the last element
+    for text in read_words(path):
+        yield indices.take(table.find(text))
