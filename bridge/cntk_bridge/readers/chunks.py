@@ -36,6 +36,7 @@ class Deserializer(Protocol):
     streams: Sequence[StreamInformation]
     chunks: int = 1
     group: int = 1  # how many chunks are worth loading together
+    defers: bool = False  # whether `load` leaves the samples to be loaded when they are read
 
     @property
     def decoders(self) -> Mapping[int, SampleDecoder]:
@@ -44,6 +45,10 @@ class Deserializer(Protocol):
 
     def load(self, chunks: Sequence[int]) -> Chunk:
         """The sequences of these chunks, end to end."""
+
+    def expect_workers(self) -> None:
+        """From now on only one worker's share will be read. A format that is slow to parse then defers."""
+        self.defers = False
 
     def chunk_sizes(self) -> ChunkSizes:
         """Needed only if there are several chunks. It may count sequences that `load` skips."""
@@ -82,6 +87,10 @@ class ErrorBudget:
         self._places: set[Hashable] = set()
         self._lock = Lock()
 
+    @property
+    def allows_errors(self) -> bool:
+        return self._most > 0
+
     def note(self, place: Hashable, count: int, describe: Callable[[int], str]) -> None:
         """Warn of `count` errors at a place, or raise if they exceed maxErrors. `describe(i)` words one."""
         with self._lock:
@@ -119,6 +128,11 @@ class JoinedDeserializer(Deserializer):
                 decoders[first_stream + stream] = decoder
             first_stream += len(file.streams)
         return decoders
+
+    def expect_workers(self) -> None:
+        for file in self._files:
+            file.expect_workers()
+        self.defers = any(file.defers for file in self._files)
 
     def load(self, chunks: Sequence[int]) -> Chunk:
         parts = [file.load(range(file.chunks)) for file in self._files]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Lock
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.readers.chunks import Deserializer
 from cntk_bridge.readers.config import DEFAULT_WINDOW
+from cntk_bridge.readers.deferred import gathered_later
 from cntk_bridge.readers.samples import Indices, indices_of_runs, offsets_of
 from cntk_bridge.readers.shuffle import ChunkSizes, Randomization, Shuffle, shuffled
 from cntk_bridge.readers.window import DataSet, Origins, SequenceWindow, gathered, sizing_stream
@@ -120,7 +121,8 @@ class _Rolling(FileData):
             counts[numbers] = [self._loaded[number].count for number in numbers]
             offsets = positions - edges[owners]
             present = offsets < counts[owners]
-            window = gathered({x: self._loaded[x] for x in numbers}, owners[present], offsets[present])
+            gather = partial(gathered_later, sizing=self._sizing) if self.file.defers else gathered
+            window = gather({x: self._loaded[x] for x in numbers}, owners[present], offsets[present])
             window.origins = Origins(positions[present], shuffle.starts)
             return window
 

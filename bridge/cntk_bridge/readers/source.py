@@ -43,6 +43,7 @@ Statistics = TypeVar("Statistics", bound=tuple[NDArrayView | None, NDArrayView |
 # A minibatch of fewer elements takes less time to copy than a thread does to start.
 _PREFETCH_THRESHOLD = 2**21
 _ELEMENTS_AT_ONCE = 2**20  # in a minibatch for ComputeInputPerDimMeansAndInvStdDevs
+_HAS_WORKERS = "hasWorkers"
 
 
 class MinibatchSource:
@@ -77,6 +78,7 @@ class MinibatchSource:
         self._batches = Prefetcher(partial(_pack, self._truncation, decoders))
         self._data = data
         self._state = SourceState()
+        self._has_workers = False
         self._lock = Lock()
 
     @staticmethod
@@ -253,12 +255,19 @@ class MinibatchSource:
 
     def _next(self, request: Request) -> RawMinibatch:
         with self._lock:
+            if request.workers > 1:
+                self._expect_workers()
             before = self._state.position.samples
             batch = self._batches.get(self._timeline, self._state, request)
             streams, _, self._state = batch
             if streams and self._state.position.samples - before > self._prefetch_above:
                 self._batches.start(self._timeline, self._state, request)
         return batch
+
+    def _expect_workers(self) -> None:
+        self._has_workers = True
+        if isinstance(self._data, FileData):
+            self._data.file.expect_workers()
 
     def first_sweep(self) -> MinibatchSource:
         """Another source of the same data, which starts at the beginning and ends within one sweep."""
@@ -282,7 +291,10 @@ class MinibatchSource:
     def GetCheckpointState(self) -> CNTKDictionary:
         """Return the position of the next minibatch, for `RestoreFromCheckpoint`."""
         with self._lock:
-            return checkpoint.save(self._timeline.data, self._state)
+            state = checkpoint.save(self._timeline.data, self._state)
+            if self._has_workers:
+                state[_HAS_WORKERS] = True
+            return state
 
     def RestoreFromCheckpoint(self, checkpointState: Mapping[str, object]) -> None:
         """Go to a saved position.
@@ -295,6 +307,8 @@ class MinibatchSource:
         """
         with self._lock:
             self._batches.wait()
+            if isinstance(checkpointState, dict) and _HAS_WORKERS in checkpointState:
+                self._expect_workers()  # finding the position loads data, before any call has said so
             self._timeline, self._state = checkpoint.restore(self._data, self._timeline, checkpointState)
 
 

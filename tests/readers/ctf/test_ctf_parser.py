@@ -12,7 +12,7 @@ from tests.support import naive_ctf
 def parse(data, fields, use_ids=False, dtype=FLOAT32):
     text = parser.new_text(len(data))
     text[: len(data)] = np.frombuffer(data, np.uint8)
-    return text, parser.parse(text, fields, use_ids, dtype)
+    return text, parser.parse(text, parser.split_text(text, fields, use_ids), fields, dtype)
 
 
 def check_random_text(seed):

@@ -7,6 +7,7 @@ import warnings
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +16,8 @@ from numpy.typing import NDArray
 from cntk_bridge.readers.chunks import CHUNK_BYTES, Chunk, DataFile, Deserializer, ErrorBudget, counts_among
 from cntk_bridge.readers.ctf import parser
 from cntk_bridge.readers.ctf.scanner import NO_FAULT, PADDING
-from cntk_bridge.readers.samples import join, stored
+from cntk_bridge.readers.deferred import DeferredChunks
+from cntk_bridge.readers.samples import Data, join, stored
 from cntk_bridge.readers.shuffle import ChunkSizes
 from cntk_bridge.readers.streams import StreamInformation
 from cntk_bridge.readers.text_files import lines_from
@@ -73,6 +75,10 @@ class TextFile(Deserializer):
             self._edges.append(end_from(self._edges[-1]))
         self.chunks = len(self._edges) - 1
         self._chunk_sizes: ChunkSizes | None = None
+        # For a worker: the two chunks that were scanned last, as their numbers are often parsed next, and the
+        # size of each chunk whose sequences are single samples, which need not be scanned again.
+        self._scanned: dict[int, tuple[NDArray[np.uint8], parser.Split]] = {}
+        self._sample_counts: dict[int, int] = {}
 
     def _lines(self, position: int) -> Iterator[tuple[int, bytes]]:
         """Each line from a position on, and where it begins."""
@@ -139,23 +145,68 @@ class TextFile(Deserializer):
 
     def load(self, chunks: Sequence[int]) -> Chunk:
         """The sequences that have a valid sample of each stream. Without ids, their keys count from 0."""
-        parts = self._map_chunks(chunks, self._parse)
-        columns = []
+        defers = self.defers
+        parts = self._outlines(chunks) if defers else self._map_chunks(chunks, self._parse)
         counts = np.array([len(part.ids) for part in parts])
         keys = np.concatenate([part.ids for part in parts]) if self._use_ids else np.arange(counts.sum())
         complete = np.ones(len(keys), bool)
+        columns = []
+        all_lengths = []
         for _ in self._fields:
             lengths = np.concatenate([part.lengths.pop(0) for part in parts])
             complete &= lengths > 0
-            columns.append(Column(stored(join([part.data.pop(0) for part in parts])), lengths))
+            if defers:
+                all_lengths.append(lengths)
+            else:
+                columns.append(Column(stored(join([part.data.pop(0) for part in parts])), lengths))
+        if defers:
+            columns = DeferredChunks(counts, all_lengths, partial(self._parse_chosen, chunks)).columns()
         if complete.all():
             return Chunk(keys, columns, counts)
         kept = np.flatnonzero(complete)
         return Chunk(keys[kept], [column.reordered(kept) for column in columns], counts_among(kept, counts))
 
-    def _parse(self, chunk: int, text: NDArray[np.uint8]) -> parser.Parsed:
+    def expect_workers(self) -> None:
+        # A malformed sequence that is skipped moves all later ones, so then every worker must see them all.
+        self.defers = not self._errors.allows_errors
+
+    def _outlines(self, chunks: Sequence[int]) -> list[parser.Parsed]:
+        def scan(chunk: int, text: NDArray[np.uint8]) -> parser.Parsed:
+            split = parser.split_text(text, self._fields, self._use_ids)
+            found = parser.outline(split, self._fields)
+            if (found.faults != NO_FAULT).any():
+                self._parse(chunk, text, split)  # raises the first error, which may be in a number
+            if not self._use_ids and all((lengths == 1).all() for lengths in found.lengths):
+                self._sample_counts[chunk] = len(found.ids)
+            if len(chunks) == 1:  # else the next text overwrites this one
+                self._scanned = {**dict(list(self._scanned.items())[-1:]), chunk: (text, split)}
+            return found
+
+        unknown = [chunk for chunk in chunks if chunk not in self._sample_counts]
+        scanned = dict(zip(unknown, self._map_chunks(unknown, scan), strict=True)) if unknown else {}
+        return [scanned.get(chunk) or self._single_samples(chunk) for chunk in chunks]
+
+    def _single_samples(self, chunk: int) -> parser.Parsed:
+        ones = np.ones(self._sample_counts[chunk], np.int64)
+        return parser.Parsed(ones, ones * NO_FAULT, [], [ones] * len(self._fields), [])
+
+    def _parse_chosen(self, chunks: Sequence[int], index: int, chosen: NDArray[np.bool_]) -> list[Data]:
+        chunk = chunks[index]
+        if scanned := self._scanned.pop(chunk, None):
+            return self._parse(chunk, *scanned, chosen=chosen).data
+        return self._map_chunks([chunk], partial(self._parse, chosen=chosen))[0].data
+
+    def _parse(
+        self,
+        chunk: int,
+        text: NDArray[np.uint8],
+        split: parser.Split | None = None,
+        *,
+        chosen: NDArray[np.bool_] | None = None,
+    ) -> parser.Parsed:
         begin = self._edges[chunk]
-        parsed = parser.parse(text, self._fields, self._use_ids, self._dtype)
+        split = split or parser.split_text(text, self._fields, self._use_ids)
+        parsed = parser.parse(text, split, self._fields, self._dtype, chosen)
         faulty = np.flatnonzero(parsed.faults != NO_FAULT)
 
         def describe(number: int) -> str:

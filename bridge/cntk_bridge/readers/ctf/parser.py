@@ -50,7 +50,7 @@ def new_text(size: int) -> NDArray[np.uint8]:
     return text
 
 
-class _Split(NamedTuple):
+class Split(NamedTuple):
     """Where the fields of declared streams are, and the sequences that own them."""
 
     marks: int  # a bound on the number of sparse entries
@@ -63,7 +63,8 @@ class _Split(NamedTuple):
     faults: Indices
 
 
-def _split(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool) -> _Split:
+def split_text(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool) -> Split:
+    """Find the fields of whole lines, held in an array from `new_text`."""
     size = len(text) - PADDING
     counts = np.zeros(2, np.int64)
     kernels.count_marks()(text, size, counts)
@@ -78,28 +79,47 @@ def _split(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool) -> _
     field_count, sequence_count = counts
     by_field = [array[:field_count] for array in found[:4]]
     by_sequence = [array[:sequence_count] for array in found[4:]]
-    return _Split(marks, *by_field, *by_sequence)
+    return Split(marks, *by_field, *by_sequence)
 
 
 def count(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool) -> tuple[int, int]:
     """The sequences and samples of a text, without reading its numbers."""
-    split = _split(text, fields, use_ids)
+    split = split_text(text, fields, use_ids)
     sizing = [stream for stream, field in enumerate(fields) if field.sizing] or range(len(fields))
     lengths = [np.bincount(split.owners[split.streams == x], minlength=len(split.ids)) for x in sizing]
     sizes = np.max(lengths, axis=0)
     return int(np.count_nonzero(sizes)), int(sizes.sum())
 
 
-def parse(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool, dtype: DType) -> Parsed:
-    """Parse whole lines, held in an array from `new_text`."""
-    split = _split(text, fields, use_ids)
+def outline(split: Split, fields: Sequence[Field]) -> Parsed:
+    """What can be known without reading a number: no data, and the faults of the text's structure."""
+    split = split._replace(faults=split.faults.copy())
+    lengths = []
+    for stream, field in enumerate(fields):
+        own = np.flatnonzero(split.streams == stream)
+        if field.sizing or not any(x.sizing for x in fields):
+            _note_repeats(split, own, field.sizing)
+        lengths.append(np.bincount(split.owners.take(own), minlength=len(split.ids)))
+    _note_absences(split, fields, lengths, True)
+    return Parsed(split.ids, split.faults, [], lengths, [])
+
+
+def parse(
+    text: NDArray[np.uint8],
+    split: Split,
+    fields: Sequence[Field],
+    dtype: DType,
+    chosen: NDArray[np.bool_] | None = None,
+) -> Parsed:
+    """Parse the numbers of all the sequences, or of the chosen ones. The others get lengths of 0."""
     faults = split.faults
+    streams = split.streams if chosen is None else np.where(chosen.take(split.owners), split.streams, -1)
     data = []
     lengths = []
     short_rows = []
     any_sizing = any(field.sizing for field in fields)
     for stream, field in enumerate(fields):
-        own = np.flatnonzero(split.streams == stream)
+        own = np.flatnonzero(streams == stream)
         owners = split.owners.take(own)
         own_faults = np.full(len(own), NO_FAULT)
         values, short_row = _values(text, field, dtype, split.marks, split.begins.take(own), own_faults)
@@ -113,15 +133,22 @@ def parse(text: NDArray[np.uint8], fields: Sequence[Field], use_ids: bool, dtype
         data.append(compact(values) if isinstance(values, SparseData) else values)
         short_rows.append(short_row)
         lengths.append(np.bincount(owners, minlength=len(faults)))
-    # As in CNTK, a sequence without the stream that defines the size is left out, and is no error.
-    wanted = next((length > 0 for field, length in zip(fields, lengths, strict=True) if field.sizing), True)
-    for length in lengths:
-        absent = np.flatnonzero((length == 0) & (faults == NO_FAULT) & wanted)
-        faults[absent] = split.line_starts[absent] * FAULTS + Fault.ABSENT
+    _note_absences(split, fields, lengths, True if chosen is None else chosen)
     return Parsed(split.ids, faults, data, lengths, short_rows)
 
 
-def _note_repeats(split: _Split, own: Indices, sizing: bool) -> None:
+def _note_absences(
+    split: Split, fields: Sequence[Field], lengths: Sequence[Indices], chosen: NDArray[np.bool_] | bool
+) -> None:
+    faults = split.faults
+    # As in CNTK, a sequence without the stream that defines the size is left out, and is no error.
+    wanted = next((length > 0 for field, length in zip(fields, lengths, strict=True) if field.sizing), chosen)
+    for length in lengths:
+        absent = np.flatnonzero((length == 0) & (faults == NO_FAULT) & wanted)
+        faults[absent] = split.line_starts[absent] * FAULTS + Fault.ABSENT
+
+
+def _note_repeats(split: Split, own: Indices, sizing: bool) -> None:
     """A stream may come twice on a line, unless that makes it longer than its sequence has lines."""
     lines = split.lines.take(own)
     repeats = own[1:][lines[1:] == lines[:-1]]
