@@ -46,8 +46,12 @@ def subdivisions(report: Report, device: str) -> None:
         report.row(Contender(f"Subdivisions = {parts}", WORKER), partial(measure, parts))
 
 
+def mpirun() -> str | None:
+    return shutil.which("mpirun", path=Path(sys.executable).parent) or shutil.which("mpirun")
+
+
 def workers(report: Report) -> None:
-    launcher = shutil.which("mpirun", path=Path(sys.executable).parent) or shutil.which("mpirun")
+    launcher = mpirun()
     absent = "" if launcher else "needs mpirun"
 
     def measure(job: Job, first: dict[str, float], contender: Contender) -> list[str]:

@@ -5,11 +5,13 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from tools.bench.contenders import Contender, WorkerError, ours_in_csharp
+from tools.bench.dividing import mpirun
 from tools.bench.report import Report
 from tools.bench.workers.stanford import counting_script
 from tools.bench.workloads.glove import MIN_COUNT, WINDOW
@@ -27,7 +29,7 @@ TRAINING = (
 def text_to_vectors(report: Report, corpus: Path, device: str, stanford: Path | None) -> None:
     options = [str(corpus.resolve()), "--output", "vectors.txt", "--device", device]
     contenders = [
-        Contender("Ours, Python", [sys.executable, str(SAMPLE / "glove.py")], options),
+        _in_python(options),
         replace(ours_in_csharp(SAMPLE), options=options),
         _stanford(corpus, stanford),
     ]
@@ -35,6 +37,35 @@ def text_to_vectors(report: Report, corpus: Path, device: str, stanford: Path | 
     report.table(f"text-to-vectors: {corpus.name} with the samples' defaults, one run", columns)
     for contender in contenders:
         report.row(contender, _measure)
+
+
+def glove_workers(report: Report, corpus: Path) -> None:
+    """The whole program, counting and saving included, with each process bound to one core."""
+    options = [str(corpus.resolve()), "--output", "vectors.txt", "--device", "cpu"]
+    columns = ["seconds", "peak MB", "WordSim-353", "SimLex-999", "analogies", "speed-up"]
+    report.table(f"glove-workers: {corpus.name} with the samples' defaults, one run", columns)
+    launcher = mpirun()
+
+    def measure(seconds: list[float], contender: Contender) -> list[str]:
+        cells = _measure(contender)
+        seconds.append(float(cells[0]))
+        return [*cells, f"{seconds[0] / seconds[-1]:.2f}"]
+
+    for program in _in_python(options), ours_in_csharp(SAMPLE):
+        seconds: list[float] = []
+        for ranks in 1, 2:
+            contender = replace(
+                program,
+                name=f"{program.name}, {ranks} single-threaded",
+                command=[str(launcher), "-n", str(ranks), "--bind-to", "core", *program.command],
+                options=[*options, "--mpi"] if ranks > 1 else options,
+                absent="" if launcher else "needs mpirun",
+            )
+            report.row(contender, partial(measure, seconds))
+
+
+def _in_python(options: list[str]) -> Contender:
+    return Contender("Ours, Python", [sys.executable, str(SAMPLE / "glove.py")], options)
 
 
 def _stanford(corpus: Path, programs: Path | None) -> Contender:
