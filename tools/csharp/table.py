@@ -96,7 +96,9 @@ def rows(path: Path) -> list[dict[str, str]]:
 
 def all_rows() -> list[dict[str, str]]:
     """CNTK 2.7's API, what earlier versions had besides, and our additions."""
-    tables = [FOLDER / "cntk.tsv", FOLDER / "earlier.tsv", *sorted(FOLDER.glob("bridge*.tsv"))]
+    # bridge.tsv comes first, as the others may add members to its classes.
+    additions = sorted(FOLDER.glob("bridge*.tsv"), key=lambda path: path.stem)
+    tables = [FOLDER / "cntk.tsv", FOLDER / "earlier.tsv", *additions]
     listed = [row for table in tables for row in rows(table)]
     # Each learner also takes the IList that Function.Parameters() gives. C# allows no conversion from that.
     vector = "ParameterVector parameters"
