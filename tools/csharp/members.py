@@ -11,7 +11,11 @@ from .table import Member, Parameter, Type
 _HELD_AS = {"uint": "SizeT", "float": "Float"}
 
 # Python has these in a second form that gives all the sequences in one array, so they cross together.
-_JOINED = {"Value.GetDenseData": "joined_dense", "Value.GetOneHotData": "joined_one_hot"}
+_JOINED = {
+    "Value.GetDenseData": "joined_dense",
+    "Value.GetDenseArray": "flat_dense",
+    "Value.GetOneHotData": "joined_one_hot",
+}
 
 
 def print_member(member: Member, types: dict[str, Type]) -> list[str]:
@@ -41,6 +45,15 @@ def _definition(member: Member, types: dict[str, Type]) -> str:
         arguments += [f"Type.{_HELD_AS[p.type]}" for p in member.parameters if p.type in _HELD_AS]
     type_parameters = "<T>" if member.is_generic else ""
     head = f"{member.result} {member.name}{type_parameters}".strip()
+
+    # Programs call these three for each sample, so the assembly spares them most calls into Python.
+    names = [parameter.name for parameter in member.parameters]
+    if member.owner == "NDArrayView" and names == ["viewShape", "dataBuffer", "device", "readOnly"]:
+        return f"{head}({parameters}) : base(DeferredView.Create({', '.join(names)})) {{ }}"
+    if (member.owner, member.name) == ("NDShape", "CreateNDShape"):
+        return f"{head}({parameters}) => Interned.Shape({names[0]});"
+    if (member.owner, member.name) == ("DeviceDescriptor", "CPUDevice"):
+        return f"{head} => Interned.CpuDevice();"
 
     match member.kind:
         case "ctor":
@@ -87,6 +100,8 @@ def _argument(parameter: Parameter, member: Member, types: dict[str, Type]) -> s
         return f"Callbacks.Weak({name}, nameof({name}))"
     if parameter.type.startswith("Func<"):  # only for delegates that are done with when the call returns
         return f"Interpreter.Callable(Argument.NotNull({name}, nameof({name})))"
+    if member.owner == "Value" and parameter.type == "IEnumerable<NDArrayView>":
+        return f"Argument.Views({name}, nameof({name}))"
     return name if form == Form.SCALAR else f"Argument.{form.value}({name}, nameof({name}))"
 
 
