@@ -193,7 +193,7 @@ def test_a_full_disk_at_each_step(tmp_path, monkeypatch):
             try:
                 save_number(run, path, 2)
             except OSError as error:
-                assert str(path) in str(error)
+                assert str(path) in error.filename
                 expected, failures = 1, failures + 1
         assert restore_number(run, path) == expected
         assert CNTKDictionary.Load(f"{path}.ckp")["ExternalState"]["number"] == expected
@@ -202,6 +202,7 @@ def test_a_full_disk_at_each_step(tmp_path, monkeypatch):
     assert failures >= 5  # two files and three moves
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
 def test_a_file_too_large_for_the_disk(tmp_path):
     save_number(run := training(), tmp_path / "model", 1)
     code = """
