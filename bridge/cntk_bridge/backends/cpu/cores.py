@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 
@@ -36,3 +37,12 @@ def _quotas(root: Path) -> Iterator[float]:
                 quota, period = " ".join((folder / name).read_text() for name in files).split()
                 if quota not in ("max", "-1"):
                     yield int(quota) / int(period)
+
+
+@cache
+def second_level_cache_bytes() -> int:
+    """That of one core. Only Linux tells; elsewhere it is taken to be 1 MB, as is usual."""
+    with suppress(OSError, ValueError):
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return int(size.strip().removesuffix("K")) << 10
+    return 1 << 20

@@ -8,7 +8,16 @@ from functools import partial
 import numpy as np
 
 from cntk_bridge.backends.arenas import Array
-from cntk_bridge.backends.cpu import attention, indexing, loop_library, matmul, threadpool, winograd
+from cntk_bridge.backends.cpu import (
+    attention,
+    indexing,
+    loop_library,
+    matmul,
+    packed_matmul,
+    threadpool,
+    transpose,
+    winograd,
+)
 from cntk_bridge.backends.cpu.codegen import generate_kernel, kernel_cost
 from cntk_bridge.backends.cpu.pausing import no_code
 from cntk_bridge.backends.cpu.portable import generate_portable
@@ -22,8 +31,13 @@ from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Schedule
 from cntk_bridge.compiler.schedule.families import instances
 from cntk_bridge.jit import loader
 
-# Matmuls are not listed, since theirs is code for any size.
+FOR_ANY_SIZE: dict[type[routines.Routine], Callable[[Call], tuple[Reusable, Cost]]] = {
+    routines.Matmul: matmul.matmul,
+    routines.AddMatmul: matmul.matmul,
+    routines.Transpose: transpose.transpose,
+}
 ROUTINES: dict[type[routines.Routine], Callable[[Call], Native]] = {
+    routines.PackedMatmul: packed_matmul.packed_matmul,
     routines.WinogradWeights: winograd.transform_weights,
     routines.WinogradConvolution: winograd.convolve,
     routines.WinogradGradient: winograd.weight_gradient,
@@ -75,8 +89,8 @@ class Linker:
             self.tables[call.table] = np.array(call.sizes, np.int64)
 
     def _add_routine(self, step: Call) -> None:
-        if isinstance(step.routine, routines.Gemm):
-            call, self.costs[step] = matmul.matmul(step)
+        if type(step.routine) in FOR_ANY_SIZE:
+            call, self.costs[step] = FOR_ANY_SIZE[type(step.routine)](step)
             self._add(step, call)
             return
         if (description := step.describe()) not in self._natives:

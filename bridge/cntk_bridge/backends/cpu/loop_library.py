@@ -17,7 +17,7 @@ from cntk_bridge.compiler.ir.expr import Expr
 from cntk_bridge.compiler.ir.extents import Dim, factor
 from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Loop, Range, Schedule
 from cntk_bridge.compiler.ir.opcodes import Opcode
-from cntk_bridge.compiler.ir.routines import Gemm
+from cntk_bridge.compiler.ir.routines import Gemm, Transpose
 from cntk_bridge.compiler.ir.symbolic import symbol
 from cntk_bridge.compiler.schedule.families import private_buffers, sizes_of, with_sizes
 from cntk_bridge.jit.llvm import Memory
@@ -30,7 +30,7 @@ _ROWS, _UNIT, _TILE, _LOOPS, _HEAD = range(5)
 
 def is_dense(schedule: Schedule) -> bool:
     return all(
-        isinstance(step.routine, Gemm) if isinstance(step, Call) else _is_dense(step)
+        isinstance(step.routine, Gemm | Transpose) if isinstance(step, Call) else _is_dense(step)
         for step in schedule.steps
     )
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 
+from cntk_bridge.backends.cpu.epilogue import Epilogue
 from cntk_bridge.backends.cpu.microkernel import Strip, VectorTiling, multiply, write
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Native, Task
 from cntk_bridge.compiler.ir.dtypes import INT64
@@ -70,24 +71,23 @@ class _Image:
         self.channels = shape[2]
         self.columns = VectorTiling(f, self.channels, memory.dtype)
 
-    def pixels(self, tile: Sequence[Val], side: int, outside: Val) -> list[Memory]:
-        """The channels of each pixel of a square; `outside` stands for those beyond the edge."""
+    def places(self, tile: Sequence[Val], side: int) -> list[tuple[Val, Val]]:
+        """Where each pixel of a square begins, and whether it lies within the image."""
         sample = tile[0]
         top = tile[1] * 2 - self._before[0]
         left = tile[2] * 2 - self._before[1]
-        corner = self.memory.offset(((sample * self.height + top) * self.width + left) * self.channels)
+        corner = ((sample * self.height + top) * self.width + left) * self.channels
         rows, columns = (
             [(start + i >= 0) & (start + i < length) for i in range(side)]
             for start, length in ((top, self.height), (left, self.width))
         )
-        places = (
-            self._f.select(rows[i] & columns[j], corner.at((self.width * i + j) * self.channels), outside)
-            for i, j in product(range(side), repeat=2)
-        )
-        return [Memory(place, corner.dtype) for place in places]
+        cells = product(range(side), repeat=2)
+        return [(corner + (self.width * i + j) * self.channels, rows[i] & columns[j]) for i, j in cells]
 
     def transform(self, tile: Sequence[Val], side: int, how: Transform, points: Sequence[Memory]) -> None:
-        _transform(self.columns, how, self.pixels(tile, side, self._f.zeros(self.channels)), points)
+        zeros, memory = self._f.zeros(self.channels), self.memory
+        pointers = (self._f.select(inside, memory.at(at), zeros) for at, inside in self.places(tile, side))
+        _transform(self.columns, how, [Memory(x, memory.dtype) for x in pointers], points)
 
 
 def _transform(
@@ -134,14 +134,15 @@ class _Tiles:
             self.inputs(16, 0).offset(point * self._plane(self.out_channels)).offset(tile * self.out_channels)
         )
 
-    def prefetch(self, image: _Image, first: Val, point: Val) -> None:
+    def prefetch(self, image: _Image, first: Val, point: Val, *alike: Memory) -> None:
         """While a point is multiplied, ask for a sixteenth of the pixels near a block of tiles."""
         size = image.height * image.width * image.channels
         tiles = self._grid[0] * self._grid[1]
         share = size * self.block // tiles // 16
         start = size * first // tiles + image.width * image.channels + point * share
         with first.f.loop(start, start + share, _LINE) as at:
-            image.memory.prefetch(at, level=2)
+            for memory in (image.memory, *alike):
+                memory.prefetch(at, level=2)
 
     def native(self, f: Task, shares: int) -> Native:
         work = 4 * self.channels * self.out_channels
@@ -177,6 +178,7 @@ def convolve(call: Call) -> Native:
     tiles = _Tiles(f, call, f.memory[call.results[0]])
     columns = tiles.results.columns
     points = f.memory[call.operands[1]]
+    epilogue = Epilogue(f, call)
 
     def weights(point: Val, strip: Strip, channel: Val) -> list[Val]:
         row, offsets = strip.packed(_weights(points, tiles.channels, columns, point), tiles.channels, channel)
@@ -189,7 +191,7 @@ def convolve(call: Call) -> Native:
             tiles.image.transform(tiles.place(first + i), 4, _pixels, [tiles.inputs(p, i) for p in range(16)])
         with f.loop(0, 16) as point:
             tiles.prefetch(tiles.image, first + tiles.block, point)
-            tiles.prefetch(tiles.results, first, point)
+            tiles.prefetch(tiles.results, first, point, *epilogue.matrices)
             for strip in columns.strips():
                 with f.loop(0, count, columns.height) as top:
                     # Rows beyond the count hold leftovers, and their results are never read.
@@ -199,9 +201,21 @@ def convolve(call: Call) -> Native:
                     block = multiply(left, 1, right, tiles.channels, strip)
                     write([tiles.outputs(point, i) for i in rows], strip, block)
         with f.loop(0, count) as i:
-            pixels = tiles.results.pixels(tiles.place(first + i), 2, tiles.spare)
-            _transform(columns, _results, [tiles.outputs(p, i) for p in range(16)], pixels)
+            _write_tile(tiles, first + i, [tiles.outputs(p, i) for p in range(16)], epilogue)
     return tiles.native(f, 2)
+
+
+def _write_tile(tiles: _Tiles, number: Val, points: Sequence[Memory], epilogue: Epilogue) -> None:
+    f, results = number.f, tiles.results
+    places = results.places(tiles.place(number), 2)
+    pixels = [
+        Memory(f.select(inside, results.memory.at(at), tiles.spare), points[0].dtype) for at, inside in places
+    ]
+    rows = [f.select(inside, at, 0) for at, inside in places]
+    for start in results.columns.each_vector():
+        values = _both_ways(_results, [x.load(start, results.columns.lanes) for x in points])
+        for pixel, row, value in zip(pixels, rows, values, strict=True):
+            pixel.store(start, epilogue(value, row, start))
 
 
 def weight_gradient(call: Call) -> Native:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from cntk_bridge.compiler.ir.dtypes import DType
 from cntk_bridge.compiler.ir.extents import Count, Extent, Shape
 from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.tensor import Tensor
 
 StridedAxes = tuple[tuple[Extent, int], ...]  # each one's length, and its step in memory
 
@@ -60,6 +61,40 @@ class ImplicitGemm(Routine):
 
 
 @dataclass(frozen=True)
+class Transpose(Routine):
+    """A copy of a strided view. Its axes are those of the result, which may have a sample for each row."""
+
+    offset: int
+    axes: StridedAxes
+    read_together: tuple[int, ...]  # the axes that are contiguous in the operand, fastest first
+    written_together: tuple[int, ...]  # and those in the result
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithEpilogue(Routine):
+    """A routine whose result is a matrix, and which can apply an elementwise formula as it writes that.
+
+    The formula is on scalar arrays. That with the key 0 is the plain result. The others are the call's
+    operands after the second, each with an element for every element of the result, or for every column.
+    """
+
+    epilogue: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class PackedMatmul(WithEpilogue):
+    """A strided matrix, such as an image's windows, times weights of (panels, terms, columns in a panel)."""
+
+    offset: int
+    rows: StridedAxes
+    terms: StridedAxes  # the last has a step of 1
+
+    @property
+    def lengths(self) -> tuple[Extent, ...]:
+        return (self.offset, *(n for axis in (*self.rows, *self.terms) for n in axis))
+
+
+@dataclass(frozen=True)
 class WinogradWeights(Routine):
     """From a kernel of (3, 3, input channels, output channels) to its packed transform."""
 
@@ -73,7 +108,7 @@ class WinogradTiles(Routine):
 
 
 @dataclass(frozen=True)
-class WinogradConvolution(WinogradTiles):
+class WinogradConvolution(WinogradTiles, WithEpilogue):
     """From an image and transformed weights to the result."""
 
 

@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT64
-from cntk_bridge.compiler.ir.extents import Dim, ceil_div, factor, fixed, is_constant, volume
+from cntk_bridge.compiler.ir.extents import Dim, Extent, ceil_div, factor, fixed, is_constant, volume
 from cntk_bridge.compiler.ir.opcodes import ELEMENTWISE, Opcode
 from cntk_bridge.compiler.ir.primitives import materialize_once
 from cntk_bridge.compiler.ir.routines import (
     AddMatmul,
     Matmul,
+    PackedMatmul,
+    StridedAxes,
     WinogradConvolution,
     WinogradGradient,
     WinogradGradientSum,
     WinogradWeights,
 )
+from cntk_bridge.compiler.ir.symbolic import nominal
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape, unshaped
-from cntk_bridge.compiler.ir.views import permute, without_padding
+from cntk_bridge.compiler.ir.views import narrow, permute, strides, without_padding
 from cntk_bridge.compiler.ir.windows import plain_padding
 from cntk_bridge.compiler.sparse_gradients import uniform
 
 # With more weights than this, in a convolution or in another matmul, BLAS's own blocking wins.
 _DIRECT_WEIGHTS, _SMALL_WEIGHTS = 1 << 17, 1 << 15
+# Weights are packed in panels of so many columns, if there are this many, and this many rows in a sample.
+_PANEL, _FEWEST_PACKED, _MANY_ROWS = 64, 1 << 12, 32
+# Windows are copied out if fewer of their cells than this are contiguous.
+_SHORTEST_SEGMENT = 4
+# With a shorter side than this, a matmul is not worth a copy of its operand.
+_SHORTEST_SIDE = 8
 # From this many rows of weights on, adding two partial results costs next to nothing.
 _TALL = 512
 # Winograd's transforms pay from this many input and output channels on. Beyond so many bytes of both
@@ -128,6 +137,75 @@ def generated_matmul(node: Tensor) -> Tensor:
     return reshape(
         p.reduce("sum", reshape(cut, (*cut.shape, 1)) * reshape(_in_memory(b), shape), axes), node.shape
     )
+
+
+def packed_matmul(node: Tensor) -> Tensor:
+    """A GEMM on packed weights, if each sample has enough rows to pay for packing them."""
+    if not isinstance(node.attr, Matmul) or node.attr.transpose_a:
+        return node
+    a, b = node.sources
+    if not is_constant(b.size) or factor(b.size) < _FEWEST_PACKED or nominal(factor(a.shape[0])) < _MANY_ROWS:
+        return node
+    terms, columns = fixed((a.shape[1], node.shape[1]))
+    if columns < _PANEL // 2:
+        return node
+    source, offset, rows, cells = _strided(a)
+    panels = ceil_div(columns, _PANEL)
+    width = _PANEL if panels > 1 else ceil_div(columns, 16) * 16
+    b = narrow(permute(b, (1, 0)) if node.attr.transpose_b else b, 1, 0, panels * width)
+    packed = materialize_once(permute(reshape(b, (terms, panels, width)), (1, 0, 2)))
+    routine = PackedMatmul(offset, rows, cells)
+    return p.custom_call(routine, [source, reshape(packed, (panels, terms, width))], node.shape, node.dtype)
+
+
+def _strided(matrix: Tensor) -> tuple[Tensor, int, StridedAxes, StridedAxes]:
+    """A stored tensor that holds the matrix: it, the first element's place, and the axes of rows and columns."""
+    found = _read_in_place(matrix)
+    if found and found[0].op is Opcode.VIEW and found[1]:
+        cut, split = found
+        offset, steps = strides(cut)
+        axes = [*zip(cut.shape, steps, strict=True)]
+        cells = _merged(axes[split:])
+        if cells[-1][1] == 1 and factor(cells[-1][0]) >= _SHORTEST_SEGMENT:
+            return cut.sources[0], offset, _merged(axes[:split]), cells
+    return matrix, 0, ((matrix.shape[0], factor(matrix.shape[1])),), ((matrix.shape[1], 1),)
+
+
+def _merged(axes: Sequence[tuple[Extent, int]]) -> StridedAxes:
+    """Neighbours that are contiguous as one axis, and none of length 1."""
+    merged = [axes[0]]
+    for length, step in (axis for axis in axes[1:] if axis[0] != 1):
+        if merged[-1][0] == 1 or merged[-1][1] == factor(length) * step:
+            length = volume((merged.pop()[0], length))
+        merged.append((length, step))
+    return tuple(merged)
+
+
+def batched_matmul(node: Tensor) -> Tensor:
+    """Where each sample has both matrices, lay out one so that SIMD vectors run along the result's rows."""
+    if node.op is not Opcode.REDUCE or not p.is_matmul(node):
+        return node
+    shape, summed = node.sources[0].shape, list(node.attr.axes)
+    factors = [x.sources[0] for x in node.sources[0].sources]
+    kept = [axis for axis, n in enumerate(node.shape) if n != 1]
+    own = [[axis for axis in kept if other.shape[axis] == 1] for other in factors[::-1]]
+    if kept[-1:] == own[0][-1:]:
+        factors, own = factors[::-1], own[::-1]
+    batch = [
+        axis for axis in range(len(shape)) if axis not in (*own[0], *own[1], *summed) and shape[axis] != 1
+    ]
+    sides = [volume(shape[axis] for axis in axes) for axes in (*own, summed)]
+    if (
+        kept != [*batch, *own[0], *own[1]]
+        or any(isinstance(n, Dim) or nominal(n) < _SHORTEST_SIDE for n in sides)
+        or len(own[0]) + len(own[1]) + len(summed) != 3
+    ):
+        return node
+    order = [*batch, *own[0], *summed, *own[1]]
+    order += [axis for axis in range(len(shape)) if axis not in order]
+    rank = len(batch) + 3
+    a, b = (reshape(y := permute(x, order), y.shape[:rank]) for x in factors)
+    return reshape(p.reduce("sum", _in_memory(a) * materialize_once(b), [-2]), node.shape)
 
 
 def winograd(node: Tensor) -> Tensor:

@@ -16,10 +16,12 @@ from cntk_bridge.compiler.ir.program import Program, rewrite
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, reshape
 from cntk_bridge.compiler.ir.verifier import verify
 from cntk_bridge.compiler.passes import gpu, matmul
+from cntk_bridge.compiler.passes.epilogues import fuse_epilogues
 from cntk_bridge.compiler.passes.in_place import update_in_place
 from cntk_bridge.compiler.passes.row_update_fusion import fuse_row_updates
 from cntk_bridge.compiler.passes.scans import close_loops, read_in_loops
 from cntk_bridge.compiler.passes.summation import lower_scatter, split_reduction
+from cntk_bridge.compiler.passes.transposes import blocked_transpose
 from cntk_bridge.compiler.target import Target
 
 
@@ -55,9 +57,19 @@ def _update_in_place(program: Program, target: Target) -> Program:
 
 
 def _choose_algorithms(program: Program, target: Target) -> Program:
-    on_cpu = [matmul.winograd, matmul.generated_matmul, matmul.split_k]
+    on_cpu = [
+        matmul.batched_matmul,
+        matmul.winograd,
+        matmul.packed_matmul,
+        matmul.generated_matmul,
+        matmul.split_k,
+    ]
     ways = on_cpu if target.generates_matmul else [matmul.matmul_as_sum, *gpu.algorithms(target)]
     return rewrite(program, partial(lower_scatter, target), *ways)
+
+
+def _block_transposes(program: Program, target: Target) -> Program:
+    return rewrite(program, blocked_transpose) if target.generates_matmul else program
 
 
 def _split_reductions(program: Program, target: Target) -> Program:
@@ -71,6 +83,8 @@ _PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     fuse_row_updates,
     _update_in_place,
     _choose_algorithms,
+    _block_transposes,
+    fuse_epilogues,
     _split_reductions,
 )
 

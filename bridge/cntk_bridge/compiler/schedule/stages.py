@@ -27,6 +27,7 @@ from cntk_bridge.compiler.target import Target
 _SIDE_BY_SIDE = 64
 # The most multiplications in a row of a matmul, so that even one sample has work for several threads.
 _MATMUL_ROW = 1 << 19
+_BANDS = range(56, 11, -1)
 # A row with fewer elements than this leaves SIMD lanes idle.
 _VECTOR = 16
 
@@ -203,7 +204,7 @@ class StageBuilder:
             share = _MATMUL_ROW // reduction.work if not is_constant(size) else factor(size) // 8
             room = min(ROW_WORK, max(share, 4 * _SIDE_BY_SIDE))
         matrix = _matrix_extents(node) if self._symbolic_loops and p.is_matmul(node) else []
-        if all(map(is_constant, matrix)):
+        if len(matrix) < 2 and all(map(is_constant, matrix)):
             stage = self._stage(node.shape, store, room)
         else:
             stage = self._stage_over(node.shape, matrix, store)
@@ -292,7 +293,10 @@ def _matrix_extents(node: Tensor) -> list[int]:
     """For a batch of matmuls, the lengths of each one's result. Its rows can share what they load."""
     a, b = (x.sources[0].shape for x in node.sources[0].sources)
     batch = [axis for axis, n in enumerate(node.shape) if n != 1 and a[axis] == b[axis]]
-    return [factor(n) for n in node.shape[batch[-1] + 1 :] if n != 1] if batch else []
+    extents = [factor(n) for n in node.shape[batch[-1] + 1 :] if n != 1] if batch else []
+    if len(extents) == 2 and is_constant(rows := extents[0]):  # Bands of them leave work for several threads.
+        extents[0] = next((n for n in _BANDS if rows % n == 0), rows)
+    return extents
 
 
 def _updates_allowed(program: Program) -> Tensor | None:
