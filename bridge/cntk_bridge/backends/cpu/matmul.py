@@ -19,7 +19,7 @@ from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Free, factor, is
 from cntk_bridge.compiler.ir.kernel import Buffer, Call
 from cntk_bridge.compiler.ir.routines import Gemm
 from cntk_bridge.jit.llvm import Memory, Number, Val
-from cntk_bridge.jit.loader import vector_bytes
+from cntk_bridge.jit.loader import accumulators, vector_bytes
 
 # A multiply-add in a matmul costs about this much less than an element of a simple loop.
 _SPEED_UP = 4
@@ -27,6 +27,9 @@ _SPEED_UP = 4
 _FEW_ROWS, _WEIGHT_BYTES, _GRADIENT_BYTES = 128, 4 << 20, 16 << 10
 # So many terms are taken at a time, and their vectors are asked for so many terms ahead.
 _TERMS, _AHEAD = 512, 16
+# Larger weights are streamed past up to so many rows, so many terms at a time, if their sides are in this range.
+_STREAMED_ROWS, _STREAMS, _SHORTEST_STREAM, _LONGEST_STREAM = 64, 32, 256, 1 << 15
+_LINE = 64
 # A weight gradient's runs are shorter, as it has any number of terms.
 _GRADIENT_RUN = 128
 
@@ -55,6 +58,7 @@ class _Form(NamedTuple):
     counts: tuple[Count, ...]
     lengths: tuple[Extent, ...]  # of rows, columns and terms, with 1 for each constant factor
     vectors: int  # the class of its width, or 0 if it is always left to BLAS
+    streamed: bool  # whether b is too large for the caches
     long: bool  # whether it may have more terms than BLAS is given at a time
 
 
@@ -72,6 +76,7 @@ def matmul(call: Call[Gemm]) -> tuple[Reusable, Cost]:
     counts = {x: x if isinstance(x.key, Free) else Count(i) for i, x in enumerate(call.counts)}
     factors = [factor(n) if is_constant(factor(n)) else 1 for n in lengths]
     rest = [factor(n) // m for n, m in zip(lengths, factors, strict=True)]
+    streamed = _is_streamed(call, lengths[1], terms)
     form = _Form(
         dtype,
         how.transpose_a,
@@ -82,7 +87,8 @@ def matmul(call: Call[Gemm]) -> tuple[Reusable, Cost]:
         tuple(
             Dim(counts[n.count], m) if isinstance(n, Dim) else m for n, m in zip(lengths, rest, strict=True)
         ),
-        tiling_class(factor(lengths[1]), dtype) if _may_be_generated(call) else 0,
+        tiling_class(factor(lengths[1]), dtype) if streamed or _may_be_generated(call) else 0,
+        streamed,
         not is_constant(terms) or factor(terms) > LONG_RUN,
     )
 
@@ -133,6 +139,13 @@ def _may_be_generated(call: Call[Gemm]) -> bool:
     return factor(size) * item <= (_GRADIENT_BYTES if transpose_a else _WEIGHT_BYTES)
 
 
+def _is_streamed(call: Call[Gemm], columns: Extent, terms: Extent) -> bool:
+    if call.routine.transpose_a or not is_constant(columns) or not is_constant(terms):
+        return False
+    large = factor(columns) * factor(terms) * call.results[0].dtype.itemsize > _WEIGHT_BYTES
+    return large and factor(columns) >= _SHORTEST_STREAM <= factor(terms) <= _LONGEST_STREAM
+
+
 def _band(f: Task, form: _Form, x: _Operands) -> None:
     transpose_a, transpose_b = form.transpose_a, form.transpose_b
     by_rows = x.rows >= x.columns
@@ -146,7 +159,15 @@ def _band(f: Task, form: _Form, x: _Operands) -> None:
     )
     right = f.select(by_rows, x.columns, end)
     by_blas = (begin < end) & x.scale.ne(0) if x.scale else begin < end
-    if form.vectors:
+    if form.streamed:
+        own = by_blas & (x.rows > 1) & (x.rows <= _STREAMED_ROWS)
+        by_blas ^= own
+        with f.when(own):
+            if transpose_b:
+                _stream_transposed(f, x, left, right)
+            else:
+                _stream(f, x, AnyWidthTiling(x.columns, form.dtype, form.vectors), left, right)
+    elif form.vectors:
         own = by_blas & (x.rows > 1) & (x.terms > 0) & (transpose_a or x.rows <= _FEW_ROWS)
         by_blas ^= own
         with f.when(own):
@@ -171,6 +192,56 @@ def _strip(f: Task, x: _Operands, strip: Strip, height: int) -> None:
     _blocks(f, x, strip, height, (x.pitch, 1), _TERMS, keep)
 
 
+def _stream(f: Task, x: _Operands, columns: AnyWidthTiling, left: Val, right: Val) -> None:
+    """Memory is quick only when it is read in order, so a few rows of b are taken from end to end."""
+    with f.loop(0, x.terms, _STREAMS) as first:
+        some = x._replace(
+            a=x.a.offset(first), b=x.b.offset(first * x.columns), terms=(x.terms - first).min(_STREAMS)
+        )
+        for strip in columns.strips():
+
+            def keep(rows: list[Val], sums: list[list[Val]], _: Val, strip: Strip = strip) -> None:
+                write([x.c.offset(row * x.columns) for row in rows], strip, sums, first > 0)
+
+            with f.when((strip.starts[0] >= left) & (strip.starts[0] < right)):
+                _blocks(f, some, strip, columns.height, (x.pitch, 1), _STREAMS, keep, along_rows=True)
+
+
+def _stream_transposed(f: Task, x: _Operands, left: Val, right: Val) -> None:
+    """Dot products, of four rows of a with four of b at a time. The lanes are added up at the end."""
+    dtype = x.c.dtype
+    lanes, side = vector_bytes() // dtype.itemsize, 4 if accumulators() >= 16 else 3
+    with f.loop(left, right, side) as column, f.loop(0, x.rows, side) as top:
+        rows, columns = (
+            [(at + i).min(end - 1) for i in range(side)] for at, end in ((top, x.rows), (column, right))
+        )
+        a, b = [x.a.offset(i * x.pitch) for i in rows], [x.b.offset(j * x.terms) for j in columns]
+        sums = [[f.cell(f.const(0, dtype, lanes)) for _ in b] for _ in a]
+
+        def add(at: Number, mask: Val | None = None) -> None:
+            vectors = [row.load(at, lanes, mask) for row in b]
+            for row, totals in zip(a, sums, strict=True):
+                own = row.load(at, lanes, mask)
+                for total, vector in zip(totals, vectors, strict=True):
+                    total.set(total.get() + own * vector)
+
+        whole = x.terms - x.terms % lanes
+        ahead = x.b.offset((column + side + top // side % side) * x.terms)
+        with f.loop(0, whole, lanes) as at:
+            ahead.prefetch(at, level=2)
+            add(at)
+        add(whole, f.vector(range(lanes), INT64) < x.terms - whole)
+        for i, totals in zip(rows, sums, strict=True):
+            for j, total in zip(columns, totals, strict=True):
+                x.c[i * x.columns + j] = _sum_of_lanes(total.get())
+
+
+def _sum_of_lanes(vector: Val) -> Val:
+    while (half := vector.lanes // 2) > 0:
+        vector = vector.shuffle(range(half)) + vector.shuffle(range(half, 2 * half))
+    return vector
+
+
 def _gradient_strip(f: Task, x: _Operands, strip: Strip, height: int) -> None:
     """The sum is over the samples, so its runs are added up in double before they meet the result."""
     totals = Memory(f.scratch, FLOAT64).offset(SCRATCH_BYTES // 16)
@@ -193,11 +264,12 @@ def _blocks(
     steps: tuple[Number, Number],
     run: int,
     keep: Callable[[list[Val], list[list[Val]], Val], None],
+    along_rows: bool = False,
 ) -> None:
     """Give `keep` each block's rows, their sums over a run of terms, and whether an earlier run has gone.
 
     `steps` lead to the next row and the next term of a. The first block of rows leaves what it reads of b
-    side by side, for the others.
+    side by side, for the others. It prefetches the later terms or, with `along_rows`, the later strips.
     """
     panel = Memory(f.scratch, x.b.dtype)
     width = len(strip.starts) * strip.lanes
@@ -206,7 +278,11 @@ def _blocks(
 
         def copying(term: Val) -> list[Val]:
             row = x.b.offset((first + term) * x.columns)
-            row.offset(x.columns * _AHEAD).prefetch(strip.starts[0] + (width - 1))
+            if along_rows:
+                for at in range(2 * width, 3 * width, _LINE // row.dtype.itemsize):
+                    row.prefetch(strip.starts[0] + at, level=2)
+            else:
+                row.offset(x.columns * _AHEAD).prefetch(strip.starts[0] + (width - 1))
             vectors = strip.read(row)
             for i, vector in enumerate(vectors):
                 panel.store(term * width + i * strip.lanes, vector)

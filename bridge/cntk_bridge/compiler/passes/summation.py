@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import FLOAT64, INT32
-from cntk_bridge.compiler.ir.extents import Dim, Shape, factor, volume
+from cntk_bridge.compiler.ir.extents import Dim, Shape, factor, is_constant, volume
 from cntk_bridge.compiler.ir.kernel import ROW_WORK
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.routines import CountingSort
 from cntk_bridge.compiler.ir.symbolic import nominal
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, const
 from cntk_bridge.compiler.target import Target
+
+# A reduction of no more terms than this, as over a window, is done at once.
+_WINDOW = 64
 
 
 def lower_scatter(target: Target, node: Tensor) -> Tensor:
@@ -57,6 +60,9 @@ def split_reduction(node: Tensor) -> Tensor:
             return cast(Tensor(Opcode.REDUCE, (x,), node.shape, FLOAT64, node.attr), node.dtype)
         return node
     if not isinstance(x.shape[axes[0]], Dim) and _is_short(x.shape[axes[0] :]):
+        return node
+    terms = volume(x.shape[axis] for axis in axes)
+    if is_constant(terms) and factor(terms) <= _WINDOW:
         return node
     near = [axis for axis in axes[1:] if _is_short(x.shape[axis:])] or axes[1:][-1:]
     return p.reduce(reducer, p.reduce(reducer, x, near), axes) if near else node
