@@ -27,6 +27,8 @@ else:
 
 # A row is at most this much work where the shape allows, so that it stays in the nearest cache.
 ROW_WORK = 4096
+# A reduction of no more terms than this is taken to be over a window.
+WINDOW_TERMS = 64
 # The work assumed for a loop whose length is found at run time.
 LONG = 1024
 # A long sum in float is taken in runs of so many terms, which are added up in double. Its error is then about

@@ -211,9 +211,16 @@ def _patches(x: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:
 def _convolved(x: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:
     patches = _patches(x, kernel, geometry)
     rank = len(geometry)
-    groups, _, out_channels = fixed(kernel.shape[-3:])
+    groups, channels, out_channels = fixed(kernel.shape[-3:])
     if groups == 1:
         result = p.matmul(patches, reshape(kernel, (patches.shape[1], out_channels)))
+    elif channels == 1 and 1 < out_channels < groups:  # depthwise: only the groups can fill a SIMD vector
+        cells = reshape(patches, (*patches.shape[: 1 + rank], 1, *patches.shape[1 + rank : -2]))
+        weights = permute(reshape(kernel, (*kernel.shape[:-2], out_channels)), [rank + 1, *range(rank + 1)])
+        sums = p.reduce("sum", cells * p.materialize(weights), range(2 + rank, 2 + 2 * rank))
+        result = permute(
+            reshape(sums, (*sums.shape[: 2 + rank], groups)), [*range(1 + rank), 2 + rank, 1 + rank]
+        )
     else:
         result = p.reduce("sum", patches * p.materialize(kernel), [*range(1 + rank, 1 + 2 * rank), -2])
     return reshape(result, (x.shape[0], *(w.count for w in geometry), groups * out_channels))

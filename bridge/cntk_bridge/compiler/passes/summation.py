@@ -5,15 +5,12 @@ from __future__ import annotations
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import FLOAT64, INT32
 from cntk_bridge.compiler.ir.extents import Dim, Shape, factor, is_constant, volume
-from cntk_bridge.compiler.ir.kernel import ROW_WORK
+from cntk_bridge.compiler.ir.kernel import ROW_WORK, WINDOW_TERMS
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.routines import CountingSort
 from cntk_bridge.compiler.ir.symbolic import nominal
 from cntk_bridge.compiler.ir.tensor import Tensor, cast, const
 from cntk_bridge.compiler.target import Target
-
-# A reduction of no more terms than this, as over a window, is done at once.
-_WINDOW = 64
 
 
 def lower_scatter(target: Target, node: Tensor) -> Tensor:
@@ -62,7 +59,7 @@ def split_reduction(node: Tensor) -> Tensor:
     if not isinstance(x.shape[axes[0]], Dim) and _is_short(x.shape[axes[0] :]):
         return node
     terms = volume(x.shape[axis] for axis in axes)
-    if is_constant(terms) and factor(terms) <= _WINDOW:
+    if is_constant(terms) and factor(terms) <= WINDOW_TERMS:
         return node
     near = [axis for axis in axes[1:] if _is_short(x.shape[axis:])] or axes[1:][-1:]
     return p.reduce(reducer, p.reduce(reducer, x, near), axes) if near else node

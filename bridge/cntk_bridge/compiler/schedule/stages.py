@@ -13,7 +13,7 @@ from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import INT32, INT64
 from cntk_bridge.compiler.ir.expr import Expr
 from cntk_bridge.compiler.ir.extents import Dim, Extent, Shape, counts_in, factor, is_constant, volume
-from cntk_bridge.compiler.ir.kernel import ROW_WORK, Buffer, Call, Loop, Range, Reduction, Store
+from cntk_bridge.compiler.ir.kernel import ROW_WORK, WINDOW_TERMS, Buffer, Call, Loop, Range, Reduction, Store
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.ir.symbolic import Size, exact_quotient
@@ -203,6 +203,8 @@ class StageBuilder:
             size = node.size
             share = _MATMUL_ROW // reduction.work if not is_constant(size) else factor(size) // 8
             room = min(ROW_WORK, max(share, 4 * _SIDE_BY_SIDE))
+        elif reduction.vertical and len(axes) > 1 and reduction.work <= WINDOW_TERMS:
+            room = ROW_WORK  # Its rows are then those of the elementwise stages around it, and they can fuse.
         matrix = _matrix_extents(node) if self._symbolic_loops and p.is_matmul(node) else []
         if len(matrix) < 2 and all(map(is_constant, matrix)):
             stage = self._stage(node.shape, store, room)
