@@ -27,7 +27,7 @@ _SPEED_UP = 4
 _FEW_ROWS, _WEIGHT_BYTES, _GRADIENT_BYTES = 128, 4 << 20, 16 << 10
 # So many terms are taken at a time, and their vectors are asked for so many terms ahead.
 _TERMS, _AHEAD = 512, 16
-# Larger weights are streamed past up to so many rows, so many terms at a time, if their sides are in this range.
+# Larger weights, with sides in this range, are streamed past up to so many rows, so many terms at a time.
 _STREAMED_ROWS, _STREAMS, _SHORTEST_STREAM, _LONGEST_STREAM = 64, 32, 256, 1 << 15
 _LINE = 64
 # A weight gradient's runs are shorter, as it has any number of terms.

@@ -45,14 +45,30 @@ class VectorTiling:
         self.vectors = ceil_div(width, self.lanes)
         self.height = _height(self.vectors)
 
-    def each_vector(self) -> Iterator[Val]:
-        """Where each vector starts. What the caller generates is put in a loop, unless they are few."""
+    def each_vector(self, part: tuple[Val, Val] | None = None) -> Iterator[Val]:
+        """Where each vector starts. What the caller generates is put in a loop, unless they are one strip.
+
+        `part` is the first vector and the end of some whole strips.
+        """
         last = self._width - self.lanes
         if self.vectors <= 2:
             yield from (self._f.const(start, INT64) for start in sorted({0, last}))
         else:
-            with self._f.loop(0, self._width, self.lanes) as start:
+            ends = (x * self.lanes for x in part or (0, self.vectors))
+            with self._f.loop(next(ends), next(ends), self.lanes) as start:
                 yield start.min(last) if self._width % self.lanes else start
+
+    def strips_starting_in(self, begin: Val, end: Val) -> tuple[Val, Val]:
+        """Where the strips that start among these vectors begin and end."""
+        starts = [x for run in _runs(self.vectors, _widest(self.height)) for x in range(*run)]
+
+        def rounded_up(vector: Val) -> Val:
+            found = self._f.const(self.vectors, INT64)
+            for start in reversed(starts):
+                found = self._f.select(vector <= start, start, found)
+            return found
+
+        return rounded_up(begin), rounded_up(end)
 
     def strips(self) -> Iterator[Strip]:
         """Strips of nearly equal widths, so the last has both vectors that overlap. Also put in loops."""
@@ -70,6 +86,7 @@ class AnyWidthTiling:
 
     def strips(self) -> Iterator[Strip]:
         f, widest = self._width.f, _widest(self.height)
+        runs: Sequence[tuple[Number, Number, int]]
         if self._vectors < _MANY_VECTORS:
             runs = _runs(self._vectors, widest)
         else:  # So many can always be divided into strips of the two largest widths.
@@ -92,7 +109,7 @@ def _widest(height: int) -> int:
     return min(accumulators() // height, _WIDEST)
 
 
-def _runs(vectors: int, widest: int) -> list[tuple[Number, Number, int]]:
+def _runs(vectors: int, widest: int) -> Sequence[tuple[int, int, int]]:
     """Where strips of one width begin and end, and that width. The widths are nearly equal."""
     size, wider = divmod(vectors, ceil_div(vectors, widest))
     middle = wider * (size + 1)

@@ -96,13 +96,14 @@ class PackedMatmul(WithEpilogue):
 
 @dataclass(frozen=True)
 class WinogradWeights(Routine):
-    """From a kernel of (3, 3, input channels, output channels) to its packed transform."""
+    """From a kernel of (height, width, input channels, output channels) to its packed transform."""
 
 
 @dataclass(frozen=True)
 class WinogradTiles(Routine):
-    """A routine over the 2 x 2 tiles of a convolution's result."""
+    """A routine over the tiles of a convolution's result. A tile has 2 pixels on each axis with taps."""
 
+    taps: tuple[int, ...]  # the kernel's height and width
     padding: tuple[int, ...]  # the zeros ahead of each axis of the image
     result: tuple[int, int, int]  # height, width and output channels
 
@@ -120,6 +121,8 @@ class WinogradGradient(WinogradTiles):
 @dataclass(frozen=True)
 class WinogradGradientSum(Routine):
     """From those partial sums to the gradient of the kernel."""
+
+    taps: tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ Geometry = Sequence[Window]
 def windows(x: Tensor, geometry: Geometry, fill: float = 0) -> Tensor:
     """(samples, *counts, *sizes, channels), with `fill` outside the image."""
     lengths = fixed(x.shape[1:-1])
-    cut = _windows(x, geometry, fill)
+    cut = plain_windows(x, geometry, fill)
     if _cover_all(geometry, lengths):
         return cut
     return p.with_gradient(cut, [x], lambda g, y, x: [unwindow(g, geometry, lengths)])
@@ -46,23 +46,29 @@ def _cover_all(geometry: Geometry, lengths: Sequence[int]) -> bool:
     return all(w == Window(1, n, n) for w, n in zip(geometry, lengths, strict=True))
 
 
-def _windows(x: Tensor, geometry: Geometry, fill: float = 0) -> Tensor:
+def plain_windows(x: Tensor, geometry: Geometry, fill: float = 0) -> Tensor:
+    """As `windows`, without its gradient."""
     rank = len(geometry)
     reads = [Read(((1 + i, w.stride), (1 + rank + i, w.dilation)), -w.before) for i, w in enumerate(geometry)]
     shape = (x.shape[0], *(w.count for w in geometry), *(w.size for w in geometry), x.shape[-1])
     return view(x, shape, [along(0), *reads, along(1 + 2 * rank)], fill)
 
 
-def plain_padding(cut: Tensor, sizes: Sequence[int]) -> tuple[int, ...] | None:
-    """If a tensor is windows of these sizes with no stride or dilation: the zeros ahead of each axis."""
-    rank = len(sizes)
-    if cut.op is not Opcode.VIEW or (len(cut.shape), len(cut.attr.reads)) != (2 * rank + 2, rank + 2):
+def undilated_geometry(cut: Tensor) -> Geometry | None:
+    """If a tensor is an image's windows, with no dilation, their geometry."""
+    rank = len(cut.shape) // 2 - 1
+    if (
+        cut.op is not Opcode.VIEW
+        or rank < 1
+        or (len(cut.shape), len(cut.attr.reads)) != (2 * rank + 2, rank + 2)
+    ):
         return None
-    before = tuple(-read.offset for read in cut.attr.reads[1:-1])
+    counts, sizes = cut.shape[1 : 1 + rank], cut.shape[1 + rank : -1]
     geometry = [
-        Window(factor(n), size, 1, pad) for n, size, pad in zip(cut.shape[1:], sizes, before, strict=False)
+        Window(factor(n), factor(size), dict(read.terms).get(axis, 1), -read.offset)
+        for axis, (n, size, read) in enumerate(zip(counts, sizes, cut.attr.reads[1:], strict=False), 1)
     ]
-    return before if cut is _windows(cut.sources[0], geometry) else None
+    return geometry if cut is plain_windows(cut.sources[0], geometry) else None
 
 
 class _Phases(NamedTuple):
@@ -136,7 +142,7 @@ def unwindow(values: Tensor, geometry: Geometry, lengths: Sequence[int]) -> Tens
     """Add each cell of each window to the place in an image of these lengths that it came from."""
     phases = [*map(_Phases.of, geometry, lengths)]
     image = _collect("sum", _spread(values, phases), phases, lengths)
-    return p.with_gradient(image, [values], lambda g, y, values: [_windows(g, geometry)])
+    return p.with_gradient(image, [values], lambda g, y, values: [plain_windows(g, geometry)])
 
 
 def cell_numbers(geometry: Geometry, dtype: DType) -> Tensor:
@@ -164,7 +170,7 @@ def send_back(
     shape = (pooled[0], *(n for w in back for n in (w.count, 1)), *taps, channels)
 
     def over_each_place(x: Tensor) -> Tensor:
-        cut = _windows(reshape(expand(x, chosen.shape), pooled), back)
+        cut = plain_windows(reshape(expand(x, chosen.shape), pooled), back)
         if cut.op is Opcode.VIEW and prod(taps) > 1:  # a padded copy is cheaper than a guard on every read
             cut = without_padding(cut, p.materialize) or cut
         return reshape(cut, shape)
@@ -202,7 +208,7 @@ def convolve_transposed(y: Tensor, kernel: Tensor, geometry: Geometry, lengths: 
 
 def _patches(x: Tensor, kernel: Tensor, geometry: Geometry) -> Tensor:
     """A row for each window; with several groups, (samples, *counts, *sizes, groups, channels, 1)."""
-    cut = _windows(x, geometry)
+    cut = plain_windows(x, geometry)
     if kernel.shape[-3] != 1:
         return reshape(cut, (*cut.shape[:-1], *kernel.shape[-3:-1], 1))
     return reshape(cut, (volume(cut.shape[: 1 + len(geometry)]), volume(kernel.shape[:-1])))

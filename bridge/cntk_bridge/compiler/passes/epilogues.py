@@ -1,4 +1,4 @@
-"""Fuses the elementwise operations that follow a routine into it: bias, normalisation, residual, activation."""
+"""Fuses into a routine the elementwise operations after it: bias, normalisation, residual, activation."""
 
 from __future__ import annotations
 

@@ -6,7 +6,6 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from cntk_bridge.compiler.ir import primitives as p
-from cntk_bridge.compiler.ir.dtypes import INT64
 from cntk_bridge.compiler.ir.extents import Dim, Extent, ceil_div, factor, fixed, is_constant, volume
 from cntk_bridge.compiler.ir.opcodes import ELEMENTWISE, Opcode
 from cntk_bridge.compiler.ir.primitives import materialize_once
@@ -15,15 +14,10 @@ from cntk_bridge.compiler.ir.routines import (
     Matmul,
     PackedMatmul,
     StridedAxes,
-    WinogradConvolution,
-    WinogradGradient,
-    WinogradGradientSum,
-    WinogradWeights,
 )
 from cntk_bridge.compiler.ir.symbolic import nominal
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape, unshaped
 from cntk_bridge.compiler.ir.views import narrow, permute, strides, without_padding
-from cntk_bridge.compiler.ir.windows import plain_padding
 from cntk_bridge.compiler.sparse_gradients import uniform
 
 # With more weights than this, in a convolution or in another matmul, BLAS's own blocking wins.
@@ -36,11 +30,6 @@ _SHORTEST_SEGMENT = 4
 _SHORTEST_SIDE = 8
 # From this many rows of weights on, adding two partial results costs next to nothing.
 _TALL = 512
-# Winograd's transforms pay from this many input and output channels on. Beyond so many bytes of both
-# together, a thread has no room for a block of tiles.
-_FEWEST_CHANNELS, _MOST_PIXEL_BYTES = 16, 4096
-# A kernel's gradient is summed in parts, for threads to share, that take at most this many elements in all.
-_MOST_PARTS, _FEWEST_PARTS, _PART_ROOM = 16, 4, 1 << 22
 
 
 def fuse_weight_update(old: Tensor, new: Tensor) -> Tensor | None:
@@ -159,7 +148,7 @@ def packed_matmul(node: Tensor) -> Tensor:
 
 
 def _strided(matrix: Tensor) -> tuple[Tensor, int, StridedAxes, StridedAxes]:
-    """A stored tensor that holds the matrix: it, the first element's place, and the axes of rows and columns."""
+    """A stored tensor that holds the matrix, the first element's place, and the axes of rows and terms."""
     found = _read_in_place(matrix)
     if found and found[0].op is Opcode.VIEW and found[1]:
         cut, split = found
@@ -206,42 +195,6 @@ def batched_matmul(node: Tensor) -> Tensor:
     rank = len(batch) + 3
     a, b = (reshape(y := permute(x, order), y.shape[:rank]) for x in factors)
     return reshape(p.reduce("sum", _in_memory(a) * materialize_once(b), [-2]), node.shape)
-
-
-def winograd(node: Tensor) -> Tensor:
-    """A 3 x 3 convolution of stride 1, or its kernel's gradient, with fewer than half the multiplications."""
-    if not _by_plain_matrix(node):
-        return node
-    a, b = node.sources
-    cut = unshaped(node.sources[0])
-    before = plain_padding(cut, (3, 3))
-    if before is None or a.shape[1] != volume(cut.shape[3:]):
-        return node
-    image = cut.sources[0]
-    height, width, channels, out_channels = fixed((*cut.shape[1:3], cut.shape[-1], b.shape[1]))
-    tiles = ceil_div(height, 2) * ceil_div(width, 2)
-    if (
-        min(channels, out_channels) < _FEWEST_CHANNELS
-        or (channels + out_channels) * node.dtype.itemsize > _MOST_PIXEL_BYTES
-        or (is_constant(tiles) and 3 * height * width < 8 * tiles)  # too much hangs over the edge
-    ):
-        return node
-    settings = (before, (height, width, out_channels))
-    if not node.attr.transpose_a:
-        room = (
-            16 * channels * ceil_div(out_channels, _FEWEST_CHANNELS) * _FEWEST_CHANNELS
-        )  # for whole vectors
-        points = p.custom_call(
-            WinogradWeights(), [reshape(b, (3, 3, channels, out_channels))], (room,), node.dtype
-        )
-        return p.custom_call(WinogradConvolution(*settings), [image, points], node.shape, node.dtype)
-    parts = min(_PART_ROOM // (16 * channels * out_channels), _MOST_PARTS)
-    if parts < _FEWEST_PARTS:
-        return node
-    shape = (1 << parts.bit_length() - 1, 16, channels * out_channels)
-    routine = WinogradGradient(*settings, extras=(((1,), INT64), (shape, node.dtype)))
-    points = p.custom_call(routine, [image, b], shape, node.dtype)
-    return p.custom_call(WinogradGradientSum(), [points, p.extra_result(points, 0)], node.shape, node.dtype)
 
 
 def matmul_as_sum(node: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from cntk_bridge.compiler.passes.row_update_fusion import fuse_row_updates
 from cntk_bridge.compiler.passes.scans import close_loops, read_in_loops
 from cntk_bridge.compiler.passes.summation import lower_scatter, split_reduction
 from cntk_bridge.compiler.passes.transposes import blocked_transpose
+from cntk_bridge.compiler.passes.winograd import winograd
 from cntk_bridge.compiler.target import Target
 
 
@@ -59,7 +60,7 @@ def _update_in_place(program: Program, target: Target) -> Program:
 def _choose_algorithms(program: Program, target: Target) -> Program:
     on_cpu = [
         matmul.batched_matmul,
-        matmul.winograd,
+        winograd,
         matmul.packed_matmul,
         matmul.generated_matmul,
         matmul.split_k,

@@ -1,4 +1,4 @@
-"""Gives large transpositions to a routine on the CPU. A loop would take each element from another cache line."""
+"""Gives large transposes to a routine on the CPU. A loop would take each element from another cache line."""
 
 from __future__ import annotations
 
