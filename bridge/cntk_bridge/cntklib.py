@@ -26,6 +26,7 @@ from cntk_bridge.api.functions.shaping import *
 from cntk_bridge.api.functions.utilities import *
 from cntk_bridge.api.functions.variables import *
 from cntk_bridge.readers.functions import *
+from cntk_bridge.training.distributed.block_momentum import *
 from cntk_bridge.training.distributed.communicator import *
 from cntk_bridge.training.distributed.learner import *
 from cntk_bridge.training.evaluator import *
