@@ -1,6 +1,5 @@
 // Fine-tunes a pretrained BERT model from ONNX to classify texts. fine_tuning.py is the same program in Python.
 
-using System.Text;
 using System.Text.RegularExpressions;
 using CNTK;
 using Example = (int[] Tokens, int Label);
@@ -93,7 +92,10 @@ IEnumerable<string> Texts(string path)
 // BERT's uncased WordPiece: each word is cut into the longest pieces that the vocabulary has.
 int[] Tokens(string text, Dictionary<string, int> vocabulary)
 {
-    string plain = Regex.Replace(text.ToLowerInvariant().Normalize(NormalizationForm.FormD), @"\p{Mn}", "");
+    // String.Normalize would find all accents, but it needs ICU, which this program does without.
+    const string Accented = "àáâãäåçèéêëìíîïñòóôõöùúûüýÿ", Bare = "aaaaaaceeeeiiiinooooouuuuyy";
+    string lower = Regex.Replace(text.ToLowerInvariant(), @"\p{Mn}", "");
+    string plain = string.Concat(lower.Select(c => Accented.IndexOf(c, StringComparison.Ordinal) is int i and >= 0 ? Bare[i] : c));
     List<int> found = [vocabulary["[CLS]"]];
     foreach (string word in Regex.Matches(plain, @"[\p{L}\p{N}]+|[^\s\x00-\x1f]\p{Cs}?").Select(match => match.Value))
     {

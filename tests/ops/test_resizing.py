@@ -5,6 +5,7 @@ import cntk_bridge
 from cntk_bridge import Axis, DataType, Function, Value, Variable
 from cntk_bridge import CNTKLib as C
 from cntk_bridge.graph.walk import SHORTCUTS
+from cntk_bridge.serialization.writer import all_nodes
 from tests.support.scenarios import STATIC, Operand, evaluate_all, numbers, operation
 from tests.support.slopes import agree, slopes
 
@@ -28,6 +29,8 @@ def test_sizes_scales_and_referents(device, monkeypatch, free):
     shrunk = C.ResizeBilinear(x, 3, 1)
     outputs = shrunk, C.ResizeBilinear(shrunk, x), C.UpsampleBilinear(x, 1.5), C.UpsampleBilinear(x, 2, True)
     model = Function.Load(Function.Combine(outputs).Save(), device)
+    # CNTK 2.7 can load the model unless it has a primitive of ours.
+    assert any(node.op_name == "Take" for node in all_nodes(model.node)) == free
     compiled, compile_ = [], device.backend.compile
     monkeypatch.setattr(device.backend, "compile", lambda *given: compiled.append(1) or compile_(*given))
     for height, width in [(5, 7), (12, 3)][: 1 + free]:

@@ -64,10 +64,13 @@ def GatherOp(indices: Operand, reference: Operand, axis: Axis | None = None, nam
     return block("GatherOp", [indices, reference], body, name, axis=axis)
 
 
-def take(operand: Operand, indices: Operand, axis: Axis) -> Function:
-    """The slices along an axis at a vector of indices. Unlike GatherOp's table, it may be a batch."""
-    shape = shape_of(operand)
-    length = -1 if shape.IsUnknown else shape[axis.StaticAxisIndex()]
+def take(operand: Operand, indices: Operand, axis: Axis, length: int | None = None) -> Function:
+    """The slices along an axis at a vector of indices. Unlike GatherOp's table, it may be a batch.
+
+    Args:
+        length: That of the axis, for an operand whose shape is not known yet. A free one is negative.
+    """
+    length = shape_of(operand)[axis.StaticAxisIndex()] if length is None else length
     if length < 0:
         return operation(TAKE, [operand, indices], "", axis=axis)
 

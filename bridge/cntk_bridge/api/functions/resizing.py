@@ -24,6 +24,7 @@ from cntk_bridge.api.variable import Operand, var_of
 from cntk_bridge.values.arguments import dispatched
 from cntk_bridge.values.axis import Axis
 from cntk_bridge.values.device import CPU
+from cntk_bridge.values.shape import FREE
 from cntk_bridge.values.types import DataType, dtype_name
 from cntk_bridge.values.view import NDArrayView
 
@@ -122,7 +123,7 @@ def resized(
     """From n positions along an axis to m. Without a `scale`, that is their ratio."""
     terms: list[Operand] = []
     for indices, *weights in _taps(n, m, scale, how, dtype):
-        term = take(x, indices, Axis(axis))
+        term = take(x, indices, Axis(axis), n if isinstance(n, int) else FREE)
         for weight in weights:
             term = ElementTimes(term, Reshape(weight, [*[1] * axis, -1]) if axis else weight)
         terms.append(term)
