@@ -6,7 +6,7 @@ internal static class BatchChecks
     public static void ViewsAreReadWhenTheBatchIsMade()
     {
         float[][] samples = [[1, 2, 99], [3, 4], [5, 6]];
-        NDArrayView[] views = [.. samples.Select(x => new NDArrayView(Shape(2), x, Cpu, true))];
+        NDArrayView[] views = [.. samples.Select(x => new NDArrayView(Shape(2), x, 2, Cpu, true))];
         samples[1][0] = 30;
         Value first = Value.Create(Shape(2), views, Cpu);
         samples[1][0] = 300;
@@ -34,6 +34,7 @@ internal static class BatchChecks
         NDArrayView disposed = Pair();
         disposed.Dispose();
         Throws<ArgumentOutOfRangeException>(() => _ = new NDArrayView(Shape(2), new float[1], Cpu));
+        Throws<ArgumentOutOfRangeException>(() => _ = new NDArrayView(Shape(2), new float[2], 1, Cpu));
         Throws<ArgumentOutOfRangeException>(() => Value.Create(Shape(3), [Pair(), Pair()], Cpu));
         Throws<ArgumentOutOfRangeException>(() => Value.Create(Shape(2), [Pair(), new(Shape(2), new double[2], Cpu)], Cpu));
         Throws<ObjectDisposedException>(() => Value.Create(Shape(2), [Pair(), disposed], Cpu));

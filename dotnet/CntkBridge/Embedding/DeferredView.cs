@@ -47,6 +47,20 @@ internal sealed class DeferredView(DeferredView.Extent extent, Array array, bool
         return new Interpreter.Handle(new DeferredView(known, dataBuffer, readOnly));
     }
 
+    /// <summary>The same, where only the first elements of the array may be used. Python says if they are too few.</summary>
+    public static Interpreter.Handle Create(
+        NDShape viewShape, Array dataBuffer, uint numBufferElements, DeviceDescriptor device, bool readOnly = false)
+    {
+        Interpreter.Handle handle = Create(viewShape, dataBuffer, device, readOnly);
+        if (numBufferElements >= (handle.Deferred?.Covered.Size ?? viewShape.TotalSize))
+        {
+            return handle;
+        }
+
+        Interpreter.Release(handle);
+        return Interpreter.Create<NDArrayView>(viewShape, new Argument.Loan(dataBuffer), numBufferElements, device, readOnly);
+    }
+
     /// <summary>Several deferred views of one element type as one argument, valid until this thread's next call. Else null.</summary>
     public static Argument.Constructed? Join(object[] views)
     {
