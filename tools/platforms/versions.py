@@ -27,12 +27,21 @@ def lowest(python: Path, arguments: list[str]) -> None:
         _pytest(python, other, arguments or TESTS)
         # The extras need a newer protobuf than the package alone does.
         uv_install(python, "--python", other, *_lowest(python))
-        _pytest(python, other, arguments or ["tests/values/dictionary", "tests/serialization"])
+        _pytest(python, other, arguments or ["tests/values/dictionary", "tests/serialization/test_models.py"])
 
 
 def newest(python: Path, arguments: list[str]) -> None:
     """The newest Pythons that pythonnet supports, and the newest libraries."""
-    tools = ["cuda-bindings", "mpich", "nvidia-cuda-nvrtc-cu12", "psutil", "pytest", "pytest-xdist", "scipy"]
+    tools = [
+        "cuda-bindings",
+        "mpich",
+        "nvidia-cuda-nvrtc-cu12",
+        "psutil",
+        "pytest",
+        "pytest-xdist",
+        "scipy",
+        "uv",
+    ]
     with _interpreter(python, NEWEST_PYTHON) as other:
         uv_install(python, "--python", other, *dependencies(*_EXTRAS), *tools)
         _pytest(python, other, arguments or [x for x in TESTS if x not in _BEHIND])
