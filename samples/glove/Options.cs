@@ -10,6 +10,8 @@ internal sealed record Options(
     double XMax = 10,
     int MinCount = 5,
     int Epochs = 15,
+    string? Checkpoint = null,
+    bool Mpi = false,
     string? Device = null)
 {
     private static readonly Options Defaults = new(Path.Combine(AppContext.BaseDirectory, "state-of-the-union.txt.gz"));
@@ -26,6 +28,8 @@ internal sealed record Options(
           --x-max X         the count at which a pair has full weight ({Defaults.XMax})
           --min-count N     rarer words are left out ({Defaults.MinCount})
           --epochs N        passes over the pairs ({Defaults.Epochs})
+          --checkpoint FILE save to this file after each epoch, and resume from it if it exists
+          --mpi             share the work among the processes that mpirun starts
           --device cpu|gpu  where to train (the GPU if there is one)
         """;
 
@@ -52,6 +56,8 @@ internal sealed record Options(
                 "--x-max" => options with { XMax = Positive<double>(name, Text()) },
                 "--min-count" => options with { MinCount = Positive<int>(name, Text()) },
                 "--epochs" => options with { Epochs = Positive<int>(name, Text()) },
+                "--checkpoint" => options with { Checkpoint = Text() },
+                "--mpi" => options with { Mpi = true },
                 "--device" => options with { Device = Text() },
                 _ when !name.StartsWith('-') && !hasCorpus => options with { Corpus = name },
                 _ => throw new ArgumentException($"unrecognised argument {name}; try --help"),

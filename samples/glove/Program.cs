@@ -20,14 +20,30 @@ catch (Exception error) when (error is ApplicationException or ArgumentException
 
 void Train(Options options)
 {
-    var device = ChooseDevice(options.Device);
-    WordVectors.CheckOutput(options.Output, options.Corpus);
+    var communicator = options.Mpi ? CNTKLib.MPICommunicator() : null;
+    int workers = communicator?.Workers().Count ?? 1;
+    int rank = communicator?.CurrentWorker().m_globalRank ?? 0;
+    var device = ChooseDevice(options.Device, communicator?.CurrentWorker().m_localRank ?? 0);
+    long SumOverWorkers(long number) => communicator is null ? number : (long)communicator.Sum([number])[0];
 
-    // Count which words stand near which.
+    if (rank == 0)
+    {
+        foreach (string path in new[] { options.Output, options.Checkpoint }.OfType<string>())
+        {
+            WordVectors.CheckOutput(path, options.Corpus);
+        }
+    }
+
+    // Count which words stand near which. Each worker counts its own share of the pairs.
     var vocabulary = new Vocabulary(options.Corpus, options.MinCount);
-    var source = new CooccurrenceMinibatchSource(options.Corpus, vocabulary, options.Window, (ulong)options.Epochs);
+    ulong endless = MinibatchSource.InfinitelyRepeat;
+    var source = new CooccurrenceMinibatchSource(options.Corpus, vocabulary, options.Window, endless, 0, endless, workers, rank);
     int words = vocabulary.Count;
-    Console.WriteLine($"{words:N0} words and {source.PairCount:N0} pairs; training on {device.AsString()}");
+    long pairs = SumOverWorkers(source.PairCount);
+    if (rank == 0)
+    {
+        Console.WriteLine($"{words:N0} words and {pairs:N0} pairs; training on {device.AsString()}");
+    }
 
     // Each word has a vector and a bias as a row of the matrix, and again as a column.
     int[] shape = [options.Dim, words];
@@ -56,25 +72,57 @@ void Train(Options options)
     var weight = CNTKLib.ElementMin(one, CNTKLib.Pow(CNTKLib.ElementDivide(count, xMax), alpha), "weight");
     var loss = CNTKLib.ElementTimes(weight, CNTKLib.Square(CNTKLib.Minus(prediction, CNTKLib.Log(count))));
 
-    // Plain AdaGrad, with a rate per sample and no average multiplier.
+    // Large minibatches are quick, but a small corpus needs small ones to get enough updates.
+    // An epoch is two blocks, in each of which every worker makes the same number of steps.
+    long wantedSize = Math.Clamp(pairs / 100, 64, 262_144);
+    long blockSteps = Math.Max(pairs / (2 * workers * wantedSize), 1);
+    uint minibatchSize = (uint)Math.Ceiling(pairs / (2.0 * workers * blockSteps));
+    long blockSize = workers * blockSteps * minibatchSize;
+
+    // Plain AdaGrad, with a rate per sample and no average multiplier. Workers combine their progress
+    // after each block, and keep their own sums of squares.
     var rate = new TrainingParameterScheduleDouble(LearningRate, 1);
     var learner = CNTKLib.AdaGradLearner(new ParameterVector(loss.Parameters().ToList()), rate, false);
+    if (communicator is not null)
+    {
+        learner = CNTKLib.CreateBlockMomentumDistributedLearner(communicator, learner, 0, blockSize, true, false);
+    }
+
     var trainer = Trainer.CreateTrainer(prediction, loss, loss, [learner]);
 
-    // Large minibatches are quick, but a small corpus needs small ones to get enough updates.
-    uint minibatchSize = (uint)Math.Clamp(source.PairCount / 100, 64, 262_144);
-    var (rows, columns, counts) = (source.StreamInfo("row"), source.StreamInfo("column"), source.StreamInfo("count"));
-    var progress = new ProgressBar(trainer, source.PairCount * options.Epochs, "pairs");
-    while (source.GetNextMinibatch(minibatchSize, device) is { Count: > 0 } minibatch)
+    if (options.Checkpoint is not null && SumOverWorkers(rank == 0 && File.Exists(options.Checkpoint) ? 1 : 0) > 0)
     {
-        var arguments = new Dictionary<Variable, MinibatchData>
+        source.RestoreFromCheckpoint(trainer.RestoreFromCheckpoint(options.Checkpoint));
+    }
+
+    long epochsLeft = Math.Max(options.Epochs - trainer.TotalNumberOfUnitsSeen(DataUnit.Sweep), 0);
+
+    var (rows, columns, counts) = (source.StreamInfo("row"), source.StreamInfo("column"), source.StreamInfo("count"));
+    var progress = rank == 0 ? new ProgressBar(trainer, epochsLeft * 2 * blockSize, "pairs") : null;
+    for (int epoch = 0; epoch < epochsLeft; epoch++)
+    {
+        for (int step = 1; step <= 2 * blockSteps; step++)
         {
-            [row] = minibatch[rows],
-            [column] = minibatch[columns],
-            [count] = minibatch[counts],
-        };
-        trainer.TrainMinibatch(arguments, device);
-        progress.Update();
+            var minibatch = source.GetNextMinibatch(minibatchSize, device);
+            var arguments = new Dictionary<Variable, Value>
+            {
+                [row] = minibatch[rows].data,
+                [column] = minibatch[columns].data,
+                [count] = minibatch[counts].data,
+            };
+            trainer.TrainMinibatch(arguments, step == 2 * blockSteps, device); // which ends the epoch
+            progress?.Update();
+        }
+
+        if (options.Checkpoint is not null)
+        {
+            trainer.SaveCheckpoint(options.Checkpoint, source.GetCheckpointState());
+        }
+    }
+
+    if (progress is null)
+    {
+        return; // All workers have the same vectors, and the main one writes them.
     }
 
     progress.Close();
@@ -90,9 +138,14 @@ void Train(Options options)
     }
 }
 
-static DeviceDescriptor ChooseDevice(string? name) => name switch
+static DeviceDescriptor ChooseDevice(string? name, int localRank)
 {
-    null => DeviceDescriptor.UseDefaultDevice(),
-    "gpu" => DeviceDescriptor.GPUDevice(0),
-    _ => DeviceDescriptor.CPUDevice,
-};
+    if (name is null && localRank == 0)
+    {
+        return DeviceDescriptor.UseDefaultDevice();
+    }
+
+    // The workers of a machine take its GPUs in turn.
+    int gpus = name == "cpu" ? 0 : DeviceDescriptor.AllDevices().Count(device => device.Type == DeviceKind.GPU);
+    return name != "gpu" && gpus == 0 ? DeviceDescriptor.CPUDevice : DeviceDescriptor.GPUDevice(localRank % Math.Max(gpus, 1));
+}

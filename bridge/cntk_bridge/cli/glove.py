@@ -1,6 +1,8 @@
 """`cntk-bridge glove`: trains word vectors. samples/glove/Program.cs is the same program in C#."""
 
 import argparse
+import math
+from pathlib import Path
 from typing import Any
 
 from cntk_bridge import (
@@ -9,7 +11,9 @@ from cntk_bridge import (
     Constant,
     CooccurrenceMinibatchSource,
     DataType,
+    DataUnit,
     DeviceDescriptor,
+    DeviceKind,
     Parameter,
     ProgressBar,
     Trainer,
@@ -26,14 +30,27 @@ EXAMPLE_WORDS = ["navy", "france", "money", "water", "school", "three"]
 
 
 def train(options: argparse.Namespace) -> None:
-    device = choose_device(options.device)
-    WordVectors.CheckOutput(options.output, options.corpus)
+    communicator = CNTKLib.MPICommunicator() if options.mpi else None
+    workers = len(communicator.Workers()) if communicator else 1
+    rank = communicator.CurrentWorker().m_globalRank if communicator else 0
+    device = choose_device(options.device, communicator.CurrentWorker().m_localRank if communicator else 0)
 
-    # Count which words stand near which.
+    def sum_over_workers(number: int) -> int:
+        return int(communicator.Sum([number])[0]) if communicator else number
+
+    if rank == 0:
+        for path in filter(None, [options.output, options.checkpoint]):
+            WordVectors.CheckOutput(path, options.corpus)
+
+    # Count which words stand near which. Each worker counts its own share of the pairs.
     vocabulary = Vocabulary(options.corpus, options.min_count)
-    source = CooccurrenceMinibatchSource(options.corpus, vocabulary, options.window, options.epochs)
+    source = CooccurrenceMinibatchSource(
+        options.corpus, vocabulary, options.window, numberOfWorkers=workers, workerRank=rank
+    )
     words = vocabulary.Count
-    show(f"{words:,} words and {source.PairCount:,} pairs; training on {device.AsString()}")
+    pairs = sum_over_workers(source.PairCount)
+    if rank == 0:
+        show(f"{words:,} words and {pairs:,} pairs; training on {device.AsString()}")
 
     # Each word has a vector and a bias as a row of the matrix, and again as a column.
     shape = [options.dim, words]
@@ -62,19 +79,44 @@ def train(options: argparse.Namespace) -> None:
     weight = CNTKLib.ElementMin(one, CNTKLib.Pow(CNTKLib.ElementDivide(count, x_max), alpha), "weight")
     loss = CNTKLib.ElementTimes(weight, CNTKLib.Square(CNTKLib.Minus(prediction, CNTKLib.Log(count))))
 
-    # Plain AdaGrad, with a rate per sample and no average multiplier.
+    # Large minibatches are quick, but a small corpus needs small ones to get enough updates.
+    # An epoch is two blocks, in each of which every worker makes the same number of steps.
+    wanted_size = min(max(pairs // 100, 64), 262_144)
+    block_steps = max(pairs // (2 * workers * wanted_size), 1)
+    minibatch_size = math.ceil(pairs / (2 * workers * block_steps))
+    block_size = workers * block_steps * minibatch_size
+
+    # Plain AdaGrad, with a rate per sample and no average multiplier. Workers combine their progress
+    # after each block, and keep their own sums of squares.
     rate = TrainingParameterScheduleDouble(LEARNING_RATE, 1)
     learner = CNTKLib.AdaGradLearner(loss.Parameters(), rate, False)
+    if communicator:
+        learner = CNTKLib.CreateBlockMomentumDistributedLearner(
+            communicator, learner, 0, block_size, True, False
+        )
     trainer = Trainer.CreateTrainer(prediction, loss, loss, [learner])
 
-    # Large minibatches are quick, but a small corpus needs small ones to get enough updates.
-    minibatch_size = min(max(source.PairCount // 100, 64), 262_144)
+    if options.checkpoint and sum_over_workers(rank == 0 and Path(options.checkpoint).exists()):
+        source.RestoreFromCheckpoint(trainer.RestoreFromCheckpoint(options.checkpoint))
+    epochs_left = max(options.epochs - trainer.TotalNumberOfUnitsSeen(DataUnit.Sweep), 0)
+
     rows, columns, counts = source.StreamInfo("row"), source.StreamInfo("column"), source.StreamInfo("count")
-    progress = ProgressBar(trainer, source.PairCount * options.epochs, "pairs")
-    while minibatch := source.GetNextMinibatch(minibatch_size, device):
-        arguments = {row: minibatch[rows], column: minibatch[columns], count: minibatch[counts]}
-        trainer.TrainMinibatch(arguments, device)
-        progress.Update()
+    progress = ProgressBar(trainer, epochs_left * 2 * block_size, "pairs") if rank == 0 else None
+    for _ in range(epochs_left):
+        for step in range(1, 2 * block_steps + 1):
+            minibatch = source.GetNextMinibatch(minibatch_size, device)
+            arguments: dict[Variable, Any] = {
+                row: minibatch[rows].data,
+                column: minibatch[columns].data,
+                count: minibatch[counts].data,
+            }
+            trainer.TrainMinibatch(arguments, step == 2 * block_steps, device)  # which ends the epoch
+            if progress:
+                progress.Update()
+        if options.checkpoint:
+            trainer.SaveCheckpoint(options.checkpoint, source.GetCheckpointState())
+    if not progress:
+        return  # all workers have the same vectors, and the main one writes them
     progress.Close()
 
     # A word's vector is the sum of its two.
@@ -86,10 +128,14 @@ def train(options: argparse.Namespace) -> None:
         show(f"  {word}: {', '.join(vectors.Nearest(word, 6))}")
 
 
-def choose_device(name: str | None) -> DeviceDescriptor:
-    if name is None:
+def choose_device(name: str | None, local_rank: int) -> DeviceDescriptor:
+    if name is None and local_rank == 0:
         return DeviceDescriptor.UseDefaultDevice()
-    return DeviceDescriptor.GPUDevice(0) if name == "gpu" else DeviceDescriptor.CPUDevice
+    # The workers of a machine take its GPUs in turn.
+    gpus = 0 if name == "cpu" else sum(x.Type == DeviceKind.GPU for x in DeviceDescriptor.AllDevices())
+    if name != "gpu" and gpus == 0:
+        return DeviceDescriptor.CPUDevice
+    return DeviceDescriptor.GPUDevice(local_rank % max(gpus, 1))
 
 
 def add_arguments(parser: argparse.ArgumentParser, default_corpus: str | None = None) -> None:
@@ -109,6 +155,8 @@ def add_arguments(parser: argparse.ArgumentParser, default_corpus: str | None = 
         ("--epochs", int, 15, "passes over the pairs"),
     ):
         add(name, type=kind, action=_Positive, default=default, help=f"{meaning} (%(default)s)")
+    add("--checkpoint", help="save to this file after each epoch, and resume from it if it exists")
+    add("--mpi", action="store_true", help="share the work among the processes that mpirun starts")
     add("--device", choices=["cpu", "gpu"], help="where to train (the GPU if there is one)")
 
 
