@@ -248,7 +248,9 @@ class Blocks:
             self._exchange()
             return
         if self.group.size > 1:
-            self._model_and_learners.copy_from_main()
+            # New learners hold only zeros, which would be most of the message.
+            seen = self.group.all_gather(self._learners[0].TotalNumberOfSamplesSeen(), "starting the blocks")
+            (self._model_and_learners if any(seen) else self._model).copy_from_main()
         self._begin()
 
     def _begin(self) -> None:
