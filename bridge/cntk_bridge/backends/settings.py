@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import Literal
 
 from cntk_bridge.backends.cpu import threadpool
+
+Precision = Literal["full", "tf32", "bfloat16"]
 
 
 class Settings:
@@ -14,15 +17,20 @@ class Settings:
         self.epoch = 0
         # Whether a GPU must give the same bits on every run, as the CPU always does.
         self.deterministic = False
+        self.precision: Precision = "full"  # the least that the factors of a matmul in float may have
         self.timing = 0  # while steps are being timed, the epoch in which that began
 
     @property
     def key(self) -> Hashable:
         """A program that was compiled under another key is out of date."""
-        return self.deterministic, self.timing, threadpool.thread_count()
+        return self.deterministic, self.precision, self.timing, threadpool.thread_count()
 
     def force_deterministic(self) -> None:
         self.deterministic = True
+        self.epoch += 1
+
+    def set_precision(self, precision: Precision) -> None:
+        self.precision = precision
         self.epoch += 1
 
     def set_timing(self, on: bool) -> None:

@@ -16,6 +16,8 @@ class Target:
     generates_matmul: bool
     # Samples that share no row with another update tables that are larger than this themselves.
     cache_bytes: float = math.inf
+    # Whether the factors of large matmuls in float are rounded to bfloat16.
+    bfloat16: bool = False
 
 
 CPU = Target(sorted_width=8, atomics=False, generates_matmul=True, cache_bytes=32 << 20)

@@ -294,6 +294,10 @@ class LlvmFunction:
         self.line(text)
         return self.const(0, INT32)
 
+    def declare(self, name: str, signature: str) -> None:
+        """Declare a function with types that a Val cannot have. `{}` in the signature stands for its name."""
+        self._declarations[name] = "declare " + signature.format(f"@{name}")
+
     def intrinsic(self, name: str, *operands: Number) -> Val:
         values = self.match(*operands)
         return self.call(f"llvm.{name}.{values[0].suffix}", values, values[0])

@@ -40,6 +40,11 @@ def vector_bytes() -> int:
     return 64 if "+avx512f" in _features() else 32 if "+avx2" in _features() else 16
 
 
+def has_bfloat16() -> bool:
+    """Whether the processor multiplies pairs of bfloat16 numbers, and adds the products to floats."""
+    return "+avx512bf16" in _features()
+
+
 def accumulators() -> int:
     """How many vector registers a reduction may keep its results in."""
     many = "+avx512f" in _features() or llvm.get_process_triple().startswith(("aarch64", "arm64"))

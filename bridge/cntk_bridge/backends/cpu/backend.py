@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import prod
 from operator import le
@@ -21,15 +22,17 @@ from cntk_bridge.backends.cpu.prepacking import Prepacked
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
 from cntk_bridge.backends.cpu.task_tables import TaskTables, divide
 from cntk_bridge.backends.executable import CompiledProgram, Executable
+from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler import debug, target
 from cntk_bridge.compiler.ir import routines
 from cntk_bridge.compiler.ir.extents import Count, Counts
 from cntk_bridge.compiler.ir.kernel import Buffer, Call, Schedule
 from cntk_bridge.compiler.schedule.memory import capacity
-from cntk_bridge.jit import address_space
+from cntk_bridge.jit import address_space, loader
 
 # An arena up to this size is given room to spare, since binding it takes longer than a run.
 _SMALL_ARENA = 4 << 20
+_BFLOAT16 = replace(target.CPU, bfloat16=True)
 
 
 class CpuBackend(Backend):
@@ -46,7 +49,7 @@ class CpuBackend(Backend):
         check()
 
     def _target(self) -> target.Target:
-        return target.CPU
+        return _BFLOAT16 if settings.precision == "bfloat16" and loader.has_bfloat16() else target.CPU
 
     def _generate(self, schedule: Schedule) -> CpuProgram:
         return CpuProgram(schedule)

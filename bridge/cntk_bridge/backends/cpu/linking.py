@@ -10,6 +10,7 @@ import numpy as np
 from cntk_bridge.backends.arenas import Array
 from cntk_bridge.backends.cpu import (
     attention,
+    bfloat16,
     indexing,
     loop_library,
     matmul,
@@ -38,6 +39,8 @@ FOR_ANY_SIZE: dict[type[routines.Routine], Callable[[Call], tuple[Reusable, Cost
 }
 ROUTINES: dict[type[routines.Routine], Callable[[Call], Native]] = {
     routines.PackedMatmul: packed_matmul.packed_matmul,
+    routines.ToBfloat16: bfloat16.to_bfloat16,
+    routines.PackBfloat16: bfloat16.pack_weights,
     routines.WinogradWeights: winograd.transform_weights,
     routines.WinogradConvolution: winograd.convolve,
     routines.WinogradGradient: winograd.weight_gradient,

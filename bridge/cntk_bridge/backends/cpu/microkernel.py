@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from cntk_bridge.backends.cpu.bfloat16 import add_products
 from cntk_bridge.compiler.ir.dtypes import INT64, DType
 from cntk_bridge.compiler.ir.extents import ceil_div
 from cntk_bridge.jit.llvm import LlvmFunction, Memory, Number, Val
@@ -136,10 +137,17 @@ class Microkernel:
         self.cells = [cell for row in self._sums for cell in row]
 
     def add_outer_product(self, scalars: Iterable[Val], vectors: Sequence[Val]) -> None:
-        """Add one term. Give the scalars lazily, so that only one at a time takes a register."""
+        """Add one term. Give the scalars lazily, so that only one at a time takes a register.
+
+        Integers stand for two terms in bfloat16.
+        """
         for scalar, row in zip(scalars, self._sums, strict=True):
             for total, vector in zip(row, vectors, strict=True):
-                total.set(total.get() + scalar * vector)
+                total.set(
+                    total.get() + scalar * vector
+                    if scalar.floating
+                    else add_products(total.get(), scalar, vector)
+                )
 
     def results(self) -> list[list[Val]]:
         return [[total.get() for total in row] for row in self._sums]

@@ -103,7 +103,7 @@ class _Writer:
             starts = [(self._top + row) * self._columns for row in rows]
             with f.when(end.eq(segments)):
                 self._prefetch_results(starts, left, width)
-            block = Microkernel(f, a.dtype, height, [lanes] * len(offsets))
+            block = Microkernel(f, self._c.dtype, height, [lanes] * len(offsets))
             places = [a.offset(self._places[row]) for row in rows]
             # Each block of rows asks for a part of the next run's weights, a line for each term.
             ahead = (

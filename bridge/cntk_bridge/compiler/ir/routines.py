@@ -95,6 +95,16 @@ class PackedMatmul(WithEpilogue):
 
 
 @dataclass(frozen=True)
+class ToBfloat16(Routine):
+    """Floats rounded to bfloat16, two to an int32. A PackedMatmul of such operands has half the terms."""
+
+
+@dataclass(frozen=True)
+class PackBfloat16(Routine):
+    """From a matrix of weights to the panels of a PackedMatmul, with two rows in each of theirs."""
+
+
+@dataclass(frozen=True)
 class WinogradWeights(Routine):
     """From a kernel of (height, width, input channels, output channels) to its packed transform."""
 

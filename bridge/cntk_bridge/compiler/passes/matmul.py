@@ -6,19 +6,23 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from cntk_bridge.compiler.ir import primitives as p
+from cntk_bridge.compiler.ir.dtypes import FLOAT32, INT32
 from cntk_bridge.compiler.ir.extents import Dim, Extent, ceil_div, factor, fixed, is_constant, volume
 from cntk_bridge.compiler.ir.opcodes import ELEMENTWISE, Opcode
 from cntk_bridge.compiler.ir.primitives import materialize_once
 from cntk_bridge.compiler.ir.routines import (
     AddMatmul,
     Matmul,
+    PackBfloat16,
     PackedMatmul,
     StridedAxes,
+    ToBfloat16,
 )
-from cntk_bridge.compiler.ir.symbolic import nominal
+from cntk_bridge.compiler.ir.symbolic import exact_quotient, nominal
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape, unshaped
 from cntk_bridge.compiler.ir.views import narrow, permute, strides, without_padding
 from cntk_bridge.compiler.sparse_gradients import uniform
+from cntk_bridge.compiler.target import Target
 
 # With more weights than this, in a convolution or in another matmul, BLAS's own blocking wins.
 _DIRECT_WEIGHTS, _SMALL_WEIGHTS = 1 << 17, 1 << 15
@@ -128,23 +132,45 @@ def generated_matmul(node: Tensor) -> Tensor:
     )
 
 
-def packed_matmul(node: Tensor) -> Tensor:
-    """A GEMM on packed weights, if each sample has enough rows to pay for packing them."""
+def packed_matmul(target: Target, node: Tensor) -> Tensor:
+    """A GEMM on packed weights, if each sample has enough rows to pay for packing them, or in bfloat16."""
     if not isinstance(node.attr, Matmul) or node.attr.transpose_a:
         return node
     a, b = node.sources
-    if not is_constant(b.size) or factor(b.size) < _FEWEST_PACKED or nominal(factor(a.shape[0])) < _MANY_ROWS:
-        return node
-    terms, columns = fixed((a.shape[1], node.shape[1]))
-    if columns < _PANEL // 2:
+    if not is_constant(b.size) or factor(b.size) < _FEWEST_PACKED or factor(node.shape[1]) < _PANEL // 2:
         return node
     source, offset, rows, cells = _strided(a)
+    # A pair of terms must be neighbours in memory, at an even place.
+    halved = [
+        exact_quotient(n, 2) for n in (offset, factor(cells[-1][0]), *(x[1] for x in (*rows, *cells[:-1])))
+    ]
+    in_pairs = (
+        target.bfloat16 and node.dtype is FLOAT32 and None not in halved and factor(source.size) % 2 == 0
+    )
+    if not in_pairs and nominal(factor(a.shape[0])) < _MANY_ROWS:
+        return node
+    terms, columns = fixed((a.shape[1], node.shape[1]))
     panels = ceil_div(columns, _PANEL)
     width = _PANEL if panels > 1 else ceil_div(columns, 16) * 16
-    b = narrow(permute(b, (1, 0)) if node.attr.transpose_b else b, 1, 0, panels * width)
-    packed = materialize_once(permute(reshape(b, (terms, panels, width)), (1, 0, 2)))
-    routine = PackedMatmul(offset, rows, cells)
-    return p.custom_call(routine, [source, reshape(packed, (panels, terms, width))], node.shape, node.dtype)
+    if in_pairs:
+        source, offset, terms = _in_pairs(source), offset // 2, terms // 2
+        rows, outer = (tuple((n, step // 2) for n, step in axes) for axes in (rows, cells[:-1]))
+        cells = (*outer, (factor(cells[-1][0]) // 2, 1))
+    if node.attr.transpose_b:
+        b = narrow(reshape(_in_pairs(b), (columns, terms)) if in_pairs else b, 0, 0, panels * width)
+        packed = permute(reshape(b, (panels, width, terms)), (0, 2, 1))
+    elif in_pairs:
+        packed = p.custom_call(PackBfloat16(), [b], (panels, terms, width), INT32)
+    else:
+        packed = permute(reshape(narrow(b, 1, 0, panels * width), (terms, panels, width)), (1, 0, 2))
+    return p.custom_call(PackedMatmul(offset, rows, cells), [source, packed], node.shape, node.dtype)
+
+
+def _in_pairs(x: Tensor) -> Tensor:
+    half = factor(x.size) // 2
+    return p.custom_call(
+        ToBfloat16(), [x], (Dim(x.size.count, half) if isinstance(x.size, Dim) else half,), INT32
+    )
 
 
 def _strided(matrix: Tensor) -> tuple[Tensor, int, StridedAxes, StridedAxes]:

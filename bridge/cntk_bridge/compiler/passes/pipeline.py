@@ -58,10 +58,10 @@ def _update_in_place(program: Program, target: Target) -> Program:
 
 
 def _choose_algorithms(program: Program, target: Target) -> Program:
-    on_cpu = [
+    on_cpu: list[Callable[[Tensor], Tensor]] = [
         matmul.batched_matmul,
         winograd,
-        matmul.packed_matmul,
+        partial(matmul.packed_matmul, target),
         matmul.generated_matmul,
         matmul.split_k,
     ]

@@ -38,7 +38,7 @@ def blocked_transpose(node: Tensor) -> Tensor:
 def _is_large_copy(node: Tensor) -> bool:
     """Whether a view is of many elements, none outside its source or read twice, in whole samples."""
     (source,), reads = node.sources, node.attr.reads
-    if not node.dtype.is_float or not all(is_constant(factor(n)) for n in (*node.shape, *source.shape)):
+    if not all(is_constant(factor(n)) for n in (*node.shape, *source.shape)):
         return False
     if isinstance(rows := node.shape[0], Dim):
         large = p.row_width(node) >= _LARGE_SAMPLE and reads[0] == along(0) and source.shape[0] == rows

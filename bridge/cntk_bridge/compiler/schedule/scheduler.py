@@ -10,7 +10,7 @@ from cntk_bridge.compiler.ir.extents import Count
 from cntk_bridge.compiler.ir.kernel import Buffer, Call, Kernel, Repeat, Schedule, WeightLayout
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program
-from cntk_bridge.compiler.ir.routines import Scan, Transpose, WinogradWeights
+from cntk_bridge.compiler.ir.routines import PackBfloat16, Scan, ToBfloat16, Transpose, WinogradWeights
 from cntk_bridge.compiler.ir.tensor import Tensor, nodes
 from cntk_bridge.compiler.ir.text import program_text, schedule_text
 from cntk_bridge.compiler.passes.pipeline import optimize
@@ -73,7 +73,7 @@ def _prepacking_steps(steps: list[Step], weights: set[Buffer]) -> set[Step]:
 
 def _rearranges(node: Tensor) -> bool:
     moves = node.op in (Opcode.RESHAPE, Opcode.VIEW, Opcode.MATERIALIZE)
-    return moves or isinstance(node.attr, WinogradWeights | Transpose)
+    return moves or isinstance(node.attr, WinogradWeights | Transpose | ToBfloat16 | PackBfloat16)
 
 
 def _weight_layouts(inliner: Inliner, buffers: set[Buffer]) -> dict[Buffer, WeightLayout]:
