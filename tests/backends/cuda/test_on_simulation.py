@@ -9,6 +9,8 @@ from tests.support.simulated_gpu.plugin import NAME
 STEPS = "tests/compiler/test_random_programs.py::test_steps_match_the_reference"
 NEWEST = [
     *("tests/backends", "tests/ops", "tests/training/learners", "tests/values/test_sequences.py"),
+    *("tests/api/test_user_functions.py", "tests/api/test_profile.py", "tests/runtime/test_checks.py"),
+    "tests/training/test_non_finite.py",
     "tests/compiler/ir/test_windows.py::test_convolutions_of_many_tiles",
     *(f"{STEPS}[{NAME}-{seed}]" for seed in range(12)),
 ]

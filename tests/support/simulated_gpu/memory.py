@@ -19,12 +19,11 @@ _NO_RESERVE = 0x4000
 _libc = ctypes.CDLL(None)
 
 
-live = {}  # address: (bytes, whether they are on a device)
-_owners = {}  # address: the device's number
+_live = {}  # address: (bytes, the device's number)
 
 
 def used(device):
-    return sum(data.size for start, (data, _) in live.copy().items() if _owners[start] == device)
+    return sum(data.size for data, owner in _live.copy().values() if owner == device)
 
 
 def _allocate(result, size, device, limit):
@@ -38,19 +37,18 @@ def _allocate(result, size, device, limit):
     for start in (0, end):
         _libc.mprotect(ctypes.c_void_p(whole.ctypes.data + start), ctypes.c_size_t(_GUARD), 0)
     data = whole[end - padded :][:size]
-    _owners[data.ctypes.data] = device
-    live[data.ctypes.data] = data, device != PINNED
+    _live[data.ctypes.data] = data, device
     machine().note_allocation(data.ctypes.data, size, True)
     put(result, data.ctypes.data)
 
 
 def device_of(address, size=1):
     """Whose memory this is; None for the host's own."""
-    for start, (data, _) in reversed(live.items()):
+    for start, (data, owner) in reversed(_live.items()):
         if start <= address < start + data.size:
             if address + size > start + data.size:
                 raise CudaError(f"{size} bytes at {address:#x} reach beyond their allocation")
-            return _owners[start]
+            return owner
     return None
 
 
@@ -79,9 +77,10 @@ def cudaHostAlloc(result, size):
 @stub
 def cudaFree(address):
     if address:
-        device = _owners[address]
+        data, device = _live[address]
         wait_for_device(devices.current.number if device == PINNED else device, "Freeing memory")
-        machine().note_allocation(address, live.pop(address)[0].size, False)
+        machine().note_allocation(address, data.size, False)
+        del _live[address]
 
 
 alias("cudaFreeHost", cudaFree)
