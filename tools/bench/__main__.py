@@ -23,7 +23,7 @@ from tools.bench.results import Results, Row
 from tools.bench.series import all_series
 from tools.bench.serving import serving
 from tools.bench.tables import markdown
-from tools.bench.text_to_vectors import text_to_vectors
+from tools.bench.text_to_vectors import glove_workers, text_to_vectors
 from tools.bench.vector_files import vector_files
 from tools.bench.workload import EVALUATORS, FULL_SIZE
 from tools.bench.workloads import MAIN, all_workloads, glove
@@ -38,7 +38,7 @@ FAMILIES = {
 ROWS = [*TABLE, *(name for rows in FAMILIES.values() for name in rows)]
 # Some of these take minutes, so they run only when named. All but the first print tables of their own.
 EXTRAS = ["ctf-scaling", "boundary", "memory", "text-to-vectors", "session", "subdivisions", "workers"]
-EXTRAS += ["extending", "serving", "vector-files", *soak.COUNTS]
+EXTRAS += ["glove-workers", "extending", "serving", "vector-files", *soak.COUNTS]
 PACKAGES = ("cupy", "jaxlib", "llvmlite", "numpy", "onnxruntime", "openvino", "torch")
 
 
@@ -179,6 +179,8 @@ def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, 
             subdivisions(report, device)
         elif name == "workers":
             workers(report)
+        elif name == "glove-workers":
+            glove_workers(report, options.corpus)
         elif name == "text-to-vectors":
             text_to_vectors(report, options.corpus, device, options.stanford)
         else:

@@ -48,7 +48,7 @@ def _definition(member: Member, types: dict[str, Type]) -> str:
 
     # Programs call these three for each sample, so the assembly spares them most calls into Python.
     names = [parameter.name for parameter in member.parameters]
-    if member.owner == "NDArrayView" and names == ["viewShape", "dataBuffer", "device", "readOnly"]:
+    if member.owner == "NDArrayView" and names[:2] == ["viewShape", "dataBuffer"]:
         return f"{head}({parameters}) : base(DeferredView.Create({', '.join(names)})) {{ }}"
     if (member.owner, member.name) == ("NDShape", "CreateNDShape"):
         return f"{head}({parameters}) => Interned.Shape({names[0]});"
