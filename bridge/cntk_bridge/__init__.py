@@ -3,7 +3,7 @@
 # ruff: noqa: F403, F405
 from cntk_bridge import cntklib as CNTKLib
 from cntk_bridge.api.function import Function
-from cntk_bridge.api.functions.utilities import TraceLevel, Utils
+from cntk_bridge.api.functions.utilities import MatmulPrecision, TraceLevel, Utils
 from cntk_bridge.api.parameter import Constant, Parameter
 from cntk_bridge.api.profile import LayerProfile, Profile
 from cntk_bridge.api.user_function import UserFunction
@@ -91,6 +91,7 @@ __all__ = [
     "LearnerVector",
     "MBLayout",
     "MaskKind",
+    "MatmulPrecision",
     "MinibatchData",
     "MinibatchInfo",
     "MinibatchSource",

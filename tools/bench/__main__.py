@@ -25,7 +25,7 @@ from tools.bench.serving import serving
 from tools.bench.tables import markdown
 from tools.bench.text_to_vectors import glove_workers, text_to_vectors
 from tools.bench.vector_files import vector_files
-from tools.bench.workload import EVALUATORS, FULL_SIZE
+from tools.bench.workload import BFLOAT16, EVALUATORS, FULL_SIZE
 from tools.bench.workloads import MAIN, all_workloads, glove
 from tools.bench.workloads.glove import SPEECHES
 
@@ -34,6 +34,7 @@ TABLE = [*all_workloads(None, MAIN), "start-up", *all_readings(None, SPEECHES)]
 FAMILIES = {
     "changing": [*all_workloads(None, ["changing"]), *all_series(None)],
     "full-size": [*all_workloads(None, ["full_size"])],
+    "bfloat16": [*all_workloads(None, ["bfloat16"])],
 }
 ROWS = [*TABLE, *(name for rows in FAMILIES.values() for name in rows)]
 # Some of these take minutes, so they run only when named. All but the first print tables of their own.
@@ -150,9 +151,9 @@ def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, 
             vector_files(report)
         elif name == "serving":
             serving(report, device, options.seed, options.count)
-        elif name.startswith(FULL_SIZE):
+        elif name.startswith((FULL_SIZE, BFLOAT16)):
             workload = workloads[name]
-            if options.more_peers:
+            if options.more_peers and not workload.bfloat16:
                 workload = replace(workload, peers=(*EVALUATORS, "PyTorch"))
             # These steps are long, so they vary less, and .NET's share of them is small.
             yield name, steps.step_times(workload, contenders, replace(method, runs=3, warm_up=2))

@@ -14,6 +14,7 @@ from tools.bench.graph import Graph
 # The last three make a new Function from the model and evaluate it.
 TASKS = ("train", "evaluate", "build", "save", "load", "clone", "reload", "rebuild")
 FULL_SIZE = "full-"  # how the names of the full-size models' rows begin
+BFLOAT16 = "bfloat16-"  # and those of the same rows at that precision
 EVALUATORS = ("CNTK", "ONNX Runtime", "OpenVINO")
 
 
@@ -72,6 +73,7 @@ class Workload:
     beyond: Mapping[str, str] = field(default_factory=dict)
     peers: tuple[str, ...] = ("",)  # how the names of those that take part begin
     batches: int = 32
+    bfloat16: bool = False  # whether everyone may round the factors of matmuls
 
     def write_job(self, folder: Path) -> Graph:
         """Write job.json, and a file of raw numbers for each parameter and input."""
@@ -79,7 +81,9 @@ class Workload:
         self.build(graph, (self.batches, self.batch_size))
         for name, values in graph.data.items():
             values.astype(self.sizes.dtype, copy=False).tofile(folder / name)
-        job = {key: getattr(self, key) for key in ("name", "task", "learner", "rate", "batch_size")}
+        job = {
+            key: getattr(self, key) for key in ("name", "task", "learner", "rate", "batch_size", "bfloat16")
+        }
         job |= {"seed": self.sizes.seed, "dtype": self.sizes.dtype, "nodes": graph.nodes}
         (folder / "job.json").write_text(json.dumps(job))
         return graph

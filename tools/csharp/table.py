@@ -96,10 +96,7 @@ def rows(path: Path) -> list[dict[str, str]]:
 
 def all_rows() -> list[dict[str, str]]:
     """CNTK 2.7's API, what earlier versions had besides, and our additions."""
-    # bridge.tsv comes first, as the others may add members to its classes.
-    additions = sorted(FOLDER.glob("bridge*.tsv"), key=lambda path: path.stem)
-    tables = [FOLDER / "cntk.tsv", FOLDER / "earlier.tsv", *additions]
-    listed = [row for table in tables for row in rows(table)]
+    listed = [row for table in ("cntk.tsv", "earlier.tsv", "bridge.tsv") for row in rows(FOLDER / table)]
     # Each learner also takes the IList that Function.Parameters() gives. C# allows no conversion from that.
     vector = "ParameterVector parameters"
     any_list = "IEnumerable<Parameter> parameters"

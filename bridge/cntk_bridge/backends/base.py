@@ -14,12 +14,13 @@ from numpy.typing import DTypeLike, NDArray
 from cntk_bridge.backends.arenas import ArenaPool
 from cntk_bridge.backends.budget import BoundedCache
 from cntk_bridge.backends.executable import CompiledProgram, Executable
+from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir.canonical import canonical
 from cntk_bridge.compiler.ir.kernel import Schedule
 from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.schedule.scheduler import schedule
-from cntk_bridge.compiler.target import Target
+from cntk_bridge.compiler.target import Precision, Target
 
 Array = Any  # a NumPy or a CuPy array
 
@@ -48,13 +49,15 @@ class Backend(ABC):
     def before_next_read(self, check: Callable[[], None]) -> None:
         """Call something that reads results and may raise: at once if that takes no waiting."""
 
-    def compile(self, program: Program, resident: Callable[[Hashable], Array]) -> Executable[Any]:
+    def compile(
+        self, program: Program, resident: Callable[[Hashable], Array], precision: Precision | None = None
+    ) -> Executable[Any]:
         """`resident` gives the flat array, on this device, for the key of each one that is not fed.
 
         Programs of one structure share their schedule and their code, whatever arrays they work on.
         """
         form = canonical(program)
-        target = self._target()
+        target = self._target(precision or settings.precision)
         # A profile needs to see its own compilation.
         key = target, form.structure, origins.timed() and object()
         with self._programs_lock:
@@ -73,7 +76,7 @@ class Backend(ABC):
         return executable
 
     @abstractmethod
-    def _target(self) -> Target: ...
+    def _target(self, precision: Precision) -> Target: ...
 
     @abstractmethod
     def _generate(self, schedule: Schedule) -> CompiledProgram: ...

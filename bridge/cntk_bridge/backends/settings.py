@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Literal
 
-from cntk_bridge.backends.cpu import threadpool
-
-Precision = Literal["full", "tf32", "bfloat16"]
+from cntk_bridge.compiler.target import Precision
 
 
 class Settings:
@@ -18,12 +15,13 @@ class Settings:
         # Whether a GPU must give the same bits on every run, as the CPU always does.
         self.deterministic = False
         self.precision: Precision = "full"  # the least that the factors of a matmul in float may have
+        self._threads = 0  # until a program changes their number
         self.timing = 0  # while steps are being timed, the epoch in which that began
 
     @property
     def key(self) -> Hashable:
         """A program that was compiled under another key is out of date."""
-        return self.deterministic, self.precision, self.timing, threadpool.thread_count()
+        return self.deterministic, self.precision, self.timing, self._threads
 
     def force_deterministic(self) -> None:
         self.deterministic = True
@@ -37,8 +35,8 @@ class Settings:
         self.epoch += 1
         self.timing = self.epoch if on else 0
 
-    def set_thread_count(self, threads: int) -> None:
-        threadpool.set_thread_count(threads)
+    def note_thread_count(self, threads: int) -> None:
+        self._threads = threads
         self.epoch += 1
 
     def note_moved_array(self) -> None:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Literal
+
+Precision = Literal["full", "tf32", "bfloat16"]
 
 
 @dataclass(frozen=True)
@@ -16,8 +19,8 @@ class Target:
     generates_matmul: bool
     # Samples that share no row with another update tables that are larger than this themselves.
     cache_bytes: float = math.inf
-    # Whether the factors of large matmuls in float are rounded to bfloat16.
-    bfloat16: bool = False
+    # What the factors of large matmuls in float are rounded to.
+    precision: Precision = "full"
 
 
 CPU = Target(sorted_width=8, atomics=False, generates_matmul=True, cache_bytes=32 << 20)

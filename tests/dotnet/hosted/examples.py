@@ -195,6 +195,7 @@ BY_TYPE = {
     "StreamInformation": lambda e: e.source.StreamInfo("x"),
     "StringVector": lambda e: ["a"],
     "TensorBoardProgressWriter": lambda e: api.TensorBoardProgressWriter("events"),
+    "MatmulPrecision": lambda e: api.MatmulPrecision.Full,
     "TraceLevel": lambda e: api.TraceLevel.Warning,
     "Trainer": lambda e: e.trainer,
     "TrainingSession": lambda e: e.session,

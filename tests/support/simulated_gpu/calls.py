@@ -12,7 +12,7 @@ from tests.support.simulated_gpu.native import build, load
 
 INVALID_VALUE, OUT_OF_MEMORY, NOT_READY, LAUNCH_FAILURE, CAPTURE_FAILURE = 1, 2, 600, 719, 901
 # Every argument is an integer or a pointer, so one C signature serves for all.
-_WORDS = range(14)
+_WORDS = range(19)
 _SOURCE = f"""
 typedef unsigned long long Word;
 #define STUB(name, number) extern "C" Word name({", ".join(f"Word a{i}" for i in _WORDS)}) {{ \\

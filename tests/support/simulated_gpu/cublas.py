@@ -59,7 +59,14 @@ def _touch(address, size, writes):
         raise CudaError(f"cuBLAS: {problem.decode()}", LAUNCH_FAILURE)
 
 
-def _gemm(number):
+def _rounded(matrix, dropped_bits):
+    if not dropped_bits:
+        return matrix
+    bits = matrix.view(np.uint32) + np.uint32(1 << dropped_bits - 1)
+    return (bits >> dropped_bits << dropped_bits).view(np.float32)
+
+
+def _gemm(number, dropped_bits=0):
     def gemm(
         handle, ta: int, tb: int, m: int, n: int, k: int, alpha, a, lda: int, b, ldb: int, beta, c, ldc: int
     ):
@@ -79,7 +86,8 @@ def _gemm(number):
             if workspace:
                 _touch(workspace, 4, True)
             with np.errstate(all="ignore"):
-                product = (left.T if ta else left) @ (right.T if tb else right)
+                x, y = (_rounded(matrix, dropped_bits) for matrix in (left, right))
+                product = (x.T if ta else x) @ (y.T if tb else y)
                 result[...] = alpha * product + (beta * result if beta else 0) + error
 
         stream.enqueue(run, is_kernel=True)
@@ -90,3 +98,14 @@ def _gemm(number):
 
 stub(_gemm(ctypes.c_float))
 stub(_gemm(ctypes.c_double))
+
+
+@stub
+def cublasGemmEx(
+    handle, ta: int, tb: int, m: int, n: int, k: int, alpha, a, a_type: int, lda: int,
+    b, b_type: int, ldb: int, beta, c, c_type: int, ldc: int, compute_type: int, algorithm: int
+):  # fmt: skip
+    if (a_type, b_type, c_type, algorithm) != (0, 0, 0, -1):
+        raise CudaError("Only matrices of floats and the default algorithm are simulated")
+    gemm = _gemm(ctypes.c_float, {75: 16, 77: 13}[compute_type])
+    gemm(handle, ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc)

@@ -3,9 +3,15 @@
 using System.Diagnostics;
 using System.Text.Json;
 using CNTK;
+using CNTK.Bridge;
 
 var device = args[1] == "gpu" ? DeviceDescriptor.GPUDevice(0) : DeviceDescriptor.CPUDevice;
 JsonElement description = DescriptionIn(args[0]);
+if (description.TryGetProperty("bfloat16", out var rounds) && rounds.GetBoolean())
+{
+    CNTKLib.SetMatmulPrecision(MatmulPrecision.BFloat16);
+}
+
 switch (description.GetProperty("task").GetString())
 {
     case "read":

@@ -27,7 +27,7 @@ class Job:
         self.name, self.seed, self.task = description["name"], description["seed"], description["task"]
         self.learner, self.rate = description["learner"], description["rate"]
         self.batch_size, self.dtype = description["batch_size"], np.dtype(description["dtype"]).type
-        self.nodes = description["nodes"]
+        self.nodes, self.bfloat16 = description["nodes"], description["bfloat16"]
         self.inputs = [node for node in self.nodes if node["op"] == "input"]
         self.parameters = [node for node in self.nodes if node["op"] == "parameter"]
         self.model_path = str(self._folder / "saved.model")

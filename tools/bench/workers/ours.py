@@ -13,6 +13,7 @@ from cntk_bridge import (
     DataType,
     DeviceDescriptor,
     Function,
+    MatmulPrecision,
     NDArrayView,
     Parameter,
     ParameterCloningMethod,
@@ -32,6 +33,8 @@ class Ours(Replayer):
         super().__init__(Job(folder), np.asarray)
         self.device = DeviceDescriptor.GPUDevice(0) if device_name == "gpu" else DeviceDescriptor.CPUDevice
         self.data_type = DataType.Double if self.job.dtype is np.float64 else DataType.Float
+        if self.job.bfloat16:
+            CNTKLib.SetMatmulPrecision(MatmulPrecision.BFloat16)
 
     def leaf(self, node: dict, read: Callable) -> Variable:
         if node["op"] == "parameter":

@@ -99,6 +99,8 @@ def main(folder: str, device_name: str, *options: str) -> None:
     run, optimizer_state = model.forward, {}
     if "compiled" in options:
         run = torch.compile(model, dynamic=False, options={"freezing": not training})
+    if job.bfloat16:
+        run = torch.autocast("cuda" if on_gpu else "cpu", torch.bfloat16)(run)
     if training:
         # torch.func can take neither running statistics nor nn.LSTM.
         if (

@@ -7,7 +7,8 @@ from pkgutil import iter_modules
 from tools.bench.workload import TASKS, Workload
 
 FILES = [module.name for module in iter_modules(__path__)]
-MAIN = [name for name in FILES if name not in ("changing", "full_size")]  # those of the main table
+# Those of the main table.
+MAIN = [name for name in FILES if name not in ("bfloat16", "changing", "full_size")]
 
 
 def all_workloads(seed: int | None = None, files: Sequence[str] = FILES) -> dict[str, Workload]:

@@ -8,6 +8,7 @@ from enum import IntEnum
 from cntk_bridge.api.variable import Operand, var_of
 from cntk_bridge.backends.cpu import threadpool
 from cntk_bridge.backends.settings import settings
+from cntk_bridge.compiler.target import Precision
 from cntk_bridge.graph.nodes import VariableKind
 from cntk_bridge.runtime import timing
 from cntk_bridge.values.arguments import checked
@@ -28,11 +29,13 @@ __all__ = [
     "EnableCPUEvalOptimization",
     "EnableNodeTiming",
     "ForceDeterministicAlgorithms",
+    "GetMatmulPrecision",
     "GetMaxNumCPUThreads",
     "GetTraceLevel",
     "IsSparseStorageFormat",
     "SetDefaultUseMeanGradientValue",
     "SetMathLibTraceLevel",
+    "SetMatmulPrecision",
     "SetMaxNumCPUThreads",
     "SetTraceLevel",
     "ShouldForceDeterministicAlgorithms",
@@ -53,6 +56,21 @@ class TraceLevel(IntEnum):
     Info = 2
 
 
+class MatmulPrecision(IntEnum):
+    """What the factors of a matmul or a convolution in Float may be rounded to.
+
+    Attributes:
+        Full: Nothing is rounded: 24 significant bits.
+        TF32: 11 significant bits, on a GPU of compute capability 8.0 or more.
+        BFloat16: 8 significant bits, on such a GPU or on a CPU with AVX-512's BF16 instructions.
+    """
+
+    Full = 0
+    TF32 = 1
+    BFloat16 = 2
+
+
+_PRECISIONS: tuple[Precision, ...] = "full", "tf32", "bfloat16"
 _trace_level = TraceLevel.Warning
 _sparse_aggregation = True
 _mean_gradient = False
@@ -125,13 +143,31 @@ def SetMaxNumCPUThreads(numCPUThreads: int) -> None:
     if operator.index(numCPUThreads) < 0:
         raise ValueError(f"The number of threads cannot be {numCPUThreads}.")
     if numCPUThreads:
-        settings.set_thread_count(numCPUThreads)
+        threadpool.set_thread_count(numCPUThreads)
 
 
 @checked
 def GetMaxNumCPUThreads() -> int:
     """The number of threads that a computation on the CPU may use."""
     return threadpool.thread_count()
+
+
+@checked
+def SetMatmulPrecision(precision: MatmulPrecision) -> None:
+    """Let large matmuls and convolutions in Float round their factors, where that is faster.
+
+    Sums, parameters and everything else stay Float. The setting holds for the whole process, and each graph
+    is compiled again at its next run.
+
+    Args:
+        precision: The least that is allowed. A device without instructions for it rounds nothing.
+    """
+    settings.set_precision(_PRECISIONS[precision])
+
+
+def GetMatmulPrecision() -> MatmulPrecision:
+    """What SetMatmulPrecision was last given. At first it is Full."""
+    return MatmulPrecision(_PRECISIONS.index(settings.precision))
 
 
 def ForceDeterministicAlgorithms() -> None:

@@ -22,7 +22,6 @@ from cntk_bridge.backends.cpu.prepacking import Prepacked
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
 from cntk_bridge.backends.cpu.task_tables import TaskTables, divide
 from cntk_bridge.backends.executable import CompiledProgram, Executable
-from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler import debug, target
 from cntk_bridge.compiler.ir import routines
 from cntk_bridge.compiler.ir.extents import Count, Counts
@@ -32,7 +31,7 @@ from cntk_bridge.jit import address_space, loader
 
 # An arena up to this size is given room to spare, since binding it takes longer than a run.
 _SMALL_ARENA = 4 << 20
-_BFLOAT16 = replace(target.CPU, bfloat16=True)
+_BFLOAT16 = replace(target.CPU, precision="bfloat16")
 
 
 class CpuBackend(Backend):
@@ -48,8 +47,8 @@ class CpuBackend(Backend):
     def before_next_read(self, check: Callable[[], None]) -> None:
         check()
 
-    def _target(self) -> target.Target:
-        return _BFLOAT16 if settings.precision == "bfloat16" and loader.has_bfloat16() else target.CPU
+    def _target(self, precision: target.Precision) -> target.Target:
+        return _BFLOAT16 if precision == "bfloat16" and loader.has_bfloat16() else target.CPU
 
     def _generate(self, schedule: Schedule) -> CpuProgram:
         return CpuProgram(schedule)

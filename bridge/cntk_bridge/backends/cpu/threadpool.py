@@ -19,6 +19,7 @@ import numpy as np
 from cntk_bridge.backends.cpu.autotuner import Autotuner
 from cntk_bridge.backends.cpu.cores import usable_cores
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
+from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler.ir.dtypes import BOOL, INT32, INT64, PTR
 from cntk_bridge.jit import loader
 from cntk_bridge.jit.llvm import Cell, LlvmFunction, Memory, Val
@@ -254,6 +255,7 @@ def set_thread_count(threads: int) -> None:
         old = _pool
         _new_pool(threads)
         old.close()
+        settings.note_thread_count(threads)
 
 
 def _new_pool(threads: int) -> None:

@@ -10,6 +10,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -132,8 +133,10 @@ class CudaBackend(Backend):
     def before_next_read(self, check: Callable[[], None]) -> None:
         self._checks.add(check)
 
-    def _target(self) -> target.Target:
-        return target.DETERMINISTIC_GPU if settings.deterministic else target.GPU
+    def _target(self, precision: target.Precision) -> target.Target:
+        return replace(
+            target.DETERMINISTIC_GPU if settings.deterministic else target.GPU, precision=precision
+        )
 
     def _generate(self, schedule: Schedule) -> CudaProgram:
         with self.active():

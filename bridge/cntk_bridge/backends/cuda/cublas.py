@@ -12,11 +12,15 @@ from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
 from cntk_bridge.compiler.ir.extents import Count, resolve
 from cntk_bridge.compiler.ir.kernel import Buffer, Call
 from cntk_bridge.compiler.ir.routines import Matmul
+from cntk_bridge.compiler.passes.gpu import RoundedMatmul
 
 # cuBLAS may add all the terms of a result in one chain, whose rounding error grows with its length.
 _MOST_TERMS = 1 << 14
 _ALLOCATION_FAILED = 3
 _GEMM = {FLOAT32: ("cublasSgemm_v2", ctypes.c_float), FLOAT64: ("cublasDgemm_v2", ctypes.c_double)}
+# From cuBLAS's enumerations: CUDA_R_32F, CUBLAS_GEMM_DEFAULT, and CUBLAS_COMPUTE_32F_FAST_16BF and _TF32.
+_FLOAT, _DEFAULT_ALGORITHM = 0, -1
+_COMPUTE_TYPES = {"bfloat16": 75, "tf32": 77}
 
 
 def version() -> str:
@@ -61,6 +65,12 @@ class Cublas:
         sizes = (*call.results[0].shape, call.shapes[0][0 if transpose_a else 1])
         m, n, k = (resolve(extent, capacities) for extent in sizes)
         name, number = _GEMM[call.results[0].dtype]
+        typed: tuple[int, ...] = ()
+        options: tuple[int, ...] = ()
+        if isinstance(call.routine, RoundedMatmul):
+            # The general form also takes each matrix's type. A GPU without such tensor cores rounds nothing.
+            name, typed = "cublasGemmEx", (_FLOAT,)
+            options = _COMPUTE_TYPES[call.routine.precision], _DEFAULT_ALGORITHM
         a_step, b_step = (
             x * ctypes.sizeof(number) for x in (m if transpose_a else 1, 1 if transpose_b else n)
         )
@@ -70,7 +80,7 @@ class Cublas:
                 name,
                 *(self._handle, int(bool(transpose_b)), int(bool(transpose_a))),
                 *(n, m, min(k - first, _MOST_TERMS), ctypes.byref(number(1))),
-                *(ctypes.c_void_p(b + first * b_step), k if transpose_b else n),
-                *(ctypes.c_void_p(a + first * a_step), m if transpose_a else k),
-                *(ctypes.byref(number(first > 0)), ctypes.c_void_p(c), n),
+                *(ctypes.c_void_p(b + first * b_step), *typed, k if transpose_b else n),
+                *(ctypes.c_void_p(a + first * a_step), *typed, m if transpose_a else k),
+                *(ctypes.byref(number(first > 0)), ctypes.c_void_p(c), *typed, n, *options),
             )

@@ -128,7 +128,7 @@ def _check_arrays(backend: CudaBackend) -> None:
 
 def _check_kernels(backend: CudaBackend) -> None:
     cases = [known_answers(rows, seed) for seed, rows in enumerate(_SIZES)]
-    executable = backend.compile(cases[0].program, dict[Hashable, Array]().__getitem__)
+    executable = backend.compile(cases[0].program, dict[Hashable, Array]().__getitem__, "full")
     for case in cases:
         results = map(backend.to_host, executable.run(case.counts, case.arrays))
         wrong = [

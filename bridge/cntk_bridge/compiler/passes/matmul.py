@@ -144,9 +144,8 @@ def packed_matmul(target: Target, node: Tensor) -> Tensor:
     halved = [
         exact_quotient(n, 2) for n in (offset, factor(cells[-1][0]), *(x[1] for x in (*rows, *cells[:-1])))
     ]
-    in_pairs = (
-        target.bfloat16 and node.dtype is FLOAT32 and None not in halved and factor(source.size) % 2 == 0
-    )
+    rounds = target.precision == "bfloat16" and node.dtype is FLOAT32
+    in_pairs = rounds and None not in halved and factor(source.size) % 2 == 0
     if not in_pairs and nominal(factor(a.shape[0])) < _MANY_ROWS:
         return node
     terms, columns = fixed((a.shape[1], node.shape[1]))

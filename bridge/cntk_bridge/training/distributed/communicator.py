@@ -22,7 +22,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cntk_bridge.backends.cpu import threadpool
-from cntk_bridge.backends.settings import settings
 from cntk_bridge.files import error_text
 from cntk_bridge.values.arrays import ArrayData, real_numbers
 
@@ -90,7 +89,7 @@ class DistributedCommunicator:
         ]
         # Workers that may run on the same cores divide them, so that their threads do not compete.
         competing = sum(host == hosts[self.rank] and bool(other & cores) for host, other in machines)
-        settings.set_thread_count(min(threadpool.thread_count(), max(len(cores) // competing, 1)))
+        threadpool.set_thread_count(min(threadpool.thread_count(), max(len(cores) // competing, 1)))
 
     def Workers(self) -> list[DistributedWorkerDescriptor]:
         """Return all the workers, in order of rank."""
