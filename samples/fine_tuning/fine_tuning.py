@@ -123,9 +123,11 @@ def values(function: Function, batch: list[Example]) -> dict[Variable, Value]:
 def accuracy(model: Function, examples: list[Example]) -> float:
     right = 0
     for batch in minibatches(examples, 0):
-        outputs = {model.Output: None}
+        outputs: dict[Variable, Value | None] = {model.Output: None}
         model.Evaluate(values(model, batch), outputs, device)
-        scores = outputs[model.Output].GetDenseData(model.Output)
+        result = outputs[model.Output]
+        assert result is not None
+        scores = result.GetDenseData(model.Output)
         right += sum(row.argmax() == label for row, (_, label) in zip(scores, batch, strict=True))
     return 100 * right / len(examples)
 

@@ -13,7 +13,7 @@ def classify(path: str, url: str) -> str:
         address = f"{url}/classify?width={image.width}&height={image.height}"
         pixels = image.convert("RGB").tobytes()
     with urlopen(Request(address, pixels, {"Content-Type": "application/octet-stream"})) as response:
-        return response.read().decode()
+        return str(response.read(), "utf-8")
 
 
 if __name__ == "__main__":

@@ -245,6 +245,7 @@ BY_NAME = {
     r".*\((outputs|outputsToFetch|outputsToEvaluate)": lambda e: {e.model.Output: None},
     r".*\((readOnly|distributed|perWorkerLocalValue|acquireDeviceLock)": False,
     r".*\(seed": 5,
+    r"CooccurrenceMinibatchSource.*\(numberOfWorkers": 2,
     # Convolution and pooling
     r".*Conv.*SequenceShape\(convolutionMap": lambda e: parameter(3, 1, 2, 2),
     r".*Conv.*\(convolutionMap": lambda e: parameter(3, 3, 2, 2),
