@@ -259,6 +259,20 @@ def test_what_needs_a_number_gets_a_plan_for_it(device, formula, expected):
         np.testing.assert_array_equal(found, expected(np.array(value.Data).reshape(-1, 3)).ravel())
 
 
+def test_a_layout_that_follows_from_lengths_is_found_once(device, monkeypatch):
+    x = Variable.InputVariable([3], DataType.Float)
+    kernel = Layers(device).weights(3, 3, 2)
+    y = C.Convolution(kernel, x, [2, 3], [True], [False], [1], 1, 1, 0, True)
+    probes, execute = [], runner.Runner.execute
+    monkeypatch.setattr(runner.Runner, "execute", lambda *given: probes.append(1) or execute(*given))
+    for length in (7, 9, 7, 9):
+        (found,) = evaluate(
+            y, {x: Value.CreateSequence([3], np.ones(3 * length, np.float32), device)}, device
+        )
+        assert found.size == 2 * ((length - 1) // 2)
+    assert len(probes) == 2
+
+
 def test_the_bits_do_not_depend_on_the_sizes_that_came_before():
     cpu = DeviceDescriptor.CPUDevice
 

@@ -14,6 +14,7 @@ from cntk_bridge.compiler.ir import origins
 from cntk_bridge.compiler.ir.extents import Free
 from cntk_bridge.compiler.ir.kernel import Buffer
 from cntk_bridge.compiler.ir.opcodes import Opcode
+from cntk_bridge.compiler.ir.tensor import nodes
 from cntk_bridge.ops.lowering_context import BatchMetadata, Derived, FreeLengths, LoweringContext
 from cntk_bridge.runtime.aliasing import without_aliases
 from cntk_bridge.runtime.checks import ErrorRecords
@@ -50,8 +51,10 @@ class Plan:
         self.outputs = outputs
         self.carriers = list(context.carried)
         program.outputs += context.carried.values()
-        # Whether no output depends on data.
-        self.constant = all(x.op is Opcode.CONST for x in program.outputs)
+        # Whether the outputs follow from the metadata alone.
+        self.constant = not (program.definitions or program.callbacks) and all(
+            isinstance(x.attr, Derived) for x in nodes(program.outputs) if x.op is Opcode.ARRAY
+        )
         self._records = ErrorRecords(context) if context.checks else None
         # A whole training step gives the host nothing, so there is no reason for it to wait.
         self._reports_later = context.training and not context.accumulating and not outputs

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cntk_bridge.backends.cpu import microkernel, packed_matmul, transpose
+from cntk_bridge.backends.cpu import gemv, matmul, microkernel, packed_matmul, panel_gemm, transpose
 from cntk_bridge.backends.cpu.backend import CpuBackend
 from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler.autodiff import gradients
@@ -13,6 +13,7 @@ from cntk_bridge.compiler.ir.extents import Dim, resolve
 from cntk_bridge.compiler.ir.kernel import Call
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program
+from cntk_bridge.compiler.ir.routines import WinogradTiles
 from cntk_bridge.compiler.ir.tensor import apply, maximum, nodes, reshape
 from cntk_bridge.compiler.ir.views import narrow, permute
 from cntk_bridge.compiler.ir.windows import Window, convolve
@@ -50,7 +51,11 @@ def convolution(lengths, taps, channels, maps, stride=1, dtype=FLOAT32):
 
 @pytest.fixture(params=[(64, 28), (32, 12), (16, 28)], ids=["AVX-512", "AVX2", "NEON"])
 def registers(request, monkeypatch):
-    for module in (microkernel, packed_matmul):
+    monkeypatch.setattr(gemv, "vector_bytes", lambda: request.param[0])
+    # The code that is kept for one description must not stand in for another machine's.
+    version = f"{loader._generator_version()}{request.param}"
+    monkeypatch.setattr(loader, "_generator_version", lambda: version)
+    for module in (matmul, microkernel, packed_matmul, panel_gemm):
         monkeypatch.setattr(module, "vector_bytes", lambda: request.param[0])
         monkeypatch.setattr(module, "accumulators", lambda: request.param[1])
 
@@ -95,6 +100,66 @@ def test_winograd_of_each_kernel(lengths, taps, channels, maps):
     x, kernel, y = convolution(lengths, taps, channels, maps)
     outputs = [y, *gradients(y * p.array("g", y.shape, FLOAT32), [x, kernel])]
     assert {"WinogradConvolution", "WinogradGradient"} <= routines(check(outputs, (1, 9)))
+
+
+def tile_sides(steps):
+    return sorted(
+        x.routine.side for x in steps if isinstance(x, Call) and isinstance(x.routine, WinogradTiles)
+    )
+
+
+@pytest.mark.parametrize(
+    ("lengths", "taps", "channels", "maps"),
+    [((23, 26), (3, 3), 17, 35), ((24, 24), (3, 3), 130, 16), ((131,), (3,), 16, 21), ((126,), (5,), 33, 16)],
+)
+def test_large_tiles(lengths, taps, channels, maps):
+    x, kernel, y = convolution(lengths, taps, channels, maps)
+    assert tile_sides(check([y], roundings=20)) == [4]
+    backward = gradients(y * p.array("g", y.shape, FLOAT32), [x, kernel])
+    assert tile_sides(check([y, *backward], (1, 9), roundings=20)) == [2, 4, 4]
+    assert tile_sides(check([y, p.reduce("sum", y, [1]), *backward], (1,), roundings=20)) == [4, 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "taps", "channels"), [((301,), (9,), 9), ((40,), (6,), 16), ((50, 47), (5, 5), 5)]
+)
+def test_winograd_at_a_stride_of_two(lengths, taps, channels):
+    _, kernel, y = convolution(lengths, taps, channels, 19, 2)
+    assert len(tile_sides(check([y], roundings=20))) == 1
+    gradient = gradients(y * p.array("g", y.shape, FLOAT32), [kernel])
+    assert len(tile_sides(check(gradient, roundings=20))) == 1
+
+
+def test_training_keeps_the_zeros_of_empty_windows_exact():
+    x, kernel, y = convolution((24, 24), (3, 3), 16, 16)
+    outputs = [y, *gradients(maximum(y, 0), [kernel])]
+    rng = np.random.default_rng(0)
+    image, weights = np.zeros((24, 24, 16), np.float32), rng.normal(size=9 * 256).astype(np.float32)
+    image[5:11, 7:14] = rng.random((6, 7, 16))
+    executable = CpuBackend().compile(Program([COUNT], [], [x, kernel], outputs), None)
+    expected = evaluate(outputs, {"x": image.ravel(), "kernel": weights, COUNT: 1})
+    result, gradient = executable.run([1], [image.ravel(), weights])
+    np.testing.assert_array_equal(result == 0, expected[0].ravel() == 0)
+    np.testing.assert_allclose(gradient, expected[1].ravel(), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("terms", "columns", "dtype"), [(1301, 517, FLOAT32), (70, 9001, FLOAT32), (530, 601, FLOAT64)]
+)
+@pytest.mark.usefixtures("registers")
+def test_large_weights_by_one_row_and_by_many(terms, columns, dtype):
+    a, b = p.array("a", (N, terms), dtype), p.array("b", (terms, columns), dtype)
+    check([p.matmul(maximum(a, 0), b)], (1, 67, 1, 601))
+
+
+def test_one_row_gives_the_same_bits_every_time():
+    a, b = p.array("a", (N, 700), FLOAT32), p.array("b", (700, 900), FLOAT32)
+    executable = CpuBackend().compile(Program([COUNT], [], [a, b], [p.matmul(a, b)]), None)
+    data = [np.random.default_rng(n).normal(size=n).astype(np.float32) for n in (700, 700 * 900)]
+    assert len({executable.run([1], data)[0].tobytes() for _ in range(4)}) == 1
+    assert not executable.run([1], [data[0] * 0, data[1]])[0].any()
+    data[0][3] = np.nan
+    assert np.isnan(executable.run([1], data)[0]).all()
 
 
 @pytest.mark.parametrize(("lengths", "taps"), [((9, 9), (5, 5)), ((20,), (7,))])

@@ -12,7 +12,7 @@ from time import perf_counter
 # Each way is tried for this many runs and seconds: helpers must wake, find a core and fill its cache.
 _RUNS, _SECONDS = 4, 0.02
 _OVERHEAD = 0.01  # the share of time that trials may cost
-_LEAST_PAUSE = 0.5  # seconds
+_LEAST_PAUSE, _LONG_STEP = 0.5, 0.005  # seconds
 
 
 class Autotuner:
@@ -40,7 +40,7 @@ class Autotuner:
 
     def _conclude(self, time: float) -> None:
         usual, self._usual = self._usual, None
-        if usual is None and self._helped and time > _SECONDS:
+        if usual is None and self._helped and time > _LONG_STEP:
             self._pause = 1 << 62  # so long a step has enough work to hide the moving of data
         elif usual is None:
             self._usual = time

@@ -1,7 +1,8 @@
 """Matmuls, divided among tasks.
 
 BLAS copies both operands into a layout of its own first. With few rows, or a small result, that is a good
-part of its time, so those matmuls are generated code, which copies one operand while it multiplies.
+part of its time, so those matmuls are generated code, which copies one operand while it multiplies. So are
+those with large weights, for whose arrival from memory BLAS would wait.
 """
 
 from __future__ import annotations
@@ -12,7 +13,10 @@ from typing import NamedTuple
 
 from cntk_bridge.backends.cpu import blas
 from cntk_bridge.backends.cpu.blas_gemm import LONG_RUN, BlasGemm, Matrix, run_length
+from cntk_bridge.backends.cpu.cores import second_level_cache_bytes
+from cntk_bridge.backends.cpu.gemv import gemv
 from cntk_bridge.backends.cpu.microkernel import AnyWidthTiling, Strip, multiply, tiling_class, write
+from cntk_bridge.backends.cpu.panel_gemm import PanelGemm
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES, Cost, Reusable, Task
 from cntk_bridge.compiler.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from cntk_bridge.compiler.ir.extents import Count, Dim, Extent, Free, factor, is_constant, resolve
@@ -59,6 +63,7 @@ class _Form(NamedTuple):
     lengths: tuple[Extent, ...]  # of rows, columns and terms, with 1 for each constant factor
     vectors: int  # the class of its width, or 0 if it is always left to BLAS
     streamed: bool  # whether b is too large for the caches
+    large: bool  # whether nothing is transposed, and b is too large for a core's own caches
     long: bool  # whether it may have more terms than BLAS is given at a time
 
 
@@ -89,6 +94,7 @@ def matmul(call: Call[Gemm]) -> tuple[Reusable, Cost]:
         ),
         tiling_class(factor(lengths[1]), dtype) if streamed or _may_be_generated(call) else 0,
         streamed,
+        _is_large(call, lengths[1], terms),
         not is_constant(terms) or factor(terms) > LONG_RUN,
     )
 
@@ -146,6 +152,14 @@ def _is_streamed(call: Call[Gemm], columns: Extent, terms: Extent) -> bool:
     return large and factor(columns) >= _SHORTEST_STREAM <= factor(terms) <= _LONGEST_STREAM
 
 
+def _is_large(call: Call[Gemm], columns: Extent, terms: Extent) -> bool:
+    weights = call.operands[1]
+    if call.routine.transpose_a or call.routine.transpose_b or not is_constant(weights.size):
+        return False
+    large = factor(weights.size) * weights.dtype.itemsize > second_level_cache_bytes()
+    return large and factor(columns) >= _SHORTEST_STREAM and factor(terms) <= _LONGEST_STREAM
+
+
 def _band(f: Task, form: _Form, x: _Operands) -> None:
     transpose_a, transpose_b = form.transpose_a, form.transpose_b
     by_rows = x.rows >= x.columns
@@ -159,6 +173,16 @@ def _band(f: Task, form: _Form, x: _Operands) -> None:
     )
     right = f.select(by_rows, x.columns, end)
     by_blas = (begin < end) & x.scale.ne(0) if x.scale else begin < end
+    a = Matrix(x.a, x.pitch, transpose_a)
+    b = Matrix(x.b, x.terms if transpose_b else x.columns, transpose_b).from_(0, left)
+    gemm = BlasGemm(a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale)
+    if form.large:
+        one, many = by_blas & x.rows.eq(1), by_blas & (x.rows > _STREAMED_ROWS)
+        by_blas ^= one | many
+        with f.when(one):
+            gemv(f, x.a, b.memory, gemm.c.memory, x.terms, x.columns, gemm.columns)
+        with f.when(many):
+            PanelGemm(f, gemm).write()
     if form.streamed:
         own = by_blas & (x.rows > 1) & (x.rows <= _STREAMED_ROWS)
         by_blas ^= own
@@ -176,9 +200,6 @@ def _band(f: Task, form: _Form, x: _Operands) -> None:
                 with f.when((strip.starts[0] >= left) & (strip.starts[0] < right)):
                     (_gradient_strip if transpose_a else _strip)(f, x, strip, columns.height)
     with f.when(by_blas):
-        a = Matrix(x.a, x.pitch, transpose_a)
-        b = Matrix(x.b, x.terms if transpose_b else x.columns, transpose_b).from_(0, left)
-        gemm = BlasGemm(a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale)
         if form.long:
             gemm.in_runs(f, run)
         else:

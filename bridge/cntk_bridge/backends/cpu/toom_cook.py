@@ -1,7 +1,8 @@
-"""The transforms of Winograd's F(2, r) along one axis: two results of a kernel of r taps from r + 1 products.
+"""Winograd's transforms F(m, r) along one axis: m results of a kernel of r taps from m + r - 1 products.
 
 They evaluate polynomials at 0, at pairs of opposite numbers and at infinity. Only 0 sees a tile's first pixel
-and only infinity its last, so a result depends on nothing outside its own window. Larger tiles would.
+and only infinity its last, so with m = 2 a result depends on nothing outside its own window. With m = 4 the
+pixels just outside it cancel, but for rounding.
 """
 
 from __future__ import annotations
@@ -14,8 +15,8 @@ import numpy as np
 
 from cntk_bridge.jit.llvm import Val
 
-# For each number of taps, the positive number of each pair. These are exact in binary, and round least.
-_PAIRS = {1: (), 3: (1.0,), 5: (0.625, 1.5), 7: (0.5, 1.0, 2.0)}
+# For each number of points, the positive number of each pair. These are exact in binary, and round least.
+_PAIRS = {1: (), 4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
 
 Transform = Callable[[Sequence[Val]], Sequence[Val]]
 
@@ -32,11 +33,11 @@ def _with_roots(pairs: Iterable[float]) -> Sequence[float]:
 class ToomCook:
     """A kernel of one tap has tiles of one pixel, and its transforms change nothing."""
 
-    def __init__(self, taps: int) -> None:
+    def __init__(self, taps: int, results: int) -> None:
         self.taps = taps
-        self.results = min(taps, 2)
+        self.results = results if taps > 1 else 1
         self.points = taps + self.results - 1
-        self._pairs = pairs = _PAIRS[taps]
+        self._pairs = pairs = _PAIRS[self.points]
         self._zero = 1 / prod(-a * a for a in pairs)
         self._scales = [1 / (2 * a * a * prod(a * a - b * b for b in pairs if b != a)) for a in pairs]
 
@@ -55,22 +56,21 @@ class ToomCook:
             return g
         points = [g[0] * self._zero]
         for a, scale in zip(self._pairs, self._scales, strict=True):
-            powers = [a**i for i in range(self.taps)]
-            even, odd = _dot(powers[::2], g[::2]), _dot(powers[1::2], g[1::2])
-            points += (even + odd) * scale, (even - odd) * scale
+            points += (x * scale for x in _at_pair(a, g))
         return [*points, g[-1]]
 
     def to_results(self, m: Sequence[Val]) -> Sequence[Val]:
         if self.taps == 1:
             return m
-        sums, differences = _sums_and_differences(m)
-        return [reduce(Val.__add__, [m[0], *sums]), _dot((*self._pairs, 1), [*differences, m[-1]])]
+        both = _sums_and_differences(m)
+        y = [_dot((a**i for a in self._pairs), both[i % 2]) for i in range(self.results)]
+        return [y[0] + m[0], *y[1:-1], y[-1] + m[-1]]
 
     # The gradient of the kernel goes back through the adjoints of the last two.
     def of_results(self, y: Sequence[Val]) -> Sequence[Val]:
         if self.taps == 1:
             return y
-        return [y[0], *(_dot((1, sign * a), y) for a in self._pairs for sign in (1, -1)), y[1]]
+        return [y[0], *(x for a in self._pairs for x in _at_pair(a, y)), y[-1]]
 
     def to_taps(self, m: Sequence[Val]) -> Sequence[Val]:
         if self.taps == 1:
@@ -81,6 +81,13 @@ class ToomCook:
         return [g[0] + m[0] * self._zero, *g[1:-1], g[-1] + m[-1]]
 
 
+def _at_pair(a: float, coefficients: Sequence[Val]) -> tuple[Val, Val]:
+    """A polynomial's values at a and at -a."""
+    powers = [a**i for i in range(len(coefficients))]
+    even, odd = _dot(powers[::2], coefficients[::2]), _dot(powers[1::2], coefficients[1::2])
+    return even + odd, even - odd
+
+
 def _sums_and_differences(points: Sequence[Val]) -> tuple[list[Val], list[Val]]:
     pairs = list(zip(points[1:-1:2], points[2:-1:2], strict=True))
     return [a + b for a, b in pairs], [a - b for a, b in pairs]
@@ -89,8 +96,8 @@ def _sums_and_differences(points: Sequence[Val]) -> tuple[list[Val], list[Val]]:
 class TileTransforms:
     """Those of a tile, which transform each of its rows and then each column."""
 
-    def __init__(self, taps: Sequence[int]) -> None:
-        down, across = map(ToomCook, taps)
+    def __init__(self, taps: Sequence[int], side: int) -> None:
+        down, across = (ToomCook(n, side) for n in taps)
         self.taps = down.taps * across.taps
         self.points = down.points * across.points
         self.pixels = down.points, across.points  # the height and the width under a tile

@@ -1,4 +1,4 @@
-"""Convolutions by Winograd's F(2 x 2, r x r): for r = 3, a tile of four results takes 16 products, not 36.
+"""Winograd's convolution: for a 3 x 3 kernel, a tile of 4 x 4 results takes 36 products, not 144.
 
 The pixels under a tile, and the kernel, are each transformed into *points*. At each point the channels are an
 ordinary matmul, and a last transform gives the tile.
@@ -23,7 +23,7 @@ from cntk_bridge.jit.llvm import Memory, Number, Val
 _BLOCK = 48  # tiles, if scratch memory holds them: each weight that is fetched serves so many
 _PART_TILES = 256  # so many tiles take ten times as long as adding up their part does
 _GROUP_BLOCKS = 64  # a part with more blocks is summed in groups, so that no chain of additions is long
-_DIVIDED_VECTORS = 16
+_DIVIDED_VECTORS, _MOST_WAYS = 16, 4
 _LINE = 16  # elements
 # Bytes for the gaps between planes, and for a pixel that takes what falls outside the result.
 _RESERVE = 1 << 14
@@ -43,7 +43,7 @@ class _Image:
         self._f, self.memory, self._before = f, memory, before
         self.height, self.width = (f.length(n, call.counts) for n in shape[:2])
         self.channels = shape[2]
-        self._steps = TileTransforms(call.routine.taps).results
+        self._steps = TileTransforms(call.routine.taps, call.routine.side).results
         self.columns = VectorTiling(f, self.channels, memory.dtype)
 
     def places(self, tile: Sequence[Val], sides: Sequence[int]) -> list[tuple[Val, Val]]:
@@ -83,7 +83,7 @@ class _Tiles:
         before, shape = call.routine.padding, call.routine.result
         self.image = _Image(f, call, f.memory[call.operands[0]], fixed(call.shapes[0][1:]), before)
         self.results = _Image(f, call, results, shape)
-        self.how = TileTransforms(call.routine.taps)
+        self.how = TileTransforms(call.routine.taps, call.routine.side)
         self.points = points = self.how.points
         down, across = map(ceil_div, shape, self.how.results)
         self.few = is_constant(down * across) and down * across <= _BLOCK
@@ -150,7 +150,7 @@ def transform_weights(call: Call) -> Native:
     """From a kernel of (height, width, in, out) to its points, each a matrix packed strip by strip."""
     f = Task(call.buffers)
     channels, out_channels = fixed(call.shapes[0][2:])
-    how = TileTransforms(fixed(call.shapes[0][:2]))
+    how = TileTransforms(fixed(call.shapes[0][:2]), call.routine.side)
     kernel, points = f.memory[call.operands[0]], f.memory[call.results[0]]
     columns = VectorTiling(f, out_channels, points.dtype)
     for strip in columns.strips():
@@ -243,20 +243,24 @@ def weight_gradient(call: Call) -> Native:
         parts = f.select(tiles.count < parts * _PART_TILES, (parts + 1) // 2, parts)
     with f.when(f.task.eq(0)):
         f.memory[call.results[1]][0] = parts
-    with f.loop(*f.share(parts)) as part:
+    # With fewer parts than threads, tasks divide the points too, and each transforms all the part's tiles.
+    ways = (f.tasks // most // parts).max(1).min(_MOST_WAYS)
+    with f.loop(*f.share(parts * ways)) as unit:
+        part = unit // ways
+        points = unit % ways * tiles.points // ways, (unit % ways + 1) * tiles.points // ways
         sums = f.memory[call.results[0]].offset(part * size)
         begin, end = tiles.count * part // parts, tiles.count * (part + 1) // parts
         spare = f.memory[call.results[2]].offset(part * size)
         with f.loop(begin, end.max(1), group) as first:  # even no tiles must leave zeros
             later = first > begin
             target = Memory(f.select(later, spare.pointer, sums.pointer), sums.dtype)
-            _sum_tiles(f, tiles, first, (first + group).min(end), target)
-            with f.when(later), f.loop(0, size, 2) as at:
-                sums.store(at, sums.load(at, 2) + spare.load(at, 2))
+            _sum_tiles(f, tiles, first, (first + group).min(end), points, target)
+            with f.when(later), f.loop(*(point * (size // tiles.points) for point in points)) as at:
+                sums[at] = sums[at] + spare[at]
     return tiles.native(f, most)
 
 
-def _sum_tiles(f: Task, tiles: _Tiles, begin: Val, end: Val, sums: Memory) -> None:
+def _sum_tiles(f: Task, tiles: _Tiles, begin: Val, end: Val, points: tuple[Val, Val], sums: Memory) -> None:
     size = tiles.channels * tiles.out_channels
     with f.loop(begin, end.max(1), tiles.block) as first:
         count = (end - first).min(tiles.block)
@@ -264,7 +268,7 @@ def _sum_tiles(f: Task, tiles: _Tiles, begin: Val, end: Val, sums: Memory) -> No
             tile = tiles.place(first + i)
             tiles.load(tile, i)
             tiles.results.transform(tile, tiles.how.results, tiles.how.of_results, tiles.all_outputs(i))
-        with f.loop(0, tiles.points) as point:
+        with f.loop(*points) as point:
             for image in (tiles.image, tiles.results):
                 tiles.prefetch(image, first + tiles.block, point)
             for strip in tiles.results.columns.strips():
@@ -287,7 +291,7 @@ def sum_weight_gradient(call: Call[WinogradGradientSum]) -> Native:
     """From the parts of `weight_gradient` to the gradient of the kernel."""
     f = Task(call.buffers)
     most, count, size = fixed(call.shapes[0])
-    how = TileTransforms(call.routine.taps)
+    how = TileTransforms(call.routine.taps, call.routine.side)
     points, taps = f.memory[call.operands[0]], f.memory[call.results[0]]
     lanes = VectorTiling(f, size, taps.dtype).lanes
     with f.loop(*f.share(f.const(size, INT64), lanes), lanes) as at:

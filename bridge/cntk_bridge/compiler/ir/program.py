@@ -46,11 +46,21 @@ class Program:
 
 def rewrite(program: Program, *rules: Callable[[Tensor], Tensor]) -> Program:
     """Apply each rule in turn to every node, sources first."""
+
+    def in_turn(original: Tensor, node: Tensor) -> Tensor:
+        for rule in rules:
+            node = origins.replaced(original, rule(node))
+        return node
+
+    return rewrite_knowing(program, in_turn)
+
+
+def rewrite_knowing(program: Program, rule: Callable[[Tensor, Tensor], Tensor]) -> Program:
+    """The rule is given each node as the program has it, and then with its rewritten sources."""
     done: dict[Tensor, Tensor] = {}
     for node in program.nodes():
-        done[node] = with_sources(node, (done[source] for source in node.sources))
-        for rule in rules:
-            done[node] = origins.replaced(node, rule(done[node]))
+        rebuilt = with_sources(node, (done[source] for source in node.sources))
+        done[node] = origins.replaced(node, rule(node, rebuilt))
     return replace(
         program,
         outputs=[done[x] for x in program.outputs],

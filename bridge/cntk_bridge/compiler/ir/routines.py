@@ -108,12 +108,15 @@ class PackBfloat16(Routine):
 class WinogradWeights(Routine):
     """From a kernel of (height, width, input channels, output channels) to its packed transform."""
 
+    side: int
+
 
 @dataclass(frozen=True)
 class WinogradTiles(Routine):
-    """A routine over the tiles of a convolution's result. A tile has 2 pixels on each axis with taps."""
+    """A routine over the tiles of a convolution's result. A tile has `side` pixels on each axis with taps."""
 
     taps: tuple[int, ...]  # the kernel's height and width
+    side: int
     padding: tuple[int, ...]  # the zeros ahead of each axis of the image
     result: tuple[int, int, int]  # height, width and output channels
 
@@ -133,6 +136,7 @@ class WinogradGradientSum(Routine):
     """From those partial sums to the gradient of the kernel."""
 
     taps: tuple[int, ...]
+    side: int
 
 
 @dataclass(frozen=True)

@@ -249,6 +249,12 @@ def _transposed(y: Tensor, kernel: Tensor, geometry: Geometry, lengths: Sequence
     back, strides = [a.over_windows for a in phases], [w.stride for w in geometry]
     groups, channels, out_channels = fixed(kernel.shape[-3:])
     taps = tuple(w.size for w in back)
+    sizes = fixed(kernel.shape[:rank])
+    if groups == 1 and 2 * prod(taps) * prod(strides) >= 3 * prod(sizes):
+        # Many of the phases' taps would be zeros, so multiply first and then add up the windows (col2im).
+        rows = reshape(y, (volume(y.shape[:-1]), out_channels))
+        values = p.matmul(rows, reshape(kernel, (prod(sizes) * channels, out_channels)), transpose_b=True)
+        return unwindow(reshape(values, (*y.shape[:-1], *sizes, channels)), geometry, lengths)
     cells = [a.cell(i, 2 + rank + i) for i, a in enumerate(phases)]
     reads = [*cells, along(rank), along(2 + 2 * rank), along(1 + rank)]
     flipped = view(kernel, (*taps, groups, out_channels, *strides, channels), reads)

@@ -60,7 +60,6 @@ def _update_in_place(program: Program, target: Target) -> Program:
 def _choose_algorithms(program: Program, target: Target) -> Program:
     on_cpu: list[Callable[[Tensor], Tensor]] = [
         matmul.batched_matmul,
-        winograd,
         partial(matmul.packed_matmul, target),
         matmul.generated_matmul,
         matmul.split_k,
@@ -83,6 +82,7 @@ _PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     _close_loops,
     fuse_row_updates,
     _update_in_place,
+    winograd,
     _choose_algorithms,
     _block_transposes,
     fuse_epilogues,
