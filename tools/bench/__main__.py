@@ -155,8 +155,9 @@ def measure(options: argparse.Namespace, report: Report) -> Iterator[tuple[str, 
             workload = workloads[name]
             if options.more_peers and not workload.bfloat16:
                 workload = replace(workload, peers=(*EVALUATORS, "PyTorch"))
-            # These steps are long, so they vary less, and .NET's share of them is small.
-            yield name, steps.step_times(workload, contenders, replace(method, runs=3, warm_up=2))
+            # Training steps are long, so they vary less, and .NET's share of them is small.
+            brief = replace(method, runs=3, warm_up=2) if workload.task == "train" else method
+            yield name, steps.step_times(workload, contenders, brief)
         elif name in series:
             yield from changes.new_graphs(series[name], contenders, method)
         elif cold := [how for start, how in changes.MEASUREMENTS.items() if name.startswith(start)]:

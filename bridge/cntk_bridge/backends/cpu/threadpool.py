@@ -12,6 +12,7 @@ import os
 import platform
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -209,12 +210,16 @@ class _ThreadPool:
         with self.owner:
             self._closed = True
             while self.asleep:
-                self.asleep.pop().release()
+                self._wake_one()
+
+    def _wake_one(self) -> None:
+        with suppress(IndexError):  # It may have woken itself meanwhile.
+            self.asleep.pop().release()
 
     def wake(self, wanted: int) -> None:
         while self.started - len(self.asleep) < min(wanted, self.threads - 1):
             if self.asleep:
-                self.asleep.pop().release()
+                self._wake_one()
                 continue
             arguments = _helper(), aligned(SCRATCH_BYTES)
             try:
@@ -231,6 +236,11 @@ class _ThreadPool:
             self.asleep.append(alarm)
             if self._closed:  # tested after the alarm is listed, so that closing cannot miss it
                 return
+            if self.owner.locked():
+                # A run began while this thread waited for the GIL, and its caller took it to be awake.
+                with suppress(ValueError):
+                    self.asleep.remove(alarm)
+                    continue
             alarm.acquire()
 
 
