@@ -31,7 +31,7 @@ _MANY_TILES = 32
 # tile on both sides, a thread has no room for a block of tiles.
 _FEWEST_CHANNELS, _MOST_TILE_BYTES = 16, 1 << 16
 # A kernel's gradient is summed in parts, for threads to share, that take at most this many elements in all.
-_MOST_PARTS, _FEWEST_PARTS, _PART_ROOM = 16, 4, 1 << 22
+_MOST_PARTS, _FEWEST_PARTS, _PART_ROOM = 16, 2, 1 << 22
 
 
 def winograd(program: Program, target: Target) -> Program:
