@@ -19,6 +19,8 @@ class Target:
     generates_matmul: bool
     # Samples that share no row with another update tables that are larger than this themselves.
     cache_bytes: float = math.inf
+    # Weights are packed in panels whose rows have so many bytes, which is the width of the microkernel.
+    panel_bytes: int = 256
     # What the factors of large matmuls in float are rounded to.
     precision: Precision = "full"
 

@@ -51,11 +51,12 @@ def convolution(lengths, taps, channels, maps, stride=1, dtype=FLOAT32):
 
 @pytest.fixture(params=[(64, 28), (32, 12), (16, 28)], ids=["AVX-512", "AVX2", "NEON"])
 def registers(request, monkeypatch):
-    monkeypatch.setattr(gemv, "vector_bytes", lambda: request.param[0])
+    for module in (gemv, panel_gemm):
+        monkeypatch.setattr(module, "vector_bytes", lambda: request.param[0])
     # The code that is kept for one description must not stand in for another machine's.
     version = f"{loader._generator_version()}{request.param}"
     monkeypatch.setattr(loader, "_generator_version", lambda: version)
-    for module in (matmul, microkernel, packed_matmul, panel_gemm):
+    for module in (matmul, microkernel, packed_matmul):
         monkeypatch.setattr(module, "vector_bytes", lambda: request.param[0])
         monkeypatch.setattr(module, "accumulators", lambda: request.param[1])
 

@@ -18,6 +18,7 @@ from cntk_bridge.backends.arenas import ArenaPool
 from cntk_bridge.backends.base import Array, Backend
 from cntk_bridge.backends.cpu import blas, threadpool
 from cntk_bridge.backends.cpu.linking import Linker
+from cntk_bridge.backends.cpu.microkernel import panel_bytes
 from cntk_bridge.backends.cpu.prepacking import Prepacked
 from cntk_bridge.backends.cpu.task import SCRATCH_BYTES
 from cntk_bridge.backends.cpu.task_tables import TaskTables, divide
@@ -31,7 +32,6 @@ from cntk_bridge.jit import address_space, loader
 
 # An arena up to this size is given room to spare, since binding it takes longer than a run.
 _SMALL_ARENA = 4 << 20
-_BFLOAT16 = replace(target.CPU, precision="bfloat16")
 
 
 class CpuBackend(Backend):
@@ -48,7 +48,8 @@ class CpuBackend(Backend):
         check()
 
     def _target(self, precision: target.Precision) -> target.Target:
-        return _BFLOAT16 if precision == "bfloat16" and loader.has_bfloat16() else target.CPU
+        rounds = precision == "bfloat16" and loader.has_bfloat16()
+        return replace(target.CPU, panel_bytes=panel_bytes(), precision=precision if rounds else "full")
 
     def _generate(self, schedule: Schedule) -> CpuProgram:
         return CpuProgram(schedule)

@@ -18,6 +18,7 @@ from cntk_bridge.jit.loader import accumulators, vector_bytes
 # The most vectors side by side in a block; a few more would save little, and lengthen the code.
 _WIDEST = 4
 _MANY_VECTORS = 6
+PANEL_HEIGHT = 6
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,11 @@ class AnyWidthTiling:
             middle = (vectors - (vectors + (widest - 1)) // widest * (widest - 1)) * widest
             runs = [(0, middle, widest), (middle, vectors, widest - 1)]
         yield from _strips(f, runs, self.lanes, self._width - self.lanes)
+
+
+def panel_bytes() -> int:
+    """The width of a block of six rows: 2 vectors with 16 registers, and 4 with 32."""
+    return _widest(PANEL_HEIGHT) * vector_bytes()
 
 
 def tiling_class(width: int, dtype: DType) -> int:

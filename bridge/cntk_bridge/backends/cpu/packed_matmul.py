@@ -11,7 +11,7 @@ from math import prod
 
 from cntk_bridge.backends.cpu.cores import second_level_cache_bytes
 from cntk_bridge.backends.cpu.epilogue import Epilogue
-from cntk_bridge.backends.cpu.microkernel import Microkernel
+from cntk_bridge.backends.cpu.microkernel import PANEL_HEIGHT, Microkernel
 from cntk_bridge.backends.cpu.task import Native, Task
 from cntk_bridge.compiler.ir.dtypes import INT64
 from cntk_bridge.compiler.ir.extents import Extent, ceil_div, factor, fixed, resolve, volume
@@ -41,9 +41,8 @@ class _Writer:
         self._lanes = vector_bytes() // item
         panels, self._terms, self._width = fixed(call.shapes[1])
         self._columns = factor(call.results[0].shape[1])
-        # With 16 registers a block is 6 rows of 2 vectors, and with 32 it is 6 of 4.
-        self._vectors = min(4 if accumulators() > 12 else 2, self._width // self._lanes)
-        self._height = 6 if self._vectors * 6 >= accumulators() - 4 else 8
+        fills_registers = self._width // self._lanes * PANEL_HEIGHT >= accumulators() - 4
+        self._height = PANEL_HEIGHT if fills_registers else 8
         # The terms are segments, each of which is contiguous in a.
         *outer, (length, _) = call.routine.terms
         self._segment = next(n for n in range(min(factor(length), _RUN), 0, -1) if factor(length) % n == 0)
@@ -78,17 +77,12 @@ class _Writer:
         return place
 
     def _panel(self, panel: Val, panels: int) -> None:
-        """The strips of a panel, without those vectors of the last one that are only padding."""
-        f, strip = self.f, self._vectors * self._lanes
+        """The last panel has code of its own, without the vectors that are only padding."""
         left = panel * self._width
-        columns = (self._columns - left).min(self._width)
-        widths = {self._width, self._columns - (panels - 1) * self._width} if panels > 1 else {self._columns}
-        cases = {min(width - start, strip) for width in widths for start in range(0, width, strip)}
-        with f.loop(0, columns, strip) as start:
-            weights = self._b.offset(panel * (self._terms * self._width) + start)
-            for width in sorted(cases):
-                with f.when((columns - start).min(strip).eq(width)):
-                    self._strip(weights, left + start, width)
+        weights = self._b.offset(left * self._terms)
+        for width in sorted({min(self._width, self._columns), self._columns - (panels - 1) * self._width}):
+            with self.f.when((self._columns - left).min(self._width).eq(width)):
+                self._strip(weights, left, width)
 
     def _strip(self, weights: Memory, left: Val, width: int) -> None:
         f, lanes, height = self.f, self._lanes, self._height

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cntk_bridge.backends.cpu.blas_gemm import BlasGemm
-from cntk_bridge.backends.cpu.microkernel import Microkernel
+from cntk_bridge.backends.cpu.microkernel import PANEL_HEIGHT, Microkernel, panel_bytes
 from cntk_bridge.backends.cpu.task import Task
 from cntk_bridge.compiler.ir.dtypes import INT64
 from cntk_bridge.jit.llvm import Memory, Val
-from cntk_bridge.jit.loader import accumulators, vector_bytes
+from cntk_bridge.jit.loader import vector_bytes
 
 # A panel has up to so many bytes of terms. It serves a band of up to so many rows, a block of them at a time.
-_RUN_BYTES, _BAND, _HEIGHT = 2048, 288, 6
+_RUN_BYTES, _BAND = 2048, 288
 _LINE = 64
 
 
@@ -34,14 +34,14 @@ class PanelGemm:
         self._scratch = Memory(f.scratch, product.c.memory.dtype)
         item = self._scratch.dtype.itemsize
         self._lanes, self._line, self._run = vector_bytes() // item, _LINE // item, _RUN_BYTES // item
-        self._width = self._lanes * min(accumulators() // _HEIGHT, 4)
+        self._width = panel_bytes() // item
         self._offsets = range(0, self._width, self._lanes)
         self._runs = (product.terms + (self._run - 1)) // self._run
         self._strips = (product.columns + (self._width - 1)) // self._width
 
     def write(self) -> None:
         f, x = self._f, self._x
-        bands, blocks = ((x.rows + (n - 1)) // n for n in (_BAND, _HEIGHT))
+        bands, blocks = ((x.rows + (n - 1)) // n for n in (_BAND, PANEL_HEIGHT))
         zero = f.const(0, INT64)
         opening = self._panel(zero)
         self._pack(opening, zero, opening.terms)
@@ -50,11 +50,11 @@ class PanelGemm:
             band = number // (self._runs * self._strips)
             lowest = blocks * band // bands
             count = blocks * (band + 1) // bands - lowest
-            top = lowest * _HEIGHT
+            top = lowest * PANEL_HEIGHT
             share = (following.terms + count - 1) // count
             with f.loop(0, count) as i:
                 # Beyond the end, the last row is computed again.
-                rows = [(top + i * _HEIGHT + j).min(x.rows - 1) for j in range(_HEIGHT)]
+                rows = [(top + i * PANEL_HEIGHT + j).min(x.rows - 1) for j in range(PANEL_HEIGHT)]
                 wanted = following._replace(first=following.first + i * share)
                 self._store(self._multiply(now, rows, wanted, share), now, rows)
                 self._pack(following, i * share, ((i + 1) * share).min(following.terms))
@@ -80,8 +80,8 @@ class PanelGemm:
         """Meanwhile prefetch a share of the wanted panel and the results, evenly, as a burst would stall."""
         f, x = self._f, self._x
         left = [x.a.from_(row, now.first).memory for row in rows]
-        block = Microkernel(f, self._scratch.dtype, _HEIGHT, [self._lanes] * len(self._offsets))
-        pieces = share + _HEIGHT
+        block = Microkernel(f, self._scratch.dtype, PANEL_HEIGHT, [self._lanes] * len(self._offsets))
+        pieces = share + PANEL_HEIGHT
         length = (now.terms + pieces - 1) // pieces
         with f.loop(0, pieces) as piece:
             weights = x.b.from_(wanted.first + piece, wanted.left).memory
@@ -95,10 +95,15 @@ class PanelGemm:
         return block
 
     def _store(self, block: Microkernel, now: _Panel, rows: list[Val]) -> None:
-        x = self._x
-        for number, (row, sums) in enumerate(zip(rows, block.results(), strict=True)):
-            target = x.c.from_(row, now.left).memory
-            inside = rows[0] + number < x.rows
-            for at, mask, value in zip(self._offsets, now.masks, sums, strict=True):
-                earlier = target.load(at, self._lanes, mask & (now.first > 0))
-                target.store(at, earlier + value, mask & inside)
+        """AVX2's masked stores are slow, so only the blocks at an edge use them."""
+        f, x = self._f, self._x
+        later = now.first > 0
+        at_edge = (now.left + self._width > x.columns) | (rows[0] + PANEL_HEIGHT > x.rows)
+        for masked in (False, True):
+            with f.when(at_edge if masked else at_edge ^ 1):
+                for number, (row, sums) in enumerate(zip(rows, block.results(), strict=True)):
+                    target = x.c.from_(row, now.left).memory
+                    inside = rows[0] + number < x.rows
+                    for at, mask, value in zip(self._offsets, now.masks, sums, strict=True):
+                        total = target.load(at, self._lanes, mask & later if masked else later) + value
+                        target.store(at, total, mask & inside if masked else None)

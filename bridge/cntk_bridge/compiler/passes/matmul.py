@@ -26,8 +26,8 @@ from cntk_bridge.compiler.target import Target
 
 # With more weights than this, in a convolution or in another matmul, BLAS's own blocking wins.
 _DIRECT_WEIGHTS, _SMALL_WEIGHTS = 1 << 17, 1 << 15
-# Weights are packed in panels of so many columns, if there are this many, and this many rows in a sample.
-_PANEL, _FEWEST_PACKED, _MANY_ROWS = 64, 1 << 12, 32
+# Weights are packed if there are this many, in this many columns, and this many rows in a sample.
+_FEWEST_PACKED, _FEWEST_COLUMNS, _MANY_ROWS = 1 << 12, 32, 32
 # Windows are copied out if fewer of their cells than this are contiguous.
 _SHORTEST_SEGMENT = 4
 # With a shorter side than this, a matmul is not worth a copy of its operand.
@@ -137,7 +137,7 @@ def packed_matmul(target: Target, node: Tensor) -> Tensor:
     if not isinstance(node.attr, Matmul) or node.attr.transpose_a:
         return node
     a, b = node.sources
-    if not is_constant(b.size) or factor(b.size) < _FEWEST_PACKED or factor(node.shape[1]) < _PANEL // 2:
+    if not is_constant(b.size) or factor(b.size) < _FEWEST_PACKED or factor(node.shape[1]) < _FEWEST_COLUMNS:
         return node
     source, offset, rows, cells = _strided(a)
     # A pair of terms must be neighbours in memory, at an even place.
@@ -149,8 +149,8 @@ def packed_matmul(target: Target, node: Tensor) -> Tensor:
     if not in_pairs and nominal(factor(a.shape[0])) < _MANY_ROWS:
         return node
     terms, columns = fixed((a.shape[1], node.shape[1]))
-    panels = ceil_div(columns, _PANEL)
-    width = _PANEL if panels > 1 else ceil_div(columns, 16) * 16
+    width = min(target.panel_bytes // node.dtype.itemsize, ceil_div(columns, 16) * 16)
+    panels = ceil_div(columns, width)
     if in_pairs:
         source, offset, terms = _in_pairs(source), offset // 2, terms // 2
         rows, outer = (tuple((n, step // 2) for n, step in axes) for axes in (rows, cells[:-1]))
