@@ -57,6 +57,14 @@ def residual(n, x):
     return C.Times(n.weights(5, 1, 1, 20), C.Pooling(x, AVERAGE, NDShape.Unknown()))
 
 
+def depthwise(n, x):
+    x = n.convolve(x, 1, 18)
+    for stride in (1, 2):
+        strides, pad = [stride, stride, 1], [True, True, False]
+        x = C.Tanh(C.Convolution(n.weights(3, 3, 1, 18), x, strides, [True], pad, [1], 1, 18))
+    return x
+
+
 def skip_connection(n, x):
     small = n.convolve(C.Pooling(x, MAX, [2, 2], [2, 2]), 3, 4)
     return C.Splice([x, n.enlarge(small, 2)], Axis(2))
@@ -82,6 +90,7 @@ MODELS = {
         lambda n, x: n.convolve(n.convolve(x, 5, 33, 3, False), 2, 2, 1, False),
         SIZES,
     ),
+    "depthwise": (IMAGE, depthwise, [(37, 18), (3, 41)]),
     "skip connection": (IMAGE, skip_connection, [(36, 18), (20, 42)]),
     "cropped": (IMAGE, lambda n, x: C.Crop(n.enlarge(x, 2), x, 1, 0), SIZES),
     "padded average": (IMAGE, lambda n, x: C.Pooling(x, AVERAGE, [3, 2], [2, 2], [True]), SIZES),

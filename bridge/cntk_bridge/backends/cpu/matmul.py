@@ -177,7 +177,9 @@ def _band(f: Task, form: _Form, x: _Operands) -> None:
     b = Matrix(x.b, x.terms if transpose_b else x.columns, transpose_b).from_(0, left)
     gemm = BlasGemm(a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale)
     if form.large:
-        one, many = by_blas & x.rows.eq(1), by_blas & (x.rows > _STREAMED_ROWS)
+        # With narrower vectors than AVX-512's, the multiplications take the time from fewer rows on.
+        few = _STREAMED_ROWS // 4 if form.streamed and vector_bytes() < _LINE else _STREAMED_ROWS
+        one, many = by_blas & x.rows.eq(1), by_blas & (x.rows > few)
         by_blas ^= one | many
         with f.when(one):
             gemv(f, x.a, b.memory, gemm.c.memory, x.terms, x.columns, gemm.columns)

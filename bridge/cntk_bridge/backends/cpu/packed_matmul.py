@@ -99,18 +99,17 @@ class _Writer:
                 self._prefetch_results(starts, left, width)
             block = Microkernel(f, self._c.dtype, height, [lanes] * len(offsets))
             places = [a.offset(self._places[row]) for row in rows]
-            # Each block of rows asks for a part of the next run's weights, a line for each term.
-            ahead = (
-                top // height % max(self._width * a.dtype.itemsize // _LINE, 1) * (_LINE // a.dtype.itemsize)
-            )
+            # Each block of rows asks for its share of the next run's weights, at most a line for each term.
+            step = ((self._rows + (self._width * height - 1)) // self._rows).min(_LINE // a.dtype.itemsize)
+            following = weights.offset(end * (self._segment * self._width))
             with f.loop(first, end) as segment:
                 place = self._place(segment, self._segments)
                 terms = [x.offset(place) for x in places]
                 b = weights.offset(segment * (self._segment * self._width))
-                later = b.offset(ahead + run * self._segment * self._width)
+                later = following.offset((top // height * run + segment - first) * self._segment * step)
                 with f.loop(0, self._segment) as term:
                     at = term * self._width
-                    later.prefetch(at, level=2)
+                    later.prefetch(term * step, level=2)
                     block.add_outer_product(
                         (x[term] for x in terms), [b.load(at + i, lanes) for i in offsets]
                     )
