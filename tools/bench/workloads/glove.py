@@ -14,6 +14,7 @@ from tools.workspace import ROOT
 
 SPEECHES = ROOT / "samples" / "glove" / "state-of-the-union.txt.gz"
 MIN_COUNT, WINDOW, X_MAX, RATE = 5, 15, 10, 0.2  # the sample's defaults
+TOO_MANY_WORDS = {"CNTK": "each dense one-hot would take tens of gigabytes"}
 
 
 def shuffled_pairs(corpus: Path, count: int, seed: int) -> tuple[int, dict[str, np.ndarray]]:
@@ -59,7 +60,7 @@ def on_text(name: str, seed: int | None, corpus: Path, *standard: int) -> Worklo
 
 
 def large(seed: int | None, corpus: Path = SPEECHES) -> Workload:
-    return on_text("glove-large", seed, corpus, 300, 160_000)
+    return replace(on_text("glove-large", seed, corpus, 300, 160_000), beyond=TOO_MANY_WORDS)
 
 
 def as_written(name: str, seed: int | None, *standard: int) -> Workload:
@@ -111,4 +112,4 @@ def workloads(seed: int | None) -> Iterator[Workload]:
     yield large(seed)
     yield as_written("glove-as-written", seed, 6_000, 300, 10_000)
     many_words = as_written("glove-as-written-large", seed, 400_000, 300, 65_536)
-    yield replace(many_words, beyond={"CNTK": "each dense one-hot would take tens of gigabytes"})
+    yield replace(many_words, beyond=TOO_MANY_WORDS)
