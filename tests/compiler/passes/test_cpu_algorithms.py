@@ -18,6 +18,7 @@ from cntk_bridge.compiler.ir.tensor import apply, maximum, nodes, reshape
 from cntk_bridge.compiler.ir.views import narrow, permute
 from cntk_bridge.compiler.ir.windows import Window, convolve
 from cntk_bridge.jit import loader
+from tests.support import bfloat16
 from tests.support.random_programs import COUNT
 from tests.support.reference import evaluate
 
@@ -216,8 +217,8 @@ def test_a_batch_of_matmuls_and_its_gradients():
     assert [x.vertical for x in reductions] == [True] * 3
 
 
-@pytest.mark.skipif(not loader.has_bfloat16(), reason="needs AVX-512's bfloat16 instructions")
 def test_bfloat16_rounds_only_the_factors(monkeypatch):
+    bfloat16.emulate_if_missing(monkeypatch)
     monkeypatch.setattr(settings, "precision", "bfloat16")
     a, b = p.array("a", (N, 1030), FLOAT32), p.array("b", (70, 1030), FLOAT32)
     x, kernel, y = convolution((9, 11), (3, 3), 10, 80, 2)
