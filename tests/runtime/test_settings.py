@@ -46,9 +46,7 @@ def test_changing_the_number_of_threads_ends_the_old_helpers(restored_settings):
         CNTKLib.SetMaxNumCPUThreads(threads)
         for _ in range(3):
             product.Evaluate(feed, {product.Output: None}, CPU)
-    for helper in [x for x in threading.enumerate() if x.name == "cntk-bridge"]:
-        helper.join(30)
-        assert not helper.is_alive()
+    assert not [x for x in threading.enumerate() if x.name == "cntk-bridge"]
 
 
 def test_forced_determinism_repeats_exactly(device, restored_settings):

@@ -186,7 +186,7 @@ class Job:
         # The helpers serve one caller at a time; another one has a core of its own to use.
         if helped and pool.threads > 1 and pool.owner.acquire(False):
             try:
-                if pool.asleep or pool.started < self.helpers:
+                if pool.asleep or len(pool.started) < self.helpers:
                     pool.wake(self.helpers)
                 self._lead(self._address, pool.address)
             finally:
@@ -201,7 +201,7 @@ class _ThreadPool:
         self.owner = threading.Lock()
         self._board = np.zeros(_BOARD_WORDS, np.int64)
         self.address: int = self._board.ctypes.data
-        self.started = 0
+        self.started: list[threading.Thread] = []
         self.asleep: list[threading.Lock] = []
         self._closed = False
 
@@ -211,22 +211,25 @@ class _ThreadPool:
             self._closed = True
             while self.asleep:
                 self._wake_one()
+        for helper in self.started:  # On a busy machine they would otherwise pile up, spinning.
+            helper.join()
 
     def _wake_one(self) -> None:
         with suppress(IndexError):  # It may have woken itself meanwhile.
             self.asleep.pop().release()
 
     def wake(self, wanted: int) -> None:
-        while self.started - len(self.asleep) < min(wanted, self.threads - 1):
+        while len(self.started) - len(self.asleep) < min(wanted, self.threads - 1):
             if self.asleep:
                 self._wake_one()
                 continue
             arguments = _helper(), aligned(SCRATCH_BYTES)
+            helper = threading.Thread(target=self._serve, args=arguments, name="cntk-bridge", daemon=True)
             try:
-                threading.Thread(target=self._serve, args=arguments, name="cntk-bridge", daemon=True).start()
+                helper.start()
             except RuntimeError:  # The system has no thread to give, and the caller can do all the work.
                 return
-            self.started += 1
+            self.started.append(helper)
 
     def _serve(self, spin: Callable[[int, int], None], scratch: np.ndarray) -> None:
         alarm = threading.Lock()
@@ -249,7 +252,7 @@ _pool = _ThreadPool(usable_cores())
 
 def start_helpers(count: int) -> None:
     """Start them now, and not when a run first needs them."""
-    if (pool := _pool).started < count:
+    if len((pool := _pool).started) < count:
         with pool.owner:
             pool.wake(count)
 
