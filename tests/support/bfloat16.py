@@ -1,6 +1,6 @@
 """AVX-512's instructions for bfloat16 in plain arithmetic, for processors that lack them."""
 
-from cntk_bridge.backends.cpu import bfloat16, microkernel, packed_matmul
+from cntk_bridge.backends.cpu import bfloat16, microkernel, packed_matmul, panel_gemm
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, INT32
 from cntk_bridge.jit import loader
 
@@ -33,10 +33,11 @@ def emulate_if_missing(monkeypatch):
         return
     monkeypatch.setattr(loader, "has_bfloat16", lambda: True)
     monkeypatch.setattr(microkernel, "add_products", _add_products)
-    monkeypatch.setattr(bfloat16, "_rounded", _rounded)
+    monkeypatch.setattr(bfloat16, "pairs_along", _rounded)
     # The code that is kept for one description must not stand in for another machine's.
     version = f"{loader._generator_version()}bfloat16"
     monkeypatch.setattr(loader, "_generator_version", lambda: version)
-    for module in (microkernel, packed_matmul):
+    for module in (microkernel, packed_matmul, panel_gemm):
         monkeypatch.setattr(module, "vector_bytes", lambda: 64)
+    for module in (microkernel, packed_matmul):
         monkeypatch.setattr(module, "accumulators", lambda: 28)

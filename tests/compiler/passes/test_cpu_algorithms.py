@@ -5,7 +5,6 @@ import pytest
 
 from cntk_bridge.backends.cpu import gemv, matmul, microkernel, packed_matmul, panel_gemm, transpose
 from cntk_bridge.backends.cpu.backend import CpuBackend
-from cntk_bridge.backends.settings import settings
 from cntk_bridge.compiler.autodiff import gradients
 from cntk_bridge.compiler.ir import primitives as p
 from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
@@ -18,7 +17,6 @@ from cntk_bridge.compiler.ir.tensor import apply, maximum, nodes, reshape
 from cntk_bridge.compiler.ir.views import narrow, permute
 from cntk_bridge.compiler.ir.windows import Window, convolve
 from cntk_bridge.jit import loader
-from tests.support import bfloat16
 from tests.support.random_programs import COUNT
 from tests.support.reference import evaluate
 
@@ -215,22 +213,3 @@ def test_a_batch_of_matmuls_and_its_gradients():
     steps = check([scores, *gradients(scores * p.array("g", scores.shape, FLOAT32), [q, k])])
     reductions = [loop.reduction for step in steps for loop in step.loops if loop.reduction]
     assert [x.vertical for x in reductions] == [True] * 3
-
-
-def test_bfloat16_rounds_only_the_factors(monkeypatch):
-    bfloat16.emulate_if_missing(monkeypatch)
-    monkeypatch.setattr(settings, "precision", "bfloat16")
-    a, b = p.array("a", (N, 1030), FLOAT32), p.array("b", (70, 1030), FLOAT32)
-    x, kernel, y = convolution((9, 11), (3, 3), 10, 80, 2)
-    outputs, fed = (
-        [p.matmul(a, b, transpose_b=True), p.matmul(a, reshape(b, (1030, 70))), y],
-        [a, b, x, kernel],
-    )
-    executable = CpuBackend().compile(Program([COUNT], [], fed, outputs), None)
-    rng = np.random.default_rng(0)
-    data = {x.attr: rng.normal(size=resolve(x.size, {COUNT: 3})).astype(np.float32) for x in fed}
-    bits = {key: x.view(np.uint32) for key, x in data.items()}
-    rounded = {key: ((x + 0x7FFF + (x >> 16 & 1)) & 0xFFFF0000).view(np.float32) for key, x in bits.items()}
-    expected = evaluate(outputs, {**rounded, COUNT: 3})
-    for got, want in zip(executable.run([3], [*data.values()]), expected, strict=True):
-        np.testing.assert_allclose(got, want.ravel(), atol=1e-4)

@@ -20,9 +20,15 @@ def add_products(total: Val, pair: Val, pairs: Val) -> Val:
     return f.define(f"call {_FLOATS} @{_DOT}({total}, {_HALVES} {a}, {_HALVES} {b})", FLOAT32, 16)
 
 
-def _rounded(floats: Val) -> Val:
+def pairs_along(floats: Val) -> Val:
+    """Each two neighbours of 32 floats."""
     halves = floats.f.define(f"fptrunc {floats} to {_HALVES}", INT32)
     return floats.f.define(f"bitcast {_HALVES} {halves.text} to <16 x i32>", INT32, 16)
+
+
+def pairs_across(even: Val, odd: Val) -> Val:
+    """Each lane of one vector with the same lane of the other."""
+    return pairs_along(even.shuffle([i + half for i in range(16) for half in (0, 16)], odd))
 
 
 def pack_weights(call: Call) -> Native:
@@ -40,8 +46,7 @@ def pack_weights(call: Call) -> Native:
             column = panel * width + offset
             inside = f.vector(range(16), INT64) < columns - column
             even, odd = (source.load((term * 2 + i) * columns + column, 16, inside) for i in (0, 1))
-            pairs = _rounded(even.shuffle([i + half for i in range(16) for half in (0, 16)], odd))
-            result.store((panel * terms + term) * width + offset, pairs)
+            result.store((panel * terms + term) * width + offset, pairs_across(even, odd))
     return Native(f, lambda counts: (2 * terms * columns, 2))
 
 
@@ -51,6 +56,6 @@ def to_bfloat16(call: Call) -> Native:
     begin, end = f.share(f.length(size, call.counts), 16)
     with f.loop(begin, end, 16) as at:
         inside = f.vector([i // 2 for i in range(32)], INT64) < end - at
-        pairs = _rounded(source.load(at * 2, 32, inside))
+        pairs = pairs_along(source.load(at * 2, 32, inside))
         result.store(at, pairs, f.vector(range(16), INT64) < end - at)
     return Native(f, lambda counts: (2 * resolve(size, counts), 2))

@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from cntk_bridge.backends.cpu import blas
+from cntk_bridge.backends.cpu.bfloat16_gemm import Bfloat16Gemm
 from cntk_bridge.backends.cpu.blas_gemm import LONG_RUN, BlasGemm, Matrix, run_length
 from cntk_bridge.backends.cpu.cores import second_level_cache_bytes
 from cntk_bridge.backends.cpu.gemv import gemv
@@ -36,6 +37,8 @@ _STREAMED_ROWS, _STREAMS, _SHORTEST_STREAM, _LONGEST_STREAM = 64, 32, 256, 1 << 
 _LINE = 64
 # A weight gradient's runs are shorter, as it has any number of terms.
 _GRADIENT_RUN = 128
+# With fewer rows or terms, memory takes the time, so rounding to bfloat16 gains nothing.
+_ROUNDED_ROWS, _ROUNDED_TERMS = 32, 32
 
 
 class _Operands(NamedTuple):
@@ -65,6 +68,7 @@ class _Form(NamedTuple):
     streamed: bool  # whether b is too large for the caches
     large: bool  # whether nothing is transposed, and b is too large for a core's own caches
     long: bool  # whether it may have more terms than BLAS is given at a time
+    bfloat16: bool
 
 
 def matmul(call: Call[Gemm]) -> tuple[Reusable, Cost]:
@@ -96,6 +100,7 @@ def matmul(call: Call[Gemm]) -> tuple[Reusable, Cost]:
         streamed,
         _is_large(call, lengths[1], terms),
         not is_constant(terms) or factor(terms) > LONG_RUN,
+        how.bfloat16,
     )
 
     def cost(counts: Mapping[Count, int]) -> tuple[int, int]:
@@ -162,7 +167,7 @@ def _is_large(call: Call[Gemm], columns: Extent, terms: Extent) -> bool:
 
 def _band(f: Task, form: _Form, x: _Operands) -> None:
     transpose_a, transpose_b = form.transpose_a, form.transpose_b
-    by_rows = x.rows >= x.columns
+    by_rows, all_rows = x.rows >= x.columns, x.rows
     begin, end = f.share(f.select(by_rows, x.rows, x.columns), 8)
     run = run_length(x.rows, x.columns)
     top, left = f.select(by_rows, begin, 0), f.select(by_rows, 0, begin)
@@ -176,6 +181,14 @@ def _band(f: Task, form: _Form, x: _Operands) -> None:
     a = Matrix(x.a, x.pitch, transpose_a)
     b = Matrix(x.b, x.terms if transpose_b else x.columns, transpose_b).from_(0, left)
     gemm = BlasGemm(a, b, Matrix(x.c, x.columns).from_(0, left), x.rows, right - left, x.terms, x.scale)
+    if form.bfloat16:
+        rounded = by_blas & (all_rows >= _ROUNDED_ROWS) & (x.terms >= _ROUNDED_TERMS)
+        if x.scale:
+            # Each run is added to the weights on its own, and too small a part of a step would be lost.
+            rounded &= x.terms <= LONG_RUN
+        by_blas ^= rounded
+        with f.when(rounded):
+            Bfloat16Gemm(f, gemm).write()
     if form.large:
         # With narrower vectors than AVX-512's, the multiplications take the time from fewer rows on.
         few = _STREAMED_ROWS // 4 if form.streamed and vector_bytes() < _LINE else _STREAMED_ROWS

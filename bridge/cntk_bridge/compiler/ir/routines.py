@@ -5,7 +5,7 @@ Each back end has a table from these classes to its code for them.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cntk_bridge.compiler.ir.dtypes import DType
 from cntk_bridge.compiler.ir.extents import Count, Extent, Shape
@@ -34,6 +34,7 @@ class Gemm(Routine):
 
     transpose_a: bool = False
     transpose_b: bool = False
+    bfloat16: bool = field(default=False, kw_only=True)  # whether the CPU may round the factors
 
 
 @dataclass(frozen=True)

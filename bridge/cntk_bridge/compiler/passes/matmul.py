@@ -12,6 +12,7 @@ from cntk_bridge.compiler.ir.opcodes import ELEMENTWISE, Opcode
 from cntk_bridge.compiler.ir.primitives import materialize_once
 from cntk_bridge.compiler.ir.routines import (
     AddMatmul,
+    Gemm,
     Matmul,
     PackBfloat16,
     PackedMatmul,
@@ -132,12 +133,30 @@ def generated_matmul(node: Tensor) -> Tensor:
     )
 
 
-def packed_matmul(target: Target, node: Tensor) -> Tensor:
-    """A GEMM on packed weights, if each sample has enough rows to pay for packing them, or in bfloat16."""
+def rounded_matmul(target: Target, node: Tensor) -> Tensor:
+    """Let a large matmul whose weights are not pre-packed round its factors to bfloat16."""
+    if not isinstance(node.attr, Gemm) or target.precision != "bfloat16" or node.dtype is not FLOAT32:
+        return node
+    weights = node if node.attr.transpose_a else node.sources[1]
+    if not _is_large(weights, node.shape[1]):
+        return node
+    return p.custom_call(replace(node.attr, bfloat16=True), node.sources, node.shape, node.dtype)
+
+
+def _is_large(weights: Tensor, columns: Extent) -> bool:
+    size = weights.size
+    return is_constant(size) and factor(size) >= _FEWEST_PACKED and factor(columns) >= _FEWEST_COLUMNS
+
+
+def packed_matmul(target: Target, updated: Container[Tensor], node: Tensor) -> Tensor:
+    """A GEMM on packed weights, if each sample has enough rows to pay for packing them.
+
+    In bfloat16 any number of rows will do, unless the weights change at every run.
+    """
     if not isinstance(node.attr, Matmul) or node.attr.transpose_a:
         return node
     a, b = node.sources
-    if not is_constant(b.size) or factor(b.size) < _FEWEST_PACKED or factor(node.shape[1]) < _FEWEST_COLUMNS:
+    if not _is_large(b, node.shape[1]):
         return node
     source, offset, rows, cells = _strided(a)
     # A pair of terms must be neighbours in memory, at an even place.
@@ -146,7 +165,7 @@ def packed_matmul(target: Target, node: Tensor) -> Tensor:
     ]
     rounds = target.precision == "bfloat16" and node.dtype is FLOAT32
     in_pairs = rounds and None not in halved and factor(source.size) % 2 == 0
-    if not in_pairs and nominal(factor(a.shape[0])) < _MANY_ROWS:
+    if (not in_pairs or unshaped(b) in updated) and nominal(factor(a.shape[0])) < _MANY_ROWS:
         return node
     terms, columns = fixed((a.shape[1], node.shape[1]))
     width = min(target.panel_bytes // node.dtype.itemsize, ceil_div(columns, 16) * 16)

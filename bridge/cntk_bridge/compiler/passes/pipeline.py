@@ -60,8 +60,9 @@ def _update_in_place(program: Program, target: Target) -> Program:
 def _choose_algorithms(program: Program, target: Target) -> Program:
     on_cpu: list[Callable[[Tensor], Tensor]] = [
         matmul.batched_matmul,
-        partial(matmul.packed_matmul, target),
+        partial(matmul.packed_matmul, target, program.updates),
         matmul.generated_matmul,
+        partial(matmul.rounded_matmul, target),
         matmul.split_k,
     ]
     ways = on_cpu if target.generates_matmul else [matmul.matmul_as_sum, *gpu.algorithms(target)]
