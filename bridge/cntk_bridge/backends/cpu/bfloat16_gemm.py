@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cntk_bridge.backends.cpu import bfloat16
-from cntk_bridge.backends.cpu.blas_gemm import Matrix
+from cntk_bridge.backends.cpu.blas_gemm import BlasGemm, Matrix
 from cntk_bridge.backends.cpu.panel_gemm import BAND, Panel, PanelGemm
+from cntk_bridge.backends.cpu.task import Task
 from cntk_bridge.backends.cpu.transpose import transposed
-from cntk_bridge.compiler.ir.dtypes import INT64
+from cntk_bridge.compiler.ir.dtypes import INT32, INT64
 from cntk_bridge.jit.llvm import Memory, Number, Val
 
 _LANES = 16
@@ -18,6 +19,10 @@ class Bfloat16Gemm(PanelGemm):
     """Either operand may be transposed. A band of the left one is packed once for all of a run's panels."""
 
     _TERMS_AT_ONCE = 2
+
+    def __init__(self, f: Task, product: BlasGemm) -> None:
+        super().__init__(f, product)
+        self._scratch = Memory(f.scratch, INT32)  # A pair takes the place of one float.
 
     def _band(self, row: Val, pair: Val) -> Memory:
         """The band keeps the operand's order. It follows the two panels in the scratch memory."""

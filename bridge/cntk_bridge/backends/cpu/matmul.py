@@ -100,7 +100,7 @@ def matmul(call: Call[Gemm]) -> tuple[Reusable, Cost]:
         streamed,
         _is_large(call, lengths[1], terms),
         not is_constant(terms) or factor(terms) > LONG_RUN,
-        how.bfloat16,
+        how.precision == "bfloat16",
     )
 
     def cost(counts: Mapping[Count, int]) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cntk_bridge.backends.cpu.blas_gemm import BlasGemm
 from cntk_bridge.backends.cpu.microkernel import PANEL_HEIGHT, Microkernel, panel_bytes
 from cntk_bridge.backends.cpu.task import Task
-from cntk_bridge.compiler.ir.dtypes import INT32, INT64
+from cntk_bridge.compiler.ir.dtypes import INT64
 from cntk_bridge.jit.llvm import Memory, Val
 from cntk_bridge.jit.loader import vector_bytes
 
@@ -34,7 +34,7 @@ class PanelGemm:
 
     def __init__(self, f: Task, product: BlasGemm) -> None:
         self._f, self._x = f, product
-        self._scratch = Memory(f.scratch, INT32 if self._TERMS_AT_ONCE == 2 else product.c.memory.dtype)
+        self._scratch = Memory(f.scratch, product.c.memory.dtype)
         item = self._scratch.dtype.itemsize
         self._lanes, self._line, self._run = vector_bytes() // item, _LINE // item, _RUN_BYTES // item
         self._width = panel_bytes() // item

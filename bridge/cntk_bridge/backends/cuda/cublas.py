@@ -12,7 +12,6 @@ from cntk_bridge.compiler.ir.dtypes import FLOAT32, FLOAT64
 from cntk_bridge.compiler.ir.extents import Count, resolve
 from cntk_bridge.compiler.ir.kernel import Buffer, Call
 from cntk_bridge.compiler.ir.routines import Matmul
-from cntk_bridge.compiler.passes.gpu import RoundedMatmul
 
 # cuBLAS may add all the terms of a result in one chain, whose rounding error grows with its length.
 _MOST_TERMS = 1 << 14
@@ -67,7 +66,7 @@ class Cublas:
         name, number = _GEMM[call.results[0].dtype]
         typed: tuple[int, ...] = ()
         options: tuple[int, ...] = ()
-        if isinstance(call.routine, RoundedMatmul):
+        if call.routine.precision != "full":
             # The general form also takes each matrix's type. A GPU without such tensor cores rounds nothing.
             name, typed = "cublasGemmEx", (_FLOAT,)
             options = _COMPUTE_TYPES[call.routine.precision], _DEFAULT_ALGORITHM

@@ -21,7 +21,7 @@ from cntk_bridge.backends.portable.table import PORTABLE
 from cntk_bridge.compiler.ir import routines
 from cntk_bridge.compiler.ir.extents import Dim, ceil_div, counts_in, resolve
 from cntk_bridge.compiler.ir.kernel import Buffer, Call
-from cntk_bridge.compiler.passes.gpu import MergeTopK, RoundedMatmul
+from cntk_bridge.compiler.passes.gpu import MergeTopK
 from cntk_bridge.compiler.passes.implicit_gemm import PaddedImplicitGemm
 
 _MOST_ZEROING_BLOCKS = 1024
@@ -52,7 +52,6 @@ ROUTINES: dict[type[routines.Routine], Callable[[Call], Chain]] = {
     routines.CountingSort: indexing.counting_sort,
     MergeTopK: indexing.merge_top_k,
     routines.Matmul: _matmul,
-    RoundedMatmul: _matmul,
     routines.HostCall: lambda call: [],  # its work is done in the pause after it
     PaddedImplicitGemm: implicit_gemm.implicit_gemm,
     **dict.fromkeys(PORTABLE, generate_portable),

@@ -5,12 +5,13 @@ Each back end has a table from these classes to its code for them.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from cntk_bridge.compiler.ir.dtypes import DType
 from cntk_bridge.compiler.ir.extents import Count, Extent, Shape
 from cntk_bridge.compiler.ir.program import Program
 from cntk_bridge.compiler.ir.tensor import Tensor
+from cntk_bridge.compiler.target import Precision
 
 StridedAxes = tuple[tuple[Extent, int], ...]  # each one's length, and its step in memory
 
@@ -34,7 +35,7 @@ class Gemm(Routine):
 
     transpose_a: bool = False
     transpose_b: bool = False
-    bfloat16: bool = field(default=False, kw_only=True)  # whether the CPU may round the factors
+    precision: Precision = "full"  # what the factors may be rounded to
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from cntk_bridge.compiler.ir import primitives as p
-from cntk_bridge.compiler.ir.dtypes import FLOAT32, INT32
+from cntk_bridge.compiler.ir.dtypes import INT32
 from cntk_bridge.compiler.ir.extents import Dim, Extent, factor, is_constant
 from cntk_bridge.compiler.ir.opcodes import Opcode
 from cntk_bridge.compiler.ir.program import Program, rewrite
@@ -15,8 +15,9 @@ from cntk_bridge.compiler.ir.routines import Matmul, Routine, TopK
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape
 from cntk_bridge.compiler.ir.views import permute
 from cntk_bridge.compiler.passes.implicit_gemm import implicit_gemm
+from cntk_bridge.compiler.passes.matmul import rounded_matmul
 from cntk_bridge.compiler.passes.scans import read_in_loops
-from cntk_bridge.compiler.target import Precision, Target
+from cntk_bridge.compiler.target import Target
 
 # Generated code reads all the weights for each sample, so they must be few. A scan has few samples at a
 # time, and becomes one launch if it needs no cuBLAS.
@@ -35,13 +36,6 @@ class MergeTopK(Routine):
     run: int
     ways: int
     kept: int
-
-
-@dataclass(frozen=True)
-class RoundedMatmul(Matmul):
-    """A matmul in float, for tensor cores, whose factors may be rounded first."""
-
-    precision: Precision = "tf32"
 
 
 def _at_most(size: Extent, limit: int) -> bool:
@@ -66,14 +60,7 @@ def _pretranspose(looped: Container[Tensor], node: Tensor) -> Tensor:
 
 def algorithms(target: Target) -> list[Callable[[Tensor], Tensor]]:
     """The rules that choose how each routine is done."""
-    return [implicit_gemm, _small_matmul, _merged_top_k, partial(_rounded_matmul, target.precision)]
-
-
-def _rounded_matmul(precision: Precision, node: Tensor) -> Tensor:
-    if precision == "full" or type(node.attr) is not Matmul or node.dtype is not FLOAT32:
-        return node
-    routine = RoundedMatmul(node.attr.transpose_a, node.attr.transpose_b, precision)
-    return p.custom_call(routine, node.sources, node.shape, node.dtype)
+    return [implicit_gemm, _small_matmul, _merged_top_k, partial(rounded_matmul, target.precision)]
 
 
 def _small_matmul(node: Tensor) -> Tensor:

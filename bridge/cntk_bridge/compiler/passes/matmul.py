@@ -1,4 +1,4 @@
-"""Rewrites that choose how each matmul is done. All but `matmul_as_sum` are for the CPU."""
+"""Rewrites that choose how each matmul is done. The GPU uses only `matmul_as_sum` and `rounded_matmul`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from cntk_bridge.compiler.ir.symbolic import exact_quotient, nominal
 from cntk_bridge.compiler.ir.tensor import Tensor, reshape, unshaped
 from cntk_bridge.compiler.ir.views import narrow, permute, strides, without_padding
 from cntk_bridge.compiler.sparse_gradients import uniform
-from cntk_bridge.compiler.target import Target
+from cntk_bridge.compiler.target import Precision, Target
 
 # With more weights than this, in a convolution or in another matmul, BLAS's own blocking wins.
 _DIRECT_WEIGHTS, _SMALL_WEIGHTS = 1 << 17, 1 << 15
@@ -133,14 +133,19 @@ def generated_matmul(node: Tensor) -> Tensor:
     )
 
 
-def rounded_matmul(target: Target, node: Tensor) -> Tensor:
-    """Let a large matmul whose weights are not pre-packed round its factors to bfloat16."""
-    if not isinstance(node.attr, Gemm) or target.precision != "bfloat16" or node.dtype is not FLOAT32:
+def rounded_matmul(precision: Precision, node: Tensor) -> Tensor:
+    """Let a matmul in float round its factors."""
+    if precision == "full" or not isinstance(node.attr, Gemm) or node.dtype is not FLOAT32:
+        return node
+    return p.custom_call(replace(node.attr, precision=precision), node.sources, node.shape, node.dtype)
+
+
+def rounded_if_large(precision: Precision, node: Tensor) -> Tensor:
+    """The CPU packs the factors that it rounds, which only large weights or their gradients pay for."""
+    if not isinstance(node.attr, Gemm):
         return node
     weights = node if node.attr.transpose_a else node.sources[1]
-    if not _is_large(weights, node.shape[1]):
-        return node
-    return p.custom_call(replace(node.attr, bfloat16=True), node.sources, node.shape, node.dtype)
+    return rounded_matmul(precision, node) if _is_large(weights, node.shape[1]) else node
 
 
 def _is_large(weights: Tensor, columns: Extent) -> bool:

@@ -62,7 +62,7 @@ def _choose_algorithms(program: Program, target: Target) -> Program:
         matmul.batched_matmul,
         partial(matmul.packed_matmul, target, program.updates),
         matmul.generated_matmul,
-        partial(matmul.rounded_matmul, target),
+        partial(matmul.rounded_if_large, target.precision),
         matmul.split_k,
     ]
     ways = on_cpu if target.generates_matmul else [matmul.matmul_as_sum, *gpu.algorithms(target)]
